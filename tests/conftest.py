@@ -8,6 +8,7 @@ import pytest
 
 import xpml
 from benchmarks import datasets
+from tests import hostcuda
 from xpml.backend import backend_of
 from xpml.ops import jobs
 
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
         action="append",
         help='test on these only, and fail if one is missing: a backend, "portable" or "strict"',
     )
+    parser.addoption("--hostcuda", action="store_true", help="run CuPy on two mock GPUs")
+    parser.addoption("--device-tests", action="store_true", help="only tests that take a device")
     parser.addoption("--slow", action="store_true", help="also run the full-size cases")
 
 
@@ -33,6 +36,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "data: reads the public data in XPML_DATA")
     config.addinivalue_line("markers", "sanitizer: builds the CUDA kernels with a sanitizer")
     config.addinivalue_line("markers", "slow: a full-size case, run only with --slow")
+    if config.getoption("hostcuda"):
+        hostcuda.install()
     config.devices = config.getoption("backend") or [
         *xpml.available_backends(),
         "portable",
@@ -53,6 +58,11 @@ def pytest_report_header(config):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", metafunc.config.devices, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device_tests"):
+        items[:] = [item for item in items if {"device", "mock_gpu"} & set(item.fixturenames)]
 
 
 def pytest_runtest_setup(item):
@@ -79,6 +89,15 @@ def quick_device(device):
     if device.library == "array_api_strict":
         pytest.skip("too large for array-api-strict")
     return device
+
+
+@pytest.fixture
+def mock_gpu(request, monkeypatch):
+    """The first of hostcuda's devices, on which launches and waits are counted."""
+    if not request.config.getoption("hostcuda"):
+        pytest.skip("needs --hostcuda")
+    monkeypatch.delenv("XPML_TUNED", raising=False)
+    return xpml.get_backend("cupy:0")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 
+import array_api_strict
 import numpy as np
 import pytest
 import scipy.sparse
@@ -167,9 +168,8 @@ def test_moving_and_pickling(model, device):
 
 
 def test_a_pickle_from_a_missing_device_opens_on_numpy(model):
-    from tests.counting import COUNTING
-
-    expected = answers(model.fit(COUNTING.asarray(X), y), X)
+    # array-api-strict has no name that `get_backend` takes, so its device is always missing.
+    expected = answers(model.fit(array_api_strict.asarray(X), y), X)
     with pytest.warns(UserWarning, match="now uses NumPy"):
         opened = pickle.loads(pickle.dumps(model))
     assert_same_answers(answers(opened, X), expected, 1e-9)

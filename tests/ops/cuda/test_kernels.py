@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 import xpml
+from tests.hostcuda.sanitizer import PRECISIONS, KernelFailure, Sanitized, check_signature
 from tests.ops import test_primitives as cases
-from tests.ops.cuda.emulator import PRECISIONS, Emulator, KernelFailure, check_signature
-from tests.support import answers, assert_same_answers, labelled, normal
+from tests.support import answers, every_estimator, labelled, normal
 from xpml import ops
 from xpml.backend import NUMPY
-from xpml.core.estimator import clone
 from xpml.ops import jobs
 from xpml.ops.cuda import kernels, launchers
 from xpml.ops.cuda.checked import DEFINITIONS, CheckedTwins
@@ -31,14 +30,14 @@ def need(available, what):
         )
 
 
-def emulator(folder, *arguments, **options):
+def sanitized(folder, *arguments, **options):
     need(shutil.which("g++") and sys.platform == "linux", "g++ on Linux")
-    return Emulator(folder, *arguments, **options)
+    return Sanitized(folder, *arguments, **options)
 
 
-@pytest.fixture(scope="module", params=[None, *SANITIZED])
+@pytest.fixture(scope="module", params=SANITIZED)
 def twins(request, tmp_path_factory):
-    return CheckedTwins(emulator(tmp_path_factory.mktemp("cuda"), request.param))
+    return CheckedTwins(sanitized(tmp_path_factory.mktemp("cuda"), request.param))
 
 
 def use(twins, monkeypatch):
@@ -86,22 +85,21 @@ def test_twins_pass_the_primitives_own_tests(twins, dtype, monkeypatch):
     assert twins.status(NUMPY) == "on (6 of 6 CUDA twins)"
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        xpml.KNeighborsClassifier(1, p=1),
-        xpml.KMeans(2, random_state=0),
-        xpml.SVC(tol=0.1),
-        xpml.NearestNeighbors(n_neighbors=1),
-    ],
-)
-@pytest.mark.parametrize("twins", [None], indirect=True)
-def test_estimators_pass_what_the_kernels_declare(twins, model, monkeypatch):
-    X, y = labelled(8, classes=2)
-    X = X.astype(np.float32)
-    expected = answers(clone(model).fit(X, y), X)
+@pytest.mark.parametrize("dtype", PRECISIONS.values())
+def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
+    launched = set()
+
+    def launch(name, dtype, blocks, arguments):
+        check_signature(name, dtype, arguments)
+        launched.add(name)
+        kernels.launch(name, dtype, blocks, arguments)
+
+    twins, (X, y) = CheckedTwins(launch), labelled()
     use(twins, monkeypatch)
-    assert_same_answers(answers(clone(model).fit(X, y), X), expected, 1e-4)
+    rows = mock_gpu.asarray(X.astype(dtype))
+    for model in [*every_estimator(), xpml.KNeighborsClassifier(p=1)]:
+        answers(model.fit(rows, y), rows)
+    assert launched == set(DEFINITIONS)
     assert not twins.faults
 
 
@@ -125,7 +123,7 @@ def test_a_wrong_argument_type_is_caught():
     ],
 )
 def test_a_removed_barrier_and_an_off_by_one_are_caught(sanitizer, right, wrong, report, tmp_path):
-    broken = emulator(tmp_path, sanitizer, lambda text: text.replace(right, wrong), ["project"])
+    broken = sanitized(tmp_path, sanitizer, lambda text: text.replace(right, wrong), ["project"])
     v = normal(1, 300)
     with pytest.raises(KernelFailure, match=report):
         launchers.project(broken, v, -(v**2), v**2)

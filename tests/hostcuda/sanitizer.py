@@ -1,12 +1,12 @@
-"""Stands in for CuPy's launch: the same kernel source, built by g++, on NumPy arrays."""
+"""xpml's own kernels as a program built with a sanitizer, which is launched on NumPy arrays."""
 
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 
+from tests.hostcuda.build import HERE
 from xpml.ops.cuda import kernels
 from xpml.ops.cuda.checked import DEFINITIONS
 
@@ -18,9 +18,9 @@ class KernelFailure(Exception):
     pass
 
 
-class Emulator:
-    def __init__(self, folder, sanitizer=None, edit=lambda text: text, names=DEFINITIONS):
-        text, calls = ['#include "shim.hpp"'], []
+class Sanitized:
+    def __init__(self, folder, sanitizer, edit=lambda text: text, names=DEFINITIONS):
+        text, calls = ['#include "threads.h"'], []
         for name in names:
             for precision, dtype in PRECISIONS.items():
                 body = edit(kernels.source(name, dtype)).replace('extern "C"', "")
@@ -31,8 +31,8 @@ class Emulator:
                 )
         text += ["int main(int, char** v) { std::string key = v[1];", *calls, "return 2; }"]
         self.program = folder / "kernels"
-        flags = ["-O1", "-std=c++20", "-pthread", "-ffp-contract=off", f"-I{Path(__file__).parent}"]
-        flags += [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"] * bool(sanitizer)
+        flags = ["-O1", "-std=c++20", "-pthread", "-ffp-contract=off", f"-I{HERE}/include"]
+        flags += [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
         command = ["g++", *flags, "-x", "c++", "-", "-o", self.program]
         subprocess.run(command, input="\n".join(text).encode(), check=True)
 
@@ -59,6 +59,6 @@ def check_signature(name, dtype, arguments):
     types = {"T": dtype, "Int": np.int64, "double": np.float64}
     for parameter, argument in zip(declared, arguments, strict=True):
         kind = parameter.split()[-2]
-        assert isinstance(argument, np.ndarray if "*" in kind else np.generic), parameter
+        assert isinstance(argument, np.generic) == ("*" not in kind), parameter
         assert argument.dtype == types[kind.rstrip("*")], parameter
         assert argument.flags.c_contiguous, parameter

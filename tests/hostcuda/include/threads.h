@@ -1,10 +1,8 @@
-// Runs a CUDA kernel on the CPU: one thread for each CUDA thread, and one block at a time.
+// For the sanitizers, which cannot follow fibers: one real thread for each CUDA thread.
 // Arguments come from standard input and go back to standard output. Each array gets exactly its
 // own bytes, so that AddressSanitizer sees any step outside.
 #include <pthread.h>
 
-#include <bit>
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -12,16 +10,8 @@
 #include <utility>
 #include <vector>
 
-using std::exp, std::fabs, std::fmax, std::fmin, std::sqrt, std::tanh;
+#include "keywords.h"
 
-#define __global__
-#define __device__
-#define __shared__ static
-#define __longlong_as_double std::bit_cast<double>
-
-struct Index {
-    unsigned x;
-};
 thread_local Index threadIdx, blockIdx;
 Index gridDim;
 pthread_barrier_t barrier;
