@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 
 .PHONY: demo test
 
@@ -9,8 +10,14 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not sanitizer"
 
+# Keeps a sound environment, and replaces one that an older Python or a failed run has left.
+.PHONY: $(VENV)/bin/python
 $(VENV)/bin/python:
-	$(PYTHON) -m venv $(VENV)
+	@$@ -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null || { \
+		$(PYTHON) -c '$(NEW_ENOUGH)' || { \
+			echo "xpml needs Python 3.11 or newer; add PYTHON=python3.11, or the like" >&2; \
+			exit 1; }; \
+		$(PYTHON) -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }
 
 $(VENV)/installed: pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/pip install --quiet --no-compile --editable .

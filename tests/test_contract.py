@@ -201,3 +201,66 @@ def test_what_will_not_fit_is_refused(monkeypatch):
         xpml.NearestNeighbors().fit(line).radius_neighbors(radius=1e9)
     with pytest.raises(MemoryError, match="a copy of X"):
         xpml.linkage(np.broadcast_to(np.uint8(0), (4, 10**7)))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.ma.masked_equal(np.where(np.arange(60) == 4, -999, y), -999),
+        np.where(np.arange(60) == 4, np.datetime64("NaT", "Y"), y.astype("M8[Y]")),
+        np.where(np.arange(60) == 4, None, y),
+    ],
+    ids=["masked", "NaT", "None"],
+)
+def test_missing_labels_are_refused(device, labels):
+    rows = device.asarray(X)
+    for call in (
+        lambda: xpml.SVC().fit(rows, labels),
+        lambda: xpml.KNeighborsClassifier().fit(rows, labels),
+        lambda: xpml.KNeighborsClassifier().fit(rows, y).score(rows, labels),
+        lambda: xpml.cross_val_score(xpml.SVC(), rows, labels),
+        lambda: xpml.silhouette_score(rows, labels),
+        lambda: xpml.calinski_harabasz_score(rows, labels),
+        lambda: xpml.adjusted_rand_score(labels, y),
+        lambda: xpml.LinearRegression().fit(rows, y).inference(rows, y, groups=labels),
+    ):
+        with pytest.raises(ValueError, match="missing value, first at row 4"):
+            call()
+
+
+def test_numbers_made_on_the_device_serve_as_parameters(model, device, tmp_path):
+    more = {"gamma": 0.25, "radius": 2.0, "init_size": 50, "n_micro_clusters": 9, "random_state": 1}
+    more |= {"tol": 1e-9} if isinstance(model, xpml.LinearRegression) else {}
+    model.set_params(**{k: v for k, v in more.items() if k in model.get_params()})
+    expected = answers(clone(model).fit(device.asarray(X), y), X)
+    numbers = {k: v for k, v in model.get_params().items() if type(v) in (int, float)}
+    model.set_params(**{k: device.asarray(np.array(v)) for k, v in numbers.items()})
+    assert_same_answers(answers(model.fit(device.asarray(X), y), X), expected)
+    xpml.save(model, tmp_path / "model.xpml")
+    assert_same_answers(answers(xpml.load(tmp_path / "model.xpml"), X), expected, 1e-9)
+
+
+def test_lists_and_grids_made_on_the_device(device):
+    rows = device.asarray(X)
+    model = xpml.KMeans(np.uint8(3), init=[rows[i, :] for i in range(3)]).fit(rows)
+    assert model.inertia_ == pytest.approx(xpml.KMeans(3, init=X[:3]).fit(X).inertia_)
+    grid, two = {"C": device.asarray(np.array([1e-3, 1]))}, device.asarray(np.array(2))
+    assert xpml.GridSearchCV(xpml.SVC(), grid, cv=two).fit(rows, y).n_splits_ == 2
+
+
+def test_rounding_in_given_distances(device):
+    U = X / np.linalg.norm(X, axis=1, keepdims=True)
+    D, given = 1 - U @ U.T, {"metric": "precomputed"}
+    assert D.min() < 0
+    for call in (
+        lambda D: xpml.NearestNeighbors(**given).fit(D).kneighbors(D)[0],
+        lambda D: (
+            xpml.NearestNeighbors(**given).fit(D).radius_neighbors_graph(D, 0.1, "distance").data
+        ),
+        lambda D: xpml.linkage(D, "average", **given),
+        lambda D: xpml.pairwise_distances(D, **given),
+        lambda D: xpml.silhouette_samples(D, y, **given),
+    ):
+        assert_array_equal(*(xpml.to_numpy(call(device.asarray(a))) for a in (D, D.clip(0))))
+        with pytest.raises(ValueError, match="Negative values"):
+            call(device.asarray(D - 1e-3))

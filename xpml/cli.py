@@ -1,6 +1,7 @@
 """The command line: ``xpml backends`` and ``xpml bench``."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ REFUSALS = BackendUnavailableError, ImportError, MemoryError, OSError, TypeError
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0, with 1 if backends disagree, or with 2 if the request cannot be met."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be beyond the code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
     except REFUSALS as error:
@@ -72,7 +75,7 @@ def _bench(arguments: argparse.Namespace) -> int:
             raise ValueError(f"cannot write {path}: its folder does not exist")
     if arguments.plot:
         check_picture(arguments.plot)
-    backends = [get_backend(name).name for name in arguments.backend or available_backends()]
+    backends = [get_backend(name).full_name for name in arguments.backend or available_backends()]
     if arguments.data:
         data = [datasets.read_dataset(arguments.data)]
     else:

@@ -166,3 +166,22 @@ def test_an_inner_kmeans_does_not_warn_of_its_own_parameters():
     X = column(0, 0, 0, 5, 5, 9)
     assert xpml.AgglomerativeClustering(n_micro_clusters=5).fit(X).n_leaves_ == 3
     assert xpml.Nystroem(n_components=5, landmarks="kmeans").fit_transform(X).shape == (6, 5)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3])
+@pytest.mark.parametrize("seed", range(3))
+def test_mini_batches_draw_rows_by_weight(quick_device, seed, scale):
+    X = np.append(np.linspace(-1, 1, 50_000), 100)[:, None]
+    weights = np.append(np.ones(50_000), 50_000) * scale
+    model = xpml.MiniBatchKMeans(1, random_state=seed)
+    model.fit(quick_device.asarray(X), sample_weight=weights)
+    assert host(model.cluster_centers_, quick_device).item() == pytest.approx(50, abs=2)
+
+
+def test_a_tied_label_depends_on_neither_the_batch_nor_the_twins(quick_device, monkeypatch):
+    centres, Q = np.split(np.round(normal(640, 12) / 6, 1), [40])
+    model = xpml.KMeans(40, init=centres).fit(quick_device.asarray(centres))
+    model.cluster_centers_ = centres
+    together = model.predict(Q)
+    monkeypatch.setattr("xpml.ops.jobs.NUMBA_WORK", np.inf)
+    assert_array_equal(np.hstack([model.predict(few) for few in np.split(Q, 12)]), together)

@@ -198,3 +198,11 @@ def test_other_scores(device, small_tiles):
         assert xpml.adjusted_rand_score(device.asarray(a), b) == pytest.approx(
             metrics.adjusted_rand_score(a, b)
         )
+
+
+def test_distances_taken_for_rows(device):
+    D = device.asarray(np.array([[0.0, 1, 5], [1, 0, 4], [5, 4, 0]]))
+    for call in (xpml.linkage, xpml.AgglomerativeClustering().fit):
+        with pytest.warns(hierarchy.ClusterWarning, match="uncondensed distance matrix"):
+            call(D)
+    assert xpml.linkage(D + 1).shape == xpml.linkage(D, metric="precomputed").shape

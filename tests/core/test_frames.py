@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -57,3 +59,63 @@ def test_transformers_can_return_frames(library):
         frame = each.transform(X)
         assert list(frame.columns) == list("abcd")
         assert_array_equal(np.asarray(frame), xpml.StandardScaler().fit_transform(X))
+
+
+def make_frame(kind, columns):
+    if kind == "arrow":
+        return pytest.importorskip("pyarrow").table(columns)
+    if kind == "lazy polars":
+        return pytest.importorskip("polars").LazyFrame(columns)
+    frame = pytest.importorskip("pandas").DataFrame(columns)
+    if kind == "dask":
+        return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=2)
+    numbers = {"mixed": {"b": 2024}, "numbers": dict(zip("abcd", range(2021, 2025), strict=True))}
+    return frame.rename(columns=numbers[kind])
+
+
+@pytest.mark.parametrize("kind", ["arrow", "lazy polars", "dask", "mixed", "numbers"])
+@pytest.mark.parametrize("model", every_estimator(), ids=name_of)
+def test_reordered_columns_are_refused_in_any_frame(model, kind, tmp_path):
+    frame, swapped = (make_frame(kind, {k: COLUMNS[k] for k in keys}) for keys in ("abcd", "bacd"))
+    xpml.save(clone(model).fit(frame, y), tmp_path / "model.xpml")
+    fitted = xpml.load(tmp_path / "model.xpml")
+    assert_same_answers(answers(fitted, frame), answers(clone(model).fit(X, y), X))
+    assert hasattr(fitted, "feature_names_in_") == (kind not in ("mixed", "numbers"))
+    if not isinstance(model, xpml.AgglomerativeClustering):
+        with pytest.raises(ValueError, match="Out of place"):
+            answers(fitted, swapped)
+
+
+@pytest.mark.parametrize("kind", ["arrow", "lazy polars", "dask", "mixed"])
+def test_functions_take_any_frame(kind):
+    frame, swapped = (make_frame(kind, {k: COLUMNS[k] for k in keys}) for keys in ("abcd", "bacd"))
+    assert_array_equal(*(xpml.cross_val_score(xpml.SVC(), rows, y) for rows in (frame, X)))
+    assert_array_equal(xpml.linkage(frame), xpml.linkage(X))
+    for call in (xpml.pairwise_distances, lambda a, b: xpml.KMeans(60, init=b).fit(a)):
+        with pytest.raises(ValueError, match="Out of place"):
+            call(frame, swapped)
+
+
+def test_odd_columns_of_pandas():
+    pd = pytest.importorskip("pandas")
+    odd = {
+        "flags": pd.array([True, False], "boolean"),
+        "decimals": [Decimal("0.5"), Decimal(2)],
+        "objects": pd.Series([1, 2.5], dtype=object),
+        "sparse": pd.arrays.SparseArray([0, 3.0]),
+        "large": [2**60 + 1, 0],
+    }
+    frame = pd.DataFrame(odd).set_axis(["a", "a", "b", "c", "d"], axis=1)
+    assert xpml.StandardScaler().fit(frame).mean_.tolist() == [0.5, 1.25, 1.75, 1.5, 2**59]
+    unnamed = xpml.StandardScaler().fit(pd.DataFrame(X, columns=[5, 6, 7, 8]))
+    assert_array_equal(unnamed.transform(pd.DataFrame(X)), unnamed.transform(X))
+    assert xpml.StandardScaler().fit(pd.DataFrame(X, dtype="f4")).mean_.dtype == np.float32
+    for values, message in [
+        (pd.array([True, None], "boolean"), "missing value"),
+        (pd.Series([1, "2"], dtype=object), "not numbers"),
+        (pd.to_datetime(["2020", "2021"]), "not numbers"),
+        (pd.Categorical([1, 2]), "not numbers"),
+        ([1j, 2], "Complex"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            xpml.StandardScaler().fit(pd.DataFrame({"a": values}))

@@ -168,3 +168,26 @@ def test_a_worker_is_killed_during_a_fit(model, da, client, tmp_path):
     client.wait_for_workers(2)
     assert_as_in_memory(model, da.from_array(X, (150, 6)).map_blocks(die_once, meta=X[:0]), y)
     assert chunk.exists()
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: np.asarray(a)[1000:]], ids=["map", "view"])
+def test_a_map_of_small_integers_stays_so(view, quick_device, tmp_path):
+    whole = np.random.default_rng(0).integers(256, size=(2000, 50), dtype=np.uint8)
+    np.save(tmp_path / "X.npy", whole)
+    rows = view(np.load(tmp_path / "X.npy", mmap_mode="r"))
+    model = xpml.NearestNeighbors(backend=quick_device).fit(rows)
+    xpml.save(model, tmp_path / "model.xpml")
+    assert (tmp_path / "model.xpml").stat().st_size < 1.1 * rows.size
+    expected = answers(xpml.NearestNeighbors().fit(rows * 1.0), whole[:9])
+    for each in (model, xpml.load(tmp_path / "model.xpml", quick_device), model.to("numpy")):
+        assert isinstance(each._engine, streaming.StreamedReference)
+        assert_same_answers(answers(each, whole[:9]), expected, 1e-12)
+
+
+def test_mini_batches_draw_from_dask_as_from_memory(da):
+    for scale in (1, 0.3):
+        found, expected = (
+            xpml.MiniBatchKMeans(3, random_state=0).fit(rows, sample_weight=scale * WEIGHTS)
+            for rows in (da.from_array(X, CHUNKS), X)
+        )
+        assert_allclose(found.cluster_centers_, expected.cluster_centers_)

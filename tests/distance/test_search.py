@@ -9,7 +9,7 @@ import xpml
 from tests.support import host, normal, plain_distances
 from xpml import ops
 from xpml.distance.boxes import BoxScreen
-from xpml.distance.duplicates import first_equal
+from xpml.distance.duplicates import earlier_copies, first_equal, has_many_equal
 from xpml.distance.index import Index
 from xpml.distance.principal import PrincipalScreen
 from xpml.distance.screens import Points
@@ -110,3 +110,17 @@ def test_a_matrix_too_large_is_refused():
 def test_first_equal(device):
     X = np.array([[1, 2], [0, 0], [1, 2], [1e30, 1], [1e30, 2], [0, -0.0]])
     assert first_equal(device.asarray(X)).tolist() == [0, 1, 0, 3, 4, 1]
+
+
+def test_far_rows_are_at_their_true_distance(device):
+    X = np.zeros((3, 9))
+    X[1:, 0] = 1e16, 1e20
+    assert host(xpml.pairwise_distances(device.asarray(X)), device)[0].tolist() == [0, 1e16, 1e20]
+
+
+def test_a_sample_shows_many_equal_rows(device):
+    X = normal(3000, 2)
+    assert not has_many_equal(device.asarray(X))
+    X[::50] = 0
+    assert has_many_equal(device.asarray(X))
+    assert_array_equal(earlier_copies(device.asarray(X))[::50], np.arange(60))

@@ -198,3 +198,41 @@ def test_inference_refuses_what_it_cannot_answer():
         model.inference(X, y, cov_type="cluster")
     with pytest.raises(ValueError, match="no degree of freedom"):
         model.fit(X[:4], y[:4]).inference(X[:4], y[:4])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_constant_target_has_no_variance_to_test(device, intercept):
+    X, y = np.column_stack([np.ones(5), np.arange(5.0)])[:, int(intercept) :], np.full(5, 0.1)
+    model = xpml.LinearRegression(fit_intercept=intercept).fit(device.asarray(X), y)
+    with pytest.warns(UserWarning, match="y is constant"):
+        result = model.inference(X, y)
+    assert np.isnan([result.f_statistic, result.f_p_value, *result.p_values]).all()
+    assert model.score(X[:3], y[:3] + 0.6) == 0
+
+
+def test_groups_that_a_column_singles_out_leave_no_variance(device):
+    groups, y = np.repeat([0, 1], 3), np.array([1.1, 2, 4, 3, 5.3, 9])
+    model = xpml.LinearRegression().fit(device.asarray(groups[:, None]), y)
+    with pytest.warns(UserWarning, match="no variance"):
+        result = model.inference(groups[:, None], y, groups=groups)
+    assert np.isnan([result.f_statistic, result.f_p_value, *result.p_values]).all()
+
+
+def test_a_perfect_fit_is_significant():
+    x = np.arange(5.0)[:, None]
+    assert xpml.LinearRegression().fit(x, 2 * x[:, 0]).inference(x, 2 * x[:, 0]).f_p_value < 1e-30
+
+
+def test_the_users_own_constant(device):
+    X, y = np.column_stack([np.ones(4), np.arange(4)]), [101, 99, 99, 101]
+    model = xpml.LinearRegression(fit_intercept=False)
+    result = model.fit(device.asarray(X), y).inference(X, y)
+    assert (result.r_squared, result.f_statistic, result.df_model) == pytest.approx((0, 0, 1))
+    assert "uncentred" not in str(result)
+    assert "uncentred R-squared" in str(model.fit(X[:, 1:], y).inference(X[:, 1:], y))
+    assert not model.fit(X[:, 1:] + 1e9, y).inference(X[:, 1:] + 1e9, y).centred
+    X, y, w = np.c_[normal(60, 2), np.full(60, 3)], normal(60, seed=1) + 9, 1 + np.arange(60) % 3
+    for kind in ("classical", "HC3"):
+        assert_matches_statsmodels(device, X, y, w, kind, intercept=False)
+    dummies = np.c_[X[:, :2], np.eye(4)[np.arange(60) % 4]]
+    assert_matches_statsmodels(device, dummies, y, w, "classical", intercept=False)

@@ -154,7 +154,7 @@ def test_folds_are_sklearns(seed):
     labels = np.random.default_rng(seed).choice(list("cabb"), 53)
     for stratify, splitter in ((True, theirs.StratifiedKFold(4)), (False, theirs.KFold(4))):
         for ours, other in zip(
-            make_folds(4, labels, labels, None, stratify),
+            make_folds(4, labels, labels, stratify),
             splitter.split(labels, labels),
             strict=True,
         ):

@@ -119,3 +119,37 @@ def test_the_radius_is_inclusive_and_duplicates_are_neighbours(device):
 def test_mnist():
     model = xpml.KNeighborsClassifier(3).fit(*datasets.mnist())
     assert model.score(*datasets.mnist("t10k")) == 0.9705
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_neighbours_depend_on_neither_the_batch_nor_the_twins(quick_device, p, monkeypatch):
+    X, Q = np.split(np.round(normal(2000, 12) / 3, 1), [1900])
+    together = search(quick_device, X, Q, 5, p=p)[1]
+    if quick_device.name == "numpy" or (quick_device.library == "cupy" and p < 3):
+        expected = np.argsort(plain_distances(Q, X, p), axis=1, kind="stable")[:, :5]
+        assert_array_equal(together, expected)
+    monkeypatch.setattr("xpml.ops.jobs.NUMBA_WORK", np.inf)
+    model = xpml.NearestNeighbors(p=p).fit(quick_device.asarray(X))
+    assert_array_equal(np.vstack([model.kneighbors(few)[1] for few in np.split(Q, 10)]), together)
+
+
+@pytest.mark.parametrize("d", [2, 20])
+def test_equal_rows_cost_no_more_distances_than_others(quick_device, d, monkeypatch):
+    X = normal(2000, d) * (normal(2000, 1, seed=1) > 0.5)
+    pairs, original = [], xpml.ops.pair_distances
+    monkeypatch.setattr(
+        xpml.ops, "pair_distances", lambda *a: pairs.append(len(a[2])) or original(*a)
+    )
+    found = search(quick_device, X, X[:100], 5)[1]
+    assert_array_equal(found, np.argsort(plain_distances(X[:100], X), kind="stable")[:, :5])
+    assert sum(pairs) < 100 * 30
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_radius_from_a_reported_distance_includes_that_row(device, metric, dtype):
+    X = np.vstack([[0, 0], [1, 1], normal(12, 2)]).astype(dtype)
+    model = xpml.NearestNeighbors(n_neighbors=14, metric=metric).fit(device.asarray(X))
+    distances, indices = model.kneighbors(X[1:2])
+    for radius, row in zip(distances[0], indices[0], strict=True):
+        assert row in model.radius_neighbors(X[1:2], radius)[1][0]

@@ -159,3 +159,13 @@ def test_exact_moments(device):
     assert_array_equal(r, (C @ exact(v)).astype(float))
     moments = C.T @ (exact(w) * (C @ exact(v)))
     assert np.abs((exact(high) + exact(low)) / moments - 1).max() < 1e-28
+
+
+@DTYPES
+@pytest.mark.parametrize("d", [1, 7, 8, 12, 128, 129, 141, 784, 9001])
+def test_pair_distances_of_a_twin_have_numpys_very_bits(device, dtype, d):
+    A, B, rows = normal(5, d).astype(dtype), normal(5, d, seed=1).astype(dtype), np.arange(5)
+    tolerance = 0 if device.library in ("numpy", "cupy") else 1e-14
+    for p in (1, 2):
+        found = ops.pair_distances(*map(device.asarray, (A, B, rows, rows)), p)
+        assert_allclose(host(found, device), plain_distances(A, B, p).diagonal(), rtol=tolerance)

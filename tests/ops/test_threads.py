@@ -59,6 +59,7 @@ def test_blas_is_held_in_every_thread_and_freed_by_whichever_ends_last():
     assert held == [[1] * len(before)] * 6
 
 
+@pytest.mark.skipif(not threads._blas().lib_controllers, reason="threadpoolctl sees no BLAS")
 def test_the_users_thread_limit_holds():
     with threadpool_limits(1), ops.job(NUMPY):
         assert set(ops.parallel_map(lambda _: threading.get_ident(), range(9))) == {

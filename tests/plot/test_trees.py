@@ -90,3 +90,13 @@ def test_mistakes_are_named_before_a_figure_opens(pyplot):
         with pytest.raises(ValueError, match=message):
             call()
     assert not pyplot.get_fignums()
+
+
+def test_a_fitted_model_stands_for_its_tree():
+    X, model = np.arange(6.0)[:, None] ** 2, xpml.AgglomerativeClustering()
+    with pytest.raises(xpml.NotFittedError):
+        plot.dendrogram(model)
+    with pytest.raises(TypeError, match="KMeans has no linkage_matrix_"):
+        plot.dendrogram(xpml.KMeans(2).fit(X))
+    found, expected = (plot.dendrogram(Z) for Z in (model.fit(X), model.linkage_matrix_))
+    np.testing.assert_array_equal(*(ax.collections[0].get_segments() for ax in (found, expected)))

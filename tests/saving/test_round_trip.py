@@ -3,7 +3,6 @@
 import os
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -127,6 +126,7 @@ def test_a_fit_on_dask_is_saved_whole(model, path):
 
 
 def test_feature_names_and_output(device, path):
+    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(X, columns=["a", "b", "größe", "\0"])
     xpml.save(model := xpml.StandardScaler().set_output(transform="pandas").fit(frame), path)
     loaded = xpml.load(path, device)
@@ -191,8 +191,8 @@ def test_what_is_not_data_is_refused_before_writing(model, message, path):
 
 def test_a_model_that_would_not_load_is_not_saved(path):
     model = xpml.KMeans(2).fit(X)
-    model.cluster_centers_ = X
-    with pytest.raises(ValueError, match=r"KMeans\._centres"):
+    model.labels_ = X
+    with pytest.raises(ValueError, match=r"KMeans\.labels_"):
         xpml.save(model, path)
 
 

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import BaggingClassifier
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
@@ -253,3 +254,49 @@ def test_a_stored_kernel_gives_the_same_model():
         xpml.SVC(tol=1e-6, cache_size=size, multiclass="ovr").fit(X, y) for size in (200, 1e-3)
     )
     assert_allclose(stored.decision_function(X), computed.decision_function(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_probabilities_keep_the_class_weights(quick_device, classes):
+    y = np.where(np.arange(800) % 20 == 0, classes - 1, np.arange(800) // 20 % (classes - 1))
+    X = quick_device.asarray(normal(800, 2) + 1.2 * np.eye(3, 2)[y])
+    plain, calibrated = (
+        xpml.SVC(class_weight="balanced", probability=flag, random_state=0).fit(X, y)
+        for flag in (False, True)
+    )
+    rare = y == classes - 1
+    recalls = [
+        np.mean(host(m.predict(X), quick_device)[rare] == y[rare]) for m in (plain, calibrated)
+    ]
+    assert recalls[1] > recalls[0] - 0.15 > 0.4
+    chances = host(calibrated.predict_proba(X), quick_device)
+    assert chances[:, -1].mean() == pytest.approx(0.05, abs=0.02)
+
+
+def test_bagging_with_a_small_class(device):
+    y = np.repeat([0, 1, 2], [20, 20, 3])
+    X = normal(43, 2) + 6 * np.eye(3, 2)[y]
+    model = BaggingClassifier(xpml.SVC(probability=True, backend=device), 6, random_state=0)
+    assert model.fit(X, y).score(X[:40], y[:40]) == 1
+    lone = xpml.SVC(probability=True).fit(device.asarray(column(-2, 2)), [0, 1], [3, 3])
+    assert lone.predict(column(-1, 1)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("multiclass", ["ovo", "ovr"])
+def test_identifiers_as_classes_are_refused_with_the_size(device, multiclass, monkeypatch):
+    monkeypatch.setattr("xpml.backend.memory.free_memory", lambda backend: 16 * 10**9)
+    with pytest.raises(MemoryError, match=r"20,000 classes.*GB.*identifiers"):
+        xpml.SVC(multiclass=multiclass).fit(device.asarray(normal(20_000, 2)), np.arange(20_000))
+
+
+def test_a_label_near_the_boundary_does_not_depend_on_the_batch(quick_device):
+    X, y = labelled(200, 9, classes=2)
+    model = xpml.SVC().fit(quick_device.asarray(X.astype(np.float32)), y)
+    low, high = (X[model.predict(X) == label][:40] for label in (0, 1))
+    for _ in range(30):
+        middle = (low + high) / 2
+        above = model.predict(middle)[:, None] == 1
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    Q = middle.astype(np.float32)
+    assert_array_equal(model.predict(Q), model.predict(Q.astype(np.float64)))
+    assert_array_equal(model.predict(Q), [model.predict(row[None])[0] for row in Q])

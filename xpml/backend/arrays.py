@@ -1,5 +1,6 @@
 """Small helpers on arrays of any library: find the namespace, make one beside another, move one."""
 
+import mmap
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -54,7 +55,25 @@ def to_numpy(x: Array) -> np.ndarray:
         return np.asarray(widen_bfloat(x).numpy(force=True))
     if compat.is_dask_array(x):
         return to_numpy(x.compute())
+    if _holds_device_arrays(x):
+        return np.asarray([to_numpy(item) for item in x])
     return np.array(np.from_dlpack(x)) if is_array(x) else np.asarray(x)
+
+
+def _holds_device_arrays(x: object) -> bool:
+    """Whether x is a list of rows or numbers that NumPy would not fetch from their device."""
+    if not isinstance(x, list | tuple) or not x:
+        return False
+    first = x[0]
+    on_device = is_array(first) and not isinstance(first, np.ndarray | np.generic)
+    return on_device or _holds_device_arrays(first)
+
+
+def memory_map_of(x: object) -> np.memmap | None:
+    """The mapped file of which x is a view, if any."""
+    while isinstance(x, np.ndarray) and not isinstance(x.base, mmap.mmap):
+        x = x.base
+    return x if isinstance(x, np.memmap) else None
 
 
 def widen_bfloat(tensor: Array) -> Array:

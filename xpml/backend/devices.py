@@ -61,13 +61,18 @@ class Backend:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as the name, which every ``backend=`` takes and which opens on any machine."""
-        return str, (self.name,)
+        return str, (self.full_name,)
 
     # The rest serves xpml itself and is no part of the public API.
 
     @property
     def library(self) -> str:
         return self.name.partition(":")[0]
+
+    @property
+    def full_name(self) -> str:
+        """With the number of a first GPU, since a name without one means the current GPU."""
+        return f"{self.name}:0" if self.name in ("cupy", "torch:cuda") else self.name
 
     @property
     def on_host(self) -> bool:
@@ -127,12 +132,21 @@ class CupyBackend(Backend):
         exact = (linalg.COMPUTE_TYPE_DEFAULT, linalg.COMPUTE_TYPE_PEDANTIC)
         return cupy.float32 if linalg.get_compute_type(cupy.float32) in exact else cupy.float64
 
+    def memory_pool(self) -> Any:
+        """The pool that arrays come from; None if the user's allocator is of another kind."""
+        import cupy
+
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+        return pool if isinstance(pool, cupy.cuda.MemoryPool) else None
+
     def device_memory(self) -> int:
         import cupy
 
         with self.current():
-            pool = cupy.get_default_memory_pool()
-            free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            free, total = cupy.cuda.runtime.memGetInfo()
+            if (pool := self.memory_pool()) is None:
+                return int(total)  # it may hold any part of that in reserve
+            free += pool.free_bytes()
             limit = pool.get_limit()
             return int(min(free, limit - pool.used_bytes()) if limit else free)
 

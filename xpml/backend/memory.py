@@ -1,25 +1,31 @@
 """How much memory is free, refusing what will not fit, and measuring what a job took."""
 
-import os
-import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from xpml.backend.devices import Backend
+from xpml.backend.devices import Backend, CupyBackend
+
+UNCHECKED = 2**24  # bytes; for less, asking what is free would cost more than a small job takes
+OWN_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By the controller that a line of OWN_GROUPS names, which is none in version 2: the files for the
+# limit and the use, and the entry of memory.stat for the page cache that is given up on demand.
+GROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def free_memory(backend: Backend) -> int:
     """Bytes that arrays on this backend can still take."""
     on_device = backend.device_memory()
-    return _free_host_memory() if on_device is None else on_device
+    return max(0, min(_room_on_host())) if on_device is None else on_device
 
 
 def require_memory(backend: Backend, size: int, what: str, remedy: str) -> None:
     """Raise MemoryError, before anything is allocated, if `size` bytes are not free."""
-    free = free_memory(backend)
-    if size > free:
+    if size > UNCHECKED and size > (free := free_memory(backend)):
         raise MemoryError(
             f"{what} needs {format_bytes(size)}, but {backend.name} has "
             f"{format_bytes(free)} free; {remedy}"
@@ -31,15 +37,33 @@ def format_bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
-def _free_host_memory() -> int:
-    if sys.platform == "win32":
-        return sys.maxsize  # Windows does not overcommit: NumPy's own MemoryError comes at once
-    if sys.platform != "linux":
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.exists() else "max"
-    return free if limit == "max" else min(free, int(limit))
+def _room_on_host() -> Iterator[int]:
+    """What is left of the machine's memory, and under each limit on this process."""
+    import psutil
+
+    yield psutil.virtual_memory().available
+    if psutil.LINUX:
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield limit - taken
+        yield from _room_in_control_groups()
+
+
+def _room_in_control_groups() -> Iterator[int]:
+    """Containers and batch schedulers set their limit on the process's group, or on one above."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if controller not in GROUP_FILES:
+            continue
+        limit_file, use_file, cache = GROUP_FILES[controller]
+        own = PurePosixPath(path.lstrip("/"))
+        for group in (CONTROL_GROUPS / controller / part for part in (own, *own.parents)):
+            limit = (group / limit_file).read_text() if (group / limit_file).exists() else "max"
+            if not limit.startswith("max"):
+                figures = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                yield int(limit) - int((group / use_file).read_text()) + int(figures.get(cache, 0))
 
 
 @contextmanager
@@ -49,9 +73,11 @@ def watch_memory(backend: Backend) -> Iterator[Callable[[], int | None]]:
     It gives None where the library keeps no count, as torch on the CPU.
     """
     xp, device = backend.xp, backend.device
-    if backend.library == "cupy":
+    if isinstance(backend, CupyBackend):
         with backend.current():
-            pool = xp.get_default_memory_pool()
+            if (pool := backend.memory_pool()) is None:
+                yield lambda: None
+                return
             pool.free_all_blocks()
             before = pool.total_bytes()
             yield lambda: int(pool.total_bytes() - before)

@@ -1,6 +1,8 @@
 """From a name to a working backend, or to the reason why there is none."""
 
+import functools
 import os
+import warnings
 
 from xpml.backend.devices import FORKED, NUMPY, Backend, backend_of, claim_cuda
 
@@ -9,6 +11,10 @@ _CUDA_INITIALIZATION_ERROR = 3  # cudaErrorInitializationError, which is what a 
 
 class BackendUnavailableError(RuntimeError):
     """A backend that was asked for by name cannot work on this machine."""
+
+
+class _ToolkitError(BackendUnavailableError):
+    """There is a GPU, but CuPy cannot compute on it."""
 
 
 def get_backend(name: str | Backend = "auto") -> Backend:
@@ -90,14 +96,35 @@ def _automatic() -> Backend:
     chosen = os.environ.get("XPML_BACKEND") or "auto"
     if chosen != "auto":
         return get_backend(chosen)
-    cupy = _attempt("cupy")
-    return cupy if isinstance(cupy, Backend) else NUMPY
+    try:
+        return _cupy("")
+    except BackendUnavailableError as error:
+        if isinstance(error, _ToolkitError):
+            warnings.warn(f'backend="auto" uses NumPy, since {error}', RuntimeWarning, stacklevel=3)
+        return NUMPY
+
+
+@functools.cache
+def _check_toolkit(device: int) -> None:
+    """Allocating needs only the driver. Compiling and multiplying need CUDA's libraries too."""
+    import cupy
+
+    try:
+        square = cupy.ones((2, 2)) + 1
+        square @ square
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _ToolkitError(
+            f"CuPy finds GPU {device} but cannot compute on it ({str(error).strip()[:300]}); "
+            "install xpml's cuda12 or cuda13 extra, which brings CUDA's libraries"
+        ) from error
 
 
 def _cupy(number: str) -> Backend:
     try:
         import cupy
-    except ImportError as error:
+    except Exception as error:  # a broken install can raise anything
         raise BackendUnavailableError(
             f"CuPy cannot be imported ({error}); install xpml's cuda12 or cuda13 extra, "
             "whichever matches the CUDA version that nvidia-smi shows"
@@ -108,7 +135,10 @@ def _cupy(number: str) -> Backend:
         device = int(number) if number else cupy.cuda.runtime.getDevice()
         if device < count:
             with cupy.cuda.Device(device):
+                _check_toolkit(device)
                 return backend_of(cupy.empty(1))
+    except _ToolkitError:
+        raise
     except MemoryError as error:
         raise BackendUnavailableError(f"the GPU has no free memory ({error})") from error
     except RuntimeError as error:
@@ -125,7 +155,7 @@ def _cupy(number: str) -> Backend:
 def _torch(device: str) -> Backend:
     try:
         import torch
-    except ImportError as error:
+    except Exception as error:  # a broken install can raise anything
         raise BackendUnavailableError(
             f"torch cannot be imported ({error}); install it with pip install torch"
         ) from error

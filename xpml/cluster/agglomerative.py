@@ -9,7 +9,7 @@ from xpml.cluster.kmeans import Quantiser
 from xpml.cluster.linkage import link, read_method
 from xpml.cluster.tree import apply_merges
 from xpml.core.estimator import Clusterer
-from xpml.core.parameters import check_integer, check_number, refuse_option
+from xpml.core.parameters import check_integer, check_number, plain_number, refuse_option
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.distance.metrics import Metric, check_dense
 
@@ -92,7 +92,7 @@ class AgglomerativeClustering(Clusterer):
     def _takes_pairs(self) -> bool:
         return self.metric == "precomputed"
 
-    def _check_cut(self, leaves: float) -> None:
+    def _check_cut(self, leaves: int) -> None:
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError(
                 f"n_clusters={self.n_clusters} and distance_threshold={self.distance_threshold}; "
@@ -121,9 +121,9 @@ class AgglomerativeClustering(Clusterer):
         self._check_cut(n := leaves.values.shape[0])
         Z = link(leaves, backend, self.linkage, metric, self.verbose, weights)
         if self.n_clusters is None:
-            made = int(np.count_nonzero(Z[:, 2] < self.distance_threshold))
+            made = int(np.count_nonzero(Z[:, 2] < plain_number(self.distance_threshold)))
         else:
-            made = n - self.n_clusters
+            made = n - int(self.n_clusters)
         labels = apply_merges(Z, made)
         return self._commit(
             table,
@@ -146,21 +146,21 @@ class AgglomerativeClustering(Clusterer):
             raise ValueError(
                 f'n_micro_clusters needs metric="euclidean" or "cosine", not {self.metric!r}'
             )
-        assert self.n_micro_clusters is not None
+        count = check_integer("n_micro_clusters", self.n_micro_clusters)
         table = table._replace(values=with_known_length(table.values))
-        if self.n_micro_clusters > (n := table.values.shape[0]):
+        if count > (n := table.values.shape[0]):
             raise ValueError(
                 f"n_micro_clusters={self.n_micro_clusters}, but X has n_samples={n} rows; "
                 "use fewer, or None for the exact tree"
             )
         model = Quantiser(
-            self.n_micro_clusters,
+            count,
             metric="euclidean" if metric.is_euclidean else "cosine",
             verbose=self.verbose,
             random_state=self.random_state,
             backend=backend,
         ).fit(table.values)
         labels = to_numpy(model.labels_)
-        sizes = np.bincount(labels, minlength=self.n_micro_clusters)
+        sizes = np.bincount(labels, minlength=count)
         used = sizes > 0
         return to_numpy(model.cluster_centers_)[used], sizes[used], (np.cumsum(used) - 1)[labels]

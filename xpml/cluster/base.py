@@ -11,14 +11,16 @@ from xpml.backend import Array, cast, namespace, to_numpy
 from xpml.cluster.centres import Centres, Space
 from xpml.cluster.seeding import STARTS
 from xpml.core.blocks import Block, Rows
+from xpml.core.edits import read_edit
 from xpml.core.errors import warn
 from xpml.core.estimator import Clusterer
+from xpml.core.frames import check_same_columns, frame_columns
 from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
 from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.frame import SAMPLE_ROWS, Frame
+from xpml.distance.frame import CLAMP_64, SAMPLE_ROWS, Frame
 from xpml.distance.metrics import read_metric
 from xpml.distance.pairwise import distance_matrix
 
@@ -33,12 +35,18 @@ class BaseKMeans(Clusterer, Transformer):
     cluster_centers_: Array
     _centres: Array  # float64, as the metric prepares rows
     _metric: str
+    _editable = ("cluster_centers_",)
+
+    @property
+    def _k(self) -> int:
+        return check_integer("n_clusters", self.n_clusters)
 
     def _open(self, table: Table, weights: Array) -> Rows:
-        k = check_integer("n_clusters", self.n_clusters)
+        k = self._k
         check_choice("metric", self.metric, ("euclidean", "cosine"))
         if isinstance(self.init, str) or callable(self.init):
             check_choice("init", self.init, STARTS, "an array of centres")
+        check_same_columns(table.columns, frame_columns(self.init))
         rows = open_rows(table, table.place(self.backend), None, weights)
         if k > rows.n_present:
             raise ValueError(
@@ -63,22 +71,31 @@ class BaseKMeans(Clusterer, Transformer):
 
     def _start(self, rows: Rows, space: Space, random: np.random.Generator) -> Array:
         if isinstance(self.init, str):
-            return STARTS[self.init](rows, space, self.n_clusters, random)
+            return STARTS[self.init](rows, space, self._k, random)
         given = read_table(self.init, "init").load(rows.backend)
-        if given.shape != (self.n_clusters, rows.n_features):
+        if given.shape != (self._k, rows.n_features):
             raise ValueError(
                 f"init has shape {tuple(given.shape)}, but n_clusters and X call for "
-                f"{(self.n_clusters, rows.n_features)}"
+                f"{(self._k, rows.n_features)}"
             )
         return cast(space.metric.prepare(given))
 
-    def _adopt(self, table: Table, rows: Rows, centres: Array, **state: Any) -> Self:
+    def _adopt(self, table: Table, rows: Rows, space: Space, centres: Array, **state: Any) -> Self:
         if not math.isfinite(state.get("inertia_", 0.0)):
             raise ValueError("squared distances overflow float64; scale X down")
         shown = centres[:, : rows.n_features]
         shown = namespace(centres).astype(shown, float_type(table.values, rows.backend), copy=True)
-        state |= {"cluster_centers_": shown, "_centres": centres, "_metric": self.metric}
+        state |= {"cluster_centers_": shown, "_centres": centres, "_metric": space.metric.name}
         return self._commit(table, rows.backend, **state)
+
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        """There may now be more centres, or fewer."""
+        name, given = "cluster_centers_", self.cluster_centers_
+        values = read_edit(
+            name, given, (read_table(given, name).values.shape[0], self.n_features_in_)
+        )
+        centres = self._engine.metric.prepare(self._backend.asarray(values))
+        return {name: self._shown(name, values), "_centres": centres}
 
     def _derive(self, state: dict[str, Any]) -> Any:
         return Space(read_metric(state["_metric"]), Frame.around(state["_centres"]))
@@ -129,7 +146,7 @@ def spread(rows: Rows, space: Space) -> tuple[float, float]:
     def moments(block: Block) -> Array:
         X, weights, (shift, scale) = space.metric.prepare(block.X), block.counts(), space.frame
         return sum(
-            weights[span] @ ops.lift(X[span, :], shift, scale, namespace(X).float64, 1.0, 0.0)
+            weights[span] @ ops.lift(X[span, :], shift, scale, namespace(X).float64, limit=CLAMP_64)
             for span in ops.spans(X.shape[0], ops.tile_rows(2 * X.shape[1]))
         )
 

@@ -102,10 +102,13 @@ class Centres:
         return *ops.nearest_centres(self.left @ lifted.T, self.groups), norms
 
     def _settle(self, X: Array) -> Array:
-        xp, centres = namespace(X), self.values * self.frame.scale
+        """By `pair_distances`, whose rounding is the same with twins and without."""
+        xp, centres, k = namespace(X), self.values * self.frame.scale, self.values.shape[0]
 
         def tile(span: slice) -> Array:
             rows = cast(X[span, :]) * self.frame.scale
-            return xp.argmin(ops.minkowski_tile(rows, centres, 2.0), axis=1)
+            pairs = arange(X, rows.shape[0] * k)
+            distances = ops.pair_distances(rows, centres, pairs // k, pairs % k, 2.0)
+            return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(max(centres.shape), at_least=64))

@@ -100,7 +100,7 @@ class KMeans(BaseKMeans):
         table = read_table(X)
         rows = self._open(table, sample_weight)
         xp, dtype = rows.backend.xp, float_type(table.values, rows.backend)
-        work = runs * TYPICAL_PASSES * rows.n_rows * (self.n_clusters + rows.n_features)
+        work = runs * TYPICAL_PASSES * rows.n_rows * (self._k + rows.n_features)
         with ops.job(rows.backend, work), progress(self.verbose, "K-means", "passes") as report:
             space = self._space(rows)
             task = Task(rows, space, max_iter, tol, *spread(rows, space), report)
@@ -115,7 +115,7 @@ class KMeans(BaseKMeans):
             self._warn_if_short(best)
             labels = rows.read_notes(best.notes, lambda note: cast(note.labels, xp.int32))
             state = {"labels_": labels, "inertia_": best.inertia, "n_iter_": best.n_iter}
-            return self._adopt(table, rows, best.centres, **state)
+            return self._adopt(table, rows, space, best.centres, **state)
 
     def _warn_if_short(self, best: Clustering) -> None:
         if best.moved:
@@ -124,7 +124,7 @@ class KMeans(BaseKMeans):
                 f"{best.moved:.2g} of the variance, above tol={self.tol}; raise max_iter or tol",
                 ConvergenceWarning,
             )
-        elif (used := np.count_nonzero(best.sizes)) < self.n_clusters:
+        elif (used := np.count_nonzero(best.sizes)) < self._k:
             warn(
                 f"only {used} of n_clusters={self.n_clusters} clusters have any rows, "
                 "since X has too few distinct rows; lower n_clusters",

@@ -19,17 +19,18 @@ from xpml.cluster.rounds import merge_in_rounds
 from xpml.cluster.spanning import spanning_tree
 from xpml.cluster.tree import Merges, linkage_matrix
 from xpml.cluster.ward import Centroids
+from xpml.core.errors import warn
 from xpml.core.frames import is_frame
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.progress import Report, progress
 from xpml.core.validation import LARGE, Table, as_numbers, read_table
 from xpml.distance.duplicates import first_equal
 from xpml.distance.index import in_unit, safe_unit
-from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
+from xpml.distance.metrics import ROUNDING, Metric, check_dense, check_distances, read_metric
 from xpml.distance.pairwise import OVERFLOW, distance_matrix
 
 METHODS = ("single", "complete", "average", "weighted", "ward")
-SKEW = 1e-5  # of the largest distance: the most by which float32's rounding breaks symmetry
+SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
 
 
 def linkage(
@@ -79,7 +80,7 @@ def linkage(
     refuse_option("optimal_ordering", optimal_ordering, False, remedy)
     check_dense(y, metric)
     y = y if is_frame(y) else as_numbers(y, "y")
-    condensed = len(y.shape) == 1
+    condensed = not is_frame(y) and y.ndim == 1
     measure = read_method(method, "precomputed" if condensed else metric, p)
     table = read_table(y[:, None] if condensed else y, "y")
     return link(table, table.place(backend), method, measure, verbose, condensed=condensed)
@@ -120,10 +121,29 @@ def link(
         if metric.name == "precomputed":
             merges = _link_distances(table, n, condensed, method, report)
         else:
-            merges = _link_rows(table.load(backend), method, metric, weights, report)
+            X = table.load(backend)
+            _warn_if_distances(X)
+            merges = _link_rows(X, method, metric, weights, report)
     if not np.isfinite(merges.heights).all():
         raise ValueError(OVERFLOW)
     return linkage_matrix(merges, n)
+
+
+def _warn_if_distances(X: Array) -> None:
+    xp = namespace(X)
+    if X.shape[0] != X.shape[1]:
+        return
+    rounding = ROUNDING * xp.max(X)
+    hollow = (rounding > 0) & (xp.max(xp.linalg.diagonal(X)) <= rounding)
+    sample = X[:: 1 + X.shape[0] // SYMMETRY_SAMPLE, :: 1 + X.shape[0] // SYMMETRY_SAMPLE]
+    if bool(hollow & (xp.min(X) >= -rounding) & (xp.max(xp.abs(sample - sample.T)) <= rounding)):
+        from scipy.cluster.hierarchy import ClusterWarning
+
+        warn(
+            "the rows look suspiciously like an uncondensed distance matrix: they are symmetric, "
+            'with zeros on the diagonal; if they are distances, pass metric="precomputed"',
+            ClusterWarning,
+        )
 
 
 def _shuffled(rows: np.ndarray) -> np.ndarray:
@@ -166,7 +186,8 @@ def _link_distances(table: Table, n: int, condensed: bool, method: str, report: 
     unit = 2.0 ** -max(math.frexp(largest)[1], -1000)  # Ward's rule squares the distances
 
     def entries(places: Array) -> Array:
-        return cast(xp.reshape(xp.take(flat, xp.reshape(places, (-1,))), places.shape))
+        found = xp.reshape(xp.take(flat, xp.reshape(places, (-1,))), places.shape)
+        return xp.maximum(cast(found), 0.0)
 
     def tile(span: slice) -> Array:
         i, j = xp.minimum(columns[span, None], columns), xp.maximum(columns[span, None], columns)
@@ -177,7 +198,7 @@ def _link_distances(table: Table, n: int, condensed: bool, method: str, report: 
         return upper * unit
 
     D = ops.map_tiles(tile, n, ops.tile_rows(8 * n))
-    if faults and (fault := float(xp.max(xp.stack(faults)))) > SKEW * largest:
+    if faults and (fault := float(xp.max(xp.stack(faults)))) > ROUNDING * largest:
         raise ValueError(
             "precomputed distances must be symmetric with zeros on the diagonal, but are off by "
             f"{fault:.3g}; use (D + D.T) / 2, and turn similarities into distances"
@@ -197,11 +218,11 @@ def _count_condensed(length: int) -> int:
 
 
 def _require_matrix(n: int, method: str) -> None:
-    if (size := 8 * n * n) > LARGE:
-        require_memory(
-            ops.current_job().backend,
-            size + LARGE,
-            f"{method} linkage of {n:,} rows, with its matrix of distances,",
-            "Ward and single linkage on rows need no matrix, "
-            "nor does AgglomerativeClustering(n_micro_clusters=1000)",
-        )
+    size = 8 * n * n
+    require_memory(
+        ops.current_job().backend,
+        size + min(size, LARGE),  # with the temporaries of a round
+        f"{method} linkage of {n:,} rows, with its matrix of distances,",
+        "Ward and single linkage on rows need no matrix, "
+        "nor does AgglomerativeClustering(n_micro_clusters=1000)",
+    )

@@ -29,6 +29,32 @@ class _Stream(NamedTuple):
     steps: int
 
 
+class _Options(NamedTuple):
+    """The estimator's parameters, checked."""
+
+    max_iter: int
+    batch_size: int
+    tol: float
+    reassignment_ratio: float
+    max_no_improvement: int | None
+    init_size: int
+
+
+def _draw_batches(rows: Rows, count: int, size: int, random: np.random.Generator) -> list[Block]:
+    """Rows drawn with replacement and by weight, each standing for the mean weight."""
+    marks: np.ndarray
+    if rows.whole_weights and rows.total_weight < 2**53:  # the very draws of repeated rows
+        marks = random.integers(int(rows.total_weight), size=(count, size))
+    else:
+        marks = random.random((count, size)) * rows.total_weight
+    distinct, places = np.unique(marks, return_inverse=True)
+    fetched = rows.pick_by_weight(distinct)
+    if fetched.weights is not None:
+        mean = rows.total_weight / max(rows.n_present, size)
+        fetched = fetched._replace(weights=full(fetched.X, len(distinct), mean))
+    return [fetched.take(upload(fetched.X, each)) for each in places.reshape(marks.shape)]
+
+
 class MiniBatchKMeans(BaseKMeans):
     """K-means in which each centre is the running mean of the rows that batches gave it.
 
@@ -103,18 +129,29 @@ class MiniBatchKMeans(BaseKMeans):
         self.reassignment_ratio = reassignment_ratio
         self.backend = backend
 
-    def _check_options(self) -> None:
-        for name in ("max_iter", "batch_size"):
-            check_integer(name, getattr(self, name))
-        for name in ("tol", "reassignment_ratio"):
-            check_number(name, getattr(self, name))
-        for name, least in (("max_no_improvement", 0), ("init_size", 1)):
-            if getattr(self, name) is not None:
-                check_integer(name, getattr(self, name), least)
+    def _options(self) -> _Options:
         check_flag("compute_labels", self.compute_labels)
+        batch_size, patience = check_integer("batch_size", self.batch_size), self.max_no_improvement
+        return _Options(
+            check_integer("max_iter", self.max_iter),
+            batch_size,
+            check_number("tol", self.tol),
+            check_number("reassignment_ratio", self.reassignment_ratio),
+            None if patience is None else check_integer("max_no_improvement", patience, 0),
+            3 * batch_size
+            if self.init_size is None
+            else check_integer("init_size", self.init_size),
+        )
 
-    def _begin(self, rows: Rows, space: Space, random: np.random.Generator) -> _Stream:
-        k, size = self.n_clusters, max(self.init_size or 3 * self.batch_size, 3 * self.n_clusters)
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        state = super()._state_after_edits(edited)
+        k = state["_centres"].shape[0]
+        return state if k == self._counts.shape[0] else state | {"_counts": np.zeros(k)}
+
+    def _begin(
+        self, rows: Rows, space: Space, options: _Options, random: np.random.Generator
+    ) -> _Stream:
+        k, size = self._k, max(options.init_size, 3 * self._k)
         plus_plus = isinstance(self.init, str) and self.init == "k-means++"
         starts = [
             spread_rows(rows, space, k, random, size)
@@ -123,14 +160,19 @@ class MiniBatchKMeans(BaseKMeans):
             for _ in range(self._count_starts(3))
         ]
         if len(starts) > 1:
-            trial = rows.sample(size)
+            trial = _draw_batches(rows, 1, size, random)[0]
             starts.sort(
                 key=lambda c: float(block_inertia(space, Centres(c, space.frame), trial)[0])
             )
         return _Stream(starts[0], full(starts[0], k, 0.0), 0)
 
     def _step(
-        self, space: Space, state: _Stream, batch: Block, random: np.random.Generator
+        self,
+        space: Space,
+        options: _Options,
+        state: _Stream,
+        batch: Block,
+        random: np.random.Generator,
     ) -> tuple[_Stream, Array]:
         """The state after one batch, and the batch's error before it."""
         xp, (centres, counts, steps) = namespace(batch.X), state
@@ -143,30 +185,36 @@ class MiniBatchKMeans(BaseKMeans):
         centres, counts = space.means(sums, centres), sums[:, -1]
         if (steps + 1) % math.ceil(ROWS_PER_REVIEW * k / X.shape[0]) == 0:
             weights = to_numpy(counts).copy()
-            starved = weights < min(self.reassignment_ratio, 1) * weights.max()
+            starved = weights < min(options.reassignment_ratio, 1) * weights.max()
             chosen = np.argsort(weights, kind="stable")[: min(starved.sum(), X.shape[0] // 2)]
             if len(chosen):
-                places = upload(X, random.choice(X.shape[0], len(chosen), replace=False))
+                # Exponential waiting times, the shortest of which are a draw by weight.
+                waits = random.exponential(size=X.shape[0]) / to_numpy(batch.counts())
+                places = upload(X, np.argsort(waits)[: len(chosen)])
                 ops.put(centres, upload(X, chosen), cast(xp.take(X, places, axis=0)))
                 weights[chosen] = weights[~starved].min()
                 counts = upload(X, weights)
         return _Stream(centres, counts, steps + 1), error
 
     def _run(
-        self, rows: Rows, space: Space, random: np.random.Generator, report: Report
+        self,
+        rows: Rows,
+        space: Space,
+        options: _Options,
+        random: np.random.Generator,
+        report: Report,
     ) -> _Stream:
-        xp, state = rows.backend.xp, self._begin(rows, space, random)
-        n = rows.n_present
-        size = min(self.batch_size, n)
-        limit = self.tol and self.tol * spread(rows, space)[0]
+        xp, state = rows.backend.xp, self._begin(rows, space, options, random)
+        # A few rows of large weight stand for many, so they too fill a batch.
+        size = min(options.batch_size, max(rows.n_present, int(rows.total_weight)))
+        n = max(rows.n_present, size)
+        limit = options.tol and options.tol * spread(rows, space)[0]
         memory, smoothed, least, idle = min(1, 2 * size / (n + 1)), math.nan, math.inf, 0
-        for step in range(self.max_iter * n // size):
+        for step in range(options.max_iter * n // size):
             if step % BATCHES_PER_FETCH == 0:
-                drawn = random.integers(n, size=(BATCHES_PER_FETCH, size))
-                numbers, places = np.unique(drawn, return_inverse=True)
-                fetched, places = rows.pick_present(numbers), places.reshape(drawn.shape)
-            batch = fetched.take(upload(fetched.X, places[step % BATCHES_PER_FETCH]))
-            before, (state, error) = state.centres, self._step(space, state, batch, random)
+                batches = _draw_batches(rows, BATCHES_PER_FETCH, size, random)
+            batch, before = batches[step % BATCHES_PER_FETCH], state.centres
+            state, error = self._step(space, options, state, batch, random)
             moved = xp.sum(((state.centres - before) * space.frame.scale) ** 2)
             error, weight, moved = to_numpy(xp.stack([error, xp.sum(batch.counts()), moved]))
             if step == 0:  # the first error is that of the start
@@ -175,10 +223,10 @@ class MiniBatchKMeans(BaseKMeans):
             smoothed = error if math.isnan(smoothed) else smoothed + memory * (error - smoothed)
             least, idle = (smoothed, 0) if smoothed < least else (least, idle + 1)
             report(f"mean error {smoothed:.5g}", 1)
-            patient = self.max_no_improvement is None or idle < self.max_no_improvement
+            patient = options.max_no_improvement is None or idle < options.max_no_improvement
             if not patient or moved < limit:
                 return state
-        if self.max_no_improvement is not None or self.tol:  # else max_iter is the rule to stop by
+        if options.max_no_improvement is not None or options.tol:  # else max_iter is the rule
             warn(
                 f"mini-batch K-means stopped at max_iter={self.max_iter} while its error was still "
                 "falling; raise max_iter, or lower max_no_improvement",
@@ -197,24 +245,26 @@ class MiniBatchKMeans(BaseKMeans):
             error, notes = rows.sweep(label, lambda a, b: a + b, None)
             more["labels_"] = rows.read_notes(notes, lambda labels: cast(labels, xp.int32))
             more["inertia_"] = float(error)
-        return self._adopt(table, rows, values, _counts=state.counts, n_steps_=state.steps, **more)
+        return self._adopt(
+            table, rows, space, values, _counts=state.counts, n_steps_=state.steps, **more
+        )
 
     def fit(self, X: Array, y: None = None, sample_weight: Array = None) -> Self:
         """Take random batches until the inertia stops falling."""
-        self._check_options()
+        options = self._options()
         random, table = random_generator(self.random_state), read_table(X)
         rows = self._open(table, sample_weight)
-        work = 4 * rows.n_rows * (self.n_clusters + rows.n_features)
+        work = 4 * rows.n_rows * (self._k + rows.n_features)
         with ops.job(rows.backend, work), progress(self.verbose, "K-means", "batches") as report:
             space = self._space(rows)
-            state = self._run(rows, space, random, report)
-            passes = math.ceil(state.steps * min(self.batch_size / rows.n_present, 1))
+            state = self._run(rows, space, options, random, report)
+            passes = math.ceil(state.steps * min(options.batch_size / rows.n_present, 1))
             seed = int(random.integers(2**63))
             return self._finish(table, rows, space, state, n_iter_=passes, _seed=seed)
 
     def partial_fit(self, X: Array, y: None = None, sample_weight: Array = None) -> Self:
         """Update the centres with X as one batch. ``labels_`` are then those of this batch."""
-        self._check_options()
+        options = self._options()
         if resumed := self.__sklearn_is_fitted__():
             table = self._read_query(X)
             rows = open_rows(table, self._backend, None, sample_weight)
@@ -222,11 +272,11 @@ class MiniBatchKMeans(BaseKMeans):
             table = read_table(X)
             rows = self._open(table, sample_weight)
         random = random_generator(self._seed if resumed else self.random_state)
-        with ops.job(rows.backend, rows.n_rows * (self.n_clusters + rows.n_features)):
+        with ops.job(rows.backend, rows.n_rows * (self._k + rows.n_features)):
             if resumed:
                 space, state = self._engine, _Stream(self._centres, self._counts, self.n_steps_)
             else:
                 space = self._space(rows)
-                state = self._begin(rows, space, random)
-            state = self._step(space, state, rows.sample(rows.n_rows), random)[0]
+                state = self._begin(rows, space, options, random)
+            state = self._step(space, options, state, rows.sample(rows.n_rows), random)[0]
             return self._finish(table, rows, space, state, _seed=int(random.integers(2**63)))

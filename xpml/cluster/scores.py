@@ -20,12 +20,12 @@ from xpml.backend import (
 from xpml.cluster.centres import Space
 from xpml.core.blocks import Block
 from xpml.core.folds import take_rows
-from xpml.core.labels import encode_labels
+from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.sources import open_rows
 from xpml.core.validation import read_table
 from xpml.distance.frame import SAMPLE_ROWS
-from xpml.distance.metrics import EUCLIDEAN, check_dense, check_distances, read_metric
+from xpml.distance.metrics import EUCLIDEAN, ROUNDING, check_dense, check_distances, read_metric
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
 
 
@@ -103,14 +103,14 @@ class _GivenTiles:
 
     def __init__(self, D: Array, order: Array) -> None:
         xp = namespace(D)
-        if float(xp.max(xp.linalg.diagonal(D))) > 1e-5 * float(xp.max(D)):
+        if float(xp.max(xp.linalg.diagonal(D))) > ROUNDING * float(xp.max(D)):
             raise ValueError("precomputed distances must have zeros on the diagonal")
         self.D, self.order = D, order
 
     def band(self, span: slice) -> Any:
         xp = namespace(self.D)
         rows = xp.take(self.D, self.order[span], axis=0)
-        return lambda columns: cast(xp.take(rows, self.order[columns], axis=1))
+        return lambda columns: xp.maximum(cast(xp.take(rows, self.order[columns], axis=1)), 0.0)
 
 
 def silhouette_score(
@@ -184,7 +184,7 @@ def adjusted_rand_score(labels_true: Array, labels_pred: Array) -> float:
     >>> xpml.adjusted_rand_score(["a", "a", "b"], [1, 1, 0])
     1.0
     """
-    truth = to_numpy(labels_true)
+    truth = present_values(labels_true, "labels_true")
     n = len(truth)
     a, b = encode_labels(truth, n)[1], encode_labels(labels_pred, n)[1]
 

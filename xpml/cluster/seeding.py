@@ -9,7 +9,7 @@ from xpml import ops
 from xpml.backend import Array, cast, contiguous, namespace, to_numpy, upload
 from xpml.cluster.centres import Space
 from xpml.core.blocks import Block, Rows
-from xpml.distance.frame import SAMPLE_ROWS, partner
+from xpml.distance.frame import CLAMP_64, SAMPLE_ROWS, partner
 
 SEED_ROWS, SEED_ROWS_PER_CENTRE = 20_000, 64  # more rows than this barely improve the seeds
 STALENESS = 4  # one pass places at most this share of the centres placed, or of those to come
@@ -79,7 +79,7 @@ def spread_rows(
         typical = xp.mean(remoteness(rows.sample(SAMPLE_ROWS).X))
         sample = draw(rows, size, lambda b: b.counts() * (remoteness(b.X) + typical), random)
     X = space.metric.prepare(sample.X)
-    chosen = _plus_plus(space.frame.lift(X, xp.float64), sample.counts(), k, random)
+    chosen = _plus_plus(space.frame.lift(X, xp.float64, CLAMP_64), sample.counts(), k, random)
     return cast(xp.take(X, chosen, axis=0))
 
 

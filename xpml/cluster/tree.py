@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import NUMPY, require_memory, to_numpy
-from xpml.core.validation import LARGE
+from xpml.core.estimator import Estimator
 
 
 class Merges(NamedTuple):
@@ -53,7 +53,15 @@ def linkage_matrix(merges: Merges, n: int) -> np.ndarray:
 
 
 def read_linkage(Z: Any) -> np.ndarray:
-    """A user's linkage matrix, checked."""
+    """A user's linkage matrix, or that of a fitted model, checked."""
+    if isinstance(Z, Estimator):
+        Z._check_fitted()
+    if hasattr(Z, "fit") and not hasattr(Z, "linkage_matrix_"):
+        raise TypeError(
+            f"{type(Z).__name__} has no linkage_matrix_; pass the result of linkage, "
+            "or a fitted xpml.AgglomerativeClustering"
+        )
+    Z = getattr(Z, "linkage_matrix_", Z)
     matrix = to_numpy(Z).astype(np.float64)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise ValueError(f"Z has shape {matrix.shape}; pass the (n - 1, 4) result of linkage")
@@ -83,7 +91,7 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
     Parameters
     ----------
     Z : array of shape (n - 1, 4)
-        What `linkage` returned.
+        What `linkage` returned, or a fitted `AgglomerativeClustering`.
     n_clusters : int or sequence of int, optional
         Gives exactly so many clusters, even where merges are tied.
     height : float or sequence of float, optional
@@ -114,9 +122,8 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
         if n_clusters is not None or np.isnan(heights).any():
             raise ValueError(f"height={height}, n_clusters={n_clusters}; give numbers for one only")
         made = np.searchsorted(np.maximum.accumulate(matrix[:, 2]), heights)
-    if (size := 8 * n * len(made)) > LARGE:
-        what = f"cutting a tree of {n:,} leaves {len(made):,} times"
-        require_memory(NUMPY, size, what, "ask for fewer cuts with n_clusters or height")
+    what = f"cutting a tree of {n:,} leaves {len(made):,} times"
+    require_memory(NUMPY, 8 * n * len(made), what, "ask for fewer cuts with n_clusters or height")
     labels = np.empty((n, len(made)), np.int64)
     for column, count in enumerate(made.tolist()):
         labels[:, column] = apply_merges(matrix, count)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xpml.backend import NUMPY, Array, Backend, available_backends, format_bytes, get_backend
+from xpml.backend import NUMPY, Array, Backend, format_bytes, get_backend, survey_backends
 from xpml.compare.agreement import answer, difference
 from xpml.compare.timing import peak_memory, time_in_turn, timed
 from xpml.core.estimator import clone
+from xpml.core.frames import check_same_columns, frame_columns
 from xpml.core.parameters import check_integer
 from xpml.core.tables import format_table
 from xpml.core.validation import read_table
@@ -91,7 +92,7 @@ def compare_backends(
     >>> result["numpy"].agrees
     True
     """
-    check_integer("repeats", repeats)
+    repeats = check_integer("repeats", repeats)
     return measure(estimator, X, y, X_test, backends, repeats, with_memory=True)[0]
 
 
@@ -105,8 +106,10 @@ def measure(
     with_memory: bool,
 ) -> tuple[Comparison, dict[str, Array]]:
     """The comparison, and each backend's answer."""
-    names = available_backends() if backends is None else backends
+    working = (each for each in survey_backends().values() if isinstance(each, Backend))
+    names = working if backends is None else backends
     chosen = [get_backend(name) for name in ([names] if isinstance(names, str) else names)]
+    check_same_columns(frame_columns(X), frame_columns(X_test))
     tables = [read_table(rows).load(NUMPY) for rows in (X, X_test) if rows is not None]
     comparison, answers = Comparison(), {}
     for backend in dict.fromkeys([NUMPY, *chosen]):

@@ -1,7 +1,6 @@
 """``xpml bench``: `compare_backends` on one job of each family."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -42,7 +41,7 @@ def _accuracy(data: Dataset, predicted: np.ndarray) -> str:
 
 
 def _explained(data: Dataset, predicted: np.ndarray) -> str:
-    return f"R² {r_squared(data.y_test, predicted):.4f}"
+    return f"R^2 {r_squared(data.y_test, predicted):.4f}"
 
 
 FAMILIES = {
@@ -95,9 +94,12 @@ def _as_posed(data: Dataset, family: str, count: int) -> Dataset:
 def _sklearn_seconds(name: str, data: Dataset, repeats: int) -> float | None:
     family, (n, d) = FAMILIES[name], data.X.shape
     too_slow = name in ("svc", "linkage") and n * n * max(d, 100) > PEER_LIMIT
-    if too_slow or importlib.util.find_spec("sklearn") is None:
+    if too_slow:
         return None
-    kind = getattr(importlib.import_module(f"sklearn.{family.module}"), family.kind.__name__)
+    try:
+        kind = getattr(importlib.import_module(f"sklearn.{family.module}"), family.kind.__name__)
+    except Exception:  # it is absent, or its install is broken
+        return None
 
     def run() -> Any:
         return answer(kind(**family.params).fit(data.X, data.y), data.X_test)

@@ -56,6 +56,8 @@ class Rows(ABC):
     backend: Backend
     n_rows: int
     n_present: int  # rows with any weight
+    whole_weights: bool  # whether all are integers, as they are if there are none
+    total_weight: float
     n_features: int
     target_shape: tuple[int, ...] = ()  # y's shape after its first axis
 
@@ -90,6 +92,10 @@ class Rows(ABC):
     def pick_present(self, positions: np.ndarray) -> Block:
         """The rows at these ascending positions among those that have any weight."""
 
+    @abstractmethod
+    def pick_by_weight(self, marks: np.ndarray) -> Block:
+        """For each ascending mark, the row whose weight takes the running sum past it."""
+
     def sample(self, size: int) -> Block:
         """Up to `size` rows that have weight, evenly spread."""
         size = min(size, self.n_present)
@@ -106,6 +112,8 @@ class ArrayRows(Rows):
         self.backend, self.weights, self.start = backend, weights, start
         self.n_rows, self.n_features = table.values.shape
         self.n_present = self.n_rows if weights is None else int(np.count_nonzero(weights))
+        self.whole_weights = weights is None or not (weights % 1).any()
+        self.total_weight = float(self.n_rows if weights is None else weights.sum())
         # A quarter of the free memory leaves room for the tiles and the per-row notes.
         size = 8 * self.n_rows * self.n_features
         resident = not backend.on_host and 4 * size < free_memory(backend)
@@ -155,3 +163,15 @@ class ArrayRows(Rows):
     def pick_present(self, positions: np.ndarray) -> Block:
         weights = self.weights
         return self.pick(positions if weights is None else np.flatnonzero(weights)[positions])
+
+    def pick_by_weight(self, marks: np.ndarray) -> Block:
+        if self.weights is None:
+            return self.pick(marks.astype(np.int64))
+        present, running = self._running_weights
+        return self.pick(present[np.searchsorted(running[:-1], marks, side="right")])
+
+    @functools.cached_property
+    def _running_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.weights is not None
+        present = np.flatnonzero(self.weights)
+        return present, np.cumsum(self.weights[present])

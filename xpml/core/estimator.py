@@ -9,10 +9,12 @@ from array_api_compat import is_dask_array
 
 from xpml import ops
 from xpml.backend import NUMPY, Array, Backend, backend_of, get_backend, is_array, to_numpy
+from xpml.core.edits import Watched, copied, edited_names, read_only, watch
 from xpml.core.errors import NotFittedError, shared_with_sklearn, warn
-from xpml.core.frames import check_same_columns, column_names
+from xpml.core.frames import Columns, check_same_columns, frame_columns
+from xpml.core.routing import RequestSetter, metadata_request
 from xpml.core.scores import accuracy, r_squared
-from xpml.core.validation import Table, as_floats, read_table
+from xpml.core.validation import Table, as_floats, float_type, is_compact, read_table
 
 
 class Estimator:
@@ -28,9 +30,26 @@ class Estimator:
     _home: Backend  # where fit's X lived
     _fitted: tuple[str, ...]  # the names of all that fit has set
     _engine: Any
-    _role: ClassVar[str | None] = None
+    _watched: dict[str, Watched]
+    _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
-    _on_host: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_")
+    _on_host: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
+    # Public attributes on which predictions rest. Edits to the first are honoured, through
+    # `_state_after_edits`, and edits to the second are refused.
+    _editable: ClassVar[tuple[str, ...]] = ()
+    _fixed: ClassVar[tuple[str, ...]] = ()
+
+    set_fit_request = RequestSetter("fit")
+    set_partial_fit_request = RequestSetter("partial_fit")
+    set_score_request = RequestSetter("score")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed and self.__sklearn_is_fitted__():
+            raise AttributeError(self._why_fixed(name))
+        super().__setattr__(name, value)
+
+    def _why_fixed(self, name: str) -> str:
+        return f"{type(self).__name__}.{name} follows from the fit and cannot be edited; copy it"
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -102,8 +121,11 @@ class Estimator:
     def _commit(self, table: Table, backend: Backend, **state: Any) -> Self:
         """End a fit. Nothing has changed before this, so a failed fit leaves no trace."""
         state["n_features_in_"] = int(table.values.shape[1])
-        if table.names is not None:
-            state["feature_names_in_"] = table.names
+        state |= {name: copied(state[name]) for name in self._editable}
+        if table.columns is not None and table.columns.all_text:
+            state["feature_names_in_"] = table.columns.names
+        elif table.columns is not None:
+            state |= {"_column_names": table.columns.names, "_any_text": table.columns.any_text}
         self._install(backend, table.home, state)
         return self
 
@@ -118,8 +140,11 @@ class Estimator:
             return (backend if name.startswith("_") else home).asarray(value)
 
         fitted = {name: place(name, value) for name, value in state.items()}
+        fitted |= {name: read_only(fitted[name]) for name in self._fixed if name in fitted}
+        watched = {k: watch(fitted[k]) for k in (*self._editable, *self._fixed) if k in fitted}
         with ops.job(backend):
             fitted |= {"_backend": backend, "_home": home, "_engine": self._derive(fitted)}
+        fitted["_watched"] = watched
         old = getattr(self, "_fitted", ())
         kept = {name: value for name, value in vars(self).items() if name not in old}
         self.__dict__ = kept | fitted | {"_fitted": tuple(fitted)}
@@ -128,10 +153,38 @@ class Estimator:
         """Build ``_engine``, which serves predictions and is never saved, from the state."""
         return None
 
+    def _state(self) -> dict[str, Any]:
+        derived = ("_backend", "_home", "_engine", "_watched")
+        return {name: vars(self)[name] for name in self._fitted if name not in derived}
+
     def _host_state(self) -> dict[str, Any]:
-        names = [name for name in self._fitted if name not in ("_backend", "_home", "_engine")]
-        values = (vars(self)[name] for name in names)
-        return {name: _on_the_host(value) for name, value in zip(names, values, strict=True)}
+        self._follow_edits()
+        return {name: _on_the_host(value) for name, value in self._state().items()}
+
+    def _follow_edits(self) -> None:
+        """Bring the private state in line with what the user has done to the public one."""
+        edited = edited_names(self._watched, vars(self))
+        if refused := [name for name in edited if name in self._fixed]:
+            with self._home.current():  # only an array that cannot be made read-only gets here
+                for name in refused:
+                    self._watched[name].value[...] = self._watched[name].entries
+            raise ValueError(f"{self._why_fixed(refused[0])}. The edit has been undone")
+        if edited:
+            with ops.job(self._backend):
+                state = self._state() | self._state_after_edits(edited)
+            self._install(self._backend, self._home, state)
+
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        """The fields that change with these `_editable` attributes, their checked forms too."""
+        raise NotImplementedError
+
+    def _shown(self, name: str, values: np.ndarray) -> Array:
+        """An edited attribute in the type that fit gave it; the user's own array if that has it."""
+        now, before = vars(self)[name], self._watched[name].value
+        if type(now) is type(before) and (now.dtype, now.shape) == (before.dtype, values.shape):
+            return now
+        shown = values if before is None else values.astype(float_type(before, NUMPY))
+        return shown if shown.ndim else shown[()]
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -142,15 +195,22 @@ class Estimator:
     def _read_query(self, X: Any) -> Table:
         """Check new rows against those that fit saw."""
         self._check_fitted()
-        if hasattr(self, "feature_names_in_") and (names := column_names(X)) is not None:
-            check_same_columns(self.feature_names_in_, names)
+        self._follow_edits()
+        check_same_columns(columns := self._fitted_columns(), frame_columns(X))
         table = read_table(X)
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input; pass the columns that fit saw"
             )
-        return table._replace(names=getattr(self, "feature_names_in_", None))
+        return table._replace(columns=columns)
+
+    def _fitted_columns(self) -> Columns | None:
+        state = vars(self)
+        if "feature_names_in_" in state:
+            return Columns(np.asarray(state["feature_names_in_"], dtype=object), True, True)
+        names = state.get("_column_names")
+        return None if names is None else Columns(names, False, state.get("_any_text", False))
 
     def _work_per_row(self) -> float:
         """Roughly how many entries the primitives visit to predict one row."""
@@ -170,33 +230,34 @@ class Estimator:
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils
 
-        supervised = self._role in ("classifier", "regressor")
+        supervised = self._estimator_type in ("classifier", "regressor")
         transforms = hasattr(self, "transform")
         return utils.Tags(
-            estimator_type=self._role,
+            estimator_type=self._estimator_type,
             target_tags=utils.TargetTags(supervised, multi_output=self._many_targets),
-            classifier_tags=utils.ClassifierTags() if self._role == "classifier" else None,
-            regressor_tags=utils.RegressorTags() if self._role == "regressor" else None,
+            classifier_tags=utils.ClassifierTags()
+            if self._estimator_type == "classifier"
+            else None,
+            regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
             transformer_tags=utils.TransformerTags(["float64", "float32"]) if transforms else None,
             input_tags=utils.InputTags(sparse=True, pairwise=self._takes_pairs()),
         )
 
-    def get_metadata_routing(self) -> Any:
-        """For scikit-learn's metadata routing: ``sample_weight`` is taken wherever it exists."""
-        from sklearn.utils.metadata_routing import MetadataRequest
+    def _more_tags(self) -> dict[str, bool]:
+        """The tags, as scikit-learn reads them before 1.6."""
+        supervised = self._estimator_type in ("classifier", "regressor")
+        pairs, many = self._takes_pairs(), self._many_targets
+        return {"pairwise": pairs, "requires_y": supervised, "multioutput": many}
 
-        request = MetadataRequest(owner=type(self).__name__)
-        for name in ("fit", "partial_fit", "score"):
-            method = getattr(self, name, None)
-            if method and "sample_weight" in inspect.signature(method).parameters:
-                getattr(request, name).add_request(param="sample_weight", alias=True)
-        return request
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn's metadata routing: ``sample_weight`` is taken unless you decline it."""
+        return metadata_request(self)
 
 
 class Classifier(Estimator):
     """Predicts labels."""
 
-    _role = "classifier"
+    _estimator_type = "classifier"
     classes_: np.ndarray
     predict: Any
 
@@ -208,7 +269,7 @@ class Classifier(Estimator):
 class Regressor(Estimator):
     """Predicts numbers."""
 
-    _role = "regressor"
+    _estimator_type = "regressor"
     predict: Any
 
     def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
@@ -219,7 +280,7 @@ class Regressor(Estimator):
 class Clusterer(Estimator):
     """Labels the rows that it is fitted on."""
 
-    _role = "clusterer"
+    _estimator_type = "clusterer"
     labels_: Array
     fit: Any
 
@@ -230,7 +291,10 @@ class Clusterer(Estimator):
 
 def _on_the_host(value: Any) -> Any:
     if isinstance(value, Table):
-        return as_floats(value.values, NUMPY)
+        rows = to_numpy(value.values)
+        return rows if is_compact(rows) else as_floats(rows, NUMPY)
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_the_host, value))
     return to_numpy(value) if backend_of(value) != NUMPY or is_dask_array(value) else value
 
 
@@ -246,6 +310,7 @@ def clone(estimator: Any) -> Any:
         return copy.deepcopy(estimator)
     params = {name: clone(value) for name, value in estimator.get_params(deep=False).items()}
     twin = type(estimator)(**params)
-    if hasattr(estimator, "_sklearn_output_config"):  # what set_output chose
-        twin._sklearn_output_config = dict(estimator._sklearn_output_config)
+    for name in ("_sklearn_output_config", "_metadata_request"):  # from set_output and its like
+        if hasattr(estimator, name):
+            setattr(twin, name, copy.deepcopy(getattr(estimator, name)))
     return twin

@@ -5,11 +5,14 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import is_dask_array
 
 from xpml.backend import Array, backend_of, is_array, namespace, to_numpy, upload
 from xpml.core.errors import warn
-from xpml.core.labels import read_labels
-from xpml.core.parameters import check_choice, check_integer
+from xpml.core.frames import as_frame, collected, is_frame
+from xpml.core.labels import present_values, read_labels
+from xpml.core.parameters import check_choice, check_integer, plain_number
+from xpml.core.validation import computed, is_sparse, with_known_length
 
 
 class Fold(NamedTuple):
@@ -22,7 +25,7 @@ class Fold(NamedTuple):
 class LeaveOneOut(Sequence[Fold]):
     """The folds that test one row each. They are made on demand, since together they are n x n."""
 
-    def __init__(self, n: int, rows: range) -> None:
+    def __init__(self, n: int, rows: np.ndarray) -> None:
         self.n, self.rows = n, rows
 
     def __len__(self) -> int:
@@ -30,9 +33,7 @@ class LeaveOneOut(Sequence[Fold]):
 
     def __getitem__(self, index: Any) -> Any:
         chosen = self.rows[index]
-        return (
-            LeaveOneOut(self.n, chosen) if isinstance(chosen, range) else leave_out(chosen, self.n)
-        )
+        return LeaveOneOut(self.n, chosen) if chosen.ndim else leave_out(int(chosen), self.n)
 
 
 def leave_out(row: int, n: int) -> Fold:
@@ -40,9 +41,12 @@ def leave_out(row: int, n: int) -> Fold:
     return Fold(np.delete(np.arange(n), row), np.array([row]))
 
 
-def make_folds(cv: Any, X: Any, y: Any, groups: Any, stratify: bool) -> Sequence[Fold]:
-    """The folds of a number, "loo", a splitter, or an iterable of (train, test) pairs."""
-    n = count_rows(X)
+def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequence[Fold]:
+    """The folds of a number, "loo", a splitter, or an iterable of (train, test) pairs.
+
+    `metadata`, such as ``groups``, goes to the splitter.
+    """
+    n, cv, groups = count_rows(X), plain_number(cv), metadata.pop("groups", None)
     for name, column in (("y", y), ("groups", groups)):
         if column is not None and count_rows(column) != n:
             raise ValueError(f"{name} has {count_rows(column)} entries, but X has {n} rows")
@@ -51,14 +55,14 @@ def make_folds(cv: Any, X: Any, y: Any, groups: Any, stratify: bool) -> Sequence
     if isinstance(cv, str) or type(cv).__name__ == "LeaveOneOut":
         if n < 2:
             raise ValueError("leaving one out needs at least 2 rows, but X has 1 sample")
-        return LeaveOneOut(n, range(n))
+        return LeaveOneOut(n, np.arange(n))
     if cv is None or isinstance(cv, Integral):
         count = check_integer("cv", 5 if cv is None else cv, least=2)
         if count > n:
             raise ValueError(f"cv={count}, but X has {n} rows (n_samples={n}); use at most {n}")
         if groups is not None:
             warn("groups are ignored when cv is a number; pass a splitter such as GroupKFold")
-        labels = to_numpy(y) if stratify and y is not None else None
+        labels = present_values(y, "y") if stratify and y is not None and not is_sparse(y) else None
         if labels is not None and labels.size == n:
             homes = _stratified(read_labels(labels.ravel(), n), count)
         else:
@@ -67,7 +71,9 @@ def make_folds(cv: Any, X: Any, y: Any, groups: Any, stratify: bool) -> Sequence
     if hasattr(cv, "split"):
         # Splitters want host arrays, and only the length of X.
         rows = np.empty((n, 0)) if is_array(X) and not isinstance(X, np.ndarray) else X
-        cv = cv.split(rows, *(to_numpy(a) if is_array(a) else a for a in (y, groups)))
+        groups = None if groups is None else present_values(groups, "groups")
+        y = computed(y)
+        cv = cv.split(rows, to_numpy(y) if is_array(y) else y, groups, **metadata)
     elif not hasattr(cv, "__iter__"):
         raise TypeError(f'cv={cv!r}; use a number of folds, "loo", or a splitter')
     every = np.arange(n)
@@ -93,6 +99,11 @@ def _stratified(labels: np.ndarray, count: int) -> np.ndarray:
     return homes
 
 
+def indexable(X: Any) -> Any:
+    """X with a known number of rows, from which `take_rows` can take."""
+    return with_known_length(X) if is_dask_array(X) else collected(X)
+
+
 def count_rows(X: Any) -> int:
     """The length of an array, a sparse matrix, a frame or a list."""
     if isinstance(X, list | tuple):
@@ -102,6 +113,10 @@ def count_rows(X: Any) -> int:
 
 def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> Array:
     """Some rows; and of a matrix between rows, only some columns too."""
+    if columns is not None and (shape := tuple(np.shape(X))) != (shape[0], shape[0]):
+        raise ValueError(
+            f"X has shape {shape}, but a precomputed kernel or distance matrix must be square"
+        )
     part = take_rows(X, rows)
     return part if columns is None else take_rows(part, columns, axis=1)
 
@@ -117,6 +132,10 @@ def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> Array:
             return namespace(X).take(X, upload(X, rows), axis=axis)
     if isinstance(X, list | tuple):
         return [X[row] for row in rows] if axis == 0 else np.asarray(X)[:, rows]
-    X = X.tocsr() if hasattr(X, "tocsr") else X
-    X = X if hasattr(X, "__getitem__") else np.asarray(X)
+    if is_frame(X):
+        return (as_frame(X)[rows] if axis == 0 else as_frame(X)[:, rows.tolist()]).to_native()
+    if is_sparse(X):
+        X = X.tocsr()
+    elif not is_dask_array(X):
+        X = np.asanyarray(X)
     return X[rows] if axis == 0 else X[:, rows.tolist()]

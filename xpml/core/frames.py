@@ -1,67 +1,120 @@
-"""Data frames of pandas and polars, read without importing either."""
+"""Data frames, read through narwhals: pandas, polars, Arrow and others."""
 
-import sys
-from typing import Any
+from decimal import Decimal
+from numbers import Number
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpml.backend import is_array
+
+
+class Columns(NamedTuple):
+    """The names of a frame's columns, as text. pandas also allows numbers and tuples."""
+
+    names: np.ndarray
+    all_text: bool
+    any_text: bool
+
+
+def as_frame(X: Any) -> Any:
+    """X as a narwhals frame, eager or lazy; None if it is something else, or one of Dask's."""
+    if X is None or isinstance(X, list | tuple) or is_array(X) or hasattr(X, "__dask_graph__"):
+        return None
+    import narwhals as nw
+
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        X = X.set_axis(range(X.shape[1]), axis=1)  # narwhals refuses repeated names
+    frame = nw.from_native(X, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
+
+
+def _is_dask_frame(X: Any) -> bool:
+    """narwhals leaves these to a plug-in, so they are computed into pandas frames instead."""
+    return hasattr(X, "__dask_graph__") and hasattr(X, "iloc") and X.ndim == 2
+
 
 def is_frame(X: Any) -> bool:
-    """Whether X is a pandas or polars data frame."""
-    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
-    return any(library and isinstance(X, library.DataFrame) for library in libraries)
+    """Whether X is a data frame."""
+    return _is_dask_frame(X) or as_frame(X) is not None
 
 
-def column_names(X: Any) -> np.ndarray | None:
-    """The names of a frame's columns, if all are text."""
-    if is_frame(X) and all(isinstance(name, str) for name in X.columns):
-        return np.array(list(X.columns), dtype=object)
-    return None
+def collected(X: Any) -> Any:
+    """X, computed if it is a lazy frame or a column of one."""
+    if hasattr(X, "__dask_graph__") and hasattr(X, "index"):
+        return X.compute()
+    frame = as_frame(X)
+    return frame.collect().to_native() if hasattr(frame, "collect") else X
 
 
-def frame_values(frame: Any, name: str) -> np.ndarray:
+def _labels(X: Any) -> list[Any]:
+    return list(X.columns if hasattr(X, "iloc") else as_frame(X).collect_schema().names())
+
+
+def frame_columns(X: Any) -> Columns | None:
+    """None unless X is a frame."""
+    if not is_frame(X):
+        return None
+    labels = _labels(X)
+    is_text = [isinstance(label, str) for label in labels]
+    return Columns(np.array(list(map(str, labels)), dtype=object), all(is_text), any(is_text))
+
+
+def frame_values(X: Any, name: str) -> np.ndarray:
     """A frame of numbers as one array, with NaN for what is missing."""
-    in_polars = not hasattr(frame, "iloc")
-    for column, dtype in zip(frame.columns, frame.dtypes, strict=True):
-        if in_polars:
-            numeric = dtype.is_numeric() or dtype.to_python() is bool
-        else:
-            numeric = dtype.kind in "biufc" or (str(dtype) == "object" and _numbers(frame[column]))
-        if not numeric:
-            raise ValueError(
-                f"{name}'s column {column!r} holds {dtype} values, not numbers; drop it, "
-                "convert it, or encode its categories as columns of 0 and 1"
-            )
-    narrow = all(str(dtype).lower() in ("float16", "float32") for dtype in frame.dtypes)
-    dtype = np.float32 if narrow else np.float64
-    if in_polars:
-        return np.asarray(frame.cast(float).to_numpy(), dtype)
-    if any(kind.kind == "c" for kind in frame.dtypes):
-        return np.asarray(frame)
-    return np.asarray(frame.to_numpy(dtype, na_value=np.nan))
+    import narwhals as nw
+
+    frame = as_frame(collected(X))
+    dtypes = frame.schema.dtypes()
+    if all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
+        values = frame.to_numpy() if dtypes else np.empty(frame.shape)
+    else:
+        columns = zip(frame.iter_columns(), _labels(X), strict=True)
+        values = np.column_stack([_numbers(column, label, name) for column, label in columns])
+    if values.dtype.kind == "c":
+        return np.asarray(values)
+    narrow = all(dtype in (nw.Float16, nw.Float32, nw.Unknown) for dtype in dtypes)
+    return np.asarray(values, np.float32 if narrow and values.itemsize <= 4 else np.float64)
 
 
-def _numbers(column: Any) -> bool:
-    """Whether a pandas column of Python objects holds numbers only."""
-    kind = sys.modules["pandas"].api.types.infer_dtype(np.ravel(column))
-    return kind in ("boolean", "decimal", "floating", "integer", "mixed-integer-float")
+def _numbers(column: Any, label: Any, name: str) -> np.ndarray:
+    """Also of booleans, of decimals, and of Python objects that are all numbers."""
+    import narwhals as nw
+
+    values: np.ndarray = np.asarray(column.to_numpy())
+    if column.dtype.is_numeric() or column.dtype in (nw.Boolean, nw.Object, nw.Unknown):
+        if values.dtype.kind in "biufc":
+            return values
+        values = np.where(column.is_null().to_numpy(), np.nan, values.astype(object))
+        if all(isinstance(value, Number | Decimal | np.bool_) for value in values):
+            return values.astype(np.float64)
+    raise ValueError(
+        f"{name}'s column {label!r} holds {column.dtype} values, not numbers; drop it, "
+        "convert it, or encode its categories as columns of 0 and 1"
+    )
 
 
-def check_same_columns(fitted: np.ndarray, given: np.ndarray) -> None:
-    """Refuse a frame whose columns are not those that fit saw, in scikit-learn's words."""
-    if np.array_equal(fitted, given):
+def check_same_columns(fitted: Columns | None, given: Columns | None) -> None:
+    """Refuse a frame whose columns are not those that fit saw, in scikit-learn's words.
+
+    A frame with no text among its names counts as an array, unless it only reorders the other's.
+    """
+    if fitted is None or given is None or np.array_equal(fitted.names, given.names):
+        return
+    unseen = sorted(set(given.names) - set(fitted.names))
+    missing = sorted(set(fitted.names) - set(given.names))
+    if (unseen or missing) and not (fitted.any_text and given.any_text):
         return
     message = "The feature names should match those that were passed during fit.\n"
-    unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
     if unseen:
         message += "Feature names unseen at fit time:\n" + _bullets(unseen)
     if missing:
         message += "Feature names seen at fit time, yet now missing:\n" + _bullets(missing)
     if not unseen and not missing:
-        moved = [a for a, b in zip(given, fitted, strict=False) if a != b]
+        moved = [a for a, b in zip(given.names, fitted.names, strict=False) if a != b]
         message += "Feature names must be in the same order as they were in fit.\n"
         message += "Out of place:\n" + _bullets(moved)
-    raise ValueError(message + "Select the columns as X[list(model.feature_names_in_)].")
+    raise ValueError(message + "Select the same columns, in the same order.")
 
 
 def _bullets(names: list[str], most: int = 5) -> str:

@@ -5,13 +5,36 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, namespace, to_numpy, upload
-from xpml.core.validation import check_finite, check_length, one_column, require_target
+from xpml.core.frames import collected
+from xpml.core.validation import check_finite, check_length, computed, one_column, require_target
+
+
+def present_values(column: Any, name: str) -> np.ndarray:
+    """A column of labels or groups on the host, of which none is missing."""
+    column = collected(computed(column))
+    values = to_numpy(column)
+    if values.dtype.kind in "OT":
+        missing = np.array([_is_missing(value) for value in values.flat]).reshape(values.shape)
+    else:
+        missing = values != values  # NaN and NaT
+    missing = missing | np.ma.getmask(column)
+    if missing.any():
+        row = int(np.argwhere(np.atleast_1d(missing))[0, 0])
+        raise ValueError(
+            f"{name} contains NaN or another missing value, first at row {row}; drop those rows"
+        )
+    return values
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas' NA is not even unequal to itself."""
+    return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
 
 
 def read_labels(y: Any, n_rows: int) -> np.ndarray:
     """One label for each row, on the host."""
     require_target(y)
-    labels: np.ndarray = to_numpy(y)
+    labels = present_values(y, "y")
     check_length(labels, "y", n_rows)
     labels = one_column(labels)
     if labels.dtype == object:
@@ -23,7 +46,7 @@ def read_labels(y: Any, n_rows: int) -> np.ndarray:
             row = int(np.argmin(is_text if is_text.any() else _are_numbers(labels)))
             raise ValueError(
                 f"Unknown label type: y is {labels[row]!r} at row {row}; labels must be all text "
-                "or all whole numbers, with none missing"
+                "or all whole numbers"
             )
         labels = numbers
     if labels.dtype.kind == "f":

@@ -6,6 +6,7 @@ Dask is imported only here, and only once a Dask array has arrived.
 import copy
 import functools
 import math
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -30,11 +31,38 @@ from xpml.core.validation import (
 FAN_IN = 8  # summaries merged by one task
 
 
+class _Parcel:
+    """A value on its way between tasks.
+
+    CuPy unpickles an array onto whichever GPU is current, so a parcel that has crossed to another
+    process stays bytes until it is opened inside a job.
+    """
+
+    def __init__(self, value: Any, pickled: bytes | None = None) -> None:
+        self.value, self.pickled = value, pickled
+
+    def open(self) -> Any:
+        return self.value if self.pickled is None else pickle.loads(self.pickled)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _Parcel, (None, self.pickled or cloudpickle.dumps(self.value))
+
+    def __sizeof__(self) -> int:
+        from dask.sizeof import sizeof
+
+        return int(sizeof(self.value if self.pickled is None else self.pickled))
+
+
 class _Worker(NamedTuple):
-    """How a task is to run. The backend arrives as its name, and so is the worker's own device."""
+    """How a task is to run. In another process, "cupy" is that process's current GPU."""
 
     backend: Backend | str
     tuned: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Worker, (getattr(self.backend, "name", self.backend), self.tuned)
 
     @contextmanager
     def job(self) -> Iterator[Backend]:
@@ -80,12 +108,15 @@ class DaskRows(Rows):
             (*(part[i] for part in parts), int(start))
             for i, start in zip(used, self.starts, strict=True)
         ]
-        self.present = self.lengths
+        self.present = self.chunk_weights = self.lengths
+        self.whole_weights = True
         if weights is not None:
-            count = _task(_count_present)
-            self.present = np.array(_compute([count(*chunk[2:]) for chunk in self.chunks]))
+            weigh = _task(_weigh)
+            totals = _compute([weigh(*chunk[2:]) for chunk in self.chunks])
+            self.present, self.chunk_weights, whole = map(np.array, zip(*totals, strict=True))
+            self.whole_weights = bool(whole.all())
             refuse_zero_weights(self.present)
-        self.n_present = int(self.present.sum())
+        self.n_present, self.total_weight = int(self.present.sum()), float(self.chunk_weights.sum())
 
     def _beside(self, X: Array, values: Any, name: str) -> Array:
         import dask.array as da
@@ -101,33 +132,42 @@ class DaskRows(Rows):
         return _Worker(self.backend, bool(ops.current_job().twins))
 
     def _on_chunks(self, function: Callable[..., Any]) -> Any:
-        """A delayed ``function(rows, *more)`` of (X, y, weights, start, *more)."""
-        return _task(_on_chunk, self._worker(), function)
+        """A delayed ``function(rows, *more)``, from (X, y, weights, start, *more)."""
+        return _task(_on_chunk, self._worker(), _Parcel(function))
 
     def sweep(
         self, step: Callable[[Block, Any], tuple[S, Any]], merge: Callable[[S, S], S], notes: Any
     ) -> tuple[S, Any]:
         import dask
 
-        # A task may run again after a worker is lost, so it must leave its input as it was.
-        visit = self._on_chunks(lambda rows, note: rows.sweep(step, merge, copy.deepcopy(note)))
-        notes = notes or [None] * len(self.chunks)
-        pairs = [visit(*chunk, note) for chunk, note in zip(self.chunks, notes, strict=True)]
-        level, combine = [pair[0] for pair in pairs], _task(_merge_all, self._worker(), merge)
+        def visit(rows: ArrayRows, note: _Parcel | None) -> tuple[_Parcel, _Parcel]:
+            # A task may run again after a worker is lost, so it must leave its input as it was.
+            summary, kept = rows.sweep(step, merge, note and copy.deepcopy(note.open()))
+            return _Parcel(summary), _Parcel(kept)
+
+        task, notes = self._on_chunks(visit), notes or [None] * len(self.chunks)
+        pairs = [task(*chunk, note) for chunk, note in zip(self.chunks, notes, strict=True)]
+        level = [pair[0] for pair in pairs]
+        combine = _task(_merge_all, self._worker(), _Parcel(merge))
         while len(level) > 1:
             level = [combine(*level[span]) for span in ops.spans(len(level), FAN_IN)]
         total, *notes = dask.persist(level[0], *(pair[1] for pair in pairs))
-        return total.compute(), notes
+        return total.compute().open(), notes
 
     def collect(self, function: Callable[[Block], Array]) -> Array:
-        visit = self._on_chunks(lambda rows: rows.collect(function))
-        return self.backend.xp.concat(_compute([visit(*chunk) for chunk in self.chunks]))
+        visit = self._on_chunks(lambda rows: _Parcel(rows.collect(function)))
+        parts = _compute([visit(*chunk) for chunk in self.chunks])
+        return self.backend.xp.concat([part.open() for part in parts])
 
     def read_notes(self, notes: Any, function: Callable[[Any], Array]) -> Array:
         import dask.array as da
 
-        def read(note: dict[int, Any]) -> np.ndarray:
-            return np.concatenate([to_numpy(function(note[start])) for start in sorted(note)])
+        worker = self._worker()
+
+        def read(parcel: _Parcel) -> np.ndarray:
+            with worker.job():
+                note = parcel.open()
+                return np.concatenate([to_numpy(function(note[start])) for start in sorted(note)])
 
         parts = [_task(read)(note) for note in notes]
         meta = _task(lambda part: part[:0])(parts[0]).compute()
@@ -140,12 +180,16 @@ class DaskRows(Rows):
         self, positions: np.ndarray, counts: np.ndarray, take: Callable[..., Block]
     ) -> Block:
         """The rows at these positions, where each chunk holds `counts` of them."""
-        ends, visit = np.cumsum(counts), self._on_chunks(take)
-        shares = np.split(positions, np.searchsorted(positions, ends[:-1]))
+        ends, visit = np.cumsum(counts), self._on_chunks(lambda *given: _Parcel(take(*given)))
+        # Rounding may put a position at the very end, which belongs to the last chunk with any.
+        borders = np.where(ends[:-1] < ends[-1], ends[:-1], math.inf)
+        shares = np.split(positions, np.searchsorted(positions, borders))
         wanted = zip(self.chunks, shares, ends - counts, strict=True)
-        return join_blocks(
-            _compute([visit(*c, share - first) for c, share, first in wanted if len(share)])
-        )
+        parts = _compute([visit(*c, share - first) for c, share, first in wanted if len(share)])
+        return join_blocks([part.open() for part in parts])
+
+    def pick_by_weight(self, marks: np.ndarray) -> Block:
+        return self._fetch(marks, self.chunk_weights, ArrayRows.pick_by_weight)
 
     def pick(self, rows: np.ndarray) -> Block:
         return self._fetch(rows, self.lengths, ArrayRows.pick)
@@ -160,14 +204,16 @@ def _compute(tasks: list[Any]) -> list[Any]:
     return list(dask.compute(*tasks))
 
 
-def _count_present(weights: Array, start: int) -> int:
-    check_weights(to_numpy(weights), start)
-    return int(np.count_nonzero(to_numpy(weights)))
+def _weigh(weights: Array, start: int) -> tuple[int, float, bool]:
+    """How many of a chunk's rows have any weight, the sum of that, and whether all are whole."""
+    values = to_numpy(as_numbers(weights, "sample_weight")).astype(np.float64)
+    check_weights(values, start)
+    return int(np.count_nonzero(values)), float(values.sum()), not (values % 1).any()
 
 
 def _on_chunk(
     worker: _Worker,
-    function: Callable[..., Any],
+    function: _Parcel,
     X: Array,
     y: Array,
     weights: Array,
@@ -178,15 +224,16 @@ def _on_chunk(
         X = as_numbers(X, "X")
         check_finite(X, "X", first_row=start)
         if y is not None:
-            y = backend.asarray(y, backend.xp.float64)
+            y = backend.asarray(as_numbers(y, "y"), backend.xp.float64)
             check_finite(y, "y", first_row=start)
         weights = None if weights is None else to_numpy(weights).astype(np.float64)
-        return function(ArrayRows(Table(X, backend_of(X)), backend, y, weights, start), *more)
+        rows = ArrayRows(Table(X, backend_of(X)), backend, y, weights, start)
+        return function.open()(rows, *more)
 
 
-def _merge_all(worker: _Worker, merge: Callable[[S, S], S], *summaries: S) -> S:
+def _merge_all(worker: _Worker, merge: _Parcel, *summaries: _Parcel) -> _Parcel:
     with worker.job():
-        return functools.reduce(merge, summaries)
+        return _Parcel(functools.reduce(merge.open(), (summary.open() for summary in summaries)))
 
 
 def map_chunks(table: Table, function: Callable[[Table], Array], backend: Backend) -> Array:
@@ -222,4 +269,4 @@ def map_chunks_now(table: Table, function: Callable[[Table], Array]) -> Array:
     import dask.array as da
 
     chunks = (chunk.compute() for chunk in table.values.rechunk({1: -1}).to_delayed().ravel())
-    return da.concatenate([da.from_array(function(read_table(X))) for X in chunks if len(X)])
+    return da.concatenate([da.from_array(function(read_table(X)), -1) for X in chunks if len(X)])

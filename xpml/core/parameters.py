@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from xpml.backend import is_array, to_numpy
+
+
+def plain_number(value: Any) -> Any:
+    """A Python number for an array without axes, such as ``y.max()`` gives on a GPU."""
+    return to_numpy(value).item() if is_array(value) and value.ndim == 0 else value
+
 
 def check_integer(name: str, value: Any, least: int = 1) -> int:
     """A whole number of at least `least`."""
+    value = plain_number(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name}={value!r}; use an integer of at least {least}")
     if int(value) < least:
@@ -21,6 +29,7 @@ def check_number(
     name: str, value: Any, least: float = 0, *, strictly: bool = False, infinite: bool = False
 ) -> float:
     """A number of at least `least`, or `strictly` above it."""
+    value = plain_number(value)
     wanted = "a number" if infinite else "a finite number"
     if least > -math.inf:
         wanted += f" above {least}" if strictly else f" of at least {least}"
@@ -42,7 +51,7 @@ def check_choice(name: str, value: Any, choices: Collection[str], other: str = "
 
 def check_flag(name: str, value: Any) -> bool:
     """True or False."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value := plain_number(value), bool):
         raise TypeError(f"{name}={value!r}; use True or False")
     return bool(value)
 

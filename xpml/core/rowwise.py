@@ -47,11 +47,8 @@ def map_rows(model: E, table: Table, method: Callable[[E, Array], Array]) -> Arr
             part = send_home(method(model, as_floats(X[span, :], backend)), table.home)
             if len(parts) == 1:
                 return part
-            place = backend_of(part)
-            with place.current():
-                if result is None:
-                    shape = (n, *part.shape[1:])
-                    result = place.xp.empty(shape, dtype=part.dtype, device=place.device)
+            with backend_of(part).current():
+                result = ops.room_for_rows(n, part) if result is None else result
                 result[span, ...] = part
     return result
 
@@ -59,7 +56,7 @@ def map_rows(model: E, table: Table, method: Callable[[E, Array], Array]) -> Arr
 def _snapshot(model: E) -> E:
     """The model as it is now, for the workers, who need no labels of its training rows."""
     copy = object.__new__(type(model))
-    vars(copy).update(vars(model), labels_=None)
+    vars(copy).update(vars(model), labels_=None, _watched={})
     return copy
 
 

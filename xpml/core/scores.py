@@ -33,11 +33,13 @@ def paired_targets(y: Any, predicted: Array) -> tuple[np.ndarray, np.ndarray]:
 def r_squared(y: Any, predicted: Array, sample_weight: Any = None) -> float:
     """The share of y's variance that is explained, averaged over targets."""
     truth, guess = paired_targets(y, predicted)
+    if (weights := read_weights(sample_weight, len(truth))) is not None:
+        truth, guess, weights = (column[weights > 0] for column in (truth, guess, weights))
     if len(truth) < 2:
-        warn("R² is undefined on one row; score more rows, or use a squared error")
+        warn("R-squared is undefined on one row; score more rows, or use a squared error")
         return math.nan
-    weights = read_weights(sample_weight, len(truth))
     error = np.average((truth - guess) ** 2, axis=0, weights=weights)
+    truth = truth - truth[0]  # so that a constant target has a variance of exactly 0
     centred = truth - np.average(truth, axis=0, weights=weights)
     variance = np.average(centred**2, axis=0, weights=weights)
     # A constant target scores 1 if it is met exactly and 0 if not, as in scikit-learn.

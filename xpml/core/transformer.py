@@ -8,6 +8,7 @@ import numpy as np
 
 from xpml.backend import Array, to_numpy
 from xpml.core.estimator import Estimator
+from xpml.core.frames import collected, is_frame
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import map_rows
 
@@ -26,7 +27,7 @@ class Transformer(Estimator):
 
     def transform(self, X: Array) -> Array:
         """The new columns for each row of X."""
-        table = self._read_query(X)
+        table = self._read_query(X := collected(X))
         result = map_rows(self, table, type(self)._transform)
         library = self._output_library()
         if library == "default" or table.is_lazy:
@@ -35,7 +36,9 @@ class Transformer(Estimator):
         values, names = to_numpy(result), list(self.get_feature_names_out())
         if library == "polars":
             return frame(values, schema=names, orient="row")
-        return frame(values, columns=names, index=X.index if hasattr(X, "iloc") else None)
+        return frame(
+            values, columns=names, index=getattr(X, "index", None) if is_frame(X) else None
+        )
 
     def fit_transform(self, X: Array, y: Array = None, **fit_params: Any) -> Array:
         """Fit, then transform the same rows."""

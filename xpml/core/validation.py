@@ -23,9 +23,9 @@ from xpml.backend import (
     to_numpy,
 )
 from xpml.core.errors import DataConversionWarning, warn
-from xpml.core.frames import column_names, frame_values, is_frame
+from xpml.core.frames import Columns, frame_columns, frame_values, is_frame
 
-LARGE = 2**28  # bytes; smaller copies are made without asking or telling
+LARGE = 2**28  # bytes; smaller copies are made without telling
 
 
 class Table(NamedTuple):
@@ -33,7 +33,7 @@ class Table(NamedTuple):
 
     values: Array
     home: Backend  # where it lives, and so where results go
-    names: np.ndarray | None = None
+    columns: Columns | None = None  # of a data frame
 
     @property
     def is_lazy(self) -> bool:
@@ -58,7 +58,7 @@ class Table(NamedTuple):
                 "pass X.compute(), or a subsample of it"
             )
         size = (4 if is_narrow(self.values) else 8) * math.prod(self.values.shape)
-        if size > LARGE and not self.is_ready_for(backend):
+        if not self.is_ready_for(backend):
             require_memory(backend, size, "a copy of X", "use fewer rows or float32")
         return as_floats(self.values, backend)
 
@@ -66,6 +66,12 @@ class Table(NamedTuple):
 def is_narrow(x: Array) -> bool:
     """Whether results for x are float32: its type is a float of at most 32 bits."""
     return str(x.dtype).endswith(("float32", "float16", ">f4"))
+
+
+def is_compact(x: Array) -> bool:
+    """Whether x's entries take less room than the floats that they stand for."""
+    small = ("bool", "int8", "int16", "int32", "float16")
+    return str(x.dtype).endswith(small)
 
 
 def float_type(x: Array, backend: Backend) -> DType:
@@ -103,9 +109,14 @@ def read_table(X: Any, name: str = "X") -> Table:
     if compat.is_dask_array(values):
         values = with_known_length(values) if np.isnan(values.shape[1]) else values
         return Table(values, backend_of(values._meta))
-    table = Table(values, backend_of(values), column_names(X))
-    check_finite(values, name, table.names)
+    table = Table(values, backend_of(values), frame_columns(X))
+    check_finite(values, name, table.columns)
     return table
+
+
+def computed(x: Any) -> Any:
+    """x, computed if it is a Dask array."""
+    return x.compute() if compat.is_dask_array(x) else x
 
 
 def with_known_length(x: Array) -> Array:
@@ -134,7 +145,7 @@ def as_numbers(x: Any, name: str) -> Array:
 
 def _host_numbers(x: Any, name: str) -> np.ndarray:
     try:
-        values = np.asarray(x)
+        values = to_numpy(x)
         if values.dtype.kind in "SUMmV":
             raise ValueError(f"its type is {values.dtype}")
         return values.astype(np.float64) if values.dtype == object else values
@@ -165,15 +176,15 @@ def is_sparse(x: Any) -> bool:
 def _densify(X: Any, name: str) -> Array:
     X = X.tocsr() if X.format in ("dok", "lil") else X  # these keep no array of their entries
     size = math.prod(X.shape) * (4 if is_narrow(X) else 8)
+    what = f"the sparse {name} of shape {X.shape}, made dense,"
+    require_memory(backend_of(X.data), size, what, "use fewer columns or float32")
     if size > LARGE:
-        what = f"the sparse {name} of shape {X.shape}, made dense,"
-        require_memory(backend_of(X.data), size, what, "use fewer columns or float32")
         warn(f"{what} takes {format_bytes(size)}", DataConversionWarning)
     with backend_of(X.data).current():
         return X.toarray(order="C")
 
 
-def check_finite(x: Array, name: str, names: np.ndarray | None = None, first_row: int = 0) -> None:
+def check_finite(x: Array, name: str, columns: Columns | None = None, first_row: int = 0) -> None:
     """Refuse NaN and infinity, naming the first."""
     xp = namespace(x)
     if not xp.isdtype(x.dtype, "real floating"):
@@ -186,10 +197,10 @@ def check_finite(x: Array, name: str, names: np.ndarray | None = None, first_row
     if faulty is None:
         return
     block = to_numpy(table[faulty, :])
-    row, column = np.argwhere(~np.isfinite(block))[0]
+    row, column = np.argwhere(~np.isfinite(block))[0].tolist()
     place = f"row {first_row + faulty.start + row}"
     if x.ndim == 2:
-        place += f", column {column}" if names is None else f", column {names[column]!r}"
+        place += f", column {column if columns is None else columns.names[column]!r}"
     kind = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
     raise ValueError(f"{name} contains {kind}, first at {place}; drop those rows or fill them in")
 
@@ -227,11 +238,11 @@ def one_column(y: Array) -> Array:
 def read_targets(y: Any, n_rows: int, backend: Backend) -> Array:
     """Regression targets of shape (n,) or (n, targets), as float64 on `backend`."""
     require_target(y)
-    values = as_numbers(y.compute() if compat.is_dask_array(y) else y, "y")
+    values = as_numbers(computed(y), "y")
     check_length(values, "y", n_rows)
     check_target_shape(values)
     values = backend.asarray(as_floats(values, backend), backend.xp.float64)
-    check_finite(values, "y", column_names(y))
+    check_finite(values, "y", frame_columns(y))
     return values
 
 
@@ -245,7 +256,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """One float64 weight for each row, on the host; None if every row counts once."""
     if sample_weight is None:
         return None
-    weights = to_numpy(as_numbers(sample_weight, "sample_weight")).astype(np.float64)
+    weights = to_numpy(as_numbers(computed(sample_weight), "sample_weight")).astype(np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     check_length(weights, "sample_weight", n_rows)

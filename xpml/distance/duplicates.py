@@ -6,6 +6,26 @@ from xpml import ops
 from xpml.backend import Array, cast, namespace, to_numpy, upload
 from xpml.distance.frame import sample_median
 
+SAMPLE_ROWS = 1024  # likely to hold two of any rows that repeat as one in 500
+
+
+def has_many_equal(X: Array) -> bool:
+    """Whether a sample of the rows holds equal ones. Few rows count as distinct."""
+    if X.shape[0] <= SAMPLE_ROWS:
+        return False
+    chosen = np.random.default_rng(0).choice(X.shape[0], SAMPLE_ROWS, replace=False)
+    first = first_equal(namespace(X).take(X, upload(X, chosen), axis=0))
+    return bool((first != np.arange(SAMPLE_ROWS)).any())
+
+
+def earlier_copies(X: Array) -> np.ndarray:
+    """For each row, how many rows before it are equal to it; on the host."""
+    first = first_equal(X)
+    order = np.argsort(first, kind="stable")
+    copies = np.empty(len(first), np.int64)
+    copies[order] = np.arange(len(first)) - np.searchsorted(first[order], first[order])
+    return copies
+
 
 def first_equal(X: Array) -> np.ndarray:
     """For each row, the lowest row that equals it; on the host.

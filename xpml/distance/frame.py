@@ -6,6 +6,10 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, DType, cast, namespace
 
+# Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
+# finite in float32.
+CLAMP = 2.0**50
+CLAMP_64 = 2.0**480  # the same for float64
 SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
 
 
@@ -40,17 +44,17 @@ class Frame(NamedTuple):
         exponent = math.frexp(size)[1] if math.isfinite(size) else 1000
         return cls(shift, 2.0 ** -min(max(exponent, -1000), 1000))
 
-    def lift(self, X: Array, dtype: DType) -> Array:
+    def lift(self, X: Array, dtype: DType, limit: float = CLAMP) -> Array:
         """Rows whose products with `partner` rows are lower bounds of |z - z'|^2.
 
-        The bound falls short by at most ``2 margin (|z|^2 + |z'|^2)``.
+        Unless a row is clamped, the bound falls short by at most ``2 margin (|z|^2 + |z'|^2)``.
         """
         d = X.shape[1]
         floor = 4 * (d + 4) * float(namespace(X).finfo(dtype).smallest_normal)
         shrink = 1 - margin(X, dtype)
 
         def tile(span: slice) -> Array:
-            return ops.lift(X[span, :], self.shift, self.scale, dtype, shrink, floor)
+            return ops.lift(X[span, :], self.shift, self.scale, dtype, shrink, floor, limit)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(d))
 

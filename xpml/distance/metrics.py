@@ -8,6 +8,8 @@ from xpml.backend import Array, backend_of, cast, namespace
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.validation import is_sparse
 
+ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
+
 _EXPONENTS = {
     "euclidean": 2.0,
     "l2": 2.0,
@@ -94,15 +96,21 @@ def check_dense(X: Any, metric: Any) -> None:
         )
 
 
-def check_distances(D: Array, square: bool) -> None:
-    """Refuse a precomputed matrix that cannot hold distances."""
+def check_distances(D: Array, square: bool) -> float:
+    """Refuse a precomputed matrix that cannot hold distances, and return its least entry.
+
+    That may be below 0 by a rounding, as in ``1 - U @ U.T``. Callers take such entries as 0.
+    """
     if square and D.shape[0] != D.shape[1]:
         raise ValueError(
             f'with metric="precomputed", X must be square, but its shape is {tuple(D.shape)}'
         )
+    xp = namespace(D)
     with backend_of(D).current():
-        least = float(namespace(D).min(D))
-    if least < 0:
+        least = float(xp.min(D))
+        negative = least < -16 * xp.finfo(D.dtype).eps and least < -ROUNDING * float(xp.max(D))
+    if negative:
         raise ValueError(
             f"Negative values in data: precomputed distances include {least}; clip them at 0"
         )
+    return least

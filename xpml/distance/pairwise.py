@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, Backend, DType, cast, namespace, require_memory
-from xpml.core.validation import LARGE, is_narrow, read_table
+from xpml.backend import Array, Backend, DType, backend_of, cast, namespace, require_memory
+from xpml.core.frames import check_same_columns
+from xpml.core.validation import is_narrow, read_table
 from xpml.distance.frame import Frame, partner
 from xpml.distance.index import in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
@@ -36,7 +37,7 @@ class DistanceTiles:
             self.right = self._lift(self.B)
 
     def _lift(self, X: Array) -> Array:
-        return ops.lift(X, self.shift, 1.0, namespace(X).float64, 1.0, 0.0)
+        return ops.lift(X, self.shift, 1.0, namespace(X).float64)
 
     def band(self, rows: slice) -> Callable[[slice], Array]:
         """A function from a span of B to the distances between those `rows` of A and that span."""
@@ -110,14 +111,13 @@ def pairwise_distances(
     (m, d), n = left.values.shape, right.values.shape[0]
     if measure.name == "precomputed":
         D = left.load(left.home)
-        check_distances(D, square=Y is None)
-        return D
+        with left.home.current():
+            rounded = check_distances(D, square=Y is None) < 0
+            return namespace(D).maximum(D, 0.0) if rounded else D
+    check_same_columns(left.columns, right.columns)
     if right.values.shape[1] != d:
         raise ValueError(f"X has {d} columns, but Y has {right.values.shape[1]}; they must match")
     narrow = is_narrow(left.values) and is_narrow(right.values)
-    if (size := m * n * (4 if narrow else 8)) > LARGE:
-        remedy = "pass fewer rows at a time, or use NearestNeighbors"
-        require_memory(place, size, f"a {m:,} x {n:,} matrix of distances", remedy)
     with ops.job(place, m * n * max(1, d / 4)):
         A, dtype = left.load(place), place.xp.float32 if narrow else place.xp.float64
         B = A if Y is None else right.load(place)
@@ -126,7 +126,10 @@ def pairwise_distances(
 
 def distance_matrix(A: Array, B: Array, metric: Metric, dtype: DType) -> Array:
     """All distances between the rows of A and of B."""
-    tiles, m, n = DistanceTiles(A, B, metric), A.shape[0], B.shape[0]
+    m, n = A.shape[0], B.shape[0]
+    size, what = m * n * namespace(A).finfo(dtype).bits // 8, f"a {m:,} x {n:,} matrix of distances"
+    require_memory(backend_of(A), size, what, "pass fewer rows at a time, or use NearestNeighbors")
+    tiles = DistanceTiles(A, B, metric)
     out = namespace(A).empty((m, n), dtype=dtype, device=A.device)
     width = min(n, 2 * tile_side())
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, cast, full, namespace, upload
-from xpml.distance.frame import Frame, spread_sample
+from xpml.distance.frame import CLAMP, Frame, spread_sample
 from xpml.distance.screens import Points, ProductScreen, Screen
 
 SAMPLE_ROWS = 1536  # enough to find the leading directions, which need not be exact
@@ -44,7 +44,7 @@ class PrincipalScreen(ProductScreen):
         reduced = Frame(full(X, self.basis.shape[1] + 1, 0.0), 1.0)
 
         def tile(span: slice) -> Array:
-            lifted = ops.lift(X[span, :], self.frame.shift, self.scale, xp.float64, 1.0, 0.0)
+            lifted = ops.lift(X[span, :], self.frame.shift, self.scale, xp.float64, limit=CLAMP)
             along = lifted[:, :-2] @ self.basis
             rest = lifted[:, -2:-1] - xp.sum(along * along, axis=1, keepdims=True)
             # The root is good to 1e-8 of the row's length, which float32's margin covers.

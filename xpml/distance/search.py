@@ -43,10 +43,11 @@ def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
         unsettled = unsettled & ~blurred
     if unsettled.any():
         rest = upload(queries.X, np.flatnonzero(unsettled))
-        limits = xp.take(best.values[:, -1], rest)
+        last = ops.Ranked(*(xp.take(field[:, -1], rest)[:, None] for field in best))
 
         def settle(span: slice) -> None:
-            replace(rest[span], _check_all(screen, queries.take(rest[span]), limits[span], k))
+            limit = ops.Ranked(*(field[span, :] for field in last))
+            replace(rest[span], _check_all(screen, queries.take(rest[span]), limit, k))
 
         list(ops.parallel_map(settle, ops.spans(rest.shape[0], screen.block_rows(k))))
     return best
@@ -57,30 +58,33 @@ def pairs_within(
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Batches of (query, point, cost), by query, that include all with a cost <= the limit."""
     for rows, columns in screen.within(queries, limits):
+        ops.stop_if_cancelled()
         if rows.shape[0]:
             yield rows, columns, _costs(screen, queries, rows, columns)
 
 
-def _check_all(screen: Screen, queries: Points, limits: Array, k: int) -> ops.Ranked:
-    xp = namespace(limits)
-    count = limits.shape[0]
-    best = ops.Ranked(full(limits, (count, k), math.inf), full(limits, (count, k), -1, xp.int64))
-    for rows, columns, costs in pairs_within(screen, queries, limits):
-        # Lay each query's run of pairs out as a row, padded to the longest run.
-        edges = xp.searchsorted(rows, arange(rows, count + 1))
-        width = int(xp.max(edges[1:] - edges[:-1]))
-        for span in ops.spans(count, 4 * ops.tile_rows(width)):
-            places = edges[span][:, None] + arange(rows, width)
-            real = places < edges[span.start + 1 : span.stop + 1][:, None]
-            places = xp.reshape(xp.where(real, places, 0), (-1,))
-            new_costs = xp.where(real, xp.reshape(xp.take(costs, places), real.shape), math.inf)
-            new_columns = xp.where(real, xp.reshape(xp.take(columns, places), real.shape), -1)
-            best.values[span, :], best.columns[span, :] = _rank(
-                xp.concat([best.values[span, :], new_costs], axis=1),
-                xp.concat([best.columns[span, :], new_columns], axis=1),
-                k,
-            )
-    return best
+def _check_all(screen: Screen, queries: Points, last: ops.Ranked, k: int) -> ops.Ranked:
+    """The k nearest points, given for each query a point that ranks k-th or later."""
+    xp, count = namespace(last.values), last.values.shape[0]
+    # Placeholders rank just after that point, so that k real points displace them.
+    values, points = (xp.repeat(a, k, axis=1) for a in (last.values, last.columns + 1))
+    owners = xp.repeat(arange(values, count), k)
+    for rows, columns, costs in pairs_within(screen, queries, last.values[:, 0]):
+        worst, worst_point = xp.take(values[:, -1], rows), xp.take(points[:, -1], rows)
+        better = xp.nonzero((costs < worst) | ((costs == worst) & (columns < worst_point)))[0]
+        if not better.shape[0]:
+            continue
+        points, values, rows = (
+            xp.concat([xp.reshape(kept, (-1,)), xp.take(new, better)])
+            for kept, new in ((points, columns), (values, costs), (owners, rows))
+        )
+        order = xp.argsort(points, stable=True)
+        for key in (values, rows):
+            order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
+        starts = xp.searchsorted(xp.take(rows, order), arange(rows, count))
+        first = xp.take(order, xp.reshape(starts[:, None] + arange(rows, k), (-1,)))
+        values, points = (xp.reshape(xp.take(a, first), (count, k)) for a in (values, points))
+    return ops.Ranked(values, points)
 
 
 def _costs(screen: Screen, queries: Points, rows: Array, columns: Array) -> Array:

@@ -9,11 +9,14 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, cast, full, namespace, to_numpy, upload
 from xpml.core.blocks import Block, Rows
+from xpml.core.labels import present_values
 from xpml.core.validation import check_length
-from xpml.linear.solve import Fit, exact_residuals
+from xpml.linear.solve import EPS, Fit, exact_residuals
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster")
 FULL_LEVERAGE = 1 - 1e-9  # a row with more decides its own fitted value
+# A robust variance below this share of the classical one is rounding: the scores have cancelled.
+CANCELLED = 1e-12
 
 
 class Sums(NamedTuple):
@@ -22,6 +25,7 @@ class Sums(NamedTuple):
     n: float  # observations
     residual: float  # weighted sum of squares
     log_weights: float  # of precision weights, for the likelihood
+    y_varies: bool  # by more than its own rounding
 
 
 def leverages(block: Block, fit: Fit) -> Array:
@@ -31,14 +35,31 @@ def leverages(block: Block, fit: Fit) -> Array:
 
 def residual_sums(rows: Rows, fit: Fit, frequency: bool) -> Sums:
     """One pass, with exact residuals."""
+    first = rows.sample(1).y
+    assert first is not None
 
     def summarise(block: Block) -> Array:
         xp, w = namespace(block.X), block.counts()
         r = xp.where(w > 0, exact_residuals(block, fit, 0)[0], 0.0)
         logs = xp.log(xp.where(w > 0, w, 1.0)) * float(not frequency)
-        return xp.stack([xp.sum(w if frequency else cast(w > 0)), xp.sum(w * r * r), xp.sum(logs)])
+        differs = (xp.abs(block.y - first) > 2 * EPS * xp.abs(first))[:, 0] & (w > 0)
+        terms = w if frequency else cast(w > 0), w * r * r, logs, cast(differs)
+        return xp.stack([xp.sum(term) for term in terms])
 
-    return Sums(*to_numpy(rows.reduce(summarise, operator.add)).tolist())
+    n, residual, logs, differing = to_numpy(rows.reduce(summarise, operator.add)).tolist()
+    return Sums(n, residual, logs, differing > 0)
+
+
+def slope_directions(R: np.ndarray, whitener: np.ndarray, condition: float) -> np.ndarray:
+    """For a fit without an intercept: orthonormal directions among the effects, (rank, slopes).
+
+    They are all of them, unless the columns can form a constant, which is then left out.
+    """
+    ones, basis = R[:, 0], R[:, 1:-1] @ whitener
+    constant, rank = basis.T @ ones, whitener.shape[1]
+    if np.linalg.norm(ones - basis @ constant) > min(1e3 * EPS * condition, 1e-6) * abs(ones[0]):
+        return np.eye(rank)
+    return np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:]
 
 
 def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array:
@@ -63,10 +84,10 @@ def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array
 
 def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
     """The sum of squared scores of whole groups, and how many groups have any weight."""
-    labels = to_numpy(groups)
+    labels = present_values(groups, "groups")
     check_length(labels, "groups", rows.n_rows)
-    if labels.ndim != 1 or (labels != labels).any():
-        raise ValueError("groups must hold one label for each row, with none missing")
+    if labels.ndim != 1:
+        raise ValueError("groups must hold one label for each row")
     names, codes = np.unique(labels, return_inverse=True)
     xp, rank = namespace(fit.coef), fit.whitener.shape[1]
     totals = full(fit.coef, (len(names), rank + 2), 0.0)
@@ -87,12 +108,13 @@ def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
     return totals[:, :-1].T @ totals[:, :-1], count
 
 
-def wald_statistic(effects: np.ndarray, covariance: np.ndarray) -> float:
+def wald_statistic(effects: np.ndarray, covariance: np.ndarray, error_variance: float) -> float:
     """F for the hypothesis that all these effects are zero; NaN if that cannot be tested."""
     if not len(effects):
         return math.nan
-    if not covariance.any():
+    if error_variance == 0:
         return math.inf
-    if np.linalg.matrix_rank(covariance, hermitian=True) < len(effects):
+    spectrum = np.linalg.eigvalsh(covariance)
+    if spectrum[0] <= max(CANCELLED * error_variance, len(effects) * EPS * spectrum[-1]):
         return math.nan
     return float(effects @ np.linalg.solve(covariance, effects)) / len(effects)

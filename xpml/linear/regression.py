@@ -8,6 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Backend, cast, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
+from xpml.core.edits import read_edit
 from xpml.core.estimator import Regressor, clone
 from xpml.core.folds import leave_out, take_rows
 from xpml.core.parameters import check_choice, check_flag, check_number, refuse_option
@@ -64,6 +65,7 @@ class LinearRegression(Regressor):
     _origin: Array
     _coef: Array
     _level: Array
+    _editable = ("coef_", "intercept_")
 
     def __init__(
         self,
@@ -95,7 +97,7 @@ class LinearRegression(Regressor):
         if not bool(xp.all(xp.isfinite(R))):
             raise ValueError("sums over X or y overflow float64; scale them down")
         if self.tol is not None:
-            return solve(R, origin, d, self.fit_intercept, self.tol, 0.0)
+            return solve(R, origin, d, self.fit_intercept, float(self.tol), 0.0)
         blur = 2.0**-23 if is_narrow(table.values) else EPS
         return solve(R, origin, d, self.fit_intercept, default_cutoff(n, d), blur)
 
@@ -137,9 +139,21 @@ class LinearRegression(Regressor):
         rows = self._open(table, self._backend, y, sample_weight)
         self._check_targets(rows)
         with ops.job(rows.backend):
-            R = merge_factors(self._factor, factorise(rows, self._origin), rows.n_features + 1)
+            R, origin, xp = self._factor, self._origin, rows.backend.xp
+            if not self.fit_intercept:  # the earlier rows may have been fitted with one
+                R = xp.concat([R[:, :1], R[:, 1:] + R[:, :1] * origin], axis=1)
+                origin = xp.zeros_like(origin)
+            R = merge_factors(R, factorise(rows, origin), rows.n_features + 1)
             n = self.n_samples_seen_ + rows.n_present
-            return self._adopt(table, rows, R, self._solve(table, R, self._origin, n), n)
+            return self._adopt(table, rows, R, self._solve(table, R, origin, n), n)
+
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        (d, targets), origin = self._coef.shape, to_numpy(self._origin)
+        shapes = {name: tuple(self._watched[name].value.shape) for name in self._editable}
+        given = {name: read_edit(name, vars(self)[name], shapes[name]) for name in shapes}
+        coef = given["coef_"].reshape(targets, d).T if "coef_" in edited else to_numpy(self._coef)
+        level = given["intercept_"].ravel() + origin[:d] @ coef - origin[d:]
+        return {"_coef": coef, "_level": level} | {k: self._shown(k, given[k]) for k in edited}
 
     def _check_targets(self, rows: Rows) -> None:
         given, seen = (rows.target_shape or (1,))[0], self._coef.shape[1]
@@ -197,7 +211,7 @@ class LinearRegression(Regressor):
         kind = cov_type or ("classical" if groups is None else "cluster")
         if (check_choice("cov_type", kind, COVARIANCES) == "cluster") != (groups is not None):
             raise ValueError('groups and cov_type="cluster" go together; pass both or neither')
-        if check_number("alpha", alpha, strictly=True) >= 1:
+        if (alpha := check_number("alpha", alpha, strictly=True)) >= 1:
             raise ValueError(f"alpha={alpha}; use a number between 0 and 1, such as 0.05")
         check_choice("weight_type", weight_type, ("precision", "frequency"))
         table = self._read_query(X)
@@ -205,7 +219,8 @@ class LinearRegression(Regressor):
         self._check_targets(rows)
         if self._coef.shape[1] > 1:
             raise ValueError("inference takes one target; fit a model to each column of y")
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(rows.n_features)])
+        names = [f"x{j}" for j in range(rows.n_features)]
+        names = list(table.columns.names) if table.columns and table.columns.any_text else names
         question = Question(kind, groups, weight_type == "frequency", alpha)
         with ops.job(rows.backend, EXACT_WORK * rows.n_rows * rows.n_features):
             R, fit = self._least_squares(table, rows)
@@ -215,7 +230,7 @@ class LinearRegression(Regressor):
                     "pass the X, y and sample_weight that fit was given"
                 )
             frozen = self.to(self._backend)  # so that a later fit does not change the result
-            return infer(rows, fit, question, list(names), table.home, frozen._read_query)
+            return infer(rows, R, fit, question, names, table.home, frozen._read_query)
 
     def _has_coefficients(self, R: Array, fit: Fit) -> bool:
         """Whether the model's fitted values are those of `fit`, on the rows whose factor is R."""

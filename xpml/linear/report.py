@@ -10,6 +10,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Backend, backend_of, cast, namespace, to_numpy
 from xpml.core.blocks import Rows
+from xpml.core.errors import warn
 from xpml.core.tables import format_table
 from xpml.core.validation import Table, read_weights
 from xpml.linear import inference
@@ -32,7 +33,10 @@ class Inference:
     collinear : list of str
         Columns that the data cannot tell apart, whose own figures therefore mean little.
     n_obs, df_model, df_resid, sigma, r_squared, adj_r_squared, f_statistic, f_p_value : float
-        As in statsmodels; without an intercept, R² is taken about zero.
+        As in statsmodels.
+    centred : bool
+        Whether R² and F are taken about the mean of y. They are about zero if there is no
+        intercept and the columns cannot form a constant.
     log_likelihood, aic, bic : float
     cov_type : str
     alpha : float
@@ -60,6 +64,7 @@ class Inference:
     cov_type: str
     alpha: float
     _band: "_Band" = field(compare=False)
+    centred: bool = True
 
     def confidence_interval(self, X: Array) -> Array:
         """For each row of X, the bounds (rows, 2) on the mean of y."""
@@ -79,12 +84,13 @@ class Inference:
         ]
         overall = f"F {self.f_statistic:.4g} (p {self.f_p_value:.3g})"
         if np.isnan(self.f_statistic):
-            overall = "no F test (no slopes, or too few groups to test them all)"
+            overall = "no F test (no slopes, or no variance against which to test them all)"
         lines = [
             f"Least squares on {self.n_obs:,.10g} observations, {self.cov_type} standard errors",
             format_table(["", "coef", "std err", "t", "p", *ends], body),
-            f"R² {self.r_squared:.4f}, adjusted {self.adj_r_squared:.4f}; residual standard "
-            f"deviation {self.sigma:.4g} on {self.df_resid:,.10g} degrees of freedom",
+            f"{'' if self.centred else 'uncentred '}R-squared {self.r_squared:.4f}, adjusted "
+            f"{self.adj_r_squared:.4f}; residual standard deviation {self.sigma:.4g} on "
+            f"{self.df_resid:,.10g} degrees of freedom",
             f"{overall}; AIC {self.aic:.1f}; BIC {self.bic:.1f}",
         ]
         if self.collinear:
@@ -139,6 +145,7 @@ class Question(NamedTuple):
 
 def infer(
     rows: Rows,
+    R: Array,
     fit: Fit,
     question: Question,
     columns: list[str],
@@ -158,6 +165,12 @@ def infer(
             f"{sums.n:g} observations leave no degree of freedom beside {p} coefficients; "
             "standard errors need more rows or fewer columns"
         )
+    slopes = (
+        np.eye(rank) if unit else inference.slope_directions(to_numpy(R), whitener, fit.condition)
+    )
+    tested, df_model = slopes.T @ effects[:, 0], slopes.shape[1]
+    centred = unit > 0 or df_model < rank
+    no_variance = not sums.y_varies and (centred or sums.residual == 0)
     covariance, df_tests = question.covariance(rows, fit, sums, df)
     of_effects, shown = to_numpy(covariance), slice(0 if unit else 1, None)
     to_intercept = np.append(unit, -(origin[:-1] + mean) @ whitener)
@@ -165,7 +178,11 @@ def infer(
     coef = np.append(to_numpy(fit.intercept), to_numpy(fit.coef))[shown]
     cov = to_coef @ of_effects @ to_coef.T
     std_err = np.sqrt(np.maximum(cov.diagonal(), 0))
-    t_values, quantile = coef / std_err, float(special.stdtrit(df_tests, 1 - question.alpha / 2))
+    classical = np.sum(to_coef**2, axis=1) * sums.residual / df
+    cancelled = cov.diagonal() < inference.CANCELLED * classical
+    std_err[cancelled] = math.nan
+    t_values = np.full(len(coef), math.nan) if no_variance else coef / std_err
+    quantile = float(special.stdtrit(df_tests, 1 - question.alpha / 2))
     arrays = {
         "coef": coef,
         "std_err": std_err,
@@ -174,21 +191,31 @@ def infer(
         "conf_int": coef[:, None] + np.outer(std_err, [-quantile, quantile]),
         "cov": cov,
     }
-    unexplained = float(sums.residual / (sums.residual + np.sum(effects**2)))
-    f_statistic = inference.wald_statistic(effects[:, 0], of_effects[1:, 1:])
+    unexplained = float(sums.residual / (sums.residual + np.sum(tested**2)))
+    of_tested = slopes.T @ of_effects[1:, 1:] @ slopes
+    f_statistic = inference.wald_statistic(tested, of_tested, sums.residual / df)
+    if no_variance:
+        unexplained = f_statistic = math.nan
+        warn("y is constant, so there is no variance to test, and F, t and p are NaN")
+    elif cancelled.any() or (df_model and math.isnan(f_statistic)):
+        warn(
+            f"{question.cov_type} errors leave no variance for some of the tests, which are NaN; "
+            "there are too few groups, or a column singles out a group or a row"
+        )
     spread = float(np.log(2 * math.pi * sums.residual / sums.n))
     log_likelihood = (sums.log_weights - sums.n * (spread + 1)) / 2
     return Inference(
         names=["intercept", *columns][shown],
         collinear=[columns[j] for j in np.flatnonzero(to_numpy(fit.collinear))],
         n_obs=sums.n,
-        df_model=rank,
+        df_model=df_model,
+        centred=centred,
         df_resid=df,
         sigma=math.sqrt(sums.residual / df),
         r_squared=1 - unexplained,
-        adj_r_squared=1 - unexplained * (df + rank) / df,
+        adj_r_squared=1 - unexplained * (df + df_model) / df,
         f_statistic=f_statistic,
-        f_p_value=float(special.fdtrc(rank, df_tests, f_statistic)),
+        f_p_value=float(special.fdtrc(df_model, df_tests, f_statistic)),
         log_likelihood=log_likelihood,
         aic=2 * p - 2 * log_likelihood,
         bic=math.log(sums.n) * p - 2 * log_likelihood,

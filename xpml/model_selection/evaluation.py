@@ -3,115 +3,154 @@
 import functools
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpml.backend import to_numpy
 from xpml.core.errors import FitFailedWarning, warn
-from xpml.core.folds import Fold, LeaveOneOut, take_rows, take_square
+from xpml.core.folds import Fold, LeaveOneOut, count_rows, take_rows, take_square
 from xpml.core.progress import progress
+from xpml.core.validation import read_weights
 from xpml.model_selection.fits import (
     Data,
     Fitted,
     Params,
+    call_with_target,
     configured,
     fit_folds,
     role_of,
     shares_work,
     takes_pairs,
 )
-from xpml.model_selection.scorers import SCORERS, Scorer, own_score, takes_weights
+from xpml.model_selection.scorers import SCORERS, NamedScorer, ScoreFunction, own_score
 from xpml.model_selection.workers import Piece, run_pieces
 
-Table = dict[str, np.ndarray]  # "test_score", "fit_time" and the like, each (candidates, folds)
+Results = dict[str, np.ndarray]  # "test_score", "fit_time" and the like, each (candidates, folds)
 
 
 class Trial(NamedTuple):
     """What is to be evaluated, and how."""
 
-    candidates: Sequence[Params]
-    data: Data
     folds: Sequence[Fold]
-    scorers: dict[str, Callable[..., float]]
+    scorers: dict[str, ScoreFunction]
     error_score: Any
     verbose: int
     on_train: bool = False  # whether to score the training rows too
-    weights: Any = None  # for the scorers
 
 
-def evaluate(estimator: Any, trial: Trial, n_jobs: int | None, pre_dispatch: int | str) -> Table:
-    """A failed fit scores ``error_score`` with a warning, unless all fail."""
+class Outcome(NamedTuple):
+    """One candidate on one fold."""
+
+    place: tuple[int, int]
+    figures: dict[str, float]
+    errors: dict[str, Exception]  # by what failed: "fits", or the calls of some scorer
+
+
+def evaluate(
+    estimator: Any,
+    candidates: Sequence[Params],
+    data: Data,
+    trial: Trial,
+    n_jobs: int | None,
+    pre_dispatch: int | str,
+) -> Results:
+    """A failed fit or scorer gives ``error_score`` with a warning, unless no score is left."""
     if isinstance(trial.error_score, str) and trial.error_score != "raise":
         raise ValueError(f'error_score={trial.error_score!r}; use a number or "raise"')
     if isinstance(trial.folds, LeaveOneOut):
         scorers = {name: _for_one_row(each, estimator) for name, each in trial.scorers.items()}
-        if (table := _without_refits(estimator, trial._replace(scorers=scorers))) is not None:
-            return table
-    shape, table, errors = (len(trial.candidates), len(trial.folds)), {}, []
-    run = functools.partial(_evaluate_piece, trial)
-    pieces = run_pieces(
-        run, estimator, trial.candidates, shape[1], trial.data.X, n_jobs, pre_dispatch
-    )
+        at_once = _without_refits(estimator, candidates, data, trial._replace(scorers=scorers))
+        if at_once is not None:
+            return at_once
+    shape, run = (len(candidates), len(trial.folds)), functools.partial(_evaluate_piece, trial)
+    pieces = run_pieces(run, estimator, candidates, data, shape[1], n_jobs, pre_dispatch)
+    return _tabulate(list(itertools.chain.from_iterable(pieces)), shape, trial)
+
+
+def with_weight(folds: Sequence[Fold], data: Data) -> Sequence[Fold]:
+    """The folds that test a row of any weight. The others have no score."""
+    if data.score_weights is None:
+        return folds
+    if isinstance(folds, LeaveOneOut):
+        return LeaveOneOut(folds.n, _present(folds.rows, data))
+    if not (kept := [fold for fold in folds if len(_present(fold.test, data))]):
+        raise ValueError("sample_weight is zero for every test row; use other folds")
+    return kept
+
+
+def _present(rows: np.ndarray, data: Data) -> np.ndarray:
+    weights = read_weights(data.score_weights, count_rows(data.X))
+    return rows if weights is None else rows[weights[rows] > 0]
+
+
+def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], trial: Trial) -> Results:
+    failures: dict[str, list[Exception]] = {}
+    for outcome in outcomes:
+        for what, error in outcome.errors.items():
+            failures.setdefault(what, []).append(error)
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome.figures)
+    if not any(name.startswith("test_") for name in names):
+        raise next(iter(failures.values()))[0]
+    if len(trial.scorers) > 1:  # one of them may have failed everywhere
+        parts = ("test", "train")[: 1 + trial.on_train]
+        names |= dict.fromkeys(f"{part}_{name}" for part in parts for name in trial.scorers)
     failed = 0.0 if trial.error_score == "raise" else float(trial.error_score)
-    for place, figures in itertools.chain.from_iterable(pieces):
-        if isinstance(figures, Exception):
-            errors.append(figures)
-            continue
-        table = table or {
-            k: np.full(shape, 0.0 if k.endswith("_time") else failed) for k in figures
-        }
-        for name, value in figures.items():
-            table[name][place] = value
-    if not table:
-        raise errors[0]
-    if errors:
+    results = {name: np.full(shape, 0.0 if name.endswith("_time") else failed) for name in names}
+    for outcome in outcomes:
+        for name, value in outcome.figures.items():
+            results[name][outcome.place] = value
+    for what, errors in failures.items():
         warn(
-            f"{len(errors)} of {shape[0] * shape[1]} fits failed, and score {trial.error_score}; "
+            f"{len(errors)} of {len(outcomes)} {what} failed, and score {trial.error_score}; "
             f"the first raised {errors[0]!r}",
             FitFailedWarning,
         )
-    return table
+    return results
 
 
-def _evaluate_piece(trial: Trial, estimator: Any, piece: Piece) -> list[tuple[Any, Any]]:
-    """The figures of each fit, or its exception. Shared work counts towards the next fit's time."""
-    candidates, folds = [trial.candidates[i] for i in piece.candidates], trial.folds[piece.folds]
-    entries, start = [], time.perf_counter()
-    with progress(trial.verbose, "Folds", "fits", len(candidates) * len(folds)) as report:
-        for fit in fit_folds(estimator, candidates, trial.data, folds):
-            figures: Any = {"fit_time": time.perf_counter() - start}
-            try:
-                figures |= _score(trial, fit, folds[fit.fold])
-            except Exception as error:
-                if trial.error_score == "raise":
-                    raise
-                figures = error
-            place = piece.candidates[fit.candidate], piece.folds.start + fit.fold
-            entries.append((place, figures))
+def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
+    """Shared work counts towards the next fit's time."""
+    folds, numbers = trial.folds[piece.folds], list(piece.candidates)
+    outcomes, start = [], time.perf_counter()
+    with progress(trial.verbose, "Folds", "fits", len(numbers) * len(folds)) as report:
+        for fit in fit_folds(piece.estimator, list(piece.candidates.values()), piece.data, folds):
+            place = numbers[fit.candidate], piece.folds.start + fit.fold
+            outcome = Outcome(place, {"fit_time": time.perf_counter() - start}, {})
+            if isinstance(fit.model, Exception):
+                outcome.errors["fits"] = fit.model
+            else:
+                _score(trial, piece.data, fit, folds[fit.fold], outcome)
+            if outcome.errors and trial.error_score == "raise":
+                raise next(iter(outcome.errors.values()))
+            outcomes.append(outcome)
             report("", 1)
             start = time.perf_counter()
-    return entries
+    return outcomes
 
 
-def _score(trial: Trial, fit: Fitted, fold: Fold) -> dict[str, float]:
-    if isinstance(fit.model, Exception):
-        raise fit.model
-    figures, start = {}, time.perf_counter()
-    for part, rows in [("test", fold.test), ("train", fold.train)][: 1 + trial.on_train]:
-        y, weights = take_rows(trial.data.y, rows), take_rows(trial.weights, rows)
+def _score(trial: Trial, data: Data, fit: Fitted, fold: Fold, outcome: Outcome) -> None:
+    """Add each scorer's figures, or its exception, to the outcome."""
+    start = time.perf_counter()
+    for part, every in [("test", fold.test), ("train", fold.train)][: 1 + trial.on_train]:
+        rows = _present(every, data)
+        y = take_rows(data.y, rows)
         for name, scorer in trial.scorers.items():
-            ours = isinstance(scorer, Scorer) or scorer is own_score
-            if fit.shortcut and part == "test" and ours:
-                model, X = fit.shortcut[0], fit.shortcut[1]()
-            else:
-                model, X = fit.model, fold_rows(fit.model, trial.data.X, rows, fold)
-            weighted = weights is not None and takes_weights(scorer)
-            extra = {"sample_weight": weights} if weighted else {}
-            figures[f"{part}_{name}"] = float(scorer(model, X, y, **extra))
-        figures.setdefault("score_time", time.perf_counter() - start)
-    return figures
+            params = data.cut(data.score_params.get(name, {}), rows)
+            needs_only_outputs = isinstance(scorer, NamedScorer) or scorer is own_score
+            try:
+                if fit.last_step and part == "test" and needs_only_outputs:
+                    model, X = fit.last_step.model, fit.last_step.test_rows()
+                    X = X if rows is every else take_rows(X, np.flatnonzero(np.isin(every, rows)))
+                else:
+                    model, X = fit.model, fold_rows(fit.model, data.X, rows, fold)
+                score = call_with_target(scorer, (model, X), y, params)
+                scores = score if isinstance(score, Mapping) else {name: score}
+                outcome.figures.update({f"{part}_{k}": float(v) for k, v in scores.items()})
+            except Exception as error:
+                outcome.errors[f"calls of the scorer {name!r}"] = error
+        outcome.figures.setdefault("score_time", time.perf_counter() - start)
 
 
 def fold_rows(model: Any, X: Any, rows: np.ndarray, fold: Fold) -> Any:
@@ -119,37 +158,42 @@ def fold_rows(model: Any, X: Any, rows: np.ndarray, fold: Fold) -> Any:
     return take_square(X, rows, fold.train if takes_pairs(model) else None)
 
 
-def _for_one_row(scorer: Callable[..., float], estimator: Any) -> Callable[..., float]:
+def _for_one_row(scorer: ScoreFunction, estimator: Any) -> ScoreFunction:
     """The scorer by name, if it is the estimator's own; R² is refused."""
     if scorer is own_score and (role := role_of(estimator)) in ("classifier", "regressor"):
-        scorer = SCORERS["accuracy" if role == "classifier" else "r2"]
-    if scorer is SCORERS["r2"]:
+        scorer = NamedScorer("accuracy" if role == "classifier" else "r2")
+    if scorer == NamedScorer("r2"):
         raise ValueError(
-            "R² is undefined on one row, so it cannot score leave-one-out folds; "
+            "R-squared is undefined on one row, so it cannot score leave-one-out folds; "
             'use scoring="neg_mean_squared_error"'
         )
     return scorer
 
 
-def _without_refits(estimator: Any, trial: Trial) -> Table | None:
+def _without_refits(
+    estimator: Any, candidates: Sequence[Params], data: Data, trial: Trial
+) -> Results | None:
     """Leave-one-out scores from one fit, where the estimator and the scorers allow that."""
-    scorers = {k: s for k, s in trial.scorers.items() if isinstance(s, Scorer) and s.each_row}
-    models, (X, y, params) = [configured(estimator, c) for c in trial.candidates], trial.data
+    assert isinstance(trial.folds, LeaveOneOut)
+    named = {k: s.name for k, s in trial.scorers.items() if isinstance(s, NamedScorer)}
+    scorers = {k: SCORERS[s] for k, s in named.items() if s in SCORERS and SCORERS[s].each_row}
+    models, X, y = [configured(estimator, c) for c in candidates], data.X, data.y
     simple = len(scorers) == len(trial.scorers) and not trial.on_train
-    if not (simple and shares_work(models, "_leave_one_out", params)):
+    if not (simple and shares_work(models, "_leave_one_out", data.fit_params)):
         return None
-    table, start = {}, time.perf_counter()
+    results, start, weights = {}, time.perf_counter(), data.fit_params.get("sample_weight")
     try:
         for name, scorer in scorers.items():
             (method,), each_row = scorer.methods, scorer.each_row
             assert each_row is not None
-            outputs = models[0]._leave_one_out(models, X, y, params.get("sample_weight"), method)
+            outputs = models[0]._leave_one_out(models, X, y, weights, method)
             classes = np.unique(to_numpy(y)) if method == "predict_proba" else None
-            table[f"test_{name}"] = np.stack([each_row(y, to_numpy(o), classes) for o in outputs])
+            scores = np.stack([each_row(y, to_numpy(output), classes) for output in outputs])
+            results[f"test_{name}"] = scores[:, trial.folds.rows]
     except (TypeError, ValueError):
         if len(models) == 1:
             raise
         return None  # separate fits will tell which candidates are at fault
     shape = (len(models), len(trial.folds))
     share = (time.perf_counter() - start) / (shape[0] * shape[1])
-    return table | {"fit_time": np.full(shape, share), "score_time": np.zeros(shape)}
+    return results | {"fit_time": np.full(shape, share), "score_time": np.zeros(shape)}

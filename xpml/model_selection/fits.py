@@ -7,6 +7,7 @@ are fitted once for each fold, and the last step still shares.
 
 import copy
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.core.estimator import Estimator, clone
-from xpml.core.folds import Fold, count_rows, take_rows, take_square
+from xpml.core.folds import Fold, count_rows, indexable, take_rows, take_square
+from xpml.core.routing import routing_enabled
 
 Params = dict[str, Any]
 
@@ -25,16 +27,26 @@ class Data(NamedTuple):
     X: Any
     y: Any
     fit_params: Params
+    score_params: dict[str, Params]  # by the scorer's name
+    score_weights: Any = None  # a row whose weight here is 0 is never scored
 
-    def for_rows(self, rows: np.ndarray) -> Params:
-        """The fit parameters, of which those with an entry for each row are cut to `rows`."""
+    def cut(self, params: Params, rows: np.ndarray) -> Params:
+        """The parameters, of which those with an entry for each row are cut to `rows`."""
         n = count_rows(self.X)
 
         def per_row(value: Any) -> bool:
+            value = indexable(value)
             sized = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
             return sized and count_rows(value) == n
 
-        return {k: take_rows(v, rows) if per_row(v) else v for k, v in self.fit_params.items()}
+        return {k: take_rows(indexable(v), rows) if per_row(v) else v for k, v in params.items()}
+
+
+class LastStep(NamedTuple):
+    """Of a fitted pipeline."""
+
+    model: Any
+    test_rows: Callable[[], Any]  # as that step takes them
 
 
 class Fitted(NamedTuple):
@@ -43,8 +55,7 @@ class Fitted(NamedTuple):
     candidate: int
     fold: int
     model: Any  # or the exception that its fit raised
-    # A pipeline's last step, and a function that gives the test rows as that step takes them.
-    shortcut: tuple[Any, Callable[[], Any]] | None = None
+    last_step: LastStep | None = None
 
 
 def is_pipeline(estimator: Any) -> bool:
@@ -56,7 +67,7 @@ def is_pipeline(estimator: Any) -> bool:
 def role_of(estimator: Any) -> str | None:
     """Whether it is a "classifier", a "regressor" or something else."""
     if isinstance(estimator, Estimator) or not hasattr(estimator, "__sklearn_tags__"):
-        return getattr(estimator, "_role", getattr(estimator, "_estimator_type", None))
+        return getattr(estimator, "_estimator_type", None)
     role: str | None = estimator.__sklearn_tags__().estimator_type
     return role
 
@@ -65,8 +76,23 @@ def takes_pairs(estimator: Any) -> bool:
     """Whether X's columns are training rows, so that folds must cut both axes."""
     if isinstance(estimator, Estimator):
         return estimator._takes_pairs()
-    tags = getattr(estimator, "__sklearn_tags__", None)
-    return bool(tags and tags().input_tags.pairwise)
+    if hasattr(estimator, "__sklearn_tags__"):
+        return bool(estimator.__sklearn_tags__().input_tags.pairwise)
+    return hasattr(estimator, "_get_tags") and estimator._get_tags()["pairwise"]  # before 1.6
+
+
+def call_with_target(
+    function: Callable[..., Any], first: tuple[Any, ...], y: Any, params: Params
+) -> Any:
+    """function(*first, y, **params). A y of None is passed only to a function that demands one."""
+    if y is None:
+        parameters = inspect.signature(function).parameters.values()
+        positional = [
+            p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        if sum(p.default is p.empty and p.name not in params for p in positional) <= len(first):
+            return function(*first, **params)
+    return function(*first, y, **params)
 
 
 def configured(estimator: Any, params: Params) -> Any:
@@ -78,7 +104,13 @@ def fit_folds(
     estimator: Any, candidates: Sequence[Params], data: Data, folds: Sequence[Fold]
 ) -> Iterator[Fitted]:
     """Yield each fit once, in any order."""
-    if is_pipeline(estimator) and len(estimator.steps) > 1 and not takes_pairs(estimator):
+    # With routing, only the pipeline itself knows which step takes which parameter.
+    routed = routing_enabled() and data.fit_params
+    if (
+        is_pipeline(estimator)
+        and len(estimator.steps) > 1
+        and not (takes_pairs(estimator) or routed)
+    ):
         return _fit_pipelines(estimator, candidates, data, folds)
     return _fit_models([configured(estimator, params) for params in candidates], data, folds)
 
@@ -106,7 +138,8 @@ def _fit_models(models: list[Any], data: Data, folds: Sequence[Fold]) -> Iterato
         X = take_square(data.X, train, train if takes_pairs(models[i]) else None)
         try:
             model = clone(models[i])
-            model.fit(X, take_rows(data.y, train), **data.for_rows(train))
+            y, params = take_rows(data.y, train), data.cut(data.fit_params, train)
+            call_with_target(model.fit, (X,), y, params)
         except Exception as error:
             model = error
         yield Fitted(i, j, model)
@@ -130,7 +163,7 @@ def _fit_pipelines(
 def _fit_on_one_start(pipelines: list[Any], data: Data, fold: Fold) -> Iterator[Fitted]:
     """Fit pipelines that differ only in their last step."""
     name = pipelines[0].steps[-1][0]
-    params, y = data.for_rows(fold.train), take_rows(data.y, fold.train)
+    params, y = data.cut(data.fit_params, fold.train), take_rows(data.y, fold.train)
     own = {k: v for k, v in params.items() if k.partition("__")[0] == name}
     leading = {k: v for k, v in params.items() if k not in own}
     try:
@@ -140,11 +173,11 @@ def _fit_on_one_start(pipelines: list[Any], data: Data, fold: Fold) -> Iterator[
         yield from (Fitted(i, 0, error) for i in range(len(pipelines)))
         return
     test = functools.cache(lambda: start.transform(take_rows(data.X, fold.test)))
-    inner = Data(X, y, {k.partition("__")[2]: v for k, v in own.items()})
+    inner = Data(X, y, {k.partition("__")[2]: v for k, v in own.items()}, {})
     every = Fold(np.arange(len(fold.train)), np.arange(0))
     for fit in _fit_models([p.steps[-1][1] for p in pipelines], inner, [every]):
         if not isinstance(fit.model, Exception):
             whole = copy.copy(pipelines[fit.candidate])
             whole.steps = [*start.steps, (name, fit.model)]
-            fit = fit._replace(model=whole, shortcut=(fit.model, test))
+            fit = fit._replace(model=whole, last_step=LastStep(fit.model, test))
         yield fit

@@ -1,18 +1,26 @@
-"""The common scorers, under scikit-learn's names. Higher is always better."""
+"""Scorers by scikit-learn's names. Higher is always better.
+
+The common ones are here, for arrays on a device, for leave-one-out from one fit, and for use
+without scikit-learn. All else is left to scikit-learn's own.
+"""
 
 import functools
-import inspect
+import importlib.util
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import to_numpy
+from xpml.backend import NUMPY, backend_of, to_numpy
+from xpml.core.estimator import Estimator
 from xpml.core.labels import read_labels
 from xpml.core.parameters import check_choice
+from xpml.core.routing import routing_enabled
 from xpml.core.scores import paired_targets, r_squared
+from xpml.model_selection.fits import call_with_target, is_pipeline
 
+ScoreFunction = Callable[..., Any]  # of (model, X, y); gives a number, or a dict of them
 Weights = np.ndarray | None
 Measure = Callable[[Any, np.ndarray, Any, Weights], float]  # y, output, classes, weights
 RowMeasure = Callable[[Any, np.ndarray, Any], np.ndarray]
@@ -117,29 +125,71 @@ SCORERS = {
 }
 
 
-def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+@dataclass(frozen=True)
+class NamedScorer:
+    """The scorer of this name: the one above where that is needed, else scikit-learn's."""
+
+    name: str
+
+    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        on_device = backend_of(X) != NUMPY or backend_of(y) != NUMPY
+        # scikit-learn's log loss refuses test rows that lack a class.
+        needed = on_device or _ends_in_ours(model) or self.name == "neg_log_loss"
+        if self.name in SCORERS and (needed or not _has_sklearn()):
+            return SCORERS[self.name](model, X, y, sample_weight)
+        from sklearn.metrics import get_scorer
+
+        scorer = get_scorer(self.name)
+        X, y = (a if backend_of(a) == NUMPY else to_numpy(a) for a in (X, y))
+        if sample_weight is None:
+            return float(scorer(model, X, y))
+        if routing_enabled():
+            scorer.set_score_request(sample_weight=True)
+        return float(scorer(model, X, y, sample_weight=to_numpy(sample_weight)))
+
+    def get_metadata_routing(self) -> Any:
+        """Like xpml's estimators, it takes ``sample_weight`` without being asked to."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=self.name)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+
+def _ends_in_ours(model: Any) -> bool:
+    model = getattr(model, "best_estimator_", model)
+    return _ends_in_ours(model[-1]) if is_pipeline(model) else isinstance(model, Estimator)
+
+
+def _has_sklearn() -> bool:
+    return importlib.util.find_spec("sklearn") is not None
+
+
+def own_score(model: Any, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
     """The model's own ``score``."""
-    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    return float(model.score(X, y, **weights))
+    params |= {} if sample_weight is None else {"sample_weight": sample_weight}
+    return float(call_with_target(model.score, (X,), y, params))
 
 
-def read_scorer(scoring: Any) -> Callable[..., float]:
-    """A function of (model, X, y)."""
-    if scoring is None or callable(scoring):
-        return own_score if scoring is None else scoring
-    other = "a function such as sklearn.metrics.get_scorer gives"
-    return SCORERS[check_choice("scoring", scoring, SCORERS, other)]
+def read_scorer(scoring: Any) -> ScoreFunction:
+    """The function that a user's ``scoring`` stands for."""
+    if scoring is None:
+        return own_score
+    if isinstance(scoring, str) and scoring in SCORERS:
+        return NamedScorer(scoring)
+    if (isinstance(scoring, str) or callable(scoring)) and _has_sklearn():
+        from sklearn.metrics import check_scoring
+
+        check_scoring(None, scoring)  # refuses an unknown name, and a metric that is no scorer
+    elif not callable(scoring):
+        check_choice("scoring", scoring, SCORERS, "a function; scikit-learn brings other names")
+    return NamedScorer(scoring) if isinstance(scoring, str) else scoring
 
 
-def read_scorers(scoring: Any) -> dict[str, Callable[..., float]]:
+def read_scorers(scoring: Any) -> dict[str, ScoreFunction]:
     """Scorers by name; a single one is named "score"."""
     if isinstance(scoring, list | tuple | set) and scoring:
         scoring = {name: name for name in scoring}
     if isinstance(scoring, Mapping):
         return {name: read_scorer(each) for name, each in scoring.items()}
     return {"score": read_scorer(scoring)}
-
-
-def takes_weights(scorer: Callable[..., float]) -> bool:
-    """Whether a scorer has a ``sample_weight`` parameter."""
-    return "sample_weight" in inspect.signature(scorer).parameters

@@ -3,16 +3,25 @@
 import copy
 import itertools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, Backend
+from xpml.backend import NUMPY, Array, Backend, backend_of, to_numpy
 from xpml.core.estimator import Estimator, clone
-from xpml.core.folds import make_folds
-from xpml.model_selection.evaluation import Table, Trial, evaluate
-from xpml.model_selection.fits import Data, Params, configured, is_pipeline, role_of, takes_pairs
+from xpml.core.folds import indexable, make_folds
+from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
+from xpml.model_selection.fits import (
+    Data,
+    Params,
+    call_with_target,
+    configured,
+    is_pipeline,
+    role_of,
+    takes_pairs,
+)
+from xpml.model_selection.routing import route, route_to_scorer, router
 from xpml.model_selection.scorers import read_scorers
 
 ANSWERS = (
@@ -38,8 +47,8 @@ class GridSearchCV(Estimator):
     param_grid : dict or list of dicts
         For each parameter, the values to try.
     scoring : str, callable, list or dict, optional
-        A common name of scikit-learn's, a function of (model, X, y), or several of them.
-        By default the estimator's own ``score``.
+        A name of scikit-learn's, a function of (model, X, y), or several of them. A function may
+        return a dict of scores. By default the estimator's own ``score``.
     cv : int, "loo" or splitter, default 5
         A number gives scikit-learn's folds: unshuffled, and stratified for classifiers.
     refit : bool, str or callable, default True
@@ -94,7 +103,7 @@ class GridSearchCV(Estimator):
         self.error_score = error_score
         self.return_train_score = return_train_score
 
-    def _deciding_name(self, scorers: Mapping[str, Any]) -> str | None:
+    def _deciding_name(self, scorers: Collection[str]) -> str | None:
         if list(scorers) == ["score"]:
             return "score"
         if self.refit is False or callable(self.refit):
@@ -106,19 +115,17 @@ class GridSearchCV(Estimator):
     def fit(self, X: Array, y: Array = None, *, groups: Any = None, **params: Any) -> Self:
         """Run the search. `params` go to the estimator, and ``sample_weight`` to scorers too."""
         candidates, scorers = expand_grid(self.param_grid), read_scorers(self.scoring)
-        name = self._deciding_name(scorers)
-        folds = make_folds(self.cv, X, y, groups, self._role == "classifier")
-        trial = Trial(
-            candidates,
-            Data(X, y, params),
-            folds,
-            scorers,
-            self.error_score,
-            self.verbose,
-            self.return_train_score,
-            params.get("sample_weight"),
+        self._deciding_name(scorers)  # refuses a bad `refit` before any work
+        X, y = indexable(X), indexable(y)
+        routes = route(self.estimator, self.cv, scorers, groups, params, weigh_scores=True)
+        data = Data(X, y, routes.fit, routes.score, routes.weights)
+        folds = make_folds(self.cv, X, y, self._estimator_type == "classifier", **routes.split)
+        folds = with_weight(folds, data)
+        trial = Trial(folds, scorers, self.error_score, self.verbose, self.return_train_score)
+        table = evaluate(self.estimator, candidates, data, trial, self.n_jobs, self.pre_dispatch)
+        name = self._deciding_name(
+            [k.removeprefix("test_") for k in table if k.startswith("test_")]
         )
-        table = evaluate(self.estimator, trial, self.n_jobs, self.pre_dispatch)
         results = _results(candidates, table)
         state: dict[str, Any] = {"cv_results_": results, "n_splits_": len(folds)}
         state["multimetric_"] = name != "score"
@@ -131,7 +138,7 @@ class GridSearchCV(Estimator):
             state["best_params_"] = candidates[state["best_index_"]]
         if self.refit:
             start, model = time.perf_counter(), configured(self.estimator, state["best_params_"])
-            model.fit(X, y, **params)
+            call_with_target(model.fit, (X,), y, routes.fit)
             state |= {"best_estimator_": model, "refit_time_": time.perf_counter() - start}
         self._install(NUMPY, NUMPY, state)
         return self
@@ -141,7 +148,7 @@ class GridSearchCV(Estimator):
         """The scorer, or a dict of them."""
         self._check_fitted()
         scorers = read_scorers(self.scoring)
-        return scorers if vars(self)["multimetric_"] else scorers["score"]
+        return scorers["score"] if list(scorers) == ["score"] else scorers
 
     def _best(self) -> Any:
         self._check_fitted()
@@ -151,7 +158,7 @@ class GridSearchCV(Estimator):
         """The best estimator's methods exist here only if it has them, which tools rely on."""
         if name not in (*ANSWERS, *ATTRIBUTES):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if not self.refit:
+        if not ("best_estimator_" in vars(self) if self.__sklearn_is_fitted__() else self.refit):
             raise AttributeError(f"{name} needs refit=True; fit a model with best_params_")
         if name in ATTRIBUTES:
             return getattr(self._best(), name)
@@ -167,7 +174,15 @@ class GridSearchCV(Estimator):
         """The best estimator's score, by the scorer that chose it."""
         scorers = read_scorers(self.scoring)
         scorer = scorers[self._deciding_name(scorers) or next(iter(scorers))]
-        return float(scorer(self._best(), X, y, **params))
+        params = route_to_scorer(self.estimator, scorer, params)
+        score = call_with_target(scorer, (self._best(), X), y, params)
+        if isinstance(score, Mapping):
+            score = score[self._deciding_name(score) or next(iter(score))]
+        return float(score)
+
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn's metadata routing: to the estimator, the splitter and the scorers."""
+        return router(self.estimator, self.cv, read_scorers(self.scoring))
 
     def to(self, backend: str | Backend) -> Self:
         """A copy whose estimators work on `backend`."""
@@ -180,7 +195,7 @@ class GridSearchCV(Estimator):
         return moved
 
     @property
-    def _role(self) -> str | None:  # type: ignore[override]
+    def _estimator_type(self) -> str | None:  # type: ignore[override]
         return role_of(self.estimator)
 
     def _takes_pairs(self) -> bool:
@@ -212,15 +227,16 @@ def expand_grid(param_grid: Any) -> list[Params]:
     for grid in grids:
         names, choices = sorted(grid), []
         for name in names:
-            listed = isinstance(grid[name], Iterable) and not isinstance(grid[name], str | Mapping)
-            choices.append(list(grid[name]) if listed else [])
+            values = grid[name] if backend_of(grid[name]) == NUMPY else to_numpy(grid[name])
+            listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+            choices.append(list(values) if listed else [])
             if not choices[-1]:
                 raise ValueError(f"param_grid has {name!r}: {grid[name]!r}; give a list of values")
         candidates += [dict(zip(names, each, strict=True)) for each in itertools.product(*choices)]
     return candidates
 
 
-def _results(candidates: list[Params], table: Table) -> dict[str, Any]:
+def _results(candidates: list[Params], table: Results) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for name in dict.fromkeys(name for params in candidates for name in params):
         values = [params[name] for params in candidates if name in params]

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, backend_of, to_numpy
-from xpml.core.folds import Fold, LeaveOneOut, count_rows, make_folds
+from xpml.backend import Array, Backend, backend_of, to_numpy
+from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import send_home
-from xpml.model_selection.evaluation import Trial, evaluate, fold_rows
+from xpml.core.validation import is_sparse
+from xpml.model_selection.evaluation import Trial, evaluate, fold_rows, with_weight
 from xpml.model_selection.fits import Data, fit_folds, role_of, shares_work
+from xpml.model_selection.routing import route
 from xpml.model_selection.scorers import read_scorer
 from xpml.model_selection.workers import Piece, run_pieces
 
@@ -43,10 +45,15 @@ def cross_val_score(
     >>> xpml.cross_val_score(xpml.KNeighborsClassifier(1), X, y, cv="loo")
     array([1., 1., 1., 1.])
     """
-    folds = make_folds(cv, X, y, groups, role_of(estimator) == "classifier")
-    scorers = {"score": read_scorer(scoring)}
-    trial = Trial([{}], Data(X, y, params or {}), folds, scorers, error_score, verbose)
-    scores: np.ndarray = evaluate(estimator, trial, n_jobs, pre_dispatch)["test_score"][0]
+    X, y, scorers = indexable(X), indexable(y), {"score": read_scorer(scoring)}
+    routes = route(estimator, cv, scorers, groups, params or {})
+    folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
+    data = Data(X, y, routes.fit, routes.score, routes.weights)
+    trial = Trial(with_weight(folds, data), scorers, error_score, verbose)
+    results = evaluate(estimator, [{}], data, trial, n_jobs, pre_dispatch)
+    if "test_score" not in results:
+        raise ValueError("scoring returns a dict; have it return one number, or use GridSearchCV")
+    scores: np.ndarray = results["test_score"][0]
     return scores
 
 
@@ -75,8 +82,9 @@ def cross_val_predict(
     """
     check_choice("method", method, METHODS)
     getattr(estimator, method)  # an estimator that lacks it says so before any fit
-    data = Data(X, y, params or {})
-    folds = make_folds(cv, X, y, groups, role_of(estimator) == "classifier")
+    X, y, routes = indexable(X), indexable(y), route(estimator, cv, {}, groups, params or {})
+    data = Data(X, y, routes.fit, {})
+    folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
     at_once = shares_work([estimator], "_leave_one_out", data.fit_params)
     if at_once and isinstance(folds, LeaveOneOut):
         weights = data.fit_params.get("sample_weight")
@@ -84,30 +92,48 @@ def cross_val_predict(
     tested = np.concatenate([fold.test for fold in folds])
     if not np.array_equal(np.sort(tested), np.arange(count_rows(X))):
         raise ValueError("cross_val_predict needs folds that test each row exactly once")
-    run = functools.partial(_predict_piece, data, folds, method)
-    pieces = run_pieces(run, estimator, [{}], len(folds), X, n_jobs, pre_dispatch)
-    outputs = np.concatenate([output for piece in pieces for output in piece])
-    return send_home(outputs[np.argsort(tested)], backend_of(X))
+    run = functools.partial(_predict_piece, folds, method)
+    pieces = run_pieces(run, estimator, [{}], data, len(folds), n_jobs, pre_dispatch)
+    outputs = [output for piece in pieces for output in piece]
+    return _in_order(outputs, np.argsort(tested), backend_of(X))
 
 
-def _predict_piece(
-    data: Data, every: Sequence[Fold], method: str, estimator: Any, piece: Piece
-) -> list[np.ndarray]:
-    folds, outputs = every[piece.folds], {}
-    by_class = method != "predict" and role_of(estimator) == "classifier"
-    classes = np.unique(to_numpy(data.y)) if by_class else None
-    for _, j, model, _ in fit_folds(estimator, [{}], data, folds):
+def _in_order(outputs: list[Any], order: np.ndarray, home: Backend) -> Any:
+    """The folds' outputs as one. Each is an array, a sparse matrix, or a list by label column."""
+    if isinstance(outputs[0], list):
+        return [_in_order(list(each), order, home) for each in zip(*outputs, strict=True)]
+    if is_sparse(outputs[0]):
+        from scipy.sparse import vstack
+
+        return vstack(outputs, format="csr")[order].asformat(outputs[0].format)
+    return send_home(np.concatenate(outputs)[order], home)
+
+
+def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any]:
+    folds, (X, y, *_) = every[piece.folds], piece.data
+    outputs: dict[int, Any] = {}
+    by_class = method != "predict" and role_of(piece.estimator) == "classifier"
+    labels = to_numpy(y).reshape(count_rows(y), -1) if by_class and not is_sparse(y) else None
+    classes = [] if labels is None else [np.unique(column) for column in labels.T]
+    for _, j, model, _ in fit_folds(piece.estimator, [{}], piece.data, folds):
         if isinstance(model, Exception):
             raise model
-        output = to_numpy(getattr(model, method)(fold_rows(model, data.X, folds[j].test, folds[j])))
-        if classes is not None and len(model.classes_) < len(classes):
-            output = _for_all_classes(output, model.classes_, classes, method)
-        outputs[j] = output
+        output = getattr(model, method)(fold_rows(model, X, folds[j].test, folds[j]))
+        if classes and isinstance(output, list):
+            columns = zip(output, model.classes_, classes, strict=True)
+            outputs[j] = [_for_all_classes(*column, method) for column in columns]
+        elif len(classes) == 1:
+            outputs[j] = _for_all_classes(output, model.classes_, classes[0], method)
+        else:
+            outputs[j] = output if is_sparse(output) else to_numpy(output)
     return [outputs[j] for j in range(len(folds))]
 
 
 def _for_all_classes(output: Array, seen: Array, classes: np.ndarray, method: str) -> np.ndarray:
     """A class that a fold's training rows lack has no chance."""
+    if len(seen) == len(classes):
+        return to_numpy(output)
+    output = to_numpy(output)
     if output.shape[1:] != (len(seen),):
         raise ValueError(
             f"a fold's training rows have {len(seen)} of the {len(classes)} classes, so its "

@@ -1,12 +1,25 @@
 """Spreading a search over joblib's workers, in pieces that keep the shared work together."""
 
+import importlib
 import queue
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import available_backends, backend_of, get_backend
-from xpml.model_selection.fits import Params, configured, is_pipeline
+from xpml.backend import (
+    NUMPY,
+    Backend,
+    backend_of,
+    get_backend,
+    memory_map_of,
+    require_memory,
+    survey_backends,
+)
+from xpml.core.estimator import clone
+from xpml.model_selection.fits import Data, Params, configured, is_pipeline
 
 R = TypeVar("R")
 
@@ -14,74 +27,103 @@ R = TypeVar("R")
 class Piece(NamedTuple):
     """Some candidates on some folds."""
 
-    candidates: list[int]
+    estimator: Any
+    candidates: dict[int, Params]  # by their number in the whole search
+    data: Data
     folds: slice
 
 
 def run_pieces(
-    function: Callable[[Any, Piece], R],
+    function: Callable[[Piece], R],
     estimator: Any,
     candidates: Sequence[Params],
+    data: Data,
     n_folds: int,
-    X: Any,
     n_jobs: int | None,
     pre_dispatch: int | str,
 ) -> list[R]:
-    """function(estimator, piece) for pieces that cover all candidates on all folds."""
-    whole = Piece(list(range(len(candidates))), slice(0, n_folds))
+    """function(piece) for pieces that cover all candidates on all folds."""
+    whole = Piece(estimator, dict(enumerate(candidates)), data, slice(0, n_folds))
     if n_jobs in (None, 1):
-        return [function(estimator, whole)]
+        return [function(whole)]
     import joblib
 
-    workers, devices = joblib.effective_n_jobs(n_jobs), _devices(estimator, X)
-    pieces = _cut(estimator, candidates, n_folds, workers)
+    # scikit-learn's wrappers of joblib carry its settings, such as routing, to the workers.
+    tools = (
+        importlib.import_module("sklearn.utils.parallel") if "sklearn" in sys.modules else joblib
+    )
+    workers, devices = joblib.effective_n_jobs(n_jobs), _devices(estimator, data.X)
     if not devices:
-        parallel = joblib.Parallel(n_jobs, pre_dispatch=pre_dispatch)
-        return list(parallel(joblib.delayed(function)(estimator, piece) for piece in pieces))
-    free: queue.SimpleQueue[str] = queue.SimpleQueue()
+        pieces = _cut(Piece(clone(estimator), *map(_sendable, whole[1:])), workers)
+        parallel = tools.Parallel(n_jobs, pre_dispatch=pre_dispatch)
+        return list(parallel(tools.delayed(function)(piece) for piece in pieces))
+    if len(devices) == 1:
+        return [function(whole)]
+    free: queue.SimpleQueue[Backend] = queue.SimpleQueue()
     for device in devices:
         free.put(device)
 
     def on_a_device(piece: Piece) -> R:
         device = free.get()
         try:
-            return function(_moved(estimator, device), piece)
+            moved = configured(estimator, dict.fromkeys(_backend_params(estimator), device))
+            return function(piece._replace(estimator=moved))
         finally:
             free.put(device)
 
-    parallel = joblib.Parallel(min(workers, len(devices)), require="sharedmem")
-    return list(parallel(joblib.delayed(on_a_device)(piece) for piece in pieces))
+    workers = min(workers, len(devices))
+    parallel = tools.Parallel(workers, require="sharedmem")
+    return list(parallel(tools.delayed(on_a_device)(piece) for piece in _cut(whole, workers)))
 
 
-def _cut(estimator: Any, candidates: Sequence[Params], n_folds: int, workers: int) -> list[Piece]:
+def _sendable(value: Any) -> Any:
+    """The value, with copies of those views of memory maps that would not reach a worker intact.
+
+    joblib has the worker open the file anew. That loses the edits of a copy-on-write map, and the
+    layout of any view but whole rows in the file's order.
+    """
+    if isinstance(value, Data):
+        return Data(*map(_sendable, value))
+    if type(value) is dict:
+        return {key: _sendable(item) for key, item in value.items()}
+    if hasattr(value, "iloc"):  # pandas holds the transpose of the array that it was given
+        return value.copy()
+    if (mapped := memory_map_of(value)) is None:
+        return value
+    in_order = value.flags.c_contiguous and (value.ndim == 1 or not mapped.flags.f_contiguous)
+    if in_order and mapped.mode != "c":
+        return value
+    require_memory(NUMPY, value.nbytes, "a copy of a mapped view for the workers", "use n_jobs=1")
+    return np.ma.copy(value) if np.ma.isMaskedArray(value) else np.array(value)
+
+
+def _cut(whole: Piece, workers: int) -> list[Piece]:
     """Candidates that differ only in what the estimator shares across stay in one piece."""
-    final, prefix = estimator, ""
-    if is_pipeline(estimator):
-        final, prefix = estimator.steps[-1][1], estimator.steps[-1][0] + "__"
+    final, prefix, n_folds = whole.estimator, "", whole.folds.stop
+    if is_pipeline(final):
+        final, prefix = final.steps[-1][1], final.steps[-1][0] + "__"
     shared = {prefix + name for name in getattr(final, "_shared_across", ())}
-    groups: dict[tuple[Any, ...], list[int]] = {}
-    for i, params in enumerate(candidates):
+    groups: dict[tuple[Any, ...], dict[int, Params]] = {}
+    for i, params in whole.candidates.items():
         key = tuple((name, id(value)) for name, value in params.items() if name not in shared)
-        groups.setdefault(key, []).append(i)
+        groups.setdefault(key, {})[i] = params
     # Folds share a kernel too, so they are parted only as far as it takes to occupy the workers.
-    folds = ops.spans(n_folds, max(1, n_folds * len(groups) // workers))
-    return [Piece(members, span) for members in groups.values() for span in folds]
+    spans = ops.spans(n_folds, max(1, n_folds * len(groups) // workers))
+    return [whole._replace(candidates=each, folds=s) for each in groups.values() for s in spans]
 
 
-def _backend_names(estimator: Any) -> list[str]:
-    params = estimator.get_params()
-    return [name for name in params if name.rpartition("__")[2] == "backend"]
+def _backend_params(estimator: Any) -> Params:
+    return {k: v for k, v in estimator.get_params().items() if k.rpartition("__")[2] == "backend"}
 
 
-def _devices(estimator: Any, X: Any) -> list[Any]:
-    """The GPUs that the work may be spread over; none if it runs on the host."""
-    given = [estimator.get_params()[name] for name in _backend_names(estimator)]
-    for backend in (backend_of(X) if name is None else get_backend(name) for name in given):
-        if not backend.on_host:
-            family = "torch:cuda" if backend.library == "torch" else backend.library
-            return [name for name in available_backends() if name.startswith(family)] or [backend]
+def _devices(estimator: Any, X: Any) -> list[Backend]:
+    """The GPUs that the work may run on: all of a library's, unless the user has chosen one."""
+    for given in _backend_params(estimator).values():
+        backend = backend_of(X) if given is None else get_backend(given)
+        if backend.on_host:
+            continue
+        if given not in ("auto", "cupy", "torch:cuda"):
+            return [backend]
+        found = (each for each in survey_backends().values() if isinstance(each, Backend))
+        return [each for each in found if each.library == backend.library and not each.on_host]
     return []
-
-
-def _moved(estimator: Any, device: str) -> Any:
-    return configured(estimator, dict.fromkeys(_backend_names(estimator), device))

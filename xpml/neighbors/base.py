@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.backend import NUMPY, Array, Backend, arange, cast, require_memory, to_numpy
 from xpml.core.estimator import Estimator
 from xpml.core.parameters import check_choice, check_integer, check_number
-from xpml.core.validation import LARGE, Table, float_type, read_table, with_known_length
+from xpml.core.validation import Table, float_type, is_compact, read_table, with_known_length
 from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
 from xpml.distance.search import without_self
 from xpml.neighbors.reference import Pairs, PrecomputedReference, Reference
@@ -25,7 +25,8 @@ class NeighborsBase(Estimator):
     metric_params: dict[str, Any] | None
     n_samples_fit_: int
     effective_metric_: str
-    _X: Array  # or a Table, if the rows are streamed
+    _X: Array  # a Table, or entries narrower than floats, if the rows are streamed
+    _fixed = ("effective_metric_", "effective_metric_params_", "n_samples_fit_")
 
     def _read_metric(self) -> Metric:
         check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
@@ -65,9 +66,12 @@ class NeighborsBase(Estimator):
         metric = read_metric(state["effective_metric_"], **state["effective_metric_params_"])
         if metric.name == "precomputed":
             return PrecomputedReference()
-        if isinstance(state["_X"], Table):
-            return StreamedReference(state["_X"], ops.current_job().backend, metric)
-        return Reference(state["_X"], metric)
+        X, backend = state["_X"], ops.current_job().backend
+        if isinstance(X, Table):
+            return StreamedReference(X, backend, metric)
+        if is_compact(X):
+            return StreamedReference(Table(X, backend), backend, metric)
+        return Reference(X, metric)
 
     def _is_lazy(self) -> bool:
         return isinstance(self._X, Table) and self._X.is_lazy
@@ -87,7 +91,8 @@ class NeighborsBase(Estimator):
         return tags
 
     def _read_query(self, X: Any) -> Table:
-        check_dense(X, self.metric)
+        self._check_fitted()
+        check_dense(X, self.effective_metric_)
         return super()._read_query(X)
 
     def _read_queries(self, X: Array) -> Table:
@@ -137,8 +142,8 @@ class NeighborsBase(Estimator):
         table = self._read_queries(X)
         k = self._check_k(n_neighbors, X is None)
         backend, count = self._backend, table.values.shape[0]
-        if (size := 20 * count * k) > LARGE:
-            require_memory(backend, size, f"{k:,} neighbours of {count:,} rows", "ask for fewer")
+        what = f"{k:,} neighbours of {count:,} rows"
+        require_memory(backend, 20 * count * k, what, "ask for fewer")
         with ops.job(backend, count * self._work_per_row()):
             distances, indices = self._search(table.load(backend), k, X is None)
             indices = table.home.asarray(indices)

@@ -1,10 +1,23 @@
 """The rows that a neighbours model searches, under its metric."""
 
+import functools
+
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, arange, cast, full, namespace, require_memory, to_numpy
-from xpml.core.validation import LARGE
+from xpml.backend import (
+    NUMPY,
+    Array,
+    arange,
+    cast,
+    full,
+    namespace,
+    require_memory,
+    to_numpy,
+    upload,
+)
+from xpml.core.validation import float_type
+from xpml.distance.duplicates import earlier_copies, has_many_equal
 from xpml.distance.index import Index, in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_distances
 from xpml.distance.pairwise import check_no_overflow
@@ -23,22 +36,45 @@ class Reference:
         rows = metric.prepare(X)
         self.unit = safe_unit(rows)
         self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused=True)
+        self._thinned: dict[int, tuple[Index, Array]] = {}
+
+    @functools.cached_property
+    def _copies(self) -> np.ndarray | None:
+        X = self.index.points.X
+        return earlier_copies(X) if has_many_equal(X) else None
+
+    def _search(self, queries: Points, k: int) -> ops.Ranked:
+        """The lowest index wins ties, so a row with k earlier copies is nobody's neighbour."""
+        if self._copies is None or self._copies.max() < k:
+            return self.index.search(queries, k)
+        if (thinned := self._thinned.get(k)) is None:
+            kept = upload(queries.X, np.flatnonzero(self._copies < k))
+            thinned = Index(self.index.points.take(kept), self.metric.p, reused=True), kept
+            self._thinned = {k: thinned}
+        index, kept = thinned
+        xp, (norms, columns) = namespace(kept), index.search(queries, k)
+        rows = xp.take(kept, xp.reshape(xp.maximum(columns, 0), (-1,)))
+        return ops.Ranked(norms, xp.reshape(rows, columns.shape))
 
     def _points(self, Q: Array) -> Points:
         return Points(in_unit(self.metric.prepare(Q), self.unit))
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
-        norms, columns = self.index.search(self._points(Q), k)
+        norms, columns = self._search(self._points(Q), k)
         distances = self.metric.finish(in_unit(norms, 1 / self.unit))
         check_no_overflow(distances[:, -1])
         return ops.Ranked(distances, columns)
 
     def within(self, Q: Array, radius: float) -> Pairs:
-        """All pairs at a distance of at most `radius`, in no set order."""
+        """All pairs at a distance of at most `radius`, in no set order.
+
+        So is a pair whose distance is at most `radius` as it is reported, in Q's precision.
+        """
         queries = self._points(Q)
         screen = self.index.screen_for(queries, 1)
-        reach = self.metric.reach(radius) * self.unit * (1 + 1e-12)
+        dtype = float_type(Q, NUMPY)
+        reach = self.metric.reach(radius) * self.unit * (1 + 1e-12 + 2 * float(np.finfo(dtype).eps))
         counted = 0
 
         def block(span: slice) -> list[Pairs]:
@@ -47,7 +83,7 @@ class Reference:
             for batch in pairs_within(screen, queries.take(span), limits):
                 rows, columns, norms = map(to_numpy, batch)
                 distances = self.metric.finish(norms / self.unit)
-                near = distances <= radius
+                near = np.minimum(distances, distances.astype(dtype)) <= radius
                 found.append((rows[near] + span.start, columns[near], distances[near]))
                 counted += int(np.count_nonzero(near))
                 _require_pairs(counted, radius)
@@ -66,11 +102,11 @@ class PrecomputedReference:
         check_distances(Q, square=False)
 
         def tile(span: slice) -> Array:
-            rows = Q[span, :]
+            rows = xp.maximum(Q[span, :], 0.0)
             return ops.smallest(rows, xp.broadcast_to(arange(Q, Q.shape[1]), rows.shape), k)
 
         columns = ops.map_tiles(tile, Q.shape[0], ops.tile_rows(Q.shape[1]))
-        return ops.Ranked(cast(ops.take_along(Q, columns)), columns)
+        return ops.Ranked(xp.maximum(cast(ops.take_along(Q, columns)), 0.0), columns)
 
     def within(self, Q: Array, radius: float) -> Pairs:
         """All entries of at most `radius`."""
@@ -79,14 +115,14 @@ class PrecomputedReference:
         places = xp.nonzero(cast(distances) <= radius)[0]
         _require_pairs(places.shape[0], radius)
         rows, columns = np.divmod(to_numpy(places), Q.shape[1])
-        return rows, columns, to_numpy(cast(xp.take(distances, places)))
+        return rows, columns, np.maximum(to_numpy(cast(xp.take(distances, places))), 0.0)
 
 
 def _require_pairs(count: int, radius: float) -> None:
     """How many there are is known only afterwards, so a search stops when they outgrow memory."""
-    if (size := PAIR_BYTES * count) > LARGE:
-        what = f"listing {count:,} or more neighbours within radius={radius}"
-        require_memory(NUMPY, size, what, "use a smaller radius, or fewer queries at a time")
+    what = f"listing {count:,} or more neighbours within radius={radius}"
+    remedy = "use a smaller radius, or fewer queries at a time"
+    require_memory(NUMPY, PAIR_BYTES * count, what, remedy)
 
 
 def join_pairs(batches: list[Pairs]) -> Pairs:

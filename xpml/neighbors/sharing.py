@@ -45,7 +45,7 @@ def fit_together(
         by_metric.setdefault(model._read_metric(), []).append(i)
     for members in by_metric.values():
         fitted = copy.copy(models[members[0]]).fit(X, y)
-        most = min(max(models[i].n_neighbors for i in members) + spare, fitted.n_samples_fit_)
+        most = min(max(int(models[i].n_neighbors) for i in members) + spare, fitted.n_samples_fit_)
         fitted._engine = RememberingReference(fitted._engine, most)
         for i in members:
             model = object.__new__(type(fitted))

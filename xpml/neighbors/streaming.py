@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, free_memory, namespace
+from xpml.backend import Array, Backend, free_memory, memory_map_of, namespace
 from xpml.core.blocks import Block
 from xpml.core.sources import open_rows
-from xpml.core.validation import LARGE, Table
+from xpml.core.validation import LARGE, Table, is_compact
 from xpml.distance.metrics import Metric
 from xpml.neighbors.reference import Pairs, Reference, join_pairs
 
@@ -24,7 +24,9 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
     if table.is_ready_for(backend) and metric.name not in ("cosine", "correlation"):
         return False
     size = 8 * math.prod(X.shape)
-    return size > LARGE and (isinstance(X.base, np.memmap) or 3 * size > free_memory(backend))
+    if memory_map_of(X) is not None:
+        return size > LARGE or is_compact(X)
+    return size > LARGE and 3 * size > free_memory(backend)
 
 
 class StreamedReference:

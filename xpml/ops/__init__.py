@@ -15,7 +15,7 @@ from xpml.ops.projection import Iterate, batch_dot, batch_times, project, projec
 from xpml.ops.segments import nearest_centres, segment_sums
 from xpml.ops.selection import Ranked, keep_smallest, smallest
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
-from xpml.ops.tiling import map_tiles, spans, tile_rows
+from xpml.ops.tiling import map_tiles, room_for_rows, spans, tile_rows
 
 __all__ = [
     "Iterate",
@@ -41,6 +41,7 @@ __all__ = [
     "projected_steps",
     "put",
     "put_along",
+    "room_for_rows",
     "segment_sums",
     "smallest",
     "spans",

@@ -6,27 +6,39 @@ from xpml.backend import Array, DType, cast, full, namespace
 from xpml.ops.jobs import primitive
 from xpml.ops.tiling import map_tiles, tile_rows
 
-# Lifted coordinates are clamped here, so that sums of their squares stay finite in float32.
-# Clamping never lengthens a difference, so lower bounds survive it.
-LIFT_LIMIT = 2.0**50
 # CuPy sums longer rows in an order that depends on their alignment, so they are padded to keep
 # equal rows at equal distances.
 LONG_ROW = 2048
 
 
 @primitive
-def lift(X: Array, shift: Array, scale: float, dtype: DType, shrink: float, floor: float) -> Array:
-    """Rows [z, shrink |z|^2 - floor, 1] in `dtype`, with z = (x - shift) scale taken in float64."""
+def lift(
+    X: Array,
+    shift: Array,
+    scale: float,
+    dtype: DType,
+    shrink: float = 1.0,
+    floor: float = 0.0,
+    limit: float = math.inf,
+) -> Array:
+    """Rows [z, shrink |z|^2 - floor, 1] in `dtype`, with z = (x - shift) scale taken in float64.
+
+    z is clamped to within `limit`. That never lengthens a difference, so it keeps a lower bound
+    true; but it makes a distance wrong.
+    """
     xp = namespace(X)
     z = (cast(X) - shift) * scale
-    z = cast(xp.minimum(xp.maximum(z, -LIFT_LIMIT), LIFT_LIMIT), dtype)
+    z = cast(xp.minimum(xp.maximum(z, -limit), limit), dtype)
     norms = xp.sum(z * z, axis=1, keepdims=True) * shrink - floor
     return xp.concat([z, norms, full(X, (X.shape[0], 1), 1.0, dtype)], axis=1)
 
 
 @primitive
 def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
-    """|A[rows[i]] - B[columns[i]]|_p for each i, in float64."""
+    """|A[rows[i]] - B[columns[i]]|_p for each i, in float64.
+
+    Near ties are decided by these, so a twin must give the very bits that this gives on NumPy.
+    """
     xp = namespace(A)
 
     def tile(span: slice) -> Array:

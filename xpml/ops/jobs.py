@@ -99,7 +99,7 @@ def _load_twins(backend: Backend) -> tuple[Twins, str]:
 def _numba_twins() -> tuple[Twins, str]:
     try:
         cpu = importlib.import_module("xpml.ops.cpu")
-    except ImportError as error:
+    except Exception as error:  # a broken install can raise anything
         return {}, f"off (Numba cannot be imported: {error})"
     return cpu.TWINS, f"on (Numba {cpu.NUMBA_VERSION})"
 

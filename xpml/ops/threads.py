@@ -9,7 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,10 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+WAKE_SECONDS = 0.1  # on Windows, a wait without a time limit ignores Ctrl-C
+# Read where threadpoolctl sees no BLAS, as with Apple's Accelerate. joblib sets them for workers.
+LIMIT_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class _Team(NamedTuple):
@@ -51,7 +55,8 @@ class _BlasHold:
                 self.first, self.shared = found, True
             elif max(found, default=1) > 1:
                 self.shared = False
-            allowed = min([_usable_cores(), *(self.first if self.shared else found)])
+            limits = (self.first if self.shared else found) or _limits_in_environment()
+            allowed = min([_usable_cores(), *limits])
             _limit_blas()
             self.holders += 1
         try:
@@ -88,6 +93,12 @@ def _limit_blas(limits: Sequence[int] = ()) -> None:
     # a block. The job that ends last may be another thread's.
     with _blas().limit():
         pass
+
+
+def _limits_in_environment() -> list[int]:
+    """OpenMP allows a list, whose first number is for the outermost level."""
+    values = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMIT_VARIABLES)
+    return [int(value) for value in values if value.isdigit() and int(value) > 0]
 
 
 def _usable_cores() -> int:
@@ -150,6 +161,8 @@ def parallel_map(
     submitted = (team.pool.submit(copy_context().run, task, item) for item in items)
     running = deque(itertools.islice(submitted, ahead))
     while running:
+        while not running[0].done():
+            wait([running[0]], WAKE_SECONDS)
         result = running.popleft().result()
         running.extend(itertools.islice(submitted, 1))
         yield result

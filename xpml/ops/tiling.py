@@ -1,8 +1,9 @@
 """Cutting rows into tiles of the job's size."""
 
+import math
 from collections.abc import Callable
 
-from xpml.backend import Array, namespace
+from xpml.backend import Array, backend_of, namespace, require_memory
 from xpml.ops.jobs import current_job
 from xpml.ops.threads import parallel_map
 
@@ -18,6 +19,14 @@ def spans(count: int, most: int) -> list[slice]:
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
 
+def room_for_rows(count: int, like: Array) -> Array:
+    """An empty array for `count` rows like these, or a refusal if that will not fit."""
+    shape, backend = (count, *like.shape[1:]), backend_of(like)
+    size = math.prod(shape) * (4 if str(like.dtype).endswith("32") else 8)
+    require_memory(backend, size, f"a result of shape {shape}", "pass fewer rows at a time")
+    return namespace(like).empty(shape, dtype=like.dtype, device=like.device)
+
+
 def map_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
     """Stack function(span) over the spans of range(count), in parallel, with no second copy."""
     parts = spans(count, rows)
@@ -26,7 +35,6 @@ def map_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Arra
         if len(parts) == 1:
             return tile
         if result is None:
-            shape = (count, *tile.shape[1:])
-            result = namespace(tile).empty(shape, dtype=tile.dtype, device=tile.device)
+            result = room_for_rows(count, tile)
         result[span, ...] = tile
     return result

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import narwhals as nw
 import numpy as np
 
 from xpml.backend import NUMPY, Array, to_numpy
+from xpml.core.frames import as_frame, collected
+from xpml.core.labels import present_values
 from xpml.core.validation import check_length, read_table
 from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, draw_rings, load, open_axes
 
@@ -47,13 +50,14 @@ def decision_regions(model: Any, X: Array, y: Array = None, *, ax: Axes | None =
     points = table.load(NUMPY).astype(np.float64)
     if points.shape[1] != 2:
         raise ValueError(f"X has {points.shape[1]} columns; fit a model to 2, and pass those")
-    y = to_numpy(model.predict(X) if y is None else y).ravel()
+    y = present_values(model.predict(X) if y is None else y, "y").ravel()
     check_length(y, "y", len(points))
     pad = PADDING * np.where((span := np.ptp(points, axis=0)) > 0, span, 1)
     across, up = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, RESOLUTION).T
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
-    if table.names is not None:
-        grid = type(X)(dict(zip(table.names, grid.T, strict=True)))
+    if table.columns is not None and table.columns.all_text:
+        library = nw.get_native_namespace(as_frame(collected(X)))
+        grid = nw.from_numpy(grid, list(table.columns.names), backend=library).to_native()
     predicted = to_numpy(model.predict(grid)).reshape(RESOLUTION, RESOLUTION)
     classes = np.union1d(predicted, y)
     support = _support_vectors(model)
@@ -77,9 +81,9 @@ def decision_regions(model: Any, X: Array, y: Array = None, *, ax: Axes | None =
                 across, up, values, [-1, 0, 1], colors=INK, linestyles=dashes, linewidths=widths
             )
     ax.set(xlim=box[:2], ylim=box[2:])
-    if table.names is not None:
-        ax.set_xlabel(table.names[0], **PLAIN)
-        ax.set_ylabel(table.names[1], **PLAIN)
+    if table.columns is not None and table.columns.any_text:
+        ax.set_xlabel(table.columns.names[0], **PLAIN)
+        ax.set_ylabel(table.columns.names[1], **PLAIN)
     if len(classes) <= len(np.unique(colours, axis=0)):  # a key to repeated colours would mislead
         add_legend(ax, handles, names)
     return ax

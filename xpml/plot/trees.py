@@ -8,8 +8,8 @@ import numpy as np
 
 from xpml.backend import Array, to_numpy
 from xpml.cluster.tree import cut_tree, read_linkage
-from xpml.core.frames import is_frame
-from xpml.core.parameters import check_integer
+from xpml.core.frames import frame_columns, is_frame
+from xpml.core.parameters import check_integer, plain_number
 from xpml.core.validation import as_numbers
 from xpml.plot.canvas import INK, label_ticks, load, open_axes
 from xpml.plot.layout import lay_out, node_clusters
@@ -35,7 +35,7 @@ def dendrogram(
     Parameters
     ----------
     Z : array of shape (n - 1, 4)
-        What `linkage` returned, or an `AgglomerativeClustering`'s ``linkage_matrix_``.
+        What `linkage` returned, or a fitted `AgglomerativeClustering`.
     n_clusters, height : optional
         Where to cut, as for `cut_tree`, whose cluster i takes matplotlib's colour ``Ci``.
     max_leaves : int, optional
@@ -58,7 +58,7 @@ def dendrogram(
     Z = read_linkage(Z)
     n = len(Z) + 1
     if max_leaves is not None:
-        check_integer("max_leaves", max_leaves, least=2)
+        max_leaves = check_integer("max_leaves", max_leaves, least=2)
     names = _names(labels, n, "labels") + [f"({size:,.0f})" for size in Z[:, 3]]
     clusters, level = _cut(Z, n_clusters, height)
     leaves, links = lay_out(Z, max_leaves)
@@ -118,10 +118,10 @@ def heatmap(
     values = to_numpy(as_numbers(X, "X")).astype(np.float64)
     if values.ndim != 2 or not values.size:
         raise ValueError(f"X has shape {values.shape}; pass a table with rows and columns")
-    if column_labels is None and is_frame(X):
-        column_labels = X.columns
+    if column_labels is None and (named := frame_columns(X)):
+        column_labels = named.names
     if row_labels is None and is_frame(X):
-        row_labels = getattr(X, "index", None)  # polars has none
+        row_labels = getattr(X, "index", None)  # only pandas has one
     n, d = values.shape
     rows, row_links = _side(row_tree, n, "row")
     columns, column_links = _side(column_tree, d, "column")
@@ -162,6 +162,7 @@ def _cut(Z: np.ndarray, n_clusters: Any, height: Any) -> tuple[list[int], float 
     """Each node's cluster, and the height at which to draw the cut."""
     if n_clusters is None and height is None:
         return [-1] * (2 * len(Z) + 1), None
+    n_clusters, height = plain_number(n_clusters), plain_number(height)
     if np.size(n_clusters) != 1 or np.size(height) != 1:
         raise ValueError(f"n_clusters={n_clusters}, height={height}; a picture shows one cut")
     labels = cut_tree(Z, n_clusters, height)[:, 0]

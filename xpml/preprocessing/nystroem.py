@@ -9,6 +9,7 @@ from xpml import ops
 from xpml.backend import Array, Backend, backend_of, cast, namespace
 from xpml.cluster.kmeans import Quantiser
 from xpml.core.blocks import Rows
+from xpml.core.edits import read_edit
 from xpml.core.errors import warn
 from xpml.core.parameters import (
     check_choice,
@@ -70,6 +71,7 @@ class Nystroem(Transformer):
     """
 
     _whitener: Array
+    _editable = ("components_", "normalization_")
 
     def __init__(
         self,
@@ -134,7 +136,9 @@ class Nystroem(Transformer):
         rows = open_rows(table, table.place(self.backend))
         with ops.job(rows.backend):
             xp, (landmarks, chosen) = rows.backend.xp, self._choose(rows)
-            K = self._columns(landmarks, form, table.home)(landmarks, xp.float64)(slice(None))
+            K = _columns(landmarks, form, self.kernel, table.home)(landmarks, xp.float64)(
+                slice(None)
+            )
             if not bool(xp.all(xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
             values, vectors = xp.linalg.eigh((K + K.T) / 2)
@@ -148,16 +152,22 @@ class Nystroem(Transformer):
                 normalization_=cast(whitener, landmarks.dtype),
                 _whitener=whitener,
                 _form=tuple(form),
+                **({"_kernel": self.kernel} if callable(self.kernel) else {}),
             )
 
-    def _columns(self, landmarks: Array, form: ops.KernelForm, home: Backend) -> Any:
-        if callable(self.kernel):
-            return GivenColumns(landmarks, self.kernel, home)
-        return KernelColumns(landmarks, form)
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        count, state = self._n_features_out(), {}
+        for name in edited:
+            width = count if name == "normalization_" else self.n_features_in_
+            values = read_edit(name, vars(self)[name], (count, width))
+            state[name] = self._shown(name, values)
+            state |= {"_whitener": values.T} if name == "normalization_" else {}
+        return state
 
     def _derive(self, state: dict[str, Any]) -> Any:
         given, form = state["components_"], ops.KernelForm(*state["_form"])
-        return self._columns(ops.current_job().backend.asarray(given), form, backend_of(given))
+        landmarks = ops.current_job().backend.asarray(given)
+        return _columns(landmarks, form, state.get("_kernel"), backend_of(given))
 
     def _n_features_out(self) -> int:
         return int(self._whitener.shape[0])
@@ -172,3 +182,9 @@ class Nystroem(Transformer):
             return cast(K @ self._whitener, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(self._n_features_out(), at_least=256))
+
+
+def _columns(landmarks: Array, form: ops.KernelForm, kernel: Any, home: Backend) -> Any:
+    if form.name == "callable":
+        return GivenColumns(landmarks, kernel, home)
+    return KernelColumns(landmarks, form)

@@ -1,11 +1,14 @@
 """Columns with mean 0 and variance 1."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, cast, full, namespace
+from xpml.backend import Array, Backend, cast, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
-from xpml.core.parameters import check_flag
+from xpml.core.edits import read_edit
+from xpml.core.parameters import check_flag, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
@@ -75,6 +78,7 @@ class StandardScaler(Transformer):
     _squares: Array
     _shift: Array
     _scale: Array
+    _editable = ("mean_", "var_", "scale_", "n_samples_seen_")
 
     def __init__(
         self,
@@ -137,6 +141,29 @@ class StandardScaler(Transformer):
             _shift=mean * float(centre),
             _scale=scale if divide else xp.ones_like(scale),
         )
+
+    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
+        """`transform` follows mean_ and scale_, and `partial_fit` goes on from the other three."""
+        d, given = self.n_features_in_, vars(self)
+        origin, mean, shift = map(to_numpy, (self._origin, self._mean, self._shift))
+        weight = check_number("n_samples_seen_", given["n_samples_seen_"], strictly=True)
+        state = {"_weight": np.array(weight), "_squares": self._squares / self._weight * weight}
+        if "mean_" in edited and given["mean_"] is not None:
+            values = read_edit("mean_", given["mean_"], (d,))
+            # A mean of exactly 0 leaves no trace of whether the fit was to subtract it.
+            centres = shift.any() if (origin + mean).any() else self.with_mean
+            state |= {"mean_": self._shown("mean_", values), "_mean": values - origin}
+            state["_shift"] = values * centres
+        if "var_" in edited and given["var_"] is not None:
+            values = read_edit("var_", given["var_"], (d,))
+            state |= {"var_": self._shown("var_", values), "_squares": values * weight}
+        if "scale_" in edited and given["scale_"] is not None:
+            state["_scale"] = values = read_edit("scale_", given["scale_"], (d,))
+            if values.min() <= 0:
+                raise ValueError(f"scale_ was given {values.min()}; use numbers above 0")
+            state["scale_"] = self._shown("scale_", values)
+        state |= {"_shift": np.zeros(d)} if given["mean_"] is None else {}
+        return state | ({"_scale": np.ones(d)} if given["scale_"] is None else {})
 
     def _n_features_out(self) -> None:
         return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpml.core.estimator import Estimator
+from xpml.core.validation import is_compact
 from xpml.saving.schema import MAY_BE_ZERO, SCHEMA, Field, State
 
 ABSENT = object()
@@ -102,6 +103,8 @@ def _has_entries(array: np.ndarray, kind: str, bound: Bound) -> bool:
     if kind in ("real", "shown"):
         floats = array.dtype in (np.float32, np.float64)
         typed = floats and array.dtype == bound.setdefault("precision", array.dtype)
+    elif kind == "compact":
+        return is_compact(array) and math.isfinite(array.min()) and math.isfinite(array.max())
     else:
         typed = array.dtype == kind
     if not typed or kind == "shown" or not array.size:

@@ -6,6 +6,7 @@ FORMAT_VERSION and convert older records as they are read.
     float64[k, d+1]   an array; a letter is a size, the same in all of a model's fields
     int32[n] < k      an array of indices, from 0 to k - 1
     real[n, d]        finite, and in the model's precision: float32 or float64
+    compact[n, d]     finite, and booleans, small integers or float16
     shown[d]          in that precision too, but only for display, so it may have overflowed
     count = d         a whole number that gives a size
     a | b             either; a field that may be left out says "absent"
@@ -124,14 +125,19 @@ def _search_rules(state: State, size: Sizes) -> Rules:
     }
 
 
-_INPUT: Fields = {"n_features_in_": "count = d", "feature_names_in_": "text[d] | absent"}
+_INPUT: Fields = {
+    "n_features_in_": "count = d",
+    "feature_names_in_": "text[d] | absent",
+    "_column_names": "text[d] | absent",
+    "_any_text": "bool | absent",
+}
 
 _NEIGHBOR_PARAMS = "algorithm leaf_size metric metric_params n_jobs n_neighbors p"
 _NEIGHBORS: Fields = _INPUT | {
     "n_samples_fit_": "count = n",
     "effective_metric_": "str",
     "effective_metric_params_": "dict",
-    "_X": "real[n, d]",
+    "_X": "real[n, d] | compact[n, d]",
 }
 
 _SVM_PARAMS = "C cache_size coef0 degree gamma kernel max_iter shrinking sigma tol verbose"

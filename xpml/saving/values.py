@@ -102,7 +102,7 @@ class Encoder:
 
 
 def _not_data(what: str, where: str) -> TypeError:
-    remedies = [REMEDIES[word] for word in re.findall(r"\w+", where) if word in REMEDIES]
+    remedies = [REMEDIES[word] for word in re.findall(r"[a-z]\w*", where) if word in REMEDIES]
     remedy = remedies[-1] if remedies else "give numbers, text, arrays, or lists or dicts of them"
     return TypeError(
         f"cannot save {where} (of type {what}), since a model file holds only data; "

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,13 +15,23 @@ from xpml.core.parameters import check_choice, check_flag, check_integer, check_
 from xpml.core.validation import Table, read_table, read_weights
 from xpml.distance.frame import sample_median
 from xpml.svm.batches import Settings
-from xpml.svm.expansion import Expansion, GivenColumns, KernelColumns, KernelMachine, LinearMachine
+from xpml.svm.expansion import (
+    FLOAT32_ERROR,
+    Expansion,
+    GivenColumns,
+    KernelColumns,
+    KernelMachine,
+    LinearMachine,
+)
 from xpml.svm.kernels import OVERFLOW, entry_variance, gamma_of_sigma, read_kernel
 from xpml.svm.problems import Solution
 from xpml.svm.tasks import Plan, Task, solve_tasks
 from xpml.svm.training import TrainingRows
 
 STEP_WORK = 25_000  # for each row: what the solver spends in its blocks, in tile entries
+# A decision value below this is 0, so that a row midway between two classes gets the same label in
+# whatever order the sums are taken.
+ON_BOUNDARY = 1e-14
 FOLDS_AT_ONCE = 32  # each holds a few numbers for every row, and leave-one-out has n folds
 
 
@@ -29,6 +39,15 @@ class BaseSVM(Estimator):
     """A kernel machine. A subclass says which problems its data pose."""
 
     _shared_across = ("C",)
+    _fixed: ClassVar[tuple[str, ...]] = (
+        "coef_",
+        "dual_coef_",
+        "gamma_",
+        "intercept_",
+        "n_support_",
+        "support_",
+        "support_vectors_",
+    )
     C: float
     kernel: str | Callable[[Array, Array], Array]
     degree: int
@@ -93,7 +112,7 @@ class BaseSVM(Estimator):
                     model._kernel_form(rows.X.shape[1], functools.partial(variance, j)),
                     model.kernel,
                     repr(model.get_params() | {"C": None, "kernel": None}),
-                    model.C,
+                    float(model.C),
                     settings[i],
                     functools.partial(model._plan, targets, shares[j]),
                 )
@@ -166,6 +185,7 @@ class BaseSVM(Estimator):
             "gamma_": form.gamma,
             "_form": tuple(form),
         }
+        state |= {"_kernel": self.kernel} if callable(self.kernel) else {}
         self._commit(table, backend, **state)
 
     def _derive(self, state: dict[str, Any]) -> Any:
@@ -179,8 +199,8 @@ class BaseSVM(Estimator):
         elif form.name == "precomputed":
             support = backend.asarray(state["support_"], backend.xp.int64)
             columns = GivenColumns(support, None, backend)
-        elif callable(self.kernel):
-            columns = GivenColumns(vectors, self.kernel, backend_of(state["support_"]))
+        elif form.name == "callable":
+            columns = GivenColumns(vectors, state["_kernel"], backend_of(state["support_"]))
         else:
             columns = KernelColumns(vectors, form)
         expansion = Expansion(state["_coef"], state["_counts"])
@@ -188,17 +208,26 @@ class BaseSVM(Estimator):
 
     def _decide(self, X: Array, answer: Callable[[Array], Array]) -> Array:
         """answer(decision values), a tile of rows at a time, since pairs of classes may be many."""
-        xp = namespace(X)
-        finite = []
+        xp, machine = namespace(X), self._engine
+        finite, near_zero, is_classifier = [], {}, self._estimator_type == "classifier"
 
         def tile(span: slice) -> Array:
-            values = self._engine(X[span, :])
+            values = machine(X[span, :])
             finite.append(xp.all(xp.isfinite(values)))
+            if is_classifier:
+                sizes = xp.abs(values)
+                values = xp.where(sizes < ON_BOUNDARY, 0.0, values)
+                near_zero[span.start] = xp.min(sizes, axis=1) < FLOAT32_ERROR
             return answer(values)
 
-        result = ops.map_tiles(tile, X.shape[0], self._engine.tile_rows(X.shape[1]))
+        result = ops.map_tiles(tile, X.shape[0], machine.tile_rows(X.shape[1]))
         if not bool(xp.all(xp.stack(finite))):
             raise ValueError(OVERFLOW)
+        if is_classifier and machine.is_narrow(X):
+            # float32's rounding differs with the number of rows, and must not decide a sign.
+            rows = xp.nonzero(xp.concat([near_zero[start] for start in sorted(near_zero)]))[0]
+            if rows.shape[0]:
+                ops.put(result, rows, self._decide(cast(xp.take(X, rows, axis=0)), answer))
         return result
 
 

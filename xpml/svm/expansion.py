@@ -99,6 +99,10 @@ class KernelMachine:
         weight = float(xp.max(xp.sqrt(xp.sum(coef * coef, axis=1))))
         self.narrow = columns is not None and columns.error(xp.float32) * weight < FLOAT32_ERROR
 
+    def is_narrow(self, X: Array) -> bool:
+        """Whether these rows are evaluated in float32."""
+        return self.narrow and bool(X.dtype == namespace(X).float32)
+
     def tile_rows(self, width: int) -> int:
         """How many rows of this width to pass at once."""
         least = QUERY_ROWS if width < WIDE else WIDE_QUERY_ROWS
@@ -110,8 +114,7 @@ class KernelMachine:
         xp = namespace(X)
         if self.columns is None:
             return full(X, (X.shape[0], 1), 0.0) + self.intercept
-        narrow = self.narrow and X.dtype == xp.float32
-        dtype = ops.current_job().product_dtype if narrow else xp.float64
+        dtype = ops.current_job().product_dtype if self.is_narrow(X) else xp.float64
         return self.expansion(self.columns(X, dtype), X.shape[0], dtype) + self.intercept
 
 
@@ -127,3 +130,7 @@ class LinearMachine:
 
     def __call__(self, X: Array) -> Array:
         return (cast(X) - self.origin) @ self.w.T + self.intercept
+
+    def is_narrow(self, X: Array) -> bool:
+        """Never, since one product is cheap in float64."""
+        return False

@@ -8,9 +8,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, DType, cast, full, namespace, to_numpy, upload
-from xpml.core.parameters import check_choice, check_integer, check_number
+from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
 from xpml.core.validation import as_floats, read_table
-from xpml.distance.frame import partner, sample_median
+from xpml.distance.frame import CLAMP, partner, sample_median
 
 NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 IDLE_SHARE = 0.05  # constant columns are left out of the products once they are this common
@@ -32,7 +32,7 @@ def read_kernel(kernel: Any, gamma: float, coef0: Any, degree: Any) -> ops.Kerne
 
 def gamma_of_sigma(sigma: Any, kernel: Any, gamma: Any, default_gamma: Any) -> float:
     """The gamma for which the RBF kernel is exp(-|x - y|^2 / (2 sigma^2))."""
-    if kernel != "rbf" or gamma != default_gamma:
+    if kernel != "rbf" or plain_number(gamma) != default_gamma:
         raise ValueError(
             f"sigma={sigma} replaces gamma for the RBF kernel; "
             f"it cannot go with gamma={gamma!r} and kernel={kernel!r}"
@@ -102,8 +102,10 @@ class Embedding:
             return cast(X, dtype)
 
         def tile(span: slice) -> Array:
-            if self.form.name == "rbf":
-                rows = ops.lift(X[span, :], self.shift, math.sqrt(self.form.gamma), dtype, 1.0, 0.0)
+            if self.form.name == "rbf":  # a row far enough to be clamped has kernel values of 0
+                rows = ops.lift(
+                    X[span, :], self.shift, math.sqrt(self.form.gamma), dtype, limit=CLAMP
+                )
             else:
                 rows = cast(cast(X[span, :]) - self.shift, dtype)
             return rows if self.columns is None else namespace(X).take(rows, self.columns, axis=1)

@@ -28,29 +28,33 @@ def class_problems(members: list[np.ndarray], limits: np.ndarray, pairwise: bool
     return [Problem(up, down, limits, zeros, -1.0) for up, down in sides]
 
 
-def fold_problems(
-    problems: list[Problem], members: list[np.ndarray], random: np.random.Generator
-) -> list[Problem]:
-    """For each fold in turn, the same problems with that share of each class held out."""
-    limits = problems[0].limits
-    folds = np.full(len(limits), -1)
+def deal_folds(members: list[np.ndarray], n_rows: int, random: np.random.Generator) -> np.ndarray:
+    """Each row's fold, such that every class is spread evenly; -1 for a row in no class."""
+    folds = np.full(n_rows, -1)
     shuffled = np.concatenate([random.permutation(rows) for rows in members])
     folds[shuffled] = np.arange(len(shuffled)) % FOLDS
-    fold_limits = [np.where(folds == fold, 0.0, limits) for fold in range(FOLDS)]
+    return folds
+
+
+def fold_problems(
+    problems: list[Problem], members: list[np.ndarray], folds: np.ndarray
+) -> list[Problem]:
+    """For each fold in turn, the same problems with that fold's rows held out.
+
+    A class's only row stays in, as another copy of it would, and is scored as a row that was seen.
+    """
+    held_out = folds.copy()
+    held_out[[rows[0] for rows in members if len(rows) == 1]] = -1
+    fold_limits = [np.where(held_out == fold, 0.0, problems[0].limits) for fold in range(FOLDS)]
     return [problem._replace(limits=each) for each in fold_limits for problem in problems]
 
 
 def held_out_scores(
-    problems: Sequence[Problem], solutions: Sequence[Solution], weights: np.ndarray
+    problem: Problem, solutions: Sequence[Solution], folds: np.ndarray, weights: np.ndarray
 ) -> Scored:
-    """The decision values that the folds of one problem gave to the rows that they held out."""
-    absent = [problem.limits[problem.rows] == 0 for problem in problems]
-    pairs = list(zip(problems, absent, strict=True))
-    return Scored(
-        np.concatenate([solution.held_out for solution in solutions]),
-        np.concatenate([problem.signs[out] > 0 for problem, out in pairs]),
-        np.concatenate([weights[problem.rows[out]] for problem, out in pairs]),
-    )
+    """Each row's decision value in its own fold, given the problem's solution on each fold."""
+    values = np.choose(folds[problem.rows], [solution.values for solution in solutions])
+    return Scored(values, problem.signs > 0, weights[problem.rows])
 
 
 def gather_support(

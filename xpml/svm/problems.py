@@ -34,7 +34,7 @@ class Solution(NamedTuple):
     """The decision function is K[x, rows] @ coef + intercept."""
 
     coef: np.ndarray
-    held_out: np.ndarray  # its values at the rows whose limit is 0
+    values: np.ndarray  # its values at the problem's rows, those held out too
     intercept: float
     objective: float
     gap: float
@@ -60,9 +60,9 @@ def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merg
     """`first` is each row's lowest equal, or None if all differ. No limit exceeds `most`."""
     rows, signs = problem.rows, problem.signs
     limits, targets = np.minimum(problem.limits[rows], most), problem.targets[rows]
-    linear, absent = signs * problem.epsilon - targets, limits == 0
+    linear = signs * problem.epsilon - targets
     if first is None:
-        return Merged(rows, signs * limits, linear, np.asarray, lambda b, f: (b.copy(), f[absent]))
+        return Merged(rows, signs * limits, linear, np.asarray, lambda b, f: (b.copy(), f.copy()))
     order = np.lexsort((targets, first[rows], signs))
     keys = np.stack([targets, first[rows], signs])[:, order]
     opens = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
@@ -75,7 +75,7 @@ def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merg
         sizes, before = np.abs(coef)[shared], np.empty(len(rows))
         before[order] = np.cumsum(np.append(0, limits[order][:-1]))
         left = np.where(sizes < totals[shared], sizes - (before - before[heads][shared]), np.inf)
-        return signs * np.clip(left, 0, limits), values[shared[absent]]
+        return signs * np.clip(left, 0, limits), values[shared]
 
     def gather(coef: np.ndarray) -> np.ndarray:
         return np.bincount(shared, coef)

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, Backend, DType, cast, namespace
+from xpml.backend import NUMPY, Array, Backend, DType, cast, namespace, require_memory
 from xpml.core.estimator import Classifier
 from xpml.core.labels import decode_labels, encode_labels
 from xpml.core.parameters import check_choice, check_flag, check_number, random_generator
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.svm.base import BaseSVM, summary
 from xpml.svm.multiclass import (
+    FOLDS,
     class_problems,
     class_votes,
+    deal_folds,
     fold_problems,
     gather_support,
     held_out_scores,
@@ -21,6 +23,11 @@ from xpml.svm.multiclass import (
 from xpml.svm.probability import class_probabilities, fit_sigmoids, sigmoid
 from xpml.svm.problems import Solution
 from xpml.svm.tasks import Plan
+
+SHAPES = ("ovr", "ovo")
+NO_PAIRS = 'decision_function_shape="ovo" needs multiclass="ovo"'
+# What posing and solving takes on the host, for each machine and for each of its multipliers.
+MACHINE_BYTES, MULTIPLIER_BYTES = 2000, 80
 
 
 class SVC(BaseSVM, Classifier):
@@ -41,7 +48,8 @@ class SVC(BaseSVM, Classifier):
     shrinking : bool, default True
         Whether to set aside rows that are firmly at a bound. It changes only the time.
     probability : bool, default False
-        Fit Platt's sigmoid to scores from five folds. `predict` then follows `predict_proba`.
+        Fit Platt's sigmoid to scores from five folds. `predict` then gives the class with the
+        largest probability times class weight.
     tol : float, default 1e-3
         The KKT gap at which to stop.
     cache_size : float, default 200
@@ -85,6 +93,8 @@ class SVC(BaseSVM, Classifier):
 
     _counts: tuple[int, ...] | None
     _sigmoids: Array
+    class_weight_: Array
+    _fixed = (*BaseSVM._fixed, "class_weight_", "probA_", "probB_")
 
     def __init__(
         self,
@@ -134,9 +144,9 @@ class SVC(BaseSVM, Classifier):
         check_flag("probability", self.probability)
         check_flag("break_ties", self.break_ties)
         check_choice("multiclass", self.multiclass, ("ovo", "ovr"))
-        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        check_choice("decision_function_shape", self.decision_function_shape, SHAPES)
         if (self.multiclass, self.decision_function_shape) == ("ovr", "ovo"):
-            raise ValueError('decision_function_shape="ovo" needs multiclass="ovo"')
+            raise ValueError(NO_PAIRS)
 
     def _class_factors(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
@@ -166,15 +176,22 @@ class SVC(BaseSVM, Classifier):
                 f"y has only one class with any weight, {classes.tolist()}; SVC needs two or more"
             )
         pairwise = len(classes) > 2 and self.multiclass == "ovo"
-        main = class_problems(members, np.where(costs > 0, self.C * costs, 0.0), pairwise)
+        self._require_room(len(classes), len(present), pairwise)
+        C = check_number("C", self.C, strictly=True, infinite=True)
+        main = class_problems(members, np.where(costs > 0, C * costs, 0.0), pairwise)
         random, folds, count = random_generator(self.random_state), [], len(main)
         if self.probability:
-            _check_calibration_rows(classes, members)
-            folds = fold_problems(main, members, random)
+            if len(present) == len(classes) and weights[present].max() < 2:
+                raise ValueError(
+                    "too few rows for probability=True: each class has 1 sample, and scoring a row "
+                    "that was held out takes at least 2; add rows, or use decision_function"
+                )
+            fold_of_row = deal_folds(members, len(codes), random)
+            folds = fold_problems(main, members, fold_of_row)
 
         def finish(solutions: list[Solution]) -> dict[str, Any]:
             support, counts, coef = gather_support(members, main, solutions[:count], pairwise)
-            state = summary(solutions[:count], self.tol) | {
+            state = summary(solutions[:count], self._settings().tol) | {
                 "classes_": classes,
                 "class_weight_": factors[kept],
                 "support_": support,
@@ -186,7 +203,7 @@ class SVC(BaseSVM, Classifier):
             curves = np.empty((0, 2))
             if folds:
                 scores = [
-                    held_out_scores(folds[i::count], solutions[count + i :: count], weights)
+                    held_out_scores(main[i], solutions[count + i :: count], fold_of_row, weights)
                     for i in range(count)
                 ]
                 curves = fit_sigmoids(scores)
@@ -195,6 +212,14 @@ class SVC(BaseSVM, Classifier):
             return state | {"_sigmoids": curves, "probA_": curves[:, 0].copy(), "probB_": offsets}
 
         return Plan(main + folds, finish)
+
+    def _require_room(self, classes: int, rows: int, pairwise: bool) -> None:
+        machines = classes * (classes - 1) // 2 if pairwise or classes == 2 else classes
+        multipliers = rows * (classes - 1 if pairwise or classes == 2 else classes)
+        size = machines * MACHINE_BYTES + multipliers * MULTIPLIER_BYTES
+        what = f"an SVC of {machines:,} machines for the {classes:,} classes in {rows:,} rows"
+        remedy = "check that y holds classes and not identifiers, or use KNeighborsClassifier"
+        require_memory(NUMPY, size * (1 + FOLDS * bool(self.probability)), what, remedy)
 
     def _class_scores(self, values: Array, dtype: DType, break_ties: bool = True) -> Array:
         pairwise = self._counts is not None
@@ -213,21 +238,24 @@ class SVC(BaseSVM, Classifier):
 
         With ``decision_function_shape="ovo"`` there is one for each pair, positive for its first.
         """
-        self._check_options()
+        shape = check_choice("decision_function_shape", self.decision_function_shape, SHAPES)
         if len(self.classes_) == 2:
             return self._decide(X, lambda values: cast(values[:, 0], X.dtype))
-        if self.decision_function_shape == "ovo":
+        if shape == "ovo":
+            if self._counts is None:
+                raise ValueError(NO_PAIRS)
             return self._decide(X, lambda values: cast(values, X.dtype))
         return self._decide(X, lambda values: self._class_scores(values, X.dtype))
 
     @rowwise
     def predict(self, X: Array) -> Array:
         """The class of each row."""
-        xp = namespace(X)
+        xp, factors = namespace(X), self._backend.asarray(self.class_weight_)
 
         def choose(values: Array) -> Array:
             if self._sigmoids.shape[0]:
-                return xp.argmax(self._chances(values, X.dtype), axis=1)
+                # The sigmoids give the chances in the data, which know nothing of class weights.
+                return xp.argmax(cast(self._chances(values, X.dtype)) * factors, axis=1)
             if len(self.classes_) == 2:
                 return cast(values[:, 0] > 0, xp.int64)
             return xp.argmax(self._class_scores(values, X.dtype, self.break_ties), axis=1)
@@ -236,7 +264,7 @@ class SVC(BaseSVM, Classifier):
 
     def _with_probability(self, finish: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """A method that exists only on request, which is how scikit-learn's tools tell."""
-        if not self.probability or (self.__sklearn_is_fitted__() and not self._sigmoids.shape[0]):
+        if not (self._sigmoids.shape[0] if self.__sklearn_is_fitted__() else self.probability):
             raise AttributeError("probabilities need a fit with probability=True")
 
         def rows(model: SVC, X: Array) -> Array:
@@ -258,12 +286,3 @@ class SVC(BaseSVM, Classifier):
         method = self._with_probability(lambda p: namespace(p).log(p))
         method.__name__ = "predict_log_proba"
         return method
-
-
-def _check_calibration_rows(classes: np.ndarray, members: list[np.ndarray]) -> None:
-    for label, rows in zip(classes.tolist(), members, strict=True):
-        if len(rows) < 2:
-            raise ValueError(
-                f"too few rows for probability=True: class {label!r} has 1 sample, and scoring a "
-                "row that was held out takes at least 2; add rows, or use decision_function"
-            )

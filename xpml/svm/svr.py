@@ -74,7 +74,7 @@ class SVR(BaseSVM, Regressor):
 
     def _plan(self, targets: np.ndarray, weights: np.ndarray) -> Plan:
         rows = np.flatnonzero(weights)
-        limits = np.where(weights > 0, self.C * weights, 0.0)
+        limits = np.where(weights > 0, check_number("C", self.C, infinite=True) * weights, 0.0)
         epsilon = check_number("epsilon", self.epsilon)
         centre = np.median(targets[rows])  # goes to the intercept, so the gradient keeps its digits
         problem = Problem(rows, rows, limits, targets - centre, epsilon)
@@ -82,7 +82,7 @@ class SVR(BaseSVM, Regressor):
         def finish(solutions: list[Solution]) -> dict[str, Any]:
             coef = solutions[0].coef.reshape(2, -1).sum(axis=0)
             used = np.flatnonzero(coef)
-            return summary(solutions, self.tol) | {
+            return summary(solutions, self._settings().tol) | {
                 "support_": rows[used],
                 "n_support_": np.array([len(used)], np.int32),
                 "n_iter_": max(solutions[0].sets, 1),

@@ -7,7 +7,6 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, full, require_memory
-from xpml.core.validation import LARGE
 from xpml.distance.duplicates import first_equal
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
 from xpml.svm.kernels import OVERFLOW, Embedding, call_kernel
@@ -36,9 +35,8 @@ class TrainingRows:
         if form.name == "precomputed":
             return StoredGram.given(X)
         if form.name == "callable":
-            if (size := 8 * n * n) > LARGE:
-                remedy = "use a named kernel, which needs no matrix"
-                require_memory(job.backend, size, f"a {n:,} x {n:,} kernel matrix", remedy)
+            remedy = "use a named kernel, which needs no matrix"
+            require_memory(job.backend, 8 * n * n, f"a {n:,} x {n:,} kernel matrix", remedy)
             return StoredGram.given(call_kernel(kernel, X, X, self.home))
         embedding = Embedding(X, form)
         if math.isinf(embedding.error(xp.float64)):

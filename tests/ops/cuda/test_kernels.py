@@ -78,11 +78,13 @@ def test_twins_pass_the_primitives_own_tests(twins, dtype, monkeypatch):
             cases.test_segment_sums(NUMPY, dtype, d)
         for p in (1, 2, 3, np.inf):
             cases.test_minkowski(NUMPY, dtype, p, 19)
+        for d in (7, 141, 784):
+            cases.test_pair_distances_of_a_twin_have_numpys_very_bits(NUMPY, dtype, d)
         for form, function in cases.KERNELS:
             cases.test_kernel_times(NUMPY, dtype, form, function)
         for seed in range(3) if dtype == np.float32 else range(3, 6):
             cases.test_projection_against_a_root_finder(NUMPY, seed)
-    assert twins.status(NUMPY) == "on (6 of 6 CUDA twins)"
+    assert twins.status(NUMPY) == "on (7 of 7 CUDA twins)"
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
@@ -134,7 +136,8 @@ def fail_to_compile(*arguments):
 
 
 def give_sevens(name, dtype, blocks, arguments):
-    arguments[3][...] = 7
+    if name == "project":
+        arguments[3][...] = 7
 
 
 @pytest.mark.parametrize(

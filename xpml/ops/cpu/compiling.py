@@ -1,11 +1,14 @@
 """How the twins are compiled."""
 
+import functools
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 from xpml.backend import Array
 
@@ -16,6 +19,34 @@ Loop = Callable[..., Any]
 REORDER = ("reassoc", "nsz")
 # For loops whose result is only a bound or is verified later. Infinities still work.
 FAST = (*REORDER, "contract", "nnan", "arcp")
+
+
+class _DispensableCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache on disk, except that a damaged file or a full disk costs only time."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling a damaged file can raise anything
+            _warn_once(self.cache_path)
+            with suppress(OSError):
+                self.flush()  # an empty index, to which this compilation is then added
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        try:
+            super().save_overload(*arguments)
+        except Exception:
+            _warn_once(self.cache_path)
+
+
+@functools.cache
+def _warn_once(folder: str) -> None:
+    message = (
+        f"Numba's cache in {folder} is damaged or its disk is full, so xpml compiles anew; "
+        "if this recurs, free some space or set NUMBA_CACHE_DIR"
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def compiled(*fastmath: str, inline: bool = False) -> Callable[[Loop], Loop]:
@@ -31,7 +62,7 @@ def compiled(*fastmath: str, inline: bool = False) -> Callable[[Loop], Loop]:
         )
         # With no writable cache folder this raises, and each process compiles for itself.
         with suppress(RuntimeError):
-            loop.enable_caching()
+            loop._cache = _DispensableCache(function)
         return cast(Loop, loop)
 
     return decorate

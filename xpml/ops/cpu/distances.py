@@ -6,27 +6,39 @@ import numpy as np
 
 from xpml.backend import Array, DType
 from xpml.ops.cpu.compiling import FAST, REORDER, compiled, frozen
-from xpml.ops.distances import LIFT_LIMIT
+from xpml.ops.cpu.vectors import lane, load, magnitude, widen
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
+# NumPy sums up to RUN terms in LANES running totals, and splits a longer sum in two.
+LANES, RUN = 8, 128
 STRIP = 128  # rows of B handled at once, so that their running totals stay in the nearest cache
 WIDE = 128  # from this many columns on, Manhattan totals are better kept in registers
 
 
-def lift(X: Array, shift: Array, scale: float, dtype: DType, shrink: float, floor: float) -> Array:
+def lift(
+    X: Array,
+    shift: Array,
+    scale: float,
+    dtype: DType,
+    shrink: float = 1.0,
+    floor: float = 0.0,
+    limit: float = math.inf,
+) -> Array:
     """In one pass, with no float64 copy."""
     lifted = np.empty((len(X), X.shape[1] + 2), dtype)
-    _lift(frozen(X), frozen(shift), scale, shrink, floor, lifted)
+    _lift(frozen(X), frozen(shift), scale, shrink, floor, limit, lifted)
     return lifted
 
 
 @compiled(*FAST)
-def _lift(X: Array, shift: Array, scale: float, shrink: float, floor: float, out: Array) -> None:
+def _lift(
+    X: Array, shift: Array, scale: float, shrink: float, floor: float, limit: float, out: Array
+) -> None:
     d = X.shape[1]
     for i in range(X.shape[0]):
         norm = 0.0
         for j in range(d):
-            z = min(max((X[i, j] - shift[j]) * scale, -LIFT_LIMIT), LIFT_LIMIT)
+            z = min(max((X[i, j] - shift[j]) * scale, -limit), limit)
             out[i, j] = z
             norm += z * z
         out[i, d] = norm * shrink - floor
@@ -34,36 +46,60 @@ def _lift(X: Array, shift: Array, scale: float, shrink: float, floor: float, out
 
 
 def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
-    """Reads the rows where they lie."""
+    """Reads the rows where they lie. Declines other powers, which NumPy rounds in its own way."""
+    if p not in (1, 2):
+        return NotImplemented
     out = np.empty(len(rows))
-    if p == 2:
-        _euclidean_pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), out)
-    else:
-        _minkowski_pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), float(p), out)
+    _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, out)
     return out
 
 
-@compiled(*REORDER)
-def _euclidean_pairs(A: Array, B: Array, rows: Array, columns: Array, out: Array) -> None:
+@compiled()
+def _pairs(A: Array, B: Array, rows: Array, columns: Array, squares: bool, out: Array) -> None:
+    """Adds the terms in the order of NumPy's pairwise sum."""
+    # For each split above this run: the sum of its left half, and the terms left in its right.
+    left, right = np.empty(64), np.empty(64, np.int64)
     for pair in range(len(rows)):
-        a, b = rows[pair], columns[pair]
-        total = 0.0
-        for j in range(A.shape[1]):
-            difference = np.float64(A[a, j]) - np.float64(B[b, j])
-            total += difference * difference
-        out[pair] = math.sqrt(total)
+        start, count, depth = 0, A.shape[1], 0
+        while True:
+            while count > RUN:
+                half = count // 2 - count // 2 % LANES
+                right[depth], count, depth = count - half, half, depth + 1
+            total = _sum_run(A, B, rows[pair], columns[pair], start, start + count, squares)
+            while depth > 0 and right[depth - 1] == 0:
+                total, depth = left[depth - 1] + total, depth - 1
+            if depth == 0:
+                break
+            start += count
+            left[depth - 1], count, right[depth - 1] = total, right[depth - 1], 0
+        out[pair] = math.sqrt(total) if squares else total
 
 
-@compiled(*REORDER)
-def _minkowski_pairs(A: Array, B: Array, rows: Array, columns: Array, p: float, out: Array) -> None:
+@compiled(inline=True)
+def _sum_run(A: Array, B: Array, a: int, b: int, start: int, stop: int, squares: bool) -> float:
+    d, total, whole = A.shape[1], 0.0, stop - (stop - start) % LANES
+    if whole > start:
+        gap = widen(load(A, a * d + start, LANES)) - widen(load(B, b * d + start, LANES))
+        s = gap * gap if squares else magnitude(gap)
+        for j in range(start + LANES, whole, LANES):
+            gap = widen(load(A, a * d + j, LANES)) - widen(load(B, b * d + j, LANES))
+            s = s + (gap * gap if squares else magnitude(gap))
+        total = (lane(s, 0) + lane(s, 1)) + (lane(s, 2) + lane(s, 3))
+        total += (lane(s, 4) + lane(s, 5)) + (lane(s, 6) + lane(s, 7))
+    for j in range(whole, stop):
+        size = abs(np.float64(A[a, j]) - np.float64(B[b, j]))
+        total += size * size if squares else size
+    return total
+
+
+@compiled()
+def _any_power_tile(A: Array, B: Array, p: float, out: Array) -> None:
     sizes = np.empty(A.shape[1])
-    for pair in range(len(rows)):
-        a, b = rows[pair], columns[pair]
-        total = 0.0
-        for j in range(len(sizes)):
-            sizes[j] = abs(np.float64(A[a, j]) - np.float64(B[b, j]))
-            total += sizes[j]
-        out[pair] = total if p == 1 else _norm(sizes, p)
+    for a in range(len(A)):
+        for b in range(len(B)):
+            for j in range(len(sizes)):
+                sizes[j] = abs(np.float64(A[a, j]) - np.float64(B[b, j]))
+            out[a, b] = _norm(sizes, p)
 
 
 @compiled()
@@ -71,7 +107,7 @@ def _norm(sizes: Array, p: float) -> float:
     largest = 0.0
     for size in sizes:
         largest = max(largest, size)
-    if p == math.inf or largest == 0:
+    if largest == 0:
         return largest
     total = 0.0
     for size in sizes:
@@ -109,9 +145,9 @@ def _euclidean_boxes(A: Array, low: Array, high: Array, boxes: Array, out: Array
 def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     """Vectorised across the rows of B, so that few columns are quick too."""
     if p not in (1, 2, math.inf):
-        rows, columns = np.divmod(np.arange(len(A) * len(B)), len(B))
-        exact = pair_distances(A, B, rows, columns, p)
-        return exact.reshape(len(A), len(B)).astype(A.dtype, copy=False)
+        out = np.empty((len(A), len(B)), A.dtype)
+        _any_power_tile(frozen(A), frozen(B), float(p), out)
+        return out
     if p == 1 and A.shape[1] >= WIDE:
         out = np.empty((len(A), len(B)), A.dtype)
         _wide_manhattan_tile(frozen(A), frozen(B), out)

@@ -18,6 +18,7 @@ DEFINITIONS: dict[str, Any] = {
     "nearest_centres": segments.nearest_centres,
     "segment_sums": segments.segment_sums,
     "minkowski_tile": distances.minkowski_tile,
+    "pair_distances": distances.pair_distances,
     "kernel_times": kernels.kernel_times,
     "project": projection.project,
 }
@@ -101,6 +102,8 @@ def _samples(name: str, backend: Backend, dtype: DType) -> list[tuple[Any, ...]]
             return [(normal(301, 5), shift, whole(7, 301), weights, 7)]
         case "minkowski_tile":
             return [(normal(3, 19), normal(67, 19), p) for p in (1.0, 2.0, np.inf)]
+        case "pair_distances":
+            return [(normal(3, 301), normal(5, 301), whole(3, 9), whole(5, 9), p) for p in (1, 2)]
         case "kernel_times":
             forms = (kernels.KernelForm(kind, 0.25, 0.5, 3) for kind in launchers.KINDS)
             return [(normal(2, 2, 301), normal(2, 301), form) for form in forms]

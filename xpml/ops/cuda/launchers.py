@@ -69,6 +69,19 @@ def minkowski_tile(launch: Launch, A: Array, B: Array, p: float) -> Array:
     return out
 
 
+def pair_distances(
+    launch: Launch, A: Array, B: Array, rows: Array, columns: Array, p: float
+) -> Array:
+    """Reads the rows where they lie."""
+    if p not in (1, 2) or A.dtype != B.dtype:
+        return NotImplemented
+    xp, pairs = namespace(A), rows.shape[0]
+    out = xp.empty(pairs, dtype=xp.float64)
+    arguments = A, B, rows, columns, out, pairs, A.shape[1], float(p)
+    _start(launch, "pair_distances", A.dtype, pairs / THREADS, *arguments)
+    return out
+
+
 def kernel_times(launch: Launch, products: Array, weights: Array, form: KernelForm) -> Array:
     """One read of the products."""
     xp, (batch, rows, _) = namespace(products), products.shape
