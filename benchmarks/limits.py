@@ -15,6 +15,7 @@ from sklearn.utils import all_estimators
 
 import xpml
 from benchmarks import datasets
+from xpml.backend import tuning
 from xpml.compare.timing import peak_memory, time_in_turn, timed
 from xpml.distance import index
 
@@ -121,7 +122,7 @@ def pruning():
     cases = {}
     for d, points in enumerate(index.BOX_POINTS, 1):
         cases[f"{d} columns"] = 2 * points, 2 * index.BOX_QUERIES, np.ones(d)
-    least = int(index.PRINCIPAL_PAIRS / index.PRINCIPAL_ROWS), index.PRINCIPAL_ROWS
+    least = int(tuning.CPU.principal_pairs / index.PRINCIPAL_ROWS), index.PRINCIPAL_ROWS
     cases["784 columns"] = *least, np.ones(784)
     cases["784 columns, 120 large"] = *least, np.where(np.arange(784) < 120, 1, 0.17)
     for label, (n, count, scales) in cases.items():
@@ -130,7 +131,8 @@ def pruning():
         def search(X=X, Q=Q):
             return xpml.NearestNeighbors(n_neighbors=10).fit(X).kneighbors(Q)
 
-        never = mock.patch.multiple(index, BOX_QUERIES=np.inf, PRINCIPAL_PAIRS=np.inf)
+        unpruned = tuning.CPU._replace(tree_pairs=np.inf, principal_pairs=np.inf)
+        never = mock.patch.object(tuning, "CPU", unpruned)
         beside(label, search, never(search), 9)
 
 

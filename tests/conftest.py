@@ -75,8 +75,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def device(request, monkeypatch):
-    """A backend. On NumPy the twins take even the smallest input, so that they are tested."""
-    monkeypatch.setattr(jobs, "NUMBA_WORK", 0)
+    """A backend, with its twins on unless it is "portable"."""
     monkeypatch.setenv("XPML_TUNED", "0" if request.param == "portable" else "1")
     backend = open_device(request.param)
     with backend.current():
@@ -101,6 +100,17 @@ def mock_gpu(request, monkeypatch):
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
+def tune(monkeypatch):
+    """``tune(tile=...)`` changes these numbers on every backend."""
+
+    def change(**numbers):
+        before = jobs.tuning_of
+        monkeypatch.setattr(jobs, "tuning_of", lambda backend: before(backend)._replace(**numbers))
+
+    return change
+
+
+@pytest.fixture
+def small_tiles(tune):
     """Small input then crosses the borders of tiles and blocks."""
-    monkeypatch.setattr(jobs, "_tile_size", lambda backend: 2**10)
+    tune(tile=2**10)

@@ -12,7 +12,7 @@ from tests.support import labelled, normal
 from xpml import ops
 from xpml.cluster import matrix, ward
 from xpml.distance.index import Index
-from xpml.distance.screens import Points
+from xpml.ops import Points, projection
 
 
 def spent(function, *args):
@@ -84,8 +84,8 @@ def test_single_linkage_waits_for_each_doubling(mock_gpu):
 
 
 def test_explicit_svm_steps(mock_gpu, monkeypatch):
-    counts, original = [], ops.projected_steps
-    monkeypatch.setattr(ops, "projected_steps", lambda *a: counts.append(a[-1]) or original(*a))
+    counts, original = [], projection._steps
+    monkeypatch.setattr(projection, "_steps", lambda *a: counts.append(a[-1]) or original(*a))
     X, y = labelled(4000, 8, classes=2)
     tally = spent(xpml.SVC(C=10).fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
     steps = sum(counts) // 2

@@ -4,12 +4,15 @@ The ``device`` fixture gives both: "numpy" forces the twins on, and "portable" o
 shares no code with the product, and holds a certificate where the answer is not unique.
 """
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpml
-from tests.support import every_estimator, name_of, plain_distances
+from tests.support import answers, assert_same_answers, every_estimator, name_of, plain_distances
 from xpml.core.estimator import clone
 
 N, QUERIES = 70, 14
@@ -43,7 +46,9 @@ def nearest_rows(Q, X, k, p=2):
 def check_search(model, fit, X, y, w, Q):
     for p in (1, 2):
         found = fit(model.set_params(p=p), y).kneighbors(Q)
-        assert_array_equal(found[1], nearest_rows(Q, X, 3, p)[1])
+        if model._backend.library != "torch":  # whose sums round otherwise, and so break near ties
+            assert_array_equal(found[1], nearest_rows(Q, X, 3, p)[1])
+        assert_allclose(np.take_along_axis(plain_distances(Q, X, p), found[1], 1), found[0], 1e-14)
         assert_allclose(found[0], nearest_rows(Q, X, 3, p)[0], rtol=1e-14)
 
 
@@ -169,6 +174,15 @@ def check_landmarks(model, fit, X, y, w, Q):
     assert_allclose(found, rbf(Q, landmarks, 1 / X.shape[1]), atol=1e-6)
 
 
+def check_against_definitions(model, fit, X, y, w, Q):
+    """For an estimator without a check of its own: the answers on NumPy without twins."""
+    found = answers(fit(model, y), Q)
+    with mock.patch.dict(os.environ, XPML_TUNED="0"):
+        assert_same_answers(
+            found, answers(fit(clone(model).set_params(backend="numpy"), y), Q), 1e-7
+        )
+
+
 CHECKS = {
     xpml.NearestNeighbors: check_search,
     xpml.KNeighborsClassifier: check_votes,
@@ -195,4 +209,4 @@ def test_against_plain_code(model, kind, quick_device):
     def fit(model, y):
         return model.fit(quick_device.asarray(X), y, **weighted)
 
-    CHECKS[type(model)](clone(model), fit, X, y, w, rows[N - 4 :])
+    CHECKS.get(type(model), check_against_definitions)(clone(model), fit, X, y, w, rows[N - 4 :])

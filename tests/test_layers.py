@@ -1,13 +1,14 @@
 """An algorithm never names a backend, and a package imports only those below it."""
 
 import ast
+import graphlib
 import re
 
 import pytest
 
 from tests.support import ROOT, run_python
 
-LAYERS = "version backend ops core distance neighbors svm linear cluster preprocessing"
+LAYERS = "version backend ops core distance kernels neighbors svm linear cluster preprocessing"
 LAYERS += " model_selection saving compare plot cli __init__ __main__"
 FILES = sorted((ROOT / "xpml").rglob("*.py"))
 
@@ -45,13 +46,39 @@ def test_imports_point_downwards():
                 assert rank(name.split(".")[1]) <= rank(layer_of(path)), (path, name)
 
 
-@pytest.mark.parametrize("work", ["", "[e.fit(*labelled(500, 10)) for e in every_estimator()]"])
-def test_small_work_loads_no_heavy_library(work):
+def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
+    algorithms = "core distance kernels neighbors svm linear cluster preprocessing"
+    for path in (path for path in FILES if layer_of(path) in algorithms.split()):
+        assert not re.search(r"\.on_host|__new__", path.read_text("utf-8")), path
+        if path.name != "sharing.py":
+            assert not any(".sharing" in name for name in imports(path)), path
+
+
+def test_saving_names_no_estimator():
+    for path in (path for path in FILES if layer_of(path) == "saving"):
+        inner = {name.split(".")[1] for name in imports(path) if name.startswith("xpml.")}
+        assert inner <= {"backend", "core", "saving", "version"}, path
+
+
+def test_no_import_circle():
+    names = {path: ".".join(path.relative_to(ROOT).with_suffix("").parts) for path in FILES}
+    graph = {
+        name: {m for full in imports(path) for m in (full, full.rpartition(".")[0])}
+        & {*names.values()}
+        for path, name in names.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+@pytest.mark.parametrize(
+    ("work", "loaded"), [("", ""), ("[e.fit(*labelled()) for e in every_estimator()]", "numba")]
+)
+def test_no_heavy_library_is_loaded_without_need(work, loaded):
     code = f"""
 import sys, xpml
 from tests.support import *
 {work}
-heavy = "numba scipy sklearn torch cupy dask joblib matplotlib".split()
+heavy = "numba scipy.sparse sklearn torch cupy dask joblib matplotlib narwhals".split()
 print(*(name for name in heavy if name in sys.modules))
 """
-    assert run_python(code) == ""
+    assert run_python(code) == loaded

@@ -6,30 +6,16 @@ import numpy as np
 import pytest
 import sklearn
 from sklearn import (
-    cluster,
-    kernel_approximation,
-    linear_model,
     model_selection,
-    neighbors,
-    preprocessing,
-    svm,
 )
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import all_estimators
 from sklearn.utils import estimator_checks as checks
 
 import xpml
 from tests.support import every_estimator, labelled, name_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-MODULES = (
-    cluster,
-    kernel_approximation,
-    linear_model,
-    model_selection,
-    neighbors,
-    preprocessing,
-    svm,
-)
 MODELS = [
     *(e for e in every_estimator() if not isinstance(e, xpml.SVC)),
     xpml.SVC(tol=1e-10),
@@ -70,7 +56,7 @@ def test_the_checks_that_check_estimator_omits(model):
 
 @pytest.mark.parametrize("model", MODELS, ids=name_of)
 def test_every_parameter_of_the_namesake_is_taken_with_its_default(model):
-    theirs = next(getattr(m, name_of(model)) for m in MODULES if hasattr(m, name_of(model)))
+    theirs = dict(all_estimators())[name_of(model)]
     departures = {("SVC", "break_ties"), ("SVC", "probability"), ("LinearRegression", "tol")}
     ours = inspect.signature(type(model)).parameters
     for name, parameter in inspect.signature(theirs).parameters.items():

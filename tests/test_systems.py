@@ -103,25 +103,25 @@ with warnings.catch_warnings(record=True) as caught:
     for dtype in ("f4", "f8"):
         X = np.ones((3, 1), dtype)
         total = twins.segment_sums(X, np.zeros(1), np.zeros(3, int), np.ones(3), 1)
-print(total.tolist(), len(caught))
+print(total.table.tolist(), len(caught))
 """
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_damaged_compile_cache_warns_once_and_heals(suffix, tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    assert run_python(SUMS, env=env) == "[[3.0, 3.0]] 0"
+    assert run_python(SUMS, env=env) == "[[3.0, 3.0, 3.0]] 0"
     for path in tmp_path.rglob(f"*.{suffix}"):
         path.write_bytes(b"")
-    assert run_python(SUMS, env=env) == "[[3.0, 3.0]] 1"
-    assert run_python(SUMS, env=env) == "[[3.0, 3.0]] 0"
+    assert run_python(SUMS, env=env) == "[[3.0, 3.0, 3.0]] 1"
+    assert run_python(SUMS, env=env) == "[[3.0, 3.0, 3.0]] 0"
 
 
 @posix
 def test_a_compile_cache_on_a_full_disk(tmp_path):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
-    assert run_python(full + SUMS, env=env) == "[[3.0, 3.0]] 1"
+    assert run_python(full + SUMS, env=env) == "[[3.0, 3.0, 3.0]] 1"
 
 
 @posix

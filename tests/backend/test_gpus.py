@@ -1,5 +1,6 @@
 """What only a real CuPy shows: two devices, its allocators, and a missing toolkit."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -105,10 +106,11 @@ def test_memory_that_the_users_allocator_holds_is_free(mock_gpu, opaque):
     try:
         pool.malloc(98 * 10**7)
         with cupy.cuda.using_allocator((lambda size: pool.malloc(size)) if opaque else pool.malloc):
-            rows = mock_gpu.asarray(np.arange(6000.0)[:, None])
-            assert float(xpml.pairwise_distances(rows)[0, -1]) == 5999
+            line = np.arange(6000.0)[:, None]
+            assert xpml.pairwise_distances(line, backend=mock_gpu)[0, -1] == 5999
             with pytest.raises(MemoryError, match=r"needs 1\.2 GB"):
-                xpml.pairwise_distances(cupy.zeros((12_000, 1)))
+                xpml.pairwise_distances(np.zeros((12_000, 1)), backend=mock_gpu)
     finally:
+        gc.collect()
         pool.free_all_blocks()
         hostcuda.set_memory(hostcuda.MEMORY)

@@ -8,7 +8,10 @@ import xpml
 from benchmarks.datasets import blobs, clustering
 from tests.distance.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
+from xpml.backend import NUMPY
 from xpml.cluster import seeding
+from xpml.core.sources import open_rows
+from xpml.core.validation import read_table
 
 REFERENCE_ERRORS = {
     "s1": 8.917616e12,
@@ -183,5 +186,33 @@ def test_a_tied_label_depends_on_neither_the_batch_nor_the_twins(quick_device, m
     model = xpml.KMeans(40, init=centres).fit(quick_device.asarray(centres))
     model.cluster_centers_ = centres
     together = model.predict(Q)
-    monkeypatch.setattr("xpml.ops.jobs.NUMBA_WORK", np.inf)
+    monkeypatch.setenv("XPML_TUNED", "0" if quick_device.name == "numpy" else "1")
     assert_array_equal(np.hstack([model.predict(few) for few in np.split(Q, 12)]), together)
+
+
+@pytest.mark.parametrize("kind", [xpml.KMeans, xpml.MiniBatchKMeans])
+def test_the_best_of_several_starts_is_kept(kind):
+    X = normal(200, 2) / 9 + 9 * np.indices((2, 2)).reshape(2, -1).T[np.arange(200) % 4]
+
+    def found(n_init):
+        models = (kind(4, init="random", n_init=n_init, random_state=seed) for seed in range(12))
+        return sum(model.fit(X).inertia_ < 10 for model in models)
+
+    assert found(1) < found(30) == 12
+
+
+def test_a_centre_that_attracts_nothing_restarts(device):
+    X, start = column(*range(40)), column(0, 20, 1e6)
+    for ratio, restarts in ((0.01, True), (0, False)):
+        model = xpml.MiniBatchKMeans(3, init=start, reassignment_ratio=ratio, random_state=0)
+        centres = host(model.partial_fit(device.asarray(X)).cluster_centers_, device)
+        assert (centres.max() < 40) == restarts
+
+
+def test_a_sample_by_importance_stands_for_all_rows():
+    X = normal(5000, 1)
+    with xpml.ops.job(NUMPY):
+        rows, random = open_rows(read_table(X)), np.random.default_rng(0)
+        sample = seeding.draw(rows, 500, lambda block: block.X[:, 0] ** 2 + 1, random)
+    assert sample.weights.sum() == pytest.approx(5000, rel=0.1)
+    assert np.average(sample.X[:, 0] ** 2, weights=sample.weights) == pytest.approx(1, abs=0.15)

@@ -206,3 +206,8 @@ def test_distances_taken_for_rows(device):
         with pytest.warns(hierarchy.ClusterWarning, match="uncondensed distance matrix"):
             call(D)
     assert xpml.linkage(D + 1).shape == xpml.linkage(D, metric="precomputed").shape
+
+
+def test_a_merge_exactly_at_the_threshold_is_not_made():
+    model = xpml.AgglomerativeClustering(None, linkage="single", distance_threshold=2)
+    assert model.fit_predict(column(0, 1, 3)).tolist() == [0, 0, 1]

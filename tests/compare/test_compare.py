@@ -20,6 +20,8 @@ def test_backends_agree(model, device):
     assert all(each.agrees and each.warm > 0 for each in result.values())
     assert result["numpy"].peak_memory > 0
     assert device.name in str(result)
+    if (other := result[device.name]) is not result["numpy"]:
+        assert other.speedup == result["numpy"].warm / (other.warm + other.transfer)
 
 
 @pytest.mark.parametrize("model", every_estimator(), ids=name_of)

@@ -7,6 +7,7 @@ import xpml
 from tests.support import labelled, name_of
 from xpml.core.estimator import clone
 from xpml.ops import threads
+from xpml.ops.registry import PRIMITIVES
 
 
 @pytest.mark.parametrize(
@@ -27,17 +28,20 @@ def test_a_bar_only_on_request(model, figure, capsys):
     assert figure in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("primitive", ["minkowski_tile", "kernel_values"])
+@pytest.mark.parametrize("primitive", ["minkowski_tile", "kernel_times"])
 def test_a_cancelled_band_of_tiles_ends_at_its_next_tile(primitive, monkeypatch, small_tiles):
     X, y = labelled(300)
-    model, original, calls = xpml.SVC().fit(X, y), getattr(xpml.ops, primitive), []
+    monkeypatch.setenv("XPML_TUNED", "0")
+    model, calls = xpml.SVC().fit(X, y), []
+    step = PRIMITIVES["kernel_sums" if primitive == "kernel_times" else primitive]
+    original = step.definition
 
     def cancel(*arguments):
         calls.append(threads._team.get().cancelled.set())
         return original(*arguments)
 
-    monkeypatch.setattr(xpml.ops, primitive, cancel)
-    call = model.predict if primitive == "kernel_values" else partial(xpml.pairwise_distances, Y=X)
+    monkeypatch.setattr(step, "definition", cancel)
+    call = model.predict if primitive == "kernel_times" else partial(xpml.pairwise_distances, Y=X)
     with pytest.raises(CancelledError):
         call(X[:1])
     assert len(calls) == 1

@@ -12,6 +12,8 @@ import xpml
 from tests.support import answers, assert_same_answers, labelled, name_of
 from xpml.core import blocks
 from xpml.core.estimator import clone
+from xpml.core.sources import open_rows
+from xpml.core.validation import read_table
 from xpml.neighbors import streaming
 
 X, y = labelled(600, 6)
@@ -191,3 +193,15 @@ def test_mini_batches_draw_from_dask_as_from_memory(da):
             for rows in (da.from_array(X, CHUNKS), X)
         )
         assert_allclose(found.cluster_centers_, expected.cluster_centers_)
+
+
+def test_a_dask_task_that_runs_again_finds_its_state_as_it_was(da):
+    def count_passes(block, passes):
+        passes = np.zeros(1) if passes is None else passes
+        passes += 1
+        return passes[0], passes
+
+    with xpml.ops.job(xpml.get_backend("numpy")):
+        rows = open_rows(read_table(da.from_array(X, (300, 6))))
+        first = rows.sweep(count_passes, max, None)[1]
+        assert [rows.sweep(count_passes, max, first)[0] for _ in range(2)] == [2, 2]

@@ -12,8 +12,8 @@ from xpml.distance.boxes import BoxScreen
 from xpml.distance.duplicates import earlier_copies, first_equal, has_many_equal
 from xpml.distance.index import Index
 from xpml.distance.principal import PrincipalScreen
-from xpml.distance.screens import Points
 from xpml.distance.search import nearest
+from xpml.ops import Points
 
 KINDS = {
     "plain": lambda X, r: X,
@@ -62,7 +62,7 @@ def test_every_screen(device, kind, dtype):
                 found = nearest(BoxScreen(index.points, p), queries, 7)
             else:
                 basis = device.asarray(np.linalg.qr(normal(d, 6))[0])
-                found = nearest(PrincipalScreen(index.points, index.frame, basis), queries, 7)
+                found = nearest(PrincipalScreen(index.points, index.coordinates, basis), queries, 7)
         assert_exact(found, X[:40], X[20:], p, device)
 
 
@@ -109,7 +109,8 @@ def test_a_matrix_too_large_is_refused():
 
 def test_first_equal(device):
     X = np.array([[1, 2], [0, 0], [1, 2], [1e30, 1], [1e30, 2], [0, -0.0]])
-    assert first_equal(device.asarray(X)).tolist() == [0, 1, 0, 3, 4, 1]
+    with ops.job(device):
+        assert first_equal(device.asarray(X)).tolist() == [0, 1, 0, 3, 4, 1]
 
 
 def test_far_rows_are_at_their_true_distance(device):
@@ -120,7 +121,8 @@ def test_far_rows_are_at_their_true_distance(device):
 
 def test_a_sample_shows_many_equal_rows(device):
     X = normal(3000, 2)
-    assert not has_many_equal(device.asarray(X))
-    X[::50] = 0
-    assert has_many_equal(device.asarray(X))
-    assert_array_equal(earlier_copies(device.asarray(X))[::50], np.arange(60))
+    with ops.job(device):
+        assert not has_many_equal(device.asarray(X))
+        X[::50] = 0
+        assert has_many_equal(device.asarray(X))
+        assert_array_equal(earlier_copies(device.asarray(X))[::50], np.arange(60))

@@ -7,9 +7,10 @@ import subprocess
 import numpy as np
 
 from tests.hostcuda.build import HERE
-from xpml.ops.cuda import kernels
-from xpml.ops.cuda.checked import DEFINITIONS
+from xpml.ops.cuda import compiling
+from xpml.ops.registry import PRIMITIVES
 
+KERNELS = [name for name, primitive in PRIMITIVES.items() if "cuda" in primitive.twins]
 PRECISIONS = {"float32": np.float32, "float64": np.float64}
 MOST_BLOCKS = 3  # so that blocks must stride, as they do on a GPU when the work is huge
 
@@ -19,16 +20,15 @@ class KernelFailure(Exception):
 
 
 class Sanitized:
-    def __init__(self, folder, sanitizer, edit=lambda text: text, names=DEFINITIONS):
+    def __init__(self, folder, sanitizer, edit=lambda text: text, names=KERNELS):
         text, calls = ['#include "threads.h"'], []
         for name in names:
             for precision, dtype in PRECISIONS.items():
-                body = edit(kernels.source(name, dtype)).replace('extern "C"', "")
+                body = edit(compiling.source(name, dtype)).replace('extern "C"', "")
                 key = f"{name}_{precision}"
                 text.append(f"namespace {key} {{\n{body}\n}}")
-                calls.append(
-                    f'if (key == "{key}") return run({key}::{name}, atoi(v[2]), {kernels.THREADS});'
-                )
+                call = f"run({key}::{name}, atoi(v[2]), {compiling.THREADS})"
+                calls.append(f'if (key == "{key}") return {call};')
         text += ["int main(int, char** v) { std::string key = v[1];", *calls, "return 2; }"]
         self.program = folder / "kernels"
         flags = ["-O1", "-std=c++20", "-pthread", "-ffp-contract=off", f"-I{HERE}/include"]
@@ -55,7 +55,9 @@ class Sanitized:
 
 def check_signature(name, dtype, arguments):
     """CuPy passes whatever it is given, so a wrong type would be read as garbage."""
-    declared = re.search(rf"void {name}\((.*?)\)", kernels.source(name, dtype), re.S)[1].split(",")
+    declared = re.search(rf"void {name}\((.*?)\)", compiling.source(name, dtype), re.S)[1].split(
+        ","
+    )
     types = {"T": dtype, "Int": np.int64, "double": np.float64}
     for parameter, argument in zip(declared, arguments, strict=True):
         kind = parameter.split()[-2]

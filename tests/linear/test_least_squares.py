@@ -236,3 +236,8 @@ def test_the_users_own_constant(device):
         assert_matches_statsmodels(device, X, y, w, kind, intercept=False)
     dummies = np.c_[X[:, :2], np.eye(4)[np.arange(60) % 4]]
     assert_matches_statsmodels(device, dummies, y, w, "classical", intercept=False)
+
+
+def test_tol_cuts_off_small_singular_values(device):
+    X, y = normal(50, 2) @ [[1, 1], [0, 1e-5]], normal(50, seed=1)
+    assert [fitted(device, X, y, tol=tol)[2].rank_ for tol in (None, 1e-7, 1e-3)] == [2, 2, 1]

@@ -171,7 +171,7 @@ def test_a_row_of_weight_zero_is_in_no_score(device, model, cv, scoring):
 )
 @pytest.mark.parametrize("function", [xpml.cross_val_score, xpml.cross_val_predict])
 def test_a_precomputed_matrix_that_is_not_square(device, model, function):
-    with pytest.raises(ValueError, match=r"\(45, 4\).*must be square"):
+    with pytest.raises(ValueError, match=r"(?=.*must be square).*\(45, 4\)"):
         function(model, device.asarray(np.abs(X)), y)
 
 

@@ -13,8 +13,9 @@ from tests.support import host, labelled, normal
 from xpml.core.folds import make_folds
 from xpml.model_selection.scorers import SCORERS
 from xpml.neighbors.reference import Reference
-from xpml.svm.problems import Problem, Solution
-from xpml.svm.tasks import Plan, _Solved
+from xpml.svm import sharing
+from xpml.svm.problems import Plan, Problem, Solution
+from xpml.svm.sharing import Solved
 
 X, y = labelled(45)
 MSE = "neg_mean_squared_error"
@@ -194,7 +195,7 @@ def test_starts_are_feasible_when_other_rows_are_held_out():
     rows, limits = np.arange(4), np.array([1.0, 0, 1, 1])
     plan = Plan([Problem(rows[:2], rows[2:], limits, limits, -1)] * 2, None)
     coefs = np.array([[0.5, 0, -0.5, 0], [0, 0.5, -0.5, 0]])
-    solved = _Solved(0.5, [Solution(coef, *[None] * 6) for coef in coefs])
+    solved = Solved(0.5, [Solution(coef, *[None] * 6) for coef in coefs])
     assert_array_equal(list(solved.starts(plan, 1)), [[1, 0, -1, 0], [0, 0, 0, 0]])
 
 
@@ -205,7 +206,7 @@ def test_fits_that_would_depend_on_their_start_begin_cold(params):
 
 
 def test_more_folds_than_an_svm_takes_at_once(monkeypatch):
-    monkeypatch.setattr("xpml.svm.base.FOLDS_AT_ONCE", 2)
+    monkeypatch.setattr("xpml.svm.sharing.FOLDS_AT_ONCE", 2)
     assert_same_search(xpml.SVR(tol=1e-8), {"C": [1, 3]}, cv=5)
 
 
@@ -215,3 +216,36 @@ def test_moving_a_search_over_a_pipeline(device):
     assert [step._backend for step in moved.best_estimator_] == [device] * 2
     assert search.best_estimator_[-1].backend is None
     assert_array_equal(moved.predict(X), search.predict(X))
+
+
+def test_svms_share_a_kernel_across_folds_and_start_warm_along_c(monkeypatch):
+    calls, original = [], sharing.solve_all
+    monkeypatch.setattr(sharing, "solve_all", lambda *a: calls.append(a) or original(*a))
+    xpml.GridSearchCV(xpml.SVR(gamma=0.5), {"C": [9, 1, 3]}, refit=False).fit(X, y)
+    assert len({id(gram) for gram, *_ in calls}) == 1
+    assert [(len(a[2]), a[-1] is not None) for a in calls] == [(5, False), (5, True), (5, True)]
+
+
+def test_a_fold_that_fails_leaves_the_rest_of_its_batch():
+    folds = [(np.flatnonzero(y == 0), np.arange(9)), (np.arange(9, 45), np.arange(9))]
+    with pytest.warns(RuntimeWarning, match="1 of 2 fits failed.*one class"):
+        scores = xpml.cross_val_score(xpml.SVC(gamma=0.5), X, y, cv=folds)
+    assert np.isnan(scores).tolist() == [True, False]
+
+
+def test_a_missing_value_in_a_row_that_no_fold_uses():
+    rows, folds = np.vstack([X[:-1], [np.nan] * 4]), [(np.arange(30), np.arange(30, 44))]
+    assert_allclose(*(xpml.cross_val_score(xpml.SVC(), a, y, cv=folds) for a in (rows, X)))
+
+
+def test_a_candidate_fails_in_leave_one_out():
+    search = xpml.GridSearchCV(xpml.KNeighborsClassifier(), {"n_neighbors": [45, 3]}, cv="loo")
+    with pytest.warns(RuntimeWarning, match="45 of 90 fits failed.*at most 44"):
+        assert search.fit(X, y).best_params_ == {"n_neighbors": 3}
+
+
+def test_a_class_that_a_fold_lacks_has_no_chance():
+    labels, model = np.where(np.arange(45) == 0, -1, y), xpml.KNeighborsClassifier()
+    found = xpml.cross_val_predict(model, X, labels, cv=theirs.KFold(3), method="predict_proba")
+    assert not found[:15, 0].any()
+    assert_allclose(found.sum(axis=1), 1)

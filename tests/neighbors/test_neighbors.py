@@ -128,7 +128,7 @@ def test_neighbours_depend_on_neither_the_batch_nor_the_twins(quick_device, p, m
     if quick_device.name == "numpy" or (quick_device.library == "cupy" and p < 3):
         expected = np.argsort(plain_distances(Q, X, p), axis=1, kind="stable")[:, :5]
         assert_array_equal(together, expected)
-    monkeypatch.setattr("xpml.ops.jobs.NUMBA_WORK", np.inf)
+    monkeypatch.setenv("XPML_TUNED", "0" if quick_device.name == "numpy" else "1")
     model = xpml.NearestNeighbors(p=p).fit(quick_device.asarray(X))
     assert_array_equal(np.vstack([model.kneighbors(few)[1] for few in np.split(Q, 10)]), together)
 
@@ -153,3 +153,8 @@ def test_a_radius_from_a_reported_distance_includes_that_row(device, metric, dty
     distances, indices = model.kneighbors(X[1:2])
     for radius, row in zip(distances[0], indices[0], strict=True):
         assert row in model.radius_neighbors(X[1:2], radius)[1][0]
+
+
+def test_a_score_counts_rows_by_their_weight():
+    model = xpml.KNeighborsClassifier(1).fit(column(0, 9), [0, 1])
+    assert model.score(column(0, 9), [0, 0], sample_weight=[3, 1]) == 0.75

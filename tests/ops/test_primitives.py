@@ -9,6 +9,10 @@ from scipy.optimize import brentq
 
 from tests.support import host, normal, plain_distances
 from xpml import ops
+from xpml.ops.centres import two_lowest
+from xpml.ops.checking import find_fault
+from xpml.ops.kernels import kernel_sums
+from xpml.ops.registry import PRIMITIVES, Maker
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 KERNELS = [
@@ -23,6 +27,14 @@ KERNELS = [
 def _in_a_job(device):
     with ops.job(device):
         yield
+
+
+@DTYPES
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_every_twin_matches_its_definition(device, name, dtype):
+    primitive = PRIMITIVES[name]
+    assert list(primitive.make_examples(Maker(device, dtype)))
+    assert find_fault(primitive, primitive.current_twin() or primitive, dtype) == ""
 
 
 @DTYPES
@@ -73,10 +85,10 @@ def test_box_distances(device):
 
 @DTYPES
 @pytest.mark.parametrize(("k", "groups"), [(1, 1), (6, 1), (7, 1), (12, 4), (5, 5)])
-def test_nearest_centres(device, dtype, k, groups):
+def test_two_lowest(device, dtype, k, groups):
     scores = np.round(normal(k, 301)).astype(dtype)
     labels, best, rivals = (
-        host(a, device) for a in ops.nearest_centres(device.asarray(scores.copy()), groups)
+        host(a, device) for a in two_lowest(device.asarray(scores.copy()), groups)
     )
     assert_array_equal(labels, scores.argmin(axis=0))
     assert_array_equal(best, scores.min(axis=0))
@@ -96,17 +108,18 @@ def test_segment_sums(device, dtype, d):
     expected = np.zeros((15, d + 1))
     np.add.at(expected, labels, np.column_stack([X - shift, np.ones(333)]) * weights[:, None])
     found = ops.segment_sums(*map(device.asarray, (X, shift, labels, weights)), 15)
-    assert_allclose(host(found, device), expected, atol=1e-12)
+    assert_allclose(host(found.table, device)[:, :-1], expected, atol=1e-12)
+    assert_array_equal(host(found.counts, device), np.bincount(labels, weights > 0, 15))
 
 
 @DTYPES
 @pytest.mark.parametrize(("form", "function"), KERNELS)
-def test_kernel_times(device, dtype, form, function):
+def test_kernel_sums(device, dtype, form, function):
     products, weights = (normal(2, 9, 77) ** 2 - 0.01).astype(dtype), normal(2, 77).astype(dtype)
     values, tolerance = function(products.astype(float)), 100 * np.finfo(dtype).eps
     found = ops.kernel_values(device.asarray(products.copy()), form)
     assert_allclose(host(found, device), values, rtol=tolerance, atol=tolerance / 20)
-    found = ops.kernel_times(device.asarray(products.copy()), device.asarray(weights), form)
+    found = kernel_sums(*map(device.asarray, (products.copy(), weights[:, :, None])), form)[:, :, 0]
     assert_allclose(
         host(found, device), np.einsum("bij,bj->bi", values, weights), atol=tolerance * values.max()
     )
@@ -139,7 +152,7 @@ def test_projected_steps_never_raise_the_objective(device, dtype, definite):
         [np.zeros(2)],
     )
     for _ in range(8):
-        at = ops.projected_steps(*problem, at, 1e6, 3)
+        at = ops.projected_steps(*problem, at, 0 * at.length, 1e6, 3)
         x, g = host(at.point, device), host(at.gradient, device)
         assert_allclose(g, np.einsum("bij,bj->bi", K, x) + c, atol=1e-5)
         assert_allclose(x.sum(axis=1), 0, atol=1e-9)
@@ -169,3 +182,15 @@ def test_pair_distances_of_a_twin_have_numpys_very_bits(device, dtype, d):
     for p in (1, 2):
         found = ops.pair_distances(*map(device.asarray, (A, B, rows, rows)), p)
         assert_allclose(host(found, device), plain_distances(A, B, p).diagonal(), rtol=tolerance)
+
+
+def test_projected_steps_reach_their_goal_in_few_steps(device):
+    """With only the long one of the two lengths, this takes over twice as many."""
+    X, signs = normal(150, 2), np.sign(normal(1, 150, seed=1))
+    K = np.exp(-(plain_distances(X, X) ** 2))[None]
+    arrays = K, np.minimum(10 * signs, 0), np.maximum(10 * signs, 0), 0 * signs, -signs
+    K, low, high, x, g = map(device.asarray, arrays)
+    one = x[:, :1] + 1
+    at = ops.projected_steps(K, low, high, ops.Iterate(x, g, one), one / 20, 1e12, 300)
+    least, largest = ops.gradient_extremes(at.point, at.gradient, low, high)
+    assert float((largest - least)[0, 0]) <= 1 / 20

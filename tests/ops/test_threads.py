@@ -19,13 +19,13 @@ from tests.support import (
 from xpml import ops
 from xpml.backend import NUMPY
 from xpml.core.estimator import clone
-from xpml.ops import threads
+from xpml.ops import jobs, threads
 
 X, y = labelled(300, 10)
 FIT_ALL = """
-import xpml, xpml.ops.jobs as jobs
+import xpml, xpml.backend.tuning as tuning
 from tests.support import *
-jobs.NUMBA_WORK, jobs.CACHE_TILE = 0, 2**10
+tuning.CPU = tuning.CPU._replace(tile=2**10)
 def fit_all(models): return len([answers(e.fit(*labelled(300)), labelled()[0]) for e in models])
 """
 
@@ -94,4 +94,23 @@ def test_no_writable_cache_folder(tmp_path):
 def test_without_numba():
     code = "print(fit_all(every_estimator()), xpml.ops.tuned_status(xpml.get_backend('numpy')))"
     output = run_python("import sys; sys.modules['numba'] = None" + FIT_ALL + code)
-    assert output.startswith("11 off (Numba cannot be imported")
+    assert output.startswith(f"{len(every_estimator())} off (Numba cannot be imported")
+
+
+def test_a_primitive_outside_a_job_fails_loudly():
+    with pytest.raises(RuntimeError, match="no job is open"):
+        ops.minkowski_tile(X, X, 2.0)
+
+
+@pytest.mark.parametrize("model", every_estimator(), ids=name_of)
+def test_a_small_call_opens_one_job_and_starts_no_thread(model, monkeypatch):
+    opened, original = [], jobs.tuning_of
+    monkeypatch.setattr(jobs, "tuning_of", lambda backend: opened.append(1) or original(backend))
+    monkeypatch.setattr(threads, "ThreadPoolExecutor", None)
+    fitted = clone(model).fit(X[:60], y[:60])
+    assert len(opened) == 1
+    for name in ("predict", "predict_proba", "transform", "kneighbors"):
+        if hasattr(fitted, name):
+            opened.clear()
+            getattr(fitted, name)(X[:9])
+            assert len(opened) == 1

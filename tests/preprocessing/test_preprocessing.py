@@ -43,3 +43,8 @@ def test_a_linear_model_on_landmarks_stands_in_for_a_kernel_machine(quick_device
         > 0.99
     )
     assert xpml.SVC(kernel="linear").fit(features, y).score(features, y) > 0.99
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant(device):
+    model = xpml.StandardScaler().fit(device.asarray(np.array([[0.1 + 0.2], [0.3], [0.3]])))
+    assert xpml.to_numpy(model.scale_).tolist() == [1]

@@ -10,7 +10,7 @@ import numpy as np
 
 import xpml
 from tests.support import answers, every_estimator, labelled, name_of
-from xpml.saving.schema import FORMAT_VERSION
+from xpml.saving.versions import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

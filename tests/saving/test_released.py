@@ -5,7 +5,9 @@ import pytest
 
 import xpml
 from tests.saving.released import FIXTURES, plain_answers
-from xpml.saving.schema import FORMAT_VERSION, SCHEMA
+from xpml.core.estimator import SAVABLE
+from xpml.saving import archive, versions
+from xpml.saving.versions import FORMAT_VERSION
 
 
 @pytest.mark.parametrize(
@@ -26,4 +28,35 @@ def test_fixture_gives_its_answers(path, device):
 
 def test_every_class_has_a_fixture():
     names = {path.stem for path in FIXTURES.glob(f"v{FORMAT_VERSION}/*.xpml")}
-    assert names >= {kind.__name__ for kind in SCHEMA}
+    assert names >= set(SAVABLE)
+
+
+@pytest.mark.parametrize("name", ["KMeans", "GridSearchCV"])
+def test_a_parameter_that_came_later_takes_its_default(name, monkeypatch):
+    kind = xpml.KMeans if name == "KMeans" else xpml.SVC
+    defaults, construct = kind._defaults() | {"novelty": 7}, kind.__init__
+
+    def with_novelty(self, novelty=7, **params):
+        construct(self, **params)
+        self.novelty = novelty
+
+    monkeypatch.setattr(kind, "__init__", with_novelty)
+    monkeypatch.setattr(kind, "_defaults", classmethod(lambda cls: defaults))
+    model = xpml.load(FIXTURES / "v1" / f"{name}.xpml")
+    assert getattr(model, "best_estimator_", model).novelty == 7
+
+
+def test_older_states_pass_through_each_upgrade_in_turn(monkeypatch, tmp_path):
+    layout = xpml.KMeans._saved
+    upgrades = {
+        2: lambda state: state | {"_half": state["inertia_"] / 2},
+        3: lambda state: state | {"_half": state["_half"] / 2},
+    }
+    later = layout._replace(fields=layout.fields | {"_half": "float"}, upgrades=upgrades)
+    monkeypatch.setattr(xpml.KMeans, "_saved", later)
+    for module in (archive, versions):
+        monkeypatch.setattr(module, "FORMAT_VERSION", 3)
+    xpml.save(xpml.load(FIXTURES / "v1" / "KMeans.xpml"), tmp_path / "again.xpml")
+    model = xpml.load(tmp_path / "again.xpml")
+    assert model._half == model.inertia_ / 4
+    assert xpml.load(FIXTURES / "v1" / "SVC.xpml").classes_.tolist() == [0, 1, 2]

@@ -10,8 +10,7 @@ from sklearn.svm import SVC as TheirSVC
 
 import xpml
 from tests.support import answers, assert_same_answers, every_estimator, labelled, name_of
-from xpml.core.estimator import Estimator, clone
-from xpml.saving.schema import SCHEMA
+from xpml.core.estimator import SAVABLE, Estimator, clone
 
 X, y = labelled(30)
 
@@ -48,11 +47,9 @@ def round_trip(model, path):
     return loaded
 
 
-def test_the_schema_has_every_estimator_and_parameter():
+def test_every_estimator_declares_its_saved_fields():
     public = [kind for kind in vars(xpml).values() if isinstance(kind, type)]
-    assert set(SCHEMA) == {kind for kind in public if issubclass(kind, Estimator)}
-    for kind, layout in SCHEMA.items():
-        assert set(layout.params.split()) == set(kind._defaults()) - {"backend"}
+    assert set(SAVABLE.values()) == {kind for kind in public if issubclass(kind, Estimator)}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

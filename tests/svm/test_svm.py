@@ -41,13 +41,9 @@ def true_gap(model, X, y, weights=1.0):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_reported_gap_is_true(device, seed, monkeypatch):
-    for name in (
-        "HOST_SET",
-        "DEVICE_SET",
-        "SMALLEST",
-    ):  # so that sets change, and rows are set aside
-        monkeypatch.setattr(solver, name, 32)
+def test_the_reported_gap_is_true(device, seed, monkeypatch, tune):
+    tune(working_set=32)  # so that sets change, and rows are set aside
+    monkeypatch.setattr(solver, "LEAST_ACTIVE", 32)
     random, (X, y) = np.random.default_rng(seed), labelled(90, 3, 2, seed)
     X, weights = (
         X[random.integers(90, size=90)] if seed % 3 == 0 else X,
@@ -300,3 +296,9 @@ def test_a_label_near_the_boundary_does_not_depend_on_the_batch(quick_device):
     Q = middle.astype(np.float32)
     assert_array_equal(model.predict(Q), model.predict(Q.astype(np.float64)))
     assert_array_equal(model.predict(Q), [model.predict(row[None])[0] for row in Q])
+
+
+def test_the_rules_for_gamma():
+    X, y = labelled()
+    found = [xpml.SVC(gamma=rule).fit(3 * X, y).gamma_ for rule in ("auto", "scale")]
+    assert_allclose(found, [1 / 4, 1 / (4 * np.var(3 * X))])

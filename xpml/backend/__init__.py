@@ -1,10 +1,9 @@
 """Where arrays live: the backend selector, moving arrays, and device memory."""
 
 from xpml.backend.arrays import (
-    Array,
-    DType,
     arange,
-    cast,
+    as_float64,
+    astype,
     contiguous,
     full,
     is_array,
@@ -15,23 +14,28 @@ from xpml.backend.arrays import (
 )
 from xpml.backend.devices import NUMPY, Backend, backend_of
 from xpml.backend.memory import format_bytes, free_memory, require_memory, watch_memory
+from xpml.backend.protocols import Array, ArrayLike, DType
 from xpml.backend.selector import (
     BackendUnavailableError,
     available_backends,
     get_backend,
     survey_backends,
 )
+from xpml.backend.tuning import Tuning, tuning_of
 
 __all__ = [
     "NUMPY",
     "Array",
+    "ArrayLike",
     "Backend",
     "BackendUnavailableError",
     "DType",
+    "Tuning",
     "arange",
+    "as_float64",
+    "astype",
     "available_backends",
     "backend_of",
-    "cast",
     "contiguous",
     "format_bytes",
     "free_memory",
@@ -43,6 +47,7 @@ __all__ = [
     "require_memory",
     "survey_backends",
     "to_numpy",
+    "tuning_of",
     "upload",
     "watch_memory",
 ]

@@ -1,19 +1,17 @@
 """Small helpers on arrays of any library: find the namespace, make one beside another, move one."""
 
 import mmap
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-# The standard has no static types yet, so these names only inform the reader.
-Array: TypeAlias = Any
-DType: TypeAlias = Any
+from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
-_namespaces: dict[type, Any] = {}
+_namespaces: dict[type, Namespace] = {}
 
 
-def namespace(x: Array) -> Any:
+def namespace(x: Array) -> Namespace:
     """The array API namespace of x, remembered by type because inner loops ask for it."""
     kind = type(x)
     if kind not in _namespaces:
@@ -28,7 +26,7 @@ def is_array(x: object) -> bool:
     return hasattr(x, "__array_namespace__") and not compat.is_jax_array(x)
 
 
-def to_numpy(x: Array) -> np.ndarray:
+def to_numpy(x: ArrayLike) -> np.ndarray:
     """Bring any array to the host.
 
     Parameters
@@ -76,12 +74,12 @@ def memory_map_of(x: object) -> np.memmap | None:
     return x if isinstance(x, np.memmap) else None
 
 
-def widen_bfloat(tensor: Array) -> Array:
+def widen_bfloat(tensor: Any) -> Any:
     """NumPy has no bfloat16, and float32 holds it exactly."""
     return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
 
 
-def from_host(host: np.ndarray, xp: Any, device: Any) -> Array:
+def from_host(host: np.ndarray, xp: Namespace, device: Any) -> Array:
     """A host array on `device`."""
     if compat.is_torch_namespace(xp):
         # torch takes neither negative strides nor read-only memory.
@@ -106,16 +104,21 @@ def arange(like: Array, stop: int) -> Array:
     return xp.arange(stop, dtype=xp.int64, device=like.device)
 
 
-def cast(x: Array, dtype: DType = None) -> Array:
-    """x in `dtype` (float64 if none is given), copied only if it has another."""
-    xp = namespace(x)
-    dtype = xp.float64 if dtype is None else dtype
-    return x if x.dtype == dtype else xp.astype(x, dtype)
+def astype(x: Array, dtype: DType) -> Array:
+    """x in `dtype`, copied only if it has another."""
+    return x if x.dtype == dtype else namespace(x).astype(x, dtype)
 
 
-def contiguous(x: Array) -> Array:
+def as_float64(x: Array) -> Array:
+    """x in float64, copied only if it is not."""
+    return astype(x, namespace(x).float64)
+
+
+def contiguous(x: ArrayLike) -> Array:
     """x with its rows laid out one after another, copied only if they are not."""
     if compat.is_torch_array(x):
-        return x.contiguous()
+        tensor: Array = x.contiguous()
+        return tensor
     xp = namespace(x)
-    return xp.ascontiguousarray(x) if hasattr(xp, "ascontiguousarray") else x
+    in_order: Array = xp.ascontiguousarray(x) if hasattr(xp, "ascontiguousarray") else x
+    return in_order

@@ -13,8 +13,6 @@ import array_api_compat as compat
 import numpy as np
 
 from xpml.backend.arrays import (
-    Array,
-    DType,
     contiguous,
     from_host,
     is_array,
@@ -22,6 +20,7 @@ from xpml.backend.arrays import (
     to_numpy,
     widen_bfloat,
 )
+from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 _cuda_process: int | None = None
 
@@ -41,7 +40,7 @@ class Backend:
     """
 
     name: str
-    xp: Any = field(repr=False, compare=False)
+    xp: Namespace = field(repr=False, compare=False)
     device: Any = field(compare=False)
 
     def asarray(self, x: Any, dtype: DType = None) -> Array:
@@ -51,7 +50,8 @@ class Backend:
                 x = self.xp.asarray(self._plain(x), device=self.device)
             else:
                 x = from_host(to_numpy(x), self.xp, self.device)
-            return x if dtype is None else self.xp.astype(x, dtype, copy=False)
+            here: Array = x
+            return here if dtype is None else self.xp.astype(here, dtype, copy=False)
 
     def synchronize(self) -> None:
         """Wait until the device has finished all the work it was given."""
@@ -78,7 +78,7 @@ class Backend:
     def on_host(self) -> bool:
         return self.name in ("numpy", "torch")
 
-    def _plain(self, x: Array) -> Array:
+    def _plain(self, x: ArrayLike) -> ArrayLike:
         return x
 
     def current(self) -> AbstractContextManager[Any]:
@@ -164,7 +164,7 @@ class TorchBackend(Backend):
         if self.device.type == "cuda":
             self.xp.cuda.synchronize(self.device)
 
-    def _plain(self, x: Array) -> Array:
+    def _plain(self, x: ArrayLike) -> ArrayLike:
         return widen_bfloat(x.detach())
 
     @contextmanager
@@ -211,7 +211,7 @@ def backend_of(x: object) -> Backend:
     """The backend that holds x; lists and data frames count as NumPy."""
     if isinstance(x, np.ndarray | np.generic) or not is_array(x):
         return NUMPY
-    array: Array = x
+    array: Any = x
     xp, device = namespace(array), array.device
     if compat.is_cupy_array(array):
         return CupyBackend(f"cupy:{device.id}" if device.id else "cupy", xp, device)

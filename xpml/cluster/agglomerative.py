@@ -4,14 +4,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import Array, Backend, to_numpy
+from xpml import ops
+from xpml.backend import ArrayLike, Backend, to_numpy
 from xpml.cluster.kmeans import Quantiser
 from xpml.cluster.linkage import link, read_method
 from xpml.cluster.tree import apply_merges
 from xpml.core.estimator import Clusterer
+from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number, refuse_option
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.distance.metrics import Metric, check_dense
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    children, leaves = state["children_"], size["l"]
+    stages = {name in state for name in ("micro_centers_", "micro_labels_")}
+    return {
+        "children_ repeats linkage_matrix_": (children == state["linkage_matrix_"][:, :2]).all(),
+        "merges join earlier nodes": (leaves + np.arange(leaves - 1) > children.T).all(),
+        "each node is merged once": np.unique(children).size == children.size,
+        "there are no more clusters than leaves": size["k"] <= leaves,
+        "leaves are rows or micro-clusters": all(stages)
+        or (not any(stages) and size["n"] == leaves),
+    }
 
 
 class AgglomerativeClustering(Clusterer):
@@ -56,7 +71,22 @@ class AgglomerativeClustering(Clusterer):
     array([0, 0, 1, 1])
     """
 
-    _on_host = (*Clusterer._on_host, "linkage_matrix_")
+    _always_numpy = (*Clusterer._always_numpy, "linkage_matrix_")
+    _saved = Layout(
+        INPUT
+        | {
+            "n_clusters_": "count = k",
+            "n_leaves_": "count = l",
+            "n_connected_components_": "count = 1",
+            "labels_": "int64[n] < k",
+            "children_": "int64[l-1, 2] < l+l-1",
+            "distances_": "shown[l-1]",
+            "linkage_matrix_": "float64[l-1, 4]",
+            "micro_centers_": "shown[l, d] | absent",
+            "micro_labels_": "int64[n] < l | absent",
+        },
+        _rules,
+    )
 
     def __init__(
         self,
@@ -106,40 +136,40 @@ class AgglomerativeClustering(Clusterer):
                 f"(n_samples={leaves}); use at most {leaves}"
             )
 
-    def fit(self, X: Array, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Build the whole tree, and cut it."""
         refuse_option("connectivity", self.connectivity, None, "any two clusters may merge")
         check_dense(X, self.metric)
-        metric, table = read_method(self.linkage, self.metric, self.p, "linkage"), read_table(X)
-        backend = table.place(self.backend)
-        leaves, weights, state = table, None, {}
-        if self.n_micro_clusters is not None:
-            self._check_cut(check_integer("n_micro_clusters", self.n_micro_clusters, 2))
-            centres, weights, members = self._first_stage(table, metric, backend)
-            leaves = read_table(centres)
-            state = {"micro_centers_": centres, "micro_labels_": members}
-        self._check_cut(n := leaves.values.shape[0])
-        Z = link(leaves, backend, self.linkage, metric, self.verbose, weights)
-        if self.n_clusters is None:
-            made = int(np.count_nonzero(Z[:, 2] < plain_number(self.distance_threshold)))
-        else:
-            made = n - int(self.n_clusters)
-        labels = apply_merges(Z, made)
-        return self._commit(
-            table,
-            backend,
-            labels_=labels if weights is None else labels[members],
-            n_clusters_=n - made,
-            n_leaves_=n,
-            n_connected_components_=1,
-            children_=Z[:, :2].astype(np.int64),
-            distances_=table.home.asarray(Z[:, 2].copy(), float_type(table.values, table.home)),
-            linkage_matrix_=Z,
-            **state,
-        )
+        metric = read_method(self.linkage, self.metric, self.p, "linkage")
+        with self._job_for(X):
+            table = read_table(X)
+            leaves, weights, state = table, None, {}
+            if self.n_micro_clusters is not None:
+                self._check_cut(check_integer("n_micro_clusters", self.n_micro_clusters, 2))
+                centres, weights, members = self._first_stage(table, metric)
+                leaves = read_table(centres)
+                state = {"micro_centers_": centres, "micro_labels_": members}
+            self._check_cut(n := leaves.values.shape[0])
+            Z = link(leaves, self.linkage, metric, self.verbose, weights)
+            if self.n_clusters is None:
+                made = int(np.count_nonzero(Z[:, 2] < plain_number(self.distance_threshold)))
+            else:
+                made = n - int(self.n_clusters)
+            labels = apply_merges(Z, made)
+            return self._commit(
+                table,
+                labels_=labels if weights is None else labels[members],
+                n_clusters_=n - made,
+                n_leaves_=n,
+                n_connected_components_=1,
+                children_=Z[:, :2].astype(np.int64),
+                distances_=table.home.asarray(Z[:, 2].copy(), float_type(table.values, table.home)),
+                linkage_matrix_=Z,
+                **state,
+            )
 
     def _first_stage(
-        self, table: Table, metric: Metric, backend: Backend
+        self, table: Table, metric: Metric
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The centres that have rows, their sizes, and each row's centre."""
         if not (metric.is_euclidean or metric.name == "cosine"):
@@ -158,7 +188,7 @@ class AgglomerativeClustering(Clusterer):
             metric="euclidean" if metric.is_euclidean else "cosine",
             verbose=self.verbose,
             random_state=self.random_state,
-            backend=backend,
+            backend=ops.current_job().backend,
         ).fit(table.values)
         labels = to_numpy(model.labels_)
         sizes = np.bincount(labels, minlength=count)

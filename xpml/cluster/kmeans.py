@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpml import ops
-from xpml.backend import Array, Backend, cast
-from xpml.cluster.base import BaseKMeans, spread
-from xpml.cluster.lloyd import Clustering, Task, lloyd
-from xpml.cluster.refine import refine
+from xpml.backend import ArrayLike, Backend, astype
+from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
+from xpml.cluster.centres import variance_and_scatter
+from xpml.cluster.lloyd import Clustering, Setting, lloyd
+from xpml.cluster.relocation import relocate_centres
 from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.layout import Layout
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -21,7 +22,6 @@ from xpml.core.progress import progress
 from xpml.core.validation import float_type, read_table
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
-TYPICAL_PASSES = 30  # for judging whether a fit is large enough to load the twins
 
 
 class KMeans(BaseKMeans):
@@ -62,11 +62,16 @@ class KMeans(BaseKMeans):
     (array([ 0.5, 10.5]), 1.0)
     """
 
+    _saved = Layout(
+        CENTRE_FIELDS | {"labels_": "int32[n] < k", "inertia_": "float", "n_iter_": "count"},
+        centre_rules,
+    )
+
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        init: str | Array = "k-means++",
+        init: str | ArrayLike = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -91,37 +96,42 @@ class KMeans(BaseKMeans):
         self.algorithm = algorithm
         self.backend = backend
 
-    def fit(self, X: Array, y: None = None, sample_weight: Array = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Find the centres. A cluster that falls empty restarts at the row with most error."""
         max_iter, tol = check_integer("max_iter", self.max_iter), check_number("tol", self.tol)
         check_flag("refine", self.refine)
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         runs, random = self._count_starts(10), random_generator(self.random_state)
-        table = read_table(X)
-        rows = self._open(table, sample_weight)
-        xp, dtype = rows.backend.xp, float_type(table.values, rows.backend)
-        work = runs * TYPICAL_PASSES * rows.n_rows * (self._k + rows.n_features)
-        with ops.job(rows.backend, work), progress(self.verbose, "K-means", "passes") as report:
-            space = self._space(rows)
-            task = Task(rows, space, max_iter, tol, *spread(rows, space), report)
+        with self._job_for(X), progress(self.verbose, "K-means", "passes") as report:
+            table = read_table(X)
+            rows = self._open(table, sample_weight)
+            xp, dtype, space = (
+                rows.backend.xp,
+                float_type(table.values, rows.backend),
+                self._space(rows),
+            )
+            setting = Setting(
+                rows, space, max_iter, tol, *variance_and_scatter(rows, space), report
+            )
 
             def run() -> Clustering:
-                found = lloyd(task, self._start(rows, space, random), dtype)
-                return refine(task, found, dtype, random) if self.refine else found
+                found = lloyd(setting, self._start(rows, space, random), dtype)
+                return relocate_centres(setting, found, dtype, random) if self.refine else found
 
             best = run()
             for found in (run() for _ in range(runs - 1)):
                 best = found if found.inertia < best.inertia * (1 - ROUNDING) else best
             self._warn_if_short(best)
-            labels = rows.read_notes(best.notes, lambda note: cast(note.labels, xp.int32))
+            labels = rows.read_states(best.assignments, lambda each: astype(each.labels, xp.int32))
             state = {"labels_": labels, "inertia_": best.inertia, "n_iter_": best.n_iter}
             return self._adopt(table, rows, space, best.centres, **state)
 
     def _warn_if_short(self, best: Clustering) -> None:
-        if best.moved:
+        if best.last_move:
             warn(
                 f"K-means stopped at max_iter={self.max_iter} while its centres still moved by "
-                f"{best.moved:.2g} of the variance, above tol={self.tol}; raise max_iter or tol",
+                f"{best.last_move:.2g} of the variance, above tol={self.tol}; "
+                "raise max_iter or tol",
                 ConvergenceWarning,
             )
         elif (used := np.count_nonzero(best.sizes)) < self._k:

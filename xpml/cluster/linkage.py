@@ -8,8 +8,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import (
     Array,
+    ArrayLike,
     Backend,
-    cast,
+    as_float64,
     namespace,
     require_memory,
     upload,
@@ -23,7 +24,7 @@ from xpml.core.errors import warn
 from xpml.core.frames import is_frame
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.progress import Report, progress
-from xpml.core.validation import LARGE, Table, as_numbers, read_table
+from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
 from xpml.distance.duplicates import first_equal
 from xpml.distance.index import in_unit, safe_unit
 from xpml.distance.metrics import ROUNDING, Metric, check_dense, check_distances, read_metric
@@ -34,7 +35,7 @@ SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly ev
 
 
 def linkage(
-    y: Array,
+    y: ArrayLike,
     method: str = "single",
     metric: str = "euclidean",
     optimal_ordering: bool = False,
@@ -79,11 +80,12 @@ def linkage(
     remedy = "pass the result to scipy.cluster.hierarchy.optimal_leaf_ordering"
     refuse_option("optimal_ordering", optimal_ordering, False, remedy)
     check_dense(y, metric)
-    y = y if is_frame(y) else as_numbers(y, "y")
-    condensed = not is_frame(y) and y.ndim == 1
-    measure = read_method(method, "precomputed" if condensed else metric, p)
-    table = read_table(y[:, None] if condensed else y, "y")
-    return link(table, table.place(backend), method, measure, verbose, condensed=condensed)
+    with ops.job(place_of(y, backend)):
+        y = y if is_frame(y) else as_numbers(y, "y")
+        condensed = not is_frame(y) and y.ndim == 1
+        measure = read_method(method, "precomputed" if condensed else metric, p)
+        table = read_table(y[:, None] if condensed else y, "y")
+        return link(table, method, measure, verbose, condensed=condensed)
 
 
 def read_method(method: Any, metric: Any, p: Any, name: str = "method") -> Metric:
@@ -100,7 +102,6 @@ def read_method(method: Any, metric: Any, p: Any, name: str = "method") -> Metri
 
 def link(
     table: Table,
-    backend: Backend,
     method: str,
     metric: Metric,
     verbose: int,
@@ -116,12 +117,11 @@ def link(
     n = _count_condensed(table.values.shape[0]) if condensed else table.values.shape[0]
     if n < 2:
         raise ValueError("linkage needs at least 2 rows, but there is 1 sample")
-    work = 4 * n * n * (1 if metric.p == 2 else table.values.shape[1])
-    with ops.job(backend, work), progress(verbose, "Linkage", "merges", n - 1) as report:
+    with progress(verbose, "Linkage", "merges", n - 1) as report:
         if metric.name == "precomputed":
             merges = _link_distances(table, n, condensed, method, report)
         else:
-            X = table.load(backend)
+            X = table.load(ops.current_job().backend)
             _warn_if_distances(X)
             merges = _link_rows(X, method, metric, weights, report)
     if not np.isfinite(merges.heights).all():
@@ -187,7 +187,7 @@ def _link_distances(table: Table, n: int, condensed: bool, method: str, report: 
 
     def entries(places: Array) -> Array:
         found = xp.reshape(xp.take(flat, xp.reshape(places, (-1,))), places.shape)
-        return xp.maximum(cast(found), 0.0)
+        return xp.maximum(as_float64(found), 0.0)
 
     def tile(span: slice) -> Array:
         i, j = xp.minimum(columns[span, None], columns), xp.maximum(columns[span, None], columns)

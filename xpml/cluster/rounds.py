@@ -15,7 +15,7 @@ from xpml.core.progress import Report
 from xpml.distance.pairwise import OVERFLOW
 
 # Where everything is nearest to one cluster, each merge makes every neighbour stale. Searches are
-# therefore rationed by the merges that they have led to, which keeps the worst case quadratic.
+# therefore budgeted by the merges that they have led to, which keeps the worst case quadratic.
 SEARCHES_PER_MERGE, LEAST_SEARCHES = 16, 8
 
 
@@ -38,10 +38,10 @@ def merge_in_rounds(clusters: Clusters, sizes: np.ndarray, report: Report) -> Me
     names, neighbours, heights = np.arange(n), np.arange(n), np.zeros(n)
     active, stale = np.ones(n, bool), np.ones(n, bool)
     formed = np.zeros(n)  # the height at which each cluster came to be
-    found, left, ration = [], n, n
+    found, left, budget = [], n, n
     while left > 1:
         ops.stop_if_cancelled()
-        searched = _most_urgent(stale, active, neighbours, heights, ration)
+        searched = _most_urgent(stale, active, neighbours, heights, budget)
         if len(searched):
             neighbours[searched], heights[searched] = clusters.nearest(searched, active)
             stale[searched] = False
@@ -53,9 +53,9 @@ def merge_in_rounds(clusters: Clusters, sizes: np.ndarray, report: Report) -> Me
         if len(a) == 0 and len(fresh) == left:  # ties have closed a cycle
             a = fresh[np.argmin(heights[fresh], keepdims=True)]
         if len(a) == 0:
-            ration += ration // 2
+            budget += budget // 2
             continue
-        b, ration = neighbours[a], max(SEARCHES_PER_MERGE * len(a), LEAST_SEARCHES)
+        b, budget = neighbours[a], max(SEARCHES_PER_MERGE * len(a), LEAST_SEARCHES)
         formed[a] = np.maximum(heights[a], np.maximum(formed[a], formed[b]))  # despite rounding
         found.append((names[a], names[b], formed[a]))
         clusters.merge(a, b, sizes)
@@ -76,12 +76,12 @@ def merge_in_rounds(clusters: Clusters, sizes: np.ndarray, report: Report) -> Me
 
 
 def _most_urgent(
-    stale: np.ndarray, active: np.ndarray, neighbours: np.ndarray, heights: np.ndarray, ration: int
+    stale: np.ndarray, active: np.ndarray, neighbours: np.ndarray, heights: np.ndarray, budget: int
 ) -> np.ndarray:
     """Stale clusters that another is waiting for, then those that had the nearest neighbours."""
     slots = np.flatnonzero(stale)
-    if len(slots) <= ration:
+    if len(slots) <= budget:
         return slots
     urgency = heights.copy()
     urgency[neighbours[active & ~stale]] = -1
-    return np.sort(slots[np.argpartition(urgency[slots], ration)[:ration]])
+    return np.sort(slots[np.argpartition(urgency[slots], budget)[:budget]])

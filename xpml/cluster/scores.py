@@ -9,9 +9,11 @@ import numpy as np
 from xpml import ops
 from xpml.backend import (
     Array,
+    ArrayLike,
     Backend,
     arange,
-    cast,
+    as_float64,
+    astype,
     full,
     namespace,
     to_numpy,
@@ -23,8 +25,8 @@ from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.sources import open_rows
-from xpml.core.validation import read_table
-from xpml.distance.frame import SAMPLE_ROWS
+from xpml.core.validation import place_of, read_table
+from xpml.distance.coordinates import SAMPLE_ROWS
 from xpml.distance.metrics import EUCLIDEAN, ROUNDING, check_dense, check_distances, read_metric
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
 
@@ -38,13 +40,13 @@ def _read_clusters(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def silhouette_samples(
-    X: Array,
-    labels: Array,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float = 2,
     backend: str | Backend | None = None,
-) -> Array:
+) -> ArrayLike:
     """For each row (b - a) / max(a, b), and 0 for a row that is alone in its cluster.
 
     Here a is its mean distance to the rest of its cluster, and b to the nearest other cluster.
@@ -64,11 +66,11 @@ def silhouette_samples(
     array([0.75, 0.67, 0.  ])
     """
     check_dense(X, metric)
-    table, measure = read_table(X), read_metric(metric, p)
-    (n, d), place = table.values.shape, table.place(backend)
-    codes, sizes = _read_clusters(labels, n)
-    order, xp = np.argsort(codes, kind="stable"), place.xp
-    with ops.job(place, n * n * (1 if measure.p == 2 else d)):
+    measure = read_metric(metric, p)
+    with ops.job(place := place_of(X, backend)):
+        table, xp = read_table(X), place.xp
+        codes, sizes = _read_clusters(labels, n := table.values.shape[0])
+        order = np.argsort(codes, kind="stable")
         rows = table.load(place)
         ranked, counts, places = (upload(rows, a) for a in (codes[order], sizes * 1.0, order))
         if measure.name == "precomputed":
@@ -87,7 +89,7 @@ def silhouette_samples(
             distances, own = tiles.band(span), ranked[span, None]
             sums = full(rows, (span.stop - span.start, len(sizes)), 0.0)
             for columns, run, clusters in runs:
-                sums[:, run] += distances(columns) @ cast(ranked[columns, None] == clusters)
+                sums[:, run] += distances(columns) @ as_float64(ranked[columns, None] == clusters)
             a = ops.take_along(sums / xp.maximum(counts - 1, 1.0), own)[:, 0]
             b = xp.min(xp.where(own == arange(own, len(sizes)), math.inf, sums / counts), axis=1)
             defined = (xp.take(counts, own[:, 0]) > 1) & (a + b != 0)
@@ -95,7 +97,7 @@ def silhouette_samples(
 
         scores = ops.map_tiles(band, n, min(tile_side(), 8 * ops.tile_rows(len(sizes))))
         check_no_overflow(scores)
-        return table.home.asarray(cast(take_rows(scores, np.argsort(order)), rows.dtype))
+        return table.home.asarray(astype(take_rows(scores, np.argsort(order)), rows.dtype))
 
 
 class _GivenTiles:
@@ -110,12 +112,14 @@ class _GivenTiles:
     def band(self, span: slice) -> Any:
         xp = namespace(self.D)
         rows = xp.take(self.D, self.order[span], axis=0)
-        return lambda columns: xp.maximum(cast(xp.take(rows, self.order[columns], axis=1)), 0.0)
+        return lambda columns: xp.maximum(
+            as_float64(xp.take(rows, self.order[columns], axis=1)), 0.0
+        )
 
 
 def silhouette_score(
-    X: Array,
-    labels: Array,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float = 2,
@@ -145,7 +149,7 @@ def silhouette_score(
 
 
 def calinski_harabasz_score(
-    X: Array, labels: Array, *, backend: str | Backend | None = None
+    X: ArrayLike, labels: ArrayLike, *, backend: str | Backend | None = None
 ) -> float:
     """The variance between clusters over that within them, each per degree of freedom.
 
@@ -155,27 +159,26 @@ def calinski_harabasz_score(
     >>> xpml.calinski_harabasz_score([[0], [1], [10], [11]], [0, 0, 1, 1])
     200.0
     """
-    table = read_table(X)
-    rows = open_rows(table, table.place(backend))
-    codes, sizes = _read_clusters(labels, rows.n_rows)
-    xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
+    with ops.job(place_of(X, backend)):
+        rows = open_rows(read_table(X))
+        codes, sizes = _read_clusters(labels, rows.n_rows)
+        xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
 
-    def labels_of(block: Block) -> Array:
-        return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
+        def labels_of(block: Block) -> Array:
+            return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
-    with ops.job(rows.backend, n * (k + rows.n_features)):
         space = Space.around(rows.sample(SAMPLE_ROWS).X, EUCLIDEAN)
         sums = rows.reduce(lambda b: space.sums(b.X, labels_of(b), b.counts(), k), operator.add)
-        means = sums[:, :-1] / sums[:, -1:]
-        centres = means + space.frame.shift
+        means = sums.rows / sums.weights[:, None]
+        centres = means + space.coordinates.shift
         within = rows.reduce(
             lambda b: xp.sum(space.errors(b.X, centres, labels_of(b))), operator.add
         )
-        between = xp.sum(sums[:, -1:] * (means - xp.sum(sums[:, :-1], axis=0) / n) ** 2)
+        between = xp.sum(sums.weights[:, None] * (means - xp.sum(sums.rows, axis=0) / n) ** 2)
         return float(between * (n - k) / (within * (k - 1))) if float(within) else 1.0
 
 
-def adjusted_rand_score(labels_true: Array, labels_pred: Array) -> float:
+def adjusted_rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
     """How often two clusterings agree on a pair of rows: 1 if always, and about 0 by chance.
 
     Examples

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, cast, contiguous, namespace, to_numpy, upload
+from xpml.backend import Array, as_float64, contiguous, namespace, to_numpy, upload
 from xpml.cluster.centres import Space
 from xpml.core.blocks import Block, Rows
-from xpml.distance.frame import CLAMP_64, SAMPLE_ROWS, partner
+from xpml.distance.coordinates import SAMPLE_ROWS
 
 SEED_ROWS, SEED_ROWS_PER_CENTRE = 20_000, 64  # more rows than this barely improve the seeds
 STALENESS = 4  # one pass places at most this share of the centres placed, or of those to come
@@ -47,7 +47,7 @@ def draw(
 
 def random_rows(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
     """k distinct rows, likelier by weight."""
-    return cast(space.metric.prepare(draw(rows, k, Block.counts, random).X))
+    return as_float64(space.metric.prepare(draw(rows, k, Block.counts, random).X))
 
 
 def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
@@ -57,21 +57,23 @@ def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator
     def corners(block: Block) -> Array:
         present = block.counts()[:, None] > 0
         both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
-        return cast(xp.stack([xp.max(side, axis=0) for side in both]))
+        return as_float64(xp.stack([xp.max(side, axis=0) for side in both]))
 
     box = rows.reduce(corners, xp.maximum)
     shares = upload(box, random.random((k, rows.n_features)))
     return space.metric.prepare(shares * box[1, :] - (1 - shares) * box[0, :])
 
 
-def spread_rows(
+def kmeans_plusplus(
     rows: Rows, space: Space, k: int, random: np.random.Generator, size: int | None = None
 ) -> Array:
     """k-means++ on `size` rows, drawn so that small clusters far out are not missed."""
     xp, size = rows.backend.xp, size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
 
     def remoteness(X: Array) -> Array:
-        return xp.abs(cast(space.frame.lift(space.metric.prepare(X), xp.float32)[:, -2]))
+        return xp.abs(
+            as_float64(space.coordinates.augment(space.metric.prepare(X), xp.float32)[:, -2])
+        )
 
     if rows.n_present <= size:
         sample = rows.sample(size)
@@ -79,24 +81,26 @@ def spread_rows(
         typical = xp.mean(remoteness(rows.sample(SAMPLE_ROWS).X))
         sample = draw(rows, size, lambda b: b.counts() * (remoteness(b.X) + typical), random)
     X = space.metric.prepare(sample.X)
-    chosen = _plus_plus(space.frame.lift(X, xp.float64, CLAMP_64), sample.counts(), k, random)
-    return cast(xp.take(X, chosen, axis=0))
+    chosen = _plus_plus(
+        space.coordinates.augment(X, xp.float64, ops.CLAMP_64), sample.counts(), k, random
+    )
+    return as_float64(xp.take(X, chosen, axis=0))
 
 
-def _plus_plus(lifted: Array, weights: Array, k: int, random: np.random.Generator) -> Array:
+def _plus_plus(augmented: Array, weights: Array, k: int, random: np.random.Generator) -> Array:
     """Greedy k-means++: each centre is the best of a few rows drawn by their squared distance.
 
     One matrix product serves the candidates of several centres, and nothing waits for the device.
     """
-    xp, m = namespace(lifted), lifted.shape[0]
+    xp, m = namespace(augmented), augmented.shape[0]
     trials = 2 + int(math.log(k))
 
     def candidates(odds: Array, count: int) -> tuple[Array, Array]:
         running = xp.cumulative_sum(odds)
-        marks = upload(lifted, random.random(count)) * running[-1]
+        marks = upload(augmented, random.random(count)) * running[-1]
         found = xp.minimum(xp.searchsorted(running, marks, side="right"), m - 1)
-        left = partner(xp.take(lifted, found, axis=0))
-        squares = ops.map_tiles(lambda s: lifted[s, :] @ left.T, m, ops.tile_rows(left.shape[1]))
+        left = ops.left_factor(xp.take(augmented, found, axis=0))
+        squares = ops.map_tiles(lambda s: augmented[s, :] @ left.T, m, ops.tile_rows(left.shape[1]))
         return found, xp.maximum(contiguous(squares.T), 0.0)
 
     first, squares = candidates(weights, 1)
@@ -113,4 +117,4 @@ def _plus_plus(lifted: Array, weights: Array, k: int, random: np.random.Generato
     return xp.concat(chosen)
 
 
-STARTS = {"k-means++": spread_rows, "random": random_rows, "uniform": uniform_points}
+STARTS = {"k-means++": kmeans_plusplus, "random": random_rows, "uniform": uniform_points}

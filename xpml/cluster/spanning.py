@@ -9,7 +9,7 @@ from xpml.cluster.tree import Merges, roots
 from xpml.core.progress import Report
 from xpml.distance.index import Index
 from xpml.distance.pairwise import OVERFLOW
-from xpml.distance.screens import Points
+from xpml.ops import Points
 
 LISTED = 6  # neighbours kept for each row, which serve most of the rounds without a new search
 

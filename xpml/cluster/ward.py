@@ -3,10 +3,10 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, cast, namespace, to_numpy, upload
+from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.distance.index import Index
-from xpml.distance.screens import Points
 from xpml.distance.search import without_self
+from xpml.ops import Points
 
 
 class Centroids:
@@ -16,15 +16,19 @@ class Centroids:
         xp = namespace(X)
         # Centroids round at the size of their offset. Where a column spans less than a factor
         # of two, subtracting its least value is exact, and removes that offset.
-        low, high = cast(xp.min(X, axis=0)), cast(xp.max(X, axis=0))
-        self.centroids = cast(X) - xp.where((high <= 2 * low) | (low >= 2 * high), low, 0.0)
-        self.spreads = 0.5 / sizes
+        low, high = as_float64(xp.min(X, axis=0)), as_float64(xp.max(X, axis=0))
+        self.centroids = as_float64(X) - xp.where((high <= 2 * low) | (low >= 2 * high), low, 0.0)
+        self.ward_terms = 0.5 / sizes
 
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, living = self.centroids, np.flatnonzero(active)
         rows = namespace(X).take(X, upload(X, living), axis=0)
-        spreads = self.spreads[living]  # between single rows, the height is the plain distance
-        points = Points(rows, spreads=None if (spreads == 0.5).all() else upload(X, spreads))
+        ward_terms = self.ward_terms[
+            living
+        ]  # between single rows, the height is the plain distance
+        points = Points(
+            rows, ward_terms=None if (ward_terms == 0.5).all() else upload(X, ward_terms)
+        )
         own = upload(X, np.searchsorted(living, slots))
         heights, others = without_self(Index(points, 2.0).search(points.take(own), 2), own)
         return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]
@@ -33,9 +37,9 @@ class Centroids:
         X, totals = self.centroids, sizes[a] + sizes[b]
         first, second = (namespace(X).take(X, upload(X, side), axis=0) for side in (a, b))
         ops.put(X, upload(X, a), first + (second - first) * upload(X, sizes[b] / totals)[:, None])
-        self.spreads[a] = 0.5 / totals
+        self.ward_terms[a] = 0.5 / totals
 
     def compact(self, kept: np.ndarray) -> None:
         X = self.centroids
         self.centroids = namespace(X).take(X, upload(X, kept), axis=0)
-        self.spreads = self.spreads[kept]
+        self.ward_terms = self.ward_terms[kept]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, to_numpy
+from xpml.backend import ArrayLike, to_numpy
 from xpml.cluster import AgglomerativeClustering
 from xpml.neighbors import KNeighborsRegressor
 
@@ -22,7 +22,7 @@ def _unwrapped(model: Any) -> Any:
     return _unwrapped(model.steps[-1][1]) if hasattr(model, "steps") else model
 
 
-def answer(model: Any, X: Array) -> Array:
+def answer(model: Any, X: ArrayLike) -> ArrayLike:
     """The result that a user would go on with."""
     final = _unwrapped(model)
     if hasattr(final, "inertia_"):
@@ -35,7 +35,7 @@ def answer(model: Any, X: Array) -> Array:
     return final.kneighbors(model[:-1].transform(X) if hasattr(model, "steps") else X)[0]
 
 
-def difference(model: Any, found: Array, reference: Array) -> tuple[float, float]:
+def difference(model: Any, found: ArrayLike, reference: ArrayLike) -> tuple[float, float]:
     """How far two answers of this model are apart, and how far they may be."""
     model, found, reference = _unwrapped(model), to_numpy(found), to_numpy(reference)
     if hasattr(model, "classes_"):

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xpml.backend import NUMPY, Array, Backend, format_bytes, get_backend, survey_backends
+from xpml.backend import (
+    NUMPY,
+    ArrayLike,
+    Backend,
+    format_bytes,
+    get_backend,
+    survey_backends,
+)
 from xpml.compare.agreement import answer, difference
 from xpml.compare.timing import peak_memory, time_in_turn, timed
 from xpml.core.estimator import clone
@@ -55,10 +62,10 @@ def format_seconds(seconds: float) -> str:
 
 def compare_backends(
     estimator: Any,
-    X: Array,
-    y: Array = None,
+    X: ArrayLike,
+    y: ArrayLike = None,
     *,
-    X_test: Array = None,
+    X_test: ArrayLike = None,
     backends: Sequence[str | Backend] | None = None,
     repeats: int = 3,
 ) -> Comparison:
@@ -98,13 +105,13 @@ def compare_backends(
 
 def measure(
     estimator: Any,
-    X: Array,
-    y: Array,
-    X_test: Array,
+    X: ArrayLike,
+    y: ArrayLike,
+    X_test: ArrayLike,
     backends: Sequence[str | Backend] | None,
     repeats: int,
     with_memory: bool,
-) -> tuple[Comparison, dict[str, Array]]:
+) -> tuple[Comparison, dict[str, ArrayLike]]:
     """The comparison, and each backend's answer."""
     working = (each for each in survey_backends().values() if isinstance(each, Backend))
     names = working if backends is None else backends
@@ -117,7 +124,7 @@ def measure(
         backend.asarray([0.0])  # starting the device is no part of a transfer
         transfer, arrays = timed(lambda: [backend.asarray(t) for t in tables], backend)  # noqa: B023
 
-        def run(model: Any = model, arrays: list[Array] = arrays) -> Array:
+        def run(model: Any = model, arrays: list[ArrayLike] = arrays) -> ArrayLike:
             return answer(model.fit(arrays[0], y), arrays[-1])
 
         first, warm, answers[backend.name] = time_in_turn({"": run}, repeats, backend)[""]

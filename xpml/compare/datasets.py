@@ -26,7 +26,7 @@ class Dataset(NamedTuple):
 
 
 def _split(name: str, X: np.ndarray, y: np.ndarray) -> Dataset:
-    X = read_table(X.reshape(len(X), -1)).load(NUMPY)
+    X = np.asarray(read_table(X.reshape(len(X), -1)).load(NUMPY))
     check_length(y, "y", len(X))
     test = np.arange(len(X)) % TEST_SHARE == 0
     return Dataset(name, X[~test], y[~test], X[test], y[test])

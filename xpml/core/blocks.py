@@ -3,17 +3,18 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, free_memory, full, namespace
+from xpml.backend import Array, ArrayLike, Backend, free_memory, full, namespace
 from xpml.core.folds import take_rows
 from xpml.core.validation import Table, as_floats
 
-S = TypeVar("S")
-MOST_ROWS = 2**16  # on a CPU: a block's per-row bookkeeping then stays in the cache
+S = TypeVar("S")  # a summary of some rows
+N = TypeVar("N")  # what a block keeps from one pass to the next
 TILES_PER_BLOCK = 8  # enough that a block's fixed costs are small beside its products
 
 
@@ -28,8 +29,14 @@ class Block(NamedTuple):
     def take(self, rows: Array) -> "Block":
         """Some of the rows."""
         xp = namespace(self.X)
-        X, y, weights = (None if a is None else xp.take(a, rows, axis=0) for a in self[:3])
-        return Block(X, y, weights, self.start)
+        y, weights = (None if a is None else xp.take(a, rows, axis=0) for a in self[1:3])
+        return Block(xp.take(self.X, rows, axis=0), y, weights, self.start)
+
+    @property
+    def targets(self) -> Array:
+        """y, for methods that are never run without it."""
+        assert self.y is not None
+        return self.y
 
     def counts(self) -> Array:
         """The weights, made up if there are none."""
@@ -45,9 +52,20 @@ class Block(NamedTuple):
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
     """The rows of all."""
-    xp, fields = namespace(blocks[0].X), zip(*(block[:3] for block in blocks), strict=True)
-    X, y, weights = (None if parts[0] is None else xp.concat(parts) for parts in fields)
-    return Block(X, y, weights, blocks[0].start)
+    xp, fields = namespace(blocks[0].X), zip(*(block[1:3] for block in blocks), strict=True)
+    y, weights = (None if parts[0] is None else xp.concat(parts) for parts in fields)
+    return Block(xp.concat([block.X for block in blocks]), y, weights, blocks[0].start)
+
+
+@dataclass(frozen=True)
+class BlockStates(Generic[N]):
+    """What each block has kept from the last pass. Only the source of the rows can read it."""
+
+    parts: dict[int, Any]  # by the first row of a block, or of a Dask chunk
+
+
+# From a block and its state, which is None in the first pass, to its summary and its new state.
+Step = Callable[[Block, N], tuple[S, N]] | Callable[[Block, N | None], tuple[S, N]]
 
 
 class Rows(ABC):
@@ -63,13 +81,12 @@ class Rows(ABC):
 
     @abstractmethod
     def sweep(
-        self, step: Callable[[Block, Any], tuple[S, Any]], merge: Callable[[S, S], S], notes: Any
-    ) -> tuple[S, Any]:
-        """Merge the summaries of ``step(block, note) -> (summary, note)``.
+        self, step: Step[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None
+    ) -> tuple[S, BlockStates[N]]:
+        """Merge the summaries that `step` gives for all blocks, and keep their states.
 
-        A note is what a block keeps from one sweep to the next, and it stays with the block. Pass
-        None for `notes` at first, and then what the last sweep returned. A step may update its
-        note in place.
+        Pass None for `states` at first, and then what the last sweep returned. A step may update
+        its state in place.
         """
 
     @abstractmethod
@@ -81,7 +98,7 @@ class Rows(ABC):
         return self.sweep(lambda block, _: (summarise(block), None), merge, None)[0]
 
     @abstractmethod
-    def read_notes(self, notes: Any, function: Callable[[Any], Array]) -> Array:
+    def read_states(self, states: BlockStates[N], function: Callable[[N], Array]) -> Array:
         """Stack one result per row from what a sweep has left with each block."""
 
     @abstractmethod
@@ -106,7 +123,12 @@ class ArrayRows(Rows):
     """The rows of one array. One that is too large for the device goes over a block at a time."""
 
     def __init__(
-        self, table: Table, backend: Backend, y: Array, weights: np.ndarray | None, start: int = 0
+        self,
+        table: Table,
+        backend: Backend,
+        y: Array | None,
+        weights: np.ndarray | None,
+        start: int = 0,
     ) -> None:
         """y and the weights are checked already. `start` is the number of the first row."""
         self.backend, self.weights, self.start = backend, weights, start
@@ -114,9 +136,8 @@ class ArrayRows(Rows):
         self.n_present = self.n_rows if weights is None else int(np.count_nonzero(weights))
         self.whole_weights = weights is None or not (weights % 1).any()
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
-        # A quarter of the free memory leaves room for the tiles and the per-row notes.
-        size = 8 * self.n_rows * self.n_features
-        resident = not backend.on_host and 4 * size < free_memory(backend)
+        size, share = 8 * self.n_rows * self.n_features, ops.tuning().resident_share
+        resident = share > 0 and size < share * free_memory(backend)
         self.X, self.y = table.load(backend) if resident else table.values, None
         if y is not None:
             self.target_shape = tuple(y.shape[1:])
@@ -124,14 +145,12 @@ class ArrayRows(Rows):
             self.y = y if y.ndim == 2 else y[:, None]
 
     def _spans(self) -> list[slice]:
-        rows = TILES_PER_BLOCK * ops.tile_rows(self.n_features)
-        if self.backend.on_host:
-            rows = min(rows, MOST_ROWS)
+        rows = min(TILES_PER_BLOCK * ops.tile_rows(self.n_features), ops.tuning().block_rows)
         # Summaries are up to d x d, so fewer than a few d rows would not repay one.
         return ops.spans(self.n_rows, max(rows, 2 * self.n_features))
 
     def _block(self, rows: slice | np.ndarray, start: int) -> Block:
-        def part(a: Array) -> Array:
+        def part(a: ArrayLike) -> ArrayLike:
             return a[rows, ...] if isinstance(rows, slice) else take_rows(a, rows)
 
         y, weights = (
@@ -140,22 +159,25 @@ class ArrayRows(Rows):
         return Block(as_floats(part(self.X), self.backend), y, weights, self.start + start)
 
     def sweep(
-        self, step: Callable[[Block, Any], tuple[S, Any]], merge: Callable[[S, S], S], notes: Any
-    ) -> tuple[S, Any]:
-        notes = notes or {}
+        self, step: Step[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None
+    ) -> tuple[S, BlockStates[N]]:
+        kept: dict[int, Any] = {} if states is None else states.parts
 
         def visit(span: slice) -> S:
-            summary, notes[span.start] = step(self._block(span, span.start), notes.get(span.start))
+            before: Any = kept.get(span.start)
+            summary, kept[span.start] = step(self._block(span, span.start), before)
             return summary
 
-        return functools.reduce(merge, ops.parallel_map(visit, self._spans())), notes
+        return functools.reduce(merge, ops.parallel_map(visit, self._spans())), BlockStates(kept)
 
     def collect(self, function: Callable[[Block], Array]) -> Array:
         longest = max(span.stop - span.start for span in self._spans())
         return ops.map_tiles(lambda s: function(self._block(s, s.start)), self.n_rows, longest)
 
-    def read_notes(self, notes: Any, function: Callable[[Any], Array]) -> Array:
-        return self.backend.xp.concat([function(notes[start]) for start in sorted(notes)])
+    def read_states(self, states: BlockStates[N], function: Callable[[N], Array]) -> Array:
+        return self.backend.xp.concat(
+            [function(state) for _, state in sorted(states.parts.items())]
+        )
 
     def pick(self, rows: np.ndarray) -> Block:
         return self._block(rows, 0)

@@ -1,20 +1,33 @@
 """The estimator contract, as scikit-learn defines it, without importing scikit-learn."""
 
 import copy
+import functools
 import inspect
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from array_api_compat import is_dask_array
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, Backend, backend_of, get_backend, is_array, to_numpy
+from xpml.backend import (
+    NUMPY,
+    ArrayLike,
+    Backend,
+    backend_of,
+    get_backend,
+    is_array,
+    to_numpy,
+)
 from xpml.core.edits import Watched, copied, edited_names, read_only, watch
 from xpml.core.errors import NotFittedError, shared_with_sklearn, warn
 from xpml.core.frames import Columns, check_same_columns, frame_columns
+from xpml.core.layout import Layout, State
 from xpml.core.routing import RequestSetter, metadata_request
 from xpml.core.scores import accuracy, r_squared
-from xpml.core.validation import Table, as_floats, float_type, is_compact, read_table
+from xpml.core.validation import Table, as_floats, float_type, is_compact, place_of, read_table
+
+SAVABLE: dict[str, type["Estimator"]] = {}  # xpml's own classes that declare `_saved`, by name
 
 
 class Estimator:
@@ -29,11 +42,13 @@ class Estimator:
     _backend: Backend  # where the work runs
     _home: Backend  # where fit's X lived
     _fitted: tuple[str, ...]  # the names of all that fit has set
-    _engine: Any
+    _engine: object  # what `_derive` built; a subclass gives its type
+    _saved: ClassVar[Layout]  # the fitted state, as a model file holds it
+    _REQUIRED: ClassVar[object] = inspect.Parameter.empty  # the default of a parameter without one
     _watched: dict[str, Watched]
     _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
-    _on_host: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
+    _always_numpy: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
     # Public attributes on which predictions rest. Edits to the first are honoured, through
     # `_state_after_edits`, and edits to the second are refused.
     _editable: ClassVar[tuple[str, ...]] = ()
@@ -42,6 +57,11 @@ class Estimator:
     set_fit_request = RequestSetter("fit")
     set_partial_fit_request = RequestSetter("partial_fit")
     set_score_request = RequestSetter("score")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_saved" in vars(cls) and cls.__module__.startswith("xpml."):
+            SAVABLE[cls.__name__] = cls
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._fixed and self.__sklearn_is_fitted__():
@@ -52,6 +72,7 @@ class Estimator:
         return f"{type(self).__name__}.{name} follows from the fit and cannot be edited; copy it"
 
     @classmethod
+    @functools.cache
     def _defaults(cls) -> dict[str, Any]:
         parameters = inspect.signature(cls.__init__).parameters
         return {name: p.default for name, p in parameters.items() if name != "self"}
@@ -118,7 +139,22 @@ class Estimator:
             backend, home, self.backend = NUMPY, NUMPY, None
         self._install(backend, home, fitted)
 
-    def _commit(self, table: Table, backend: Backend, **state: Any) -> Self:
+    def _shallow_copy(self) -> Self:
+        """Another estimator with this very state, which a later fit of either leaves alone."""
+        twin = type(self)(**self.get_params(deep=False))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _job_for(self, X: Any) -> AbstractContextManager[None]:
+        """The job of a fit on X."""
+        return ops.job(place_of(X, self.backend))
+
+    def _job(self) -> AbstractContextManager[None]:
+        """The job of any call on the fitted model."""
+        self._check_fitted()
+        return ops.job(self._backend)
+
+    def _commit(self, table: Table, **state: Any) -> Self:
         """End a fit. Nothing has changed before this, so a failed fit leaves no trace."""
         state["n_features_in_"] = int(table.values.shape[1])
         state |= {name: copied(state[name]) for name in self._editable}
@@ -126,14 +162,14 @@ class Estimator:
             state["feature_names_in_"] = table.columns.names
         elif table.columns is not None:
             state |= {"_column_names": table.columns.names, "_any_text": table.columns.any_text}
-        self._install(backend, table.home, state)
+        self._install(ops.current_job().backend, table.home, state)
         return self
 
     def _install(self, backend: Backend, home: Backend, state: dict[str, Any]) -> None:
         def place(name: str, value: Any) -> Any:
             if not is_array(value):
                 return value
-            if name in self._on_host:
+            if name in self._always_numpy:
                 return to_numpy(value)
             if isinstance(value, np.generic) and not name.startswith("_"):
                 return value if home == NUMPY else home.asarray(value)
@@ -149,7 +185,7 @@ class Estimator:
         kept = {name: value for name, value in vars(self).items() if name not in old}
         self.__dict__ = kept | fitted | {"_fitted": tuple(fitted)}
 
-    def _derive(self, state: dict[str, Any]) -> Any:
+    def _derive(self, state: State) -> object:
         """Build ``_engine``, which serves predictions and is never saved, from the state."""
         return None
 
@@ -178,7 +214,7 @@ class Estimator:
         """The fields that change with these `_editable` attributes, their checked forms too."""
         raise NotImplementedError
 
-    def _shown(self, name: str, values: np.ndarray) -> Array:
+    def _shown(self, name: str, values: np.ndarray) -> ArrayLike:
         """An edited attribute in the type that fit gave it; the user's own array if that has it."""
         now, before = vars(self)[name], self._watched[name].value
         if type(now) is type(before) and (now.dtype, now.shape) == (before.dtype, values.shape):
@@ -211,10 +247,6 @@ class Estimator:
             return Columns(np.asarray(state["feature_names_in_"], dtype=object), True, True)
         names = state.get("_column_names")
         return None if names is None else Columns(names, False, state.get("_any_text", False))
-
-    def _work_per_row(self) -> float:
-        """Roughly how many entries the primitives visit to predict one row."""
-        return 0
 
     def _is_lazy(self) -> bool:
         """Whether the model itself holds a Dask array that predictions need."""
@@ -261,7 +293,7 @@ class Classifier(Estimator):
     classes_: np.ndarray
     predict: Any
 
-    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """The accuracy of ``predict(X)``."""
         return accuracy(y, self.predict(X), sample_weight)
 
@@ -272,7 +304,7 @@ class Regressor(Estimator):
     _estimator_type = "regressor"
     predict: Any
 
-    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """R² of ``predict(X)``, averaged over targets."""
         return r_squared(y, self.predict(X), sample_weight)
 
@@ -281,10 +313,10 @@ class Clusterer(Estimator):
     """Labels the rows that it is fitted on."""
 
     _estimator_type = "clusterer"
-    labels_: Array
+    labels_: ArrayLike
     fit: Any
 
-    def fit_predict(self, X: Array, y: None = None, **fit_params: Any) -> Array:
+    def fit_predict(self, X: ArrayLike, y: None = None, **fit_params: Any) -> ArrayLike:
         """Fit, and return ``labels_``."""
         return self.fit(X, **fit_params).labels_
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import is_dask_array
 
-from xpml.backend import Array, backend_of, is_array, namespace, to_numpy, upload
+from xpml.backend import ArrayLike, backend_of, is_array, namespace, to_numpy, upload
 from xpml.core.errors import warn
 from xpml.core.frames import as_frame, collected, is_frame
 from xpml.core.labels import present_values, read_labels
@@ -111,7 +111,7 @@ def count_rows(X: Any) -> int:
     return int((X if hasattr(X, "shape") else np.asarray(X)).shape[0])
 
 
-def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> Array:
+def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLike:
     """Some rows; and of a matrix between rows, only some columns too."""
     if columns is not None and (shape := tuple(np.shape(X))) != (shape[0], shape[0]):
         raise ValueError(
@@ -121,7 +121,7 @@ def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> Array:
     return part if columns is None else take_rows(part, columns, axis=1)
 
 
-def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> Array:
+def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:
     """Some rows of whatever a user passed, as the same kind of thing."""
     if X is None:
         return None

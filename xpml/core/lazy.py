@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, backend_of, get_backend, to_numpy
-from xpml.core.blocks import ArrayRows, Block, Rows, S, join_blocks
+from xpml.backend import ArrayLike, Backend, backend_of, get_backend, to_numpy
+from xpml.core.blocks import ArrayRows, Block, BlockStates, N, Rows, S, Step, join_blocks
 from xpml.core.validation import (
     Table,
     as_numbers,
@@ -59,15 +59,14 @@ class _Worker(NamedTuple):
     """How a task is to run. In another process, "cupy" is that process's current GPU."""
 
     backend: Backend | str
-    tuned: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Worker, (getattr(self.backend, "name", self.backend), self.tuned)
+        return _Worker, (getattr(self.backend, "name", self.backend),)
 
     @contextmanager
     def job(self) -> Iterator[Backend]:
         backend = get_backend(self.backend)
-        with ops.job(backend, math.inf if self.tuned else 0), ops.one_thread():
+        with ops.job(backend), ops.one_thread():
             yield backend
 
 
@@ -118,7 +117,7 @@ class DaskRows(Rows):
             refuse_zero_weights(self.present)
         self.n_present, self.total_weight = int(self.present.sum()), float(self.chunk_weights.sum())
 
-    def _beside(self, X: Array, values: Any, name: str) -> Array:
+    def _beside(self, X: ArrayLike, values: Any, name: str) -> ArrayLike:
         import dask.array as da
 
         values = as_numbers(values, name)
@@ -129,47 +128,50 @@ class DaskRows(Rows):
         return values.rechunk((X.chunks[0], *values.shape[1:]))
 
     def _worker(self) -> _Worker:
-        return _Worker(self.backend, bool(ops.current_job().twins))
+        return _Worker(self.backend)
 
     def _on_chunks(self, function: Callable[..., Any]) -> Any:
         """A delayed ``function(rows, *more)``, from (X, y, weights, start, *more)."""
         return _task(_on_chunk, self._worker(), _Parcel(function))
 
     def sweep(
-        self, step: Callable[[Block, Any], tuple[S, Any]], merge: Callable[[S, S], S], notes: Any
-    ) -> tuple[S, Any]:
+        self, step: Step[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None
+    ) -> tuple[S, BlockStates[N]]:
         import dask
 
-        def visit(rows: ArrayRows, note: _Parcel | None) -> tuple[_Parcel, _Parcel]:
+        def visit(rows: ArrayRows, state: _Parcel | None) -> tuple[_Parcel, _Parcel]:
             # A task may run again after a worker is lost, so it must leave its input as it was.
-            summary, kept = rows.sweep(step, merge, note and copy.deepcopy(note.open()))
+            own = None if state is None else copy.deepcopy(state.open())
+            summary, kept = rows.sweep(step, merge, own)
             return _Parcel(summary), _Parcel(kept)
 
-        task, notes = self._on_chunks(visit), notes or [None] * len(self.chunks)
-        pairs = [task(*chunk, note) for chunk, note in zip(self.chunks, notes, strict=True)]
+        task, before = self._on_chunks(visit), {} if states is None else states.parts
+        pairs = [task(*c, before.get(s)) for c, s in zip(self.chunks, self.starts, strict=True)]
         level = [pair[0] for pair in pairs]
         combine = _task(_merge_all, self._worker(), _Parcel(merge))
         while len(level) > 1:
             level = [combine(*level[span]) for span in ops.spans(len(level), FAN_IN)]
-        total, *notes = dask.persist(level[0], *(pair[1] for pair in pairs))
-        return total.compute().open(), notes
+        total, *after = dask.persist(level[0], *(pair[1] for pair in pairs))
+        return total.compute().open(), BlockStates(
+            dict(zip(self.starts.tolist(), after, strict=True))
+        )
 
-    def collect(self, function: Callable[[Block], Array]) -> Array:
+    def collect(self, function: Callable[[Block], ArrayLike]) -> ArrayLike:
         visit = self._on_chunks(lambda rows: _Parcel(rows.collect(function)))
         parts = _compute([visit(*chunk) for chunk in self.chunks])
         return self.backend.xp.concat([part.open() for part in parts])
 
-    def read_notes(self, notes: Any, function: Callable[[Any], Array]) -> Array:
+    def read_states(self, states: BlockStates[N], function: Callable[[N], ArrayLike]) -> ArrayLike:
         import dask.array as da
 
         worker = self._worker()
 
         def read(parcel: _Parcel) -> np.ndarray:
             with worker.job():
-                note = parcel.open()
-                return np.concatenate([to_numpy(function(note[start])) for start in sorted(note)])
+                blocks = sorted(parcel.open().parts.items())
+                return np.concatenate([to_numpy(function(state)) for _, state in blocks])
 
-        parts = [_task(read)(note) for note in notes]
+        parts = [_task(read)(state) for state in states.parts.values()]
         meta = _task(lambda part: part[:0])(parts[0]).compute()
         sized = zip(parts, self.lengths.tolist(), strict=True)
         return da.concatenate(
@@ -204,7 +206,7 @@ def _compute(tasks: list[Any]) -> list[Any]:
     return list(dask.compute(*tasks))
 
 
-def _weigh(weights: Array, start: int) -> tuple[int, float, bool]:
+def _weigh(weights: ArrayLike, start: int) -> tuple[int, float, bool]:
     """How many of a chunk's rows have any weight, the sum of that, and whether all are whole."""
     values = to_numpy(as_numbers(weights, "sample_weight")).astype(np.float64)
     check_weights(values, start)
@@ -214,9 +216,9 @@ def _weigh(weights: Array, start: int) -> tuple[int, float, bool]:
 def _on_chunk(
     worker: _Worker,
     function: _Parcel,
-    X: Array,
-    y: Array,
-    weights: Array,
+    X: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike,
     start: int,
     *more: Any,
 ) -> Any:
@@ -236,14 +238,14 @@ def _merge_all(worker: _Worker, merge: _Parcel, *summaries: _Parcel) -> _Parcel:
         return _Parcel(functools.reduce(merge.open(), (summary.open() for summary in summaries)))
 
 
-def map_chunks(table: Table, function: Callable[[Table], Array], backend: Backend) -> Array:
+def map_chunks(table: Table, function: Callable[[Table], ArrayLike], backend: Backend) -> ArrayLike:
     """A lazy array of ``function(chunk)``, which gives one result for each row."""
     import dask.array as da
 
     X = table.values.rechunk({1: -1})
     one_row = table.home.asarray(np.zeros((1, X.shape[1]), X.dtype))
     meta = function(Table(one_row, table.home))[:0, ...]
-    run = _task(_map_chunk, _Worker(backend, False), function, meta)
+    run = _task(_map_chunk, _Worker(backend), function, meta)
     starts = np.cumsum([0, *X.chunks[0]])
     # After a chunk of unknown length, rows can be counted only within their own chunk.
     parts = [
@@ -254,8 +256,12 @@ def map_chunks(table: Table, function: Callable[[Table], Array], backend: Backen
 
 
 def _map_chunk(
-    worker: _Worker, function: Callable[[Table], Array], empty: Array, X: Array, start: int
-) -> Array:
+    worker: _Worker,
+    function: Callable[[Table], ArrayLike],
+    empty: ArrayLike,
+    X: ArrayLike,
+    start: int,
+) -> ArrayLike:
     if X.shape[0] == 0:
         return empty
     with worker.job():
@@ -264,7 +270,7 @@ def _map_chunk(
         return function(Table(X, backend_of(X)))
 
 
-def map_chunks_now(table: Table, function: Callable[[Table], Array]) -> Array:
+def map_chunks_now(table: Table, function: Callable[[Table], ArrayLike]) -> ArrayLike:
     """As `map_chunks`, but a chunk at a time from here, for a function that runs its own graphs."""
     import dask.array as da
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, backend_of
+from xpml.backend import ArrayLike, Backend, backend_of
 from xpml.core.estimator import Estimator
 from xpml.core.lazy import map_chunks, map_chunks_now
 from xpml.core.validation import Table, as_floats
@@ -18,29 +18,30 @@ CHUNK_ENTRIES = 2**24
 CHUNK_ROWS = 2**19
 
 
-def rowwise(method: Callable[[E, Array], Array]) -> Callable[[E, Array], Array]:
+def rowwise(method: Callable[[E, ArrayLike], ArrayLike]) -> Callable[[E, ArrayLike], ArrayLike]:
     """Give `method` checked floats on the model's backend, and return its result to X's."""
 
     @functools.wraps(method)
-    def public(self: E, X: Array) -> Array:
-        return map_rows(self, self._read_query(X), method)
+    def public(self: E, X: ArrayLike) -> ArrayLike:
+        with self._job():
+            return map_rows(self, self._read_query(X), method)
 
     return public
 
 
-def map_rows(model: E, table: Table, method: Callable[[E, Array], Array]) -> Array:
+def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]) -> ArrayLike:
     """Stack ``method(model, rows)`` over the table, where the table lives."""
     X, backend = table.values, model._backend
     if table.is_lazy:
-        on_chunk = functools.partial(map_rows, _snapshot(model), method=method)
+        on_chunk = functools.partial(map_rows, _for_workers(model), method=method)
         return (
             map_chunks_now(table, on_chunk)
             if model._is_lazy()
             else map_chunks(table, on_chunk, backend)
         )
     n, d = X.shape
-    with ops.job(backend, n * model._work_per_row()):
-        scale = max(1, ops.current_job().tile // CHUNK_ENTRIES)
+    with ops.job(backend):
+        scale = max(1, ops.tuning().tile // CHUNK_ENTRIES)
         parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // d)))
         result = None
         for span in parts:
@@ -53,14 +54,14 @@ def map_rows(model: E, table: Table, method: Callable[[E, Array], Array]) -> Arr
     return result
 
 
-def _snapshot(model: E) -> E:
-    """The model as it is now, for the workers, who need no labels of its training rows."""
-    copy = object.__new__(type(model))
-    vars(copy).update(vars(model), labels_=None, _watched={})
-    return copy
+def _for_workers(model: E) -> E:
+    """The model as it is now, without what only its user needs."""
+    snapshot = model._shallow_copy()
+    vars(snapshot).update(labels_=None, _watched={})
+    return snapshot
 
 
-def send_home(result: Any, home: Backend) -> Array:
+def send_home(result: Any, home: Backend) -> ArrayLike:
     """A result as the kind of array that the user passed; text stays in NumPy."""
     is_text = isinstance(result, np.ndarray) and result.dtype.kind not in "biuf"
     return result if is_text else home.asarray(result)

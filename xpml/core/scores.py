@@ -24,7 +24,7 @@ def paired_targets(y: Any, predicted: Array) -> tuple[np.ndarray, np.ndarray]:
     """True and predicted values, both (rows, targets) in float64."""
     guess = to_numpy(predicted).astype(np.float64)
     guess = guess.reshape(len(guess), -1)
-    truth = read_targets(y, len(guess), NUMPY).reshape(len(guess), -1)
+    truth = to_numpy(read_targets(y, len(guess), NUMPY)).reshape(len(guess), -1)
     if truth.shape != guess.shape:
         raise ValueError(f"y has {truth.shape[1]} columns, but fit saw {guess.shape[1]}")
     return truth, guess

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from xpml.backend import Backend
+from xpml import ops
 from xpml.core.blocks import ArrayRows, Rows
 from xpml.core.lazy import DaskRows
 from xpml.core.validation import Table, read_targets, read_weights
 
 
-def open_rows(table: Table, backend: Backend, y: Any = None, weights: Any = None) -> Rows:
-    """The source of blocks for a user's X, y and sample_weight."""
+def open_rows(table: Table, y: Any = None, weights: Any = None) -> Rows:
+    """The source of blocks for a user's X, y and sample_weight, on the job's backend."""
+    backend = ops.current_job().backend
     if table.is_lazy:
         return DaskRows(table, backend, y, weights)
     n = table.values.shape[0]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import Array, to_numpy
+from xpml.backend import Array, ArrayLike, to_numpy
 from xpml.core.estimator import Estimator
 from xpml.core.frames import collected, is_frame
 from xpml.core.parameters import check_choice
@@ -25,10 +25,11 @@ class Transformer(Estimator):
         """How many columns come out; None if they are the columns that went in."""
         raise NotImplementedError
 
-    def transform(self, X: Array) -> Array:
+    def transform(self, X: ArrayLike) -> ArrayLike:
         """The new columns for each row of X."""
-        table = self._read_query(X := collected(X))
-        result = map_rows(self, table, type(self)._transform)
+        with self._job():
+            table = self._read_query(X := collected(X))
+            result = map_rows(self, table, type(self)._transform)
         library = self._output_library()
         if library == "default" or table.is_lazy:
             return result
@@ -40,9 +41,10 @@ class Transformer(Estimator):
             values, columns=names, index=getattr(X, "index", None) if is_frame(X) else None
         )
 
-    def fit_transform(self, X: Array, y: Array = None, **fit_params: Any) -> Array:
+    def fit_transform(self, X: ArrayLike, y: ArrayLike = None, **fit_params: Any) -> ArrayLike:
         """Fit, then transform the same rows."""
-        return self.fit(X, y, **fit_params).transform(X)
+        with self._job_for(X := collected(X)):
+            return self.fit(X, y, **fit_params).transform(X)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Have `transform` return ``"pandas"`` or ``"polars"`` frames, or ``"default"`` arrays."""

@@ -11,6 +11,7 @@ from xpml import ops
 from xpml.backend import (
     NUMPY,
     Array,
+    ArrayLike,
     Backend,
     DType,
     backend_of,
@@ -21,6 +22,7 @@ from xpml.backend import (
     namespace,
     require_memory,
     to_numpy,
+    tuning_of,
 )
 from xpml.core.errors import DataConversionWarning, warn
 from xpml.core.frames import Columns, frame_columns, frame_values, is_frame
@@ -31,7 +33,7 @@ LARGE = 2**28  # bytes; smaller copies are made without telling
 class Table(NamedTuple):
     """A user's X as a 2-D array of real numbers, still where it was and in its own type."""
 
-    values: Array
+    values: ArrayLike
     home: Backend  # where it lives, and so where results go
     columns: Columns | None = None  # of a data frame
 
@@ -39,10 +41,6 @@ class Table(NamedTuple):
     def is_lazy(self) -> bool:
         """Whether it is a Dask array."""
         return bool(compat.is_dask_array(self.values))
-
-    def place(self, backend: str | Backend | None) -> Backend:
-        """Where work on it runs, given a user's ``backend=``."""
-        return self.home if backend is None else get_backend(backend)
 
     def is_ready_for(self, backend: Backend) -> bool:
         """Whether `load` needs no copy."""
@@ -63,6 +61,15 @@ class Table(NamedTuple):
         return as_floats(self.values, backend)
 
 
+def place_of(X: Any, backend: str | Backend | None) -> Backend:
+    """Where work on a user's X runs, given their ``backend=``."""
+    if backend is not None:
+        return get_backend(backend)
+    if compat.is_dask_array(X):
+        return backend_of(X._meta)
+    return backend_of(getattr(X, "data", None) if is_sparse(X) else X)
+
+
 def is_narrow(x: Array) -> bool:
     """Whether results for x are float32: its type is a float of at most 32 bits."""
     return str(x.dtype).endswith(("float32", "float16", ">f4"))
@@ -79,7 +86,7 @@ def float_type(x: Array, backend: Backend) -> DType:
     return backend.xp.float32 if is_narrow(x) else backend.xp.float64
 
 
-def as_floats(x: Array, backend: Backend) -> Array:
+def as_floats(x: ArrayLike, backend: Backend) -> Array:
     """x on `backend`, as float32 or float64 in C order; copied only if it is not so already."""
     dtype = float_type(x, backend)
     if isinstance(x, np.ndarray) and not (x.dtype.isnative and x.dtype.itemsize <= 8):
@@ -119,12 +126,12 @@ def computed(x: Any) -> Any:
     return x.compute() if compat.is_dask_array(x) else x
 
 
-def with_known_length(x: Array) -> Array:
+def with_known_length(x: ArrayLike) -> ArrayLike:
     """x; a Dask array whose chunks are of unknown size takes a pass to measure them."""
     return x.copy().compute_chunk_sizes() if np.isnan(x.shape).any() else x
 
 
-def as_numbers(x: Any, name: str) -> Array:
+def as_numbers(x: Any, name: str) -> ArrayLike:
     """x as an array of real numbers of any shape, left where it is."""
     if x is None:
         raise ValueError(f"Expected array-like (array or non-string sequence), got None for {name}")
@@ -155,7 +162,7 @@ def _host_numbers(x: Any, name: str) -> np.ndarray:
         ) from None
 
 
-def _on_device(x: Array) -> Array:
+def _on_device(x: ArrayLike) -> ArrayLike:
     home = backend_of(x)
     try:
         with home.current():
@@ -173,7 +180,7 @@ def is_sparse(x: Any) -> bool:
     return any(library and library.issparse(x) for library in libraries)
 
 
-def _densify(X: Any, name: str) -> Array:
+def _densify(X: Any, name: str) -> ArrayLike:
     X = X.tocsr() if X.format in ("dok", "lil") else X  # these keep no array of their entries
     size = math.prod(X.shape) * (4 if is_narrow(X) else 8)
     what = f"the sparse {name} of shape {X.shape}, made dense,"
@@ -190,10 +197,15 @@ def check_finite(x: Array, name: str, columns: Columns | None = None, first_row:
     if not xp.isdtype(x.dtype, "real floating"):
         return
     table = x if x.ndim == 2 else x[:, None]
-    with ops.job(backend_of(x)):
-        parts = ops.spans(table.shape[0], 8 * ops.tile_rows(table.shape[1]))
-        sound = ops.parallel_map(lambda span: bool(xp.all(xp.isfinite(table[span, :]))), parts)
-        faulty = next((span for span, ok in zip(parts, sound, strict=True) if not ok), None)
+    backend = backend_of(x)
+
+    def is_finite(span: slice) -> bool:
+        with backend.current():
+            return bool(xp.all(xp.isfinite(table[span, :])))
+
+    parts = ops.spans(table.shape[0], max(1, 8 * tuning_of(backend).tile // max(table.shape[1], 1)))
+    sound = ops.parallel_map(is_finite, parts)
+    faulty = next((span for span, ok in zip(parts, sound, strict=True) if not ok), None)
     if faulty is None:
         return
     block = to_numpy(table[faulty, :])
@@ -220,7 +232,7 @@ def require_target(y: Any) -> None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
 
 
-def one_column(y: Array) -> Array:
+def one_column(y: ArrayLike) -> ArrayLike:
     """y as a vector; a single column is taken with a warning."""
     if y.ndim == 2 and y.shape[1] == 1:
         warn(

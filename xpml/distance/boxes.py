@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, arange, cast, contiguous, full, namespace
-from xpml.distance.screens import SLACK, Points, Screen
+from xpml.backend import Array, arange, as_float64, contiguous, full, namespace
+from xpml.distance.screens import SLACK, Screen, Shortlist
+from xpml.ops import Points
 
 FAN = 4  # children per node: more would make thin slabs, fewer would make more levels
 LEAF = 24  # the most points in a leaf; the fewest is a quarter of this
@@ -18,7 +19,7 @@ class Level(NamedTuple):
     low: Array  # (nodes, d)
     high: Array
     groups: Array | None  # the group of all its points, or -1 if they differ
-    spreads: Array | None  # the largest among its points
+    ward_terms: Array | None  # the largest among its points
 
 
 class BoxScreen(Screen):
@@ -32,8 +33,8 @@ class BoxScreen(Screen):
         self.members = xp.where(self.leaves < n, self.leaves, -1)
         # Members along the first axis, since reductions across long runs vectorise well.
         every = points.take(xp.reshape(self.leaves.T, (-1,)) % n)
-        X = cast(every.X)
-        level = Level(X, X, every.groups, every.spreads)
+        X = as_float64(every.X)
+        level = Level(X, X, every.groups, every.ward_terms)
         count = self.leaves.shape[0]
         self.levels = [_enclose(level, lambda a: xp.reshape(a, (-1, count, *a.shape[1:])))]
         while self.levels[0].low.shape[0] > 1:
@@ -56,13 +57,13 @@ class BoxScreen(Screen):
             return xp.reshape(xp.take(values, xp.reshape(nodes, (-1,))), nodes.shape)
 
         bounds = ops.box_distances(queries.X, level.low, level.high, nodes, self.p)
-        if queries.spreads is not None:
-            bounds = bounds / xp.sqrt(queries.spreads[:, None] + of_nodes(level.spreads))
-        if queries.groups is not None:
+        if queries.ward_terms is not None and level.ward_terms is not None:
+            bounds = bounds / xp.sqrt(queries.ward_terms[:, None] + of_nodes(level.ward_terms))
+        if queries.groups is not None and level.groups is not None:
             bounds = xp.where(queries.groups[:, None] == of_nodes(level.groups), math.inf, bounds)
         return bounds
 
-    def shortlist(self, queries: Points, k: int) -> tuple[Array, Array]:
+    def shortlist(self, queries: Points, k: int) -> Shortlist:
         """Follow the nearest few boxes down, and note the nearest that was left behind."""
         X, xp = queries.X, namespace(queries.X)
         beam, count = self._beam(k), X.shape[0]
@@ -75,7 +76,7 @@ class BoxScreen(Screen):
                 floor = xp.minimum(floor, ops.take_along(bounds, order[:, beam:])[:, 0])
                 nodes = ops.take_along(nodes, order[:, :beam])
         found = xp.take(self.members, xp.reshape(nodes, (-1,)), axis=0)
-        return xp.reshape(found, (count, -1)), floor * (1 - SLACK)
+        return Shortlist(xp.reshape(found, (count, -1)), floor * (1 - SLACK))
 
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
         xp = namespace(limits)
@@ -111,21 +112,21 @@ def _siblings_first(a: Array) -> Array:
 def _enclose(parts: Level, stack: Callable[[Array], Array]) -> Level:
     """The nodes made of `parts`, which `stack` arranges as (part, node, ...)."""
     xp = namespace(parts.low)
-    groups = spreads = None
+    groups = ward_terms = None
     if parts.groups is not None:
         each = stack(parts.groups)
         groups = xp.where(xp.all(each == each[0, :], axis=0), each[0, :], -1)
-    if parts.spreads is not None:
-        spreads = xp.max(stack(parts.spreads), axis=0)
+    if parts.ward_terms is not None:
+        ward_terms = xp.max(stack(parts.ward_terms), axis=0)
     return Level(
-        xp.min(stack(parts.low), axis=0), xp.max(stack(parts.high), axis=0), groups, spreads
+        xp.min(stack(parts.low), axis=0), xp.max(stack(parts.high), axis=0), groups, ward_terms
     )
 
 
 def spatial_order(X: Array) -> Array:
     """The row numbers, leaf by leaf."""
     rows = namespace(X).reshape(_split_at_medians(X), (-1,))
-    return rows[rows < X.shape[0]]
+    return namespace(X).take(rows, namespace(X).nonzero(rows < X.shape[0])[0])
 
 
 def _split_at_medians(X: Array) -> Array:

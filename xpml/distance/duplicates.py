@@ -3,8 +3,8 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, cast, namespace, to_numpy, upload
-from xpml.distance.frame import sample_median
+from xpml.backend import Array, as_float64, namespace, to_numpy, upload
+from xpml.distance.coordinates import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold two of any rows that repeat as one in 500
 
@@ -38,7 +38,7 @@ def first_equal(X: Array) -> np.ndarray:
 
     def project(span: slice) -> Array:
         # Not a matrix product, whose rounding can depend on a row's position.
-        return xp.sum((cast(X[span, :]) - shift) * direction, axis=1)
+        return xp.sum((as_float64(X[span, :]) - shift) * direction, axis=1)
 
     keys = to_numpy(ops.map_tiles(project, n, ops.tile_rows(d)))
     _, heads, runs = np.unique(keys, return_index=True, return_inverse=True)

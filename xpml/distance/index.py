@@ -3,47 +3,42 @@
 import functools
 
 from xpml import ops
-from xpml.backend import Array, arange, cast, namespace
+from xpml.backend import Array, arange, as_float64, namespace
 from xpml.distance.boxes import BoxScreen, spatial_order
-from xpml.distance.frame import Frame
+from xpml.distance.coordinates import Coordinates
 from xpml.distance.principal import PrincipalScreen, principal_directions
-from xpml.distance.screens import MinkowskiScreen, Points, ProductScreen, Screen
+from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen
 from xpml.distance.search import nearest
+from xpml.ops import Points
 
 # A query through the boxes costs as much as scoring this many points, for 1, 2, ... columns.
 BOX_POINTS = (2**12, 2**13, 2**13, 2**15, 2**16, 2**18, 2**20)
 BOX_QUERIES = 768  # building the boxes costs as much as scoring every point for so many queries
-DEVICE_BOX_PAIRS = 1e10  # on a GPU, fewer pairs are all scored before the boxes are built
-# Finding and probing the directions costs as much as 6 million pairs, and may be in vain.
-# Applying them to a row costs as much as 400 pairs.
-PRINCIPAL_PAIRS, PRINCIPAL_ROWS, PRINCIPAL_COLUMNS = 8e7, 2000, 192
+# Applying the principal directions to a row costs as much as scoring 400 pairs.
+PRINCIPAL_ROWS, PRINCIPAL_COLUMNS = 2000, 192
 PROBE_QUERIES, PROBE_POINTS = 32, 1000
 MOST_SURVIVORS = 0.02  # of the points; an exact distance costs some 15 times a product's share
-STORE_QUERIES = 256  # more queries than one block lift the points more than once, unless stored
-MOST_STORED = 2**27  # entries; more are lifted as they are needed, so that a memory map streams
+STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
+MOST_STORED = 2**27  # entries; more are augmented as they are needed, so that a memory map streams
 
 
 class Index:
     """A set of points, with the screens that have been built on it so far."""
 
     def __init__(self, points: Points, p: float, reused: bool = False) -> None:
-        """An index that will be `reused` keeps its lifted points even for a few queries."""
+        """An index that will be `reused` keeps its augmented points even for a few queries."""
         self.points, self.p, self.reused = points, p, reused
         self._screens: dict[str, Screen | None] = {}
 
     @functools.cached_property
-    def frame(self) -> Frame:
+    def coordinates(self) -> Coordinates:
         """Coordinates that suit the points."""
-        return Frame.around(self.points.X)
+        return Coordinates.around(self.points.X)
 
     def search(self, queries: Points, k: int) -> ops.Ranked:
         """The k nearest points to each query."""
         screen, count = self.screen_for(queries, k), queries.X.shape[0]
-        if (
-            not isinstance(screen, BoxScreen)
-            or count < BOX_QUERIES
-            or not ops.current_job().backend.on_host
-        ):
+        if not isinstance(screen, BoxScreen) or count < ops.tuning().ordered_queries:
             return nearest(screen, queries, k)
         # Queries that are near each other read the same points, which then stay in the cache.
         order = spatial_order(queries.X)
@@ -64,19 +59,19 @@ class Index:
         """The quickest screen for these queries, built if it is not there yet."""
         (n, d), count = self.points.X.shape, queries.X.shape[0]
         job, screens = ops.current_job(), self._screens
-        storable = n * d <= max(MOST_STORED, 16 * job.tile)
+        storable = n * d <= max(MOST_STORED, 16 * job.tuning.tile)
         few_columns = d <= len(BOX_POINTS) and n >= max(BOX_POINTS[d - 1], 64 * k)
         if "boxes" not in screens and few_columns and storable:
             cost = BOX_QUERIES * n + BOX_POINTS[d - 1] * count
-            if count * n >= max(cost, 0 if job.backend.on_host else DEVICE_BOX_PAIRS):
+            if count * n >= max(cost, job.tuning.tree_pairs):
                 screens["boxes"] = BoxScreen(self.points, self.p)
         if few_columns and (boxes := screens.get("boxes")):
             return boxes
         if self.p != 2:
             return MinkowskiScreen(self.points, self.p)
-        large = count * n >= PRINCIPAL_PAIRS and min(count, n) >= PRINCIPAL_ROWS
+        large = count * n >= job.tuning.principal_pairs and min(count, n) >= PRINCIPAL_ROWS
         large = large and d >= PRINCIPAL_COLUMNS
-        if "principal" not in screens and large and storable and job.backend.on_host:
+        if "principal" not in screens and large and storable:
             screens["principal"] = self._try_principal(queries, k)
         if k <= MOST_SURVIVORS * n / 4 and (principal := screens.get("principal")):
             return principal
@@ -84,24 +79,24 @@ class Index:
         if isinstance(stored, ProductScreen) and stored.dtype == job.product_dtype:
             return stored
         store = storable and (self.reused or count > STORE_QUERIES)
-        screen = ProductScreen(self.points, self.frame, job.product_dtype, store)
+        screen = ProductScreen(self.points, self.coordinates, job.product_dtype, store)
         if store:
             screens["product"] = screen
         return screen
 
     def _try_principal(self, queries: Points, k: int) -> Screen | None:
         """The principal screen, if it rules out enough of a sample for a few of the queries."""
-        basis = principal_directions(self.points.X, self.frame)
+        basis = principal_directions(self.points.X, self.coordinates)
         if basis is None:
             return None
         step = len(self) // PROBE_POINTS
-        sample = PrincipalScreen(self.points.take(slice(None, None, step)), self.frame, basis)
+        sample = PrincipalScreen(self.points.take(slice(None, None, step)), self.coordinates, basis)
         probe = queries.take(slice(None, None, queries.X.shape[0] // PROBE_QUERIES))
         limits = nearest(sample, probe, -(-k // step)).values[:, -1]
         survivors = sum(rows.shape[0] for rows, _ in sample.within(probe, limits))
         if survivors > MOST_SURVIVORS * PROBE_QUERIES * PROBE_POINTS:
             return None
-        return PrincipalScreen(self.points, self.frame, basis)
+        return PrincipalScreen(self.points, self.coordinates, basis)
 
     def __len__(self) -> int:
         return int(self.points.X.shape[0])
@@ -111,10 +106,10 @@ def safe_unit(X: Array) -> float:
     """1, or for data so large or small that squares leave float64's range, a power of two."""
     if X.dtype == namespace(X).float32:
         return 1.0
-    scale = Frame.around(X).scale
+    scale = Coordinates.around(X).scale
     return 1.0 if 2.0**-300 < scale < 2.0**300 else scale
 
 
 def in_unit(X: Array, unit: float) -> Array:
     """X times what `safe_unit` gave."""
-    return X if unit == 1 else cast(X) * unit
+    return X if unit == 1 else as_float64(X) * unit

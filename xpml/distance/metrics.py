@@ -1,13 +1,16 @@
 """Every metric here is a Minkowski distance between rows that may first be normalised."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, backend_of, cast, namespace
+from xpml.backend import Array, as_float64, backend_of, namespace
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.validation import is_sparse
 
+Values = TypeVar("Values", np.ndarray, Array)
 ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
 
 _EXPONENTS = {
@@ -41,7 +44,7 @@ class Metric(NamedTuple):
             return X
 
         def tile(span: slice) -> Array:
-            rows = cast(X[span, :])
+            rows = as_float64(X[span, :])
             if self.name == "correlation":
                 rows = rows - rows[:, :1]  # so that a constant row becomes exactly zero
                 rows = rows - namespace(X).mean(rows, axis=1, keepdims=True)
@@ -49,10 +52,11 @@ class Metric(NamedTuple):
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1]))
 
-    def finish(self, norms: Array) -> Array:
+    def finish(self, norms: Values) -> Values:
         """From p-norms to distances; never decreasing."""
         if self.name in ("cosine", "correlation"):
-            return norms * norms / 2  # 1 - cos, without the cancellation
+            halved: Values = norms * norms / 2  # 1 - cos, without the cancellation
+            return halved
         return norms * norms if self.name == "sqeuclidean" else norms
 
     def reach(self, distance: float) -> float:
@@ -84,7 +88,7 @@ def unit_rows(X: Array) -> Array:
 def _directions(X: Array) -> Array:
     """Unit rows. Zero rows point along an axis of their own, at distance 1 from all others."""
     xp = namespace(X)
-    return xp.concat([unit_rows(X), cast(xp.all(X == 0, axis=1, keepdims=True))], axis=1)
+    return xp.concat([unit_rows(X), as_float64(xp.all(X == 0, axis=1, keepdims=True))], axis=1)
 
 
 def check_dense(X: Any, metric: Any) -> None:

@@ -4,10 +4,20 @@ import math
 from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, Backend, DType, backend_of, cast, namespace, require_memory
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    Backend,
+    DType,
+    as_float64,
+    astype,
+    backend_of,
+    namespace,
+    require_memory,
+)
 from xpml.core.frames import check_same_columns
-from xpml.core.validation import is_narrow, read_table
-from xpml.distance.frame import Frame, partner
+from xpml.core.validation import is_narrow, place_of, read_table
+from xpml.distance.coordinates import Coordinates
 from xpml.distance.index import in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
 
@@ -33,22 +43,22 @@ class DistanceTiles:
         self.A = self.B if same else in_unit(metric.prepare(A), self.unit)
         self.by_product = metric.p == 2 and B.shape[1] > FEW_COLUMNS
         if self.by_product:
-            self.shift = Frame.around(self.B).shift
-            self.right = self._lift(self.B)
+            self.shift = Coordinates.around(self.B).shift
+            self.right = self._augment(self.B)
 
-    def _lift(self, X: Array) -> Array:
-        return ops.lift(X, self.shift, 1.0, namespace(X).float64)
+    def _augment(self, X: Array) -> Array:
+        return ops.augment(X, self.shift, 1.0, namespace(X).float64)
 
     def band(self, rows: slice) -> Callable[[slice], Array]:
         """A function from a span of B to the distances between those `rows` of A and that span."""
         xp, A = namespace(self.A), self.A[rows, :]
-        left = partner(self._lift(A)) if self.by_product else None
+        left = ops.left_factor(self._augment(A)) if self.by_product else None
 
         def norms(columns: slice) -> Array:
             ops.stop_if_cancelled()
             B = self.B[columns, :]
             if left is None:
-                return ops.minkowski_tile(cast(A), cast(B), self.metric.p)
+                return ops.minkowski_tile(as_float64(A), as_float64(B), self.metric.p)
             squares = xp.reshape(left @ self.right[columns, :].T, (A.shape[0], -1))
             # Rows that cancel have nearly the same norm, so the left one's stands for both.
             sound = xp.reshape(squares > 2 * CANCELLED * left[:, -1:], (-1,))
@@ -63,18 +73,18 @@ class DistanceTiles:
 
 def tile_side() -> int:
     """The side of a square tile of float64."""
-    return int((ops.current_job().tile // 4) ** 0.5)
+    return int((ops.tuning().tile // 4) ** 0.5)
 
 
 def pairwise_distances(
-    X: Array,
-    Y: Array = None,
+    X: ArrayLike,
+    Y: ArrayLike = None,
     metric: str = "euclidean",
     *,
     p: float = 2,
     n_jobs: int | None = None,
     backend: str | Backend | None = None,
-) -> Array:
+) -> ArrayLike:
     """The distance between each row of X and each row of Y.
 
     Offsets cost no digits, and a row is at exactly 0 from itself.
@@ -105,23 +115,26 @@ def pairwise_distances(
            [5., 0.]])
     """
     check_dense(X, metric)
-    measure, left = read_metric(metric, p), read_table(X)
-    right = left if Y is None else read_table(Y, "Y")
-    place = left.place(backend)
-    (m, d), n = left.values.shape, right.values.shape[0]
-    if measure.name == "precomputed":
-        D = left.load(left.home)
-        with left.home.current():
-            rounded = check_distances(D, square=Y is None) < 0
-            return namespace(D).maximum(D, 0.0) if rounded else D
-    check_same_columns(left.columns, right.columns)
-    if right.values.shape[1] != d:
-        raise ValueError(f"X has {d} columns, but Y has {right.values.shape[1]}; they must match")
-    narrow = is_narrow(left.values) and is_narrow(right.values)
-    with ops.job(place, m * n * max(1, d / 4)):
+    measure = read_metric(metric, p)
+    with ops.job(place := place_of(X, backend)):
+        left = read_table(X)
+        right = left if Y is None else read_table(Y, "Y")
+        if measure.name == "precomputed":
+            return _checked_distances(left.load(left.home), square=Y is None)
+        check_same_columns(left.columns, right.columns)
+        if (d := left.values.shape[1]) != right.values.shape[1]:
+            raise ValueError(
+                f"X has {d} columns, but Y has {right.values.shape[1]}; they must match"
+            )
+        narrow = is_narrow(left.values) and is_narrow(right.values)
         A, dtype = left.load(place), place.xp.float32 if narrow else place.xp.float64
         B = A if Y is None else right.load(place)
         return left.home.asarray(distance_matrix(A, B, measure, dtype))
+
+
+def _checked_distances(D: Array, square: bool) -> Array:
+    with backend_of(D).current():
+        return namespace(D).maximum(D, 0.0) if check_distances(D, square) < 0 else D
 
 
 def distance_matrix(A: Array, B: Array, metric: Metric, dtype: DType) -> Array:
@@ -139,7 +152,7 @@ def distance_matrix(A: Array, B: Array, metric: Metric, dtype: DType) -> Array:
         first = rows.start if A is B else 0
         for part in ops.spans(n - first, width):
             columns = slice(first + part.start, first + part.stop)
-            out[rows, columns] = tile = cast(band(columns), dtype)
+            out[rows, columns] = tile = astype(band(columns), dtype)
             if A is B:
                 out[columns, rows] = tile.T
             largest.append(namespace(A).max(tile))

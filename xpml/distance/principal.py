@@ -3,9 +3,10 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, cast, full, namespace, upload
-from xpml.distance.frame import CLAMP, Frame, spread_sample
-from xpml.distance.screens import Points, ProductScreen, Screen
+from xpml.backend import Array, astype, full, namespace, upload
+from xpml.distance.coordinates import Coordinates, even_sample
+from xpml.distance.screens import ProductScreen, Screen
+from xpml.ops import Points
 
 SAMPLE_ROWS = 1536  # enough to find the leading directions, which need not be exact
 SHARE = 6  # one direction for every so many columns: on images, some 100 rows then survive
@@ -14,11 +15,11 @@ LEAST_VARIANCE = 0.8  # with less of the variance than this in the directions, l
 SPARE = 64  # the bounds are loose, so the shortlist is long
 
 
-def principal_directions(X: Array, frame: Frame) -> Array | None:
+def principal_directions(X: Array, coordinates: Coordinates) -> Array | None:
     """Orthonormal columns that hold most of X's variance, or None if so few cannot."""
     xp = namespace(X)
     sample = xp.minimum(
-        xp.maximum((spread_sample(X, SAMPLE_ROWS) - frame.shift) * frame.scale, -8.0), 8.0
+        xp.maximum((even_sample(X, SAMPLE_ROWS) - coordinates.shift) * coordinates.scale, -8.0), 8.0
     )
     held_out, sample = sample[:128, :], sample[128:, :]
     count = min(MOST_DIRECTIONS, X.shape[1] // SHARE)
@@ -35,23 +36,25 @@ class PrincipalScreen(ProductScreen):
 
     spare = SPARE
 
-    def __init__(self, points: Points, frame: Frame, basis: Array) -> None:
+    def __init__(self, points: Points, coordinates: Coordinates, basis: Array) -> None:
         self.basis = basis
-        super().__init__(points, frame, ops.current_job().product_dtype, store=True)
+        super().__init__(points, coordinates, ops.current_job().product_dtype, store=True)
 
-    def lift(self, X: Array) -> Array:
+    def augment(self, X: Array) -> Array:
         xp = namespace(X)
-        reduced = Frame(full(X, self.basis.shape[1] + 1, 0.0), 1.0)
+        reduced = Coordinates(full(X, self.basis.shape[1] + 1, 0.0), 1.0)
 
         def tile(span: slice) -> Array:
-            lifted = ops.lift(X[span, :], self.frame.shift, self.scale, xp.float64, limit=CLAMP)
-            along = lifted[:, :-2] @ self.basis
-            rest = lifted[:, -2:-1] - xp.sum(along * along, axis=1, keepdims=True)
+            augmented = ops.augment(
+                X[span, :], self.coordinates.shift, self.scale, xp.float64, limit=ops.CLAMP
+            )
+            along = augmented[:, :-2] @ self.basis
+            rest = augmented[:, -2:-1] - xp.sum(along * along, axis=1, keepdims=True)
             # The root is good to 1e-8 of the row's length, which float32's margin covers.
             rows = xp.concat([along, xp.sqrt(xp.maximum(rest, 0.0))], axis=1)
-            return cast(reduced.lift(rows, xp.float32), self.dtype)
+            return astype(reduced.augment(rows, xp.float32), self.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1], at_least=256))
 
     def sharper(self) -> Screen:
-        return ProductScreen(self.points, self.frame, self.dtype, store=False)
+        return ProductScreen(self.points, self.coordinates, self.dtype, store=False)

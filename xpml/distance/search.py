@@ -7,10 +7,11 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, full, namespace, to_numpy, upload
-from xpml.distance.screens import Points, Screen
+from xpml.distance.screens import Screen
+from xpml.ops import Points
 
-# A floor below this share of the k-th cost is no near tie: the screen cannot resolve the query.
-BLURRED = 0.6
+# A bound below this share of the k-th cost is no near tie: the screen is too coarse for the query.
+COARSE = 0.6
 
 
 def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
@@ -25,22 +26,22 @@ def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
 
     def shortlist(span: slice) -> Array:
         block = queries.take(span)
-        candidates, floor = screen.shortlist(block, k)
+        candidates, bound = screen.shortlist(block, k)
         found = _rank(_listed_costs(screen, block, candidates), candidates, k)
         best.values[span, :], best.columns[span, :] = found
         last = found.values[:, -1]
-        return xp.stack([(last >= floor) & (floor < math.inf), floor < BLURRED * last], axis=1)
+        return xp.stack([(last >= bound) & (bound < math.inf), bound < COARSE * last], axis=1)
 
-    unsettled, blurred = to_numpy(ops.map_tiles(shortlist, count, screen.block_rows(k))).T
+    unsettled, too_coarse = to_numpy(ops.map_tiles(shortlist, count, screen.block_rows(k))).T
 
     def replace(rows: Array, found: ops.Ranked) -> None:
         ops.put(best.values, rows, found.values)
         ops.put(best.columns, rows, found.columns)
 
-    if blurred.any() and (sharper := screen.sharper()) is not None:
-        rows = upload(queries.X, np.flatnonzero(blurred))
+    if too_coarse.any() and (sharper := screen.sharper()) is not None:
+        rows = upload(queries.X, np.flatnonzero(too_coarse))
         replace(rows, nearest(sharper, queries.take(rows), k))
-        unsettled = unsettled & ~blurred
+        unsettled = unsettled & ~too_coarse
     if unsettled.any():
         rest = upload(queries.X, np.flatnonzero(unsettled))
         last = ops.Ranked(*(xp.take(field[:, -1], rest)[:, None] for field in best))
@@ -90,8 +91,10 @@ def _check_all(screen: Screen, queries: Points, last: ops.Ranked, k: int) -> ops
 def _costs(screen: Screen, queries: Points, rows: Array, columns: Array) -> Array:
     xp, points = namespace(rows), screen.points
     costs = ops.pair_distances(queries.X, points.X, rows, columns, screen.p)
-    if queries.spreads is not None:
-        costs = costs / xp.sqrt(xp.take(queries.spreads, rows) + xp.take(points.spreads, columns))
+    if queries.ward_terms is not None:
+        costs = costs / xp.sqrt(
+            xp.take(queries.ward_terms, rows) + xp.take(points.ward_terms, columns)
+        )
     if queries.groups is not None:
         same = xp.take(queries.groups, rows) == xp.take(points.groups, columns)
         costs = xp.where(same, math.inf, costs)

@@ -5,66 +5,72 @@ that belong to [1, X] are kept.
 """
 
 import operator
+from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, cast, full, namespace
+from xpml.backend import Array, as_float64, full, namespace
 from xpml.core.blocks import Block, Rows
-from xpml.distance.frame import SAMPLE_ROWS, sample_median
+from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
 
 # The normal equations lose as many digits as the condition of their scaled matrix has.
 GRAM_CONDITION = 1e4
 GRAM_RANGE = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits
 
 
+class Factor(NamedTuple):
+    """Of the rows seen so far."""
+
+    R: Array  # (at most 1 + d, 1 + d + targets)
+    origin: Array  # (d + targets,)
+    n_features: int
+
+    @property
+    def x_origin(self) -> Array:
+        """X's part of the origin."""
+        return self.origin[: self.n_features]
+
+    @property
+    def y_origin(self) -> Array:
+        """The targets' part."""
+        return self.origin[self.n_features :]
+
+    def about_zero(self) -> "Factor":
+        """The factor of the same rows, with the origin at zero."""
+        xp, ones = namespace(self.R), self.R[:, :1]
+        R = xp.concat([ones, self.R[:, 1:] + ones * self.origin], axis=1)
+        return Factor(R, xp.zeros_like(self.origin), self.n_features)
+
+    def with_rows(self, rows: Rows) -> "Factor":
+        """The factor of these rows too."""
+        R = _merge(self.R, factorise(rows, self.origin).R, self.n_features + 1)
+        return self._replace(R=R)
+
+
 def central_row(rows: Rows, fit_intercept: bool) -> Array:
     """The origin for [X, y]. Only a model with an intercept may move it from zero."""
     sample = rows.sample(SAMPLE_ROWS)
     xp = namespace(sample.X)
-    origin = sample_median(xp.concat([cast(sample.X), sample.y], axis=1))
+    origin = sample_median(xp.concat([as_float64(sample.X), sample.y], axis=1))
     return origin if fit_intercept else xp.zeros_like(origin)
 
 
-def factorise(rows: Rows, origin: Array) -> Array:
-    """R, from one pass of Gram products where that loses no digits that matter, else by QR."""
-    p = rows.n_features + 1
+def factorise(rows: Rows, origin: Array) -> Factor:
+    """From one pass of Gram products where that loses no digits that matter, else by QR."""
+    R, p = None, rows.n_features + 1
     if rows.n_present > p:
-        R = _from_gram(rows.reduce(lambda block: _gram(block, origin), operator.add))
-        if R is not None:
-            return R
-    return rows.reduce(lambda block: _qr(block, origin), lambda a, b: merge_factors(a, b, p))
+        gram = rows.reduce(
+            lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add
+        )
+        R = _from_gram(gram)
+    if R is None:
+        R = rows.reduce(lambda block: _qr(block, origin), lambda a, b: _merge(a, b, p))
+    return Factor(R, origin, rows.n_features)
 
 
-def merge_factors(a: Array, b: Array, p: int) -> Array:
-    """The factor of the rows behind both; `p` is the width of [1, X]."""
-    return _top(ops.triangular_factor(namespace(a).concat([a, b])), p)
-
-
-def _top(R: Array, p: int) -> Array:
+def _merge(a: Array, b: Array, p: int) -> Array:
+    """The R of the rows behind both; `p` is the width of [1, X]."""
+    R = ops.triangular_factor(namespace(a).concat([a, b]))
     return R[: min(p, R.shape[0]), :]
-
-
-def _weighted(block: Block, span: slice, origin: Array) -> tuple[Array, Array, Array]:
-    """The columns 1, X and y about the origin, times the root of the weights."""
-    xp, d = namespace(origin), block.X.shape[1]
-    assert block.y is not None
-    X, y = cast(block.X[span, :]) - origin[:d], block.y[span, :] - origin[d:]
-    if block.weights is None:
-        return xp.ones_like(y[:, :1]), X, y
-    root = xp.sqrt(block.weights[span, None])
-    return root, X * root, y * root
-
-
-def _gram(block: Block, origin: Array) -> Array:
-    """[1, X]'[1, X, y]."""
-    xp, (n, d) = namespace(origin), block.X.shape
-    total = full(origin, (d + 1, origin.shape[0] + 1), 0.0)
-    for span in ops.spans(n, ops.tile_rows(4 * d, at_least=512)):
-        ones, X, y = _weighted(block, span, origin)
-        thin = xp.concat([ones, y], axis=1)
-        across, corner = X.T @ thin, ones.T @ thin
-        total[:1, :] += xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
-        total[1:, :] += xp.concat([across[:, :1], X.T @ X, across[:, 1:]], axis=1)
-    return total
 
 
 def _from_gram(gram: Array) -> Array | None:
@@ -88,5 +94,6 @@ def _qr(block: Block, origin: Array) -> Array:
     n, d = block.X.shape
     R = full(origin, (0, origin.shape[0] + 1), 0.0)
     for span in ops.spans(n, ops.tile_rows(2 * d, at_least=8 * d)) if n else ():
-        R = merge_factors(R, xp.concat(_weighted(block, span, origin), axis=1), d + 1)
+        columns = ops.weighted_columns(block.X, block.targets, block.weights, origin, span)
+        R = _merge(R, xp.concat(columns, axis=1), d + 1)
     return R

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, cast, full, namespace, to_numpy, upload
+from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
 from xpml.core.blocks import Block, Rows
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length
-from xpml.linear.solve import EPS, Fit, exact_residuals
+from xpml.linear.refinement import exact_residuals
+from xpml.linear.solve import EPS, Fit
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster")
 FULL_LEVERAGE = 1 - 1e-9  # a row with more decides its own fitted value
@@ -43,7 +44,7 @@ def residual_sums(rows: Rows, fit: Fit, frequency: bool) -> Sums:
         r = xp.where(w > 0, exact_residuals(block, fit, 0)[0], 0.0)
         logs = xp.log(xp.where(w > 0, w, 1.0)) * float(not frequency)
         differs = (xp.abs(block.y - first) > 2 * EPS * xp.abs(first))[:, 0] & (w > 0)
-        terms = w if frequency else cast(w > 0), w * r * r, logs, cast(differs)
+        terms = w if frequency else as_float64(w > 0), w * r * r, logs, as_float64(differs)
         return xp.stack([xp.sum(term) for term in terms])
 
     n, residual, logs, differing = to_numpy(rows.reduce(summarise, operator.add)).tolist()
@@ -68,7 +69,7 @@ def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array
 
     def summarise(block: Block) -> Array:
         xp, w, U = namespace(block.X), block.counts(), fit.whiten(block.X)
-        precision = cast(w > 0) if frequency else w
+        precision = as_float64(w > 0) if frequency else w
         leverage = xp.sum(U * U, axis=1) * precision
         if power and bool(xp.any(leverage > FULL_LEVERAGE)):
             raise ValueError(
@@ -79,7 +80,8 @@ def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array
         scores = U * sizes[:, None]
         return scores.T @ scores
 
-    return rows.reduce(summarise, operator.add)
+    total: Array = rows.reduce(summarise, operator.add)
+    return total
 
 
 def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
@@ -90,22 +92,23 @@ def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
         raise ValueError("groups must hold one label for each row")
     names, codes = np.unique(labels, return_inverse=True)
     xp, rank = namespace(fit.coef), fit.whitener.shape[1]
-    totals = full(fit.coef, (len(names), rank + 2), 0.0)
+    totals = full(fit.coef, (len(names), rank + 3), 0.0)
 
     def summarise(block: Block) -> list[tuple[Array, Array]]:
         mine = codes[block.start : block.start + block.X.shape[0]]
         seen, local = np.unique(mine, return_inverse=True)
         scores = fit.whiten(block.X) * exact_residuals(block, fit, 0)[0][:, None]
-        zero, local = full(scores, rank + 1, 0.0), upload(scores, local)
-        return [(seen, ops.segment_sums(scores, zero, local, block.counts(), len(seen)))]
+        zero, labels = full(scores, rank + 1, 0.0), upload(scores, local)
+        return [(seen, ops.segment_sums(scores, zero, labels, block.counts(), len(seen)).table)]
 
     for seen, sums in rows.reduce(summarise, operator.add):
         places = upload(totals, seen)
         ops.put(totals, places, xp.take(totals, places, axis=0) + sums)
-    count = int(xp.count_nonzero(totals[:, -1]))
+    by_group = ops.SegmentSums(totals)
+    count = int(xp.count_nonzero(by_group.counts))
     if count < 2:
         raise ValueError("groups has one value only; clustered errors need at least two groups")
-    return totals[:, :-1].T @ totals[:, :-1], count
+    return by_group.rows.T @ by_group.rows, count
 
 
 def wald_statistic(effects: np.ndarray, covariance: np.ndarray, error_variance: float) -> float:

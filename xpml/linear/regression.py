@@ -1,27 +1,33 @@
 """The least squares estimator."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from xpml import ops
-from xpml.backend import Array, Backend, cast, namespace, to_numpy
-from xpml.core.blocks import Block, Rows
+from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, namespace, to_numpy
+from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
-from xpml.core.estimator import Regressor, clone
-from xpml.core.folds import leave_out, take_rows
+from xpml.core.estimator import Regressor
+from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_number, refuse_option
 from xpml.core.rowwise import rowwise
 from xpml.core.sources import open_rows
 from xpml.core.validation import Table, float_type, is_narrow, read_table, require_target
-from xpml.linear.factor import central_row, factorise, merge_factors
-from xpml.linear.inference import COVARIANCES, leverages
+from xpml.linear.factor import Factor, central_row, factorise
+from xpml.linear.inference import COVARIANCES
+from xpml.linear.refinement import refine
 from xpml.linear.report import Inference, Question, infer
-from xpml.linear.solve import EPS, EXACT_WORK, Fit, default_cutoff, predict, refine, solve
+from xpml.linear.solve import EPS, Fit, RankRule, solve
 
-HIGH_LEVERAGE = 1 - 1e-5  # beyond this, 1 - leverage has too few digits, so the row is refitted
 SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    targets = state["coef_"].shape[:-1]
+    return {
+        "intercept_ suits coef_": state["intercept_"].shape == targets,
+        "a flat coef_ has one target": targets or size["t"] == 1,
+        "_factor and rank_ suit the columns": max(size["r"] - 1, state["rank_"]) <= size["d"],
+    }
 
 
 class LinearRegression(Regressor):
@@ -59,13 +65,29 @@ class LinearRegression(Regressor):
     """
 
     _many_targets = True
-    coef_: Array
+    coef_: ArrayLike
     n_samples_seen_: int
     _factor: Array
     _origin: Array
     _coef: Array
     _level: Array
     _editable = ("coef_", "intercept_")
+    _saved = Layout(
+        INPUT
+        | {
+            "_coef": "float64[d, t]",
+            "_level": "float64[t]",
+            "_origin": "float64[d+t]",
+            "_factor": "float64[r, 1+d+t]",
+            "coef_": "shown[d] | shown[t, d]",
+            "intercept_": "shown[] | shown[t]",
+            "singular_": "shown[q]",
+            "rank_": "count",
+            "n_samples_seen_": "count",
+        },
+        _rules,
+        may_be_zero=("q",),
+    )
 
     def __init__(
         self,
@@ -84,68 +106,63 @@ class LinearRegression(Regressor):
         self.positive = positive
         self.backend = backend
 
-    def _open(self, table: Table, backend: Backend, y: Array, weights: Array) -> Rows:
+    def _open(self, table: Table, y: ArrayLike, weights: ArrayLike) -> Rows:
         check_flag("fit_intercept", self.fit_intercept)
         refuse_option("positive", self.positive, False, "use scipy.optimize.nnls")
         if self.tol is not None:
             check_number("tol", self.tol)
         require_target(y)
-        return open_rows(table, backend, y, weights)
+        return open_rows(table, y, weights)
 
-    def _solve(self, table: Table, R: Array, origin: Array, n: int) -> Fit:
-        xp, d = namespace(R), table.values.shape[1]
-        if not bool(xp.all(xp.isfinite(R))):
-            raise ValueError("sums over X or y overflow float64; scale them down")
-        if self.tol is not None:
-            return solve(R, origin, d, self.fit_intercept, float(self.tol), 0.0)
-        blur = 2.0**-23 if is_narrow(table.values) else EPS
-        return solve(R, origin, d, self.fit_intercept, default_cutoff(n, d), blur)
-
-    def _least_squares(self, table: Table, rows: Rows) -> tuple[Array, Fit]:
-        origin = central_row(rows, self.fit_intercept)
-        R = factorise(rows, origin)
-        fit = self._solve(table, R, origin, rows.n_present)
-        return R, refine(rows, fit)
-
-    def _adopt(self, table: Table, rows: Rows, R: Array, fit: Fit, n: int) -> Self:
-        dtype, d = float_type(table.values, rows.backend), rows.n_features
-        coef, intercept = cast(fit.coef.T, dtype), cast(fit.intercept, dtype)
-        return self._commit(
-            table,
-            rows.backend,
-            coef_=coef if rows.target_shape else coef[0, :],
-            intercept_=intercept if rows.target_shape else intercept[0],
-            rank_=int(fit.whitener.shape[1]),
-            singular_=cast(fit.singular[: min(n, d)], dtype),
-            n_samples_seen_=n,
-            _factor=R,
-            _origin=fit.origin,
-            _coef=fit.coef,
-            _level=fit.level,
-        )
-
-    def fit(self, X: Array, y: Array, sample_weight: Array = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the weighted sum of squared residuals. X is not kept."""
-        table = read_table(X)
-        rows = self._open(table, table.place(self.backend), y, sample_weight)
-        with ops.job(rows.backend):
-            return self._adopt(table, rows, *self._least_squares(table, rows), rows.n_present)
+        with self._job_for(X):
+            table = read_table(X)
+            rows = self._open(table, y, sample_weight)
+            factor, fit = self._least_squares(table, rows)
+            return self._adopt(table, rows, factor, fit, rows.n_present)
 
-    def partial_fit(self, X: Array, y: Array, sample_weight: Array = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far. The result is that of one `fit` on all, to rounding."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
-        table = self._read_query(X)
-        rows = self._open(table, self._backend, y, sample_weight)
-        self._check_targets(rows)
-        with ops.job(rows.backend):
-            R, origin, xp = self._factor, self._origin, rows.backend.xp
-            if not self.fit_intercept:  # the earlier rows may have been fitted with one
-                R = xp.concat([R[:, :1], R[:, 1:] + R[:, :1] * origin], axis=1)
-                origin = xp.zeros_like(origin)
-            R = merge_factors(R, factorise(rows, origin), rows.n_features + 1)
+        with self._job():
+            table = self._read_query(X)
+            rows = self._open(table, y, sample_weight)
+            self._check_targets(rows)
+            earlier = Factor(self._factor, self._origin, rows.n_features)
+            factor = (earlier if self.fit_intercept else earlier.about_zero()).with_rows(rows)
             n = self.n_samples_seen_ + rows.n_present
-            return self._adopt(table, rows, R, self._solve(table, R, origin, n), n)
+            return self._adopt(table, rows, factor, self._solve(table, factor, n), n)
+
+    def _least_squares(self, table: Table, rows: Rows) -> tuple[Factor, Fit]:
+        factor = factorise(rows, central_row(rows, self.fit_intercept))
+        return factor, refine(rows, self._solve(table, factor, rows.n_present))
+
+    def _solve(self, table: Table, factor: Factor, n: int) -> Fit:
+        xp = namespace(factor.R)
+        if not bool(xp.all(xp.isfinite(factor.R))):
+            raise ValueError("sums over X or y overflow float64; scale them down")
+        rounding = 2.0**-23 if is_narrow(table.values) else EPS
+        default = RankRule.default(n, factor.n_features, rounding)
+        rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
+        return solve(factor, bool(self.fit_intercept), rule)
+
+    def _adopt(self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int) -> Self:
+        dtype, d = float_type(table.values, rows.backend), rows.n_features
+        coef, intercept = astype(fit.coef.T, dtype), astype(fit.intercept, dtype)
+        return self._commit(
+            table,
+            coef_=coef if rows.target_shape else coef[0, :],
+            intercept_=intercept if rows.target_shape else intercept[0],
+            rank_=int(fit.whitener.shape[1]),
+            singular_=astype(fit.singular[: min(n, d)], dtype),
+            n_samples_seen_=n,
+            _factor=factor.R,
+            _origin=factor.origin,
+            _coef=fit.coef,
+            _level=fit.level,
+        )
 
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
         (d, targets), origin = self._coef.shape, to_numpy(self._origin)
@@ -160,21 +177,25 @@ class LinearRegression(Regressor):
         if given != seen:
             raise ValueError(f"y has {given} columns, but fit saw {seen}")
 
+    def _fitted_values(self, X: Array) -> Array:
+        d = X.shape[1]
+        return (as_float64(X) - self._origin[:d]) @ self._coef + self._level + self._origin[d:]
+
     @rowwise
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row."""
 
         def tile(span: slice) -> Array:
-            return cast(predict(X[span, :], self._origin, self._coef, self._level), X.dtype)
+            return astype(self._fitted_values(X[span, :]), X.dtype)
 
         values = ops.map_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1], at_least=16))
         return values if self.coef_.ndim == 2 else values[:, 0]
 
     def inference(
         self,
-        X: Array,
-        y: Array,
-        sample_weight: Array = None,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike = None,
         *,
         cov_type: str | None = None,
         groups: Any = None,
@@ -214,16 +235,16 @@ class LinearRegression(Regressor):
         if (alpha := check_number("alpha", alpha, strictly=True)) >= 1:
             raise ValueError(f"alpha={alpha}; use a number between 0 and 1, such as 0.05")
         check_choice("weight_type", weight_type, ("precision", "frequency"))
-        table = self._read_query(X)
-        rows = self._open(table, self._backend, y, sample_weight)
-        self._check_targets(rows)
-        if self._coef.shape[1] > 1:
-            raise ValueError("inference takes one target; fit a model to each column of y")
-        names = [f"x{j}" for j in range(rows.n_features)]
-        names = list(table.columns.names) if table.columns and table.columns.any_text else names
         question = Question(kind, groups, weight_type == "frequency", alpha)
-        with ops.job(rows.backend, EXACT_WORK * rows.n_rows * rows.n_features):
-            R, fit = self._least_squares(table, rows)
+        with self._job():
+            table = self._read_query(X)
+            rows = self._open(table, y, sample_weight)
+            self._check_targets(rows)
+            if self._coef.shape[1] > 1:
+                raise ValueError("inference takes one target; fit a model to each column of y")
+            names = [f"x{j}" for j in range(rows.n_features)]
+            names = list(table.columns.names) if table.columns and table.columns.any_text else names
+            (R, _, _), fit = self._least_squares(table, rows)
             if not self._has_coefficients(R, fit):
                 raise ValueError(
                     "these rows give other coefficients than the model has; "
@@ -234,36 +255,8 @@ class LinearRegression(Regressor):
 
     def _has_coefficients(self, R: Array, fit: Fit) -> bool:
         """Whether the model's fitted values are those of `fit`, on the rows whose factor is R."""
-        xp, centre = namespace(R), fit.origin[None, :-1]
-        level = fit.predict(centre) - predict(centre, self._origin, self._coef, self._level)
+        xp, centre = namespace(R), fit.x_origin[None, :]
+        level = fit.predict(centre) - self._fitted_values(centre)
         apart = xp.max(xp.abs(R[:, :-1] @ xp.concat([level, fit.coef - self._coef])))
-        rounding = 4 * EPS * xp.abs(fit.origin[-1] * R[0, 0])  # of y's own offset
+        rounding = 4 * EPS * xp.abs(fit.y_origin[0] * R[0, 0])  # of y's own offset
         return bool(apart <= SAME_FIT * xp.max(xp.abs(R[:, -1])) + rounding)
-
-    def _leave_one_out(
-        self, models: Sequence[Self], X: Array, y: Array, weights: Array, method: str
-    ) -> Iterator[Array]:
-        """For each model, each row's prediction by a fit to the others, from the leverages."""
-        table = read_table(X)
-        for model in models:
-            rows = model._open(table, table.place(model.backend), y, weights)
-            with ops.job(rows.backend):
-                found = model._without_each(table, rows)
-            guess, leverage = found[:, 1:], found[:, 0]
-            for row in np.flatnonzero(leverage > HIGH_LEVERAGE).tolist():
-                train, test = leave_out(row, rows.n_rows)
-                other = clone(model).fit(*(take_rows(a, train) for a in (X, y, weights)))
-                guess[row] = to_numpy(other.predict(take_rows(X, test)))
-            dtype = float_type(table.values, table.home)
-            yield table.home.asarray(guess if rows.target_shape else guess[:, 0], dtype)
-
-    def _without_each(self, table: Table, rows: Rows) -> np.ndarray:
-        """Each row's leverage h, and then y - residual / (1 - h)."""
-        fit = self._least_squares(table, rows)[1]
-
-        def both(block: Block) -> Array:
-            h = leverages(block, fit)[:, None]
-            guess = block.y - (block.y - fit.predict(block.X)) / (1 - h)
-            return namespace(h).concat([h, guess], axis=1)
-
-        return to_numpy(rows.collect(both))

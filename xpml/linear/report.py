@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, backend_of, cast, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, Backend, astype, backend_of, namespace, to_numpy
 from xpml.core.blocks import Rows
 from xpml.core.errors import warn
 from xpml.core.tables import format_table
@@ -43,12 +43,12 @@ class Inference:
     """
 
     names: list[str]
-    coef: Array
-    std_err: Array
-    t_values: Array
-    p_values: Array
-    conf_int: Array
-    cov: Array
+    coef: ArrayLike
+    std_err: ArrayLike
+    t_values: ArrayLike
+    p_values: ArrayLike
+    conf_int: ArrayLike
+    cov: ArrayLike
     collinear: list[str]
     n_obs: float
     df_model: int
@@ -66,11 +66,11 @@ class Inference:
     _band: "_Band" = field(compare=False)
     centred: bool = True
 
-    def confidence_interval(self, X: Array) -> Array:
+    def confidence_interval(self, X: ArrayLike) -> ArrayLike:
         """For each row of X, the bounds (rows, 2) on the mean of y."""
         return self._band(X, 0.0, None)
 
-    def prediction_interval(self, X: Array, sample_weight: Array = None) -> Array:
+    def prediction_interval(self, X: ArrayLike, sample_weight: ArrayLike = None) -> ArrayLike:
         """For each row of X, the bounds (rows, 2) on one new y, of precision `sample_weight`."""
         return self._band(X, self.sigma**2, sample_weight)
 
@@ -108,17 +108,17 @@ class _Band:
     quantile: float
     read_query: Callable[[Array], Table]
 
-    def __call__(self, X: Array, noise: float, sample_weight: Array) -> Array:
-        table, backend = self.read_query(X), backend_of(self.covariance)
-        weights = read_weights(sample_weight, table.values.shape[0])
-        with ops.job(backend):
+    def __call__(self, X: ArrayLike, noise: float, sample_weight: ArrayLike) -> ArrayLike:
+        with ops.job(backend := backend_of(self.covariance)):
+            table = self.read_query(X)
+            weights = read_weights(sample_weight, table.values.shape[0])
             rows, xp = table.load(backend), backend.xp
             U = self.fit.whiten(rows)
             variance = xp.maximum(xp.sum((U @ self.covariance) * U, axis=1), 0.0)
             variance += noise if weights is None else backend.asarray(noise / weights)
             middle, half = self.fit.predict(rows)[:, 0], self.quantile * xp.sqrt(variance)
             bounds = xp.stack([middle - half, middle + half], axis=1)
-            return table.home.asarray(cast(bounds, rows.dtype))
+            return table.home.asarray(astype(bounds, rows.dtype))
 
 
 class Question(NamedTuple):
@@ -156,24 +156,26 @@ def infer(
     from scipy import special
 
     origin, mean, whitener, effects = map(
-        to_numpy, (fit.origin, fit.mean, fit.whitener, fit.effects)
+        to_numpy, (fit.x_origin, fit.x_mean, fit.whitener, fit.effects)
     )
-    unit, rank = float(fit.unit), whitener.shape[1]
-    sums, p = inference.residual_sums(rows, fit, question.frequency), rank + (unit > 0)
+    constant, rank = float(fit.constant), whitener.shape[1]
+    sums, p = inference.residual_sums(rows, fit, question.frequency), rank + (constant > 0)
     if (df := sums.n - p) <= 0:
         raise ValueError(
             f"{sums.n:g} observations leave no degree of freedom beside {p} coefficients; "
             "standard errors need more rows or fewer columns"
         )
     slopes = (
-        np.eye(rank) if unit else inference.slope_directions(to_numpy(R), whitener, fit.condition)
+        np.eye(rank)
+        if constant
+        else inference.slope_directions(to_numpy(R), whitener, fit.condition)
     )
     tested, df_model = slopes.T @ effects[:, 0], slopes.shape[1]
-    centred = unit > 0 or df_model < rank
+    centred = constant > 0 or df_model < rank
     no_variance = not sums.y_varies and (centred or sums.residual == 0)
     covariance, df_tests = question.covariance(rows, fit, sums, df)
-    of_effects, shown = to_numpy(covariance), slice(0 if unit else 1, None)
-    to_intercept = np.append(unit, -(origin[:-1] + mean) @ whitener)
+    of_effects, shown = to_numpy(covariance), slice(0 if constant else 1, None)
+    to_intercept = np.append(constant, -(origin + mean) @ whitener)
     to_coef = np.vstack([to_intercept, np.pad(whitener, ((0, 0), (1, 0)))])[shown]
     coef = np.append(to_numpy(fit.intercept), to_numpy(fit.coef))[shown]
     cov = to_coef @ of_effects @ to_coef.T
@@ -202,8 +204,8 @@ def infer(
             f"{question.cov_type} errors leave no variance for some of the tests, which are NaN; "
             "there are too few groups, or a column singles out a group or a row"
         )
-    spread = float(np.log(2 * math.pi * sums.residual / sums.n))
-    log_likelihood = (sums.log_weights - sums.n * (spread + 1)) / 2
+    log_variance = float(np.log(2 * math.pi * sums.residual / sums.n))
+    log_likelihood = (sums.log_weights - sums.n * (log_variance + 1)) / 2
     return Inference(
         names=["intercept", *columns][shown],
         collinear=[columns[j] for j in np.flatnonzero(to_numpy(fit.collinear))],

@@ -15,13 +15,13 @@ from xpml.core.progress import progress
 from xpml.core.validation import read_weights
 from xpml.model_selection.fits import (
     Data,
-    Fitted,
+    FoldFit,
     Params,
     call_with_target,
     configured,
     fit_folds,
     role_of,
-    shares_work,
+    shared_work,
     takes_pairs,
 )
 from xpml.model_selection.scorers import SCORERS, NamedScorer, ScoreFunction, own_score
@@ -96,18 +96,28 @@ def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], trial: Trial) -> 
     if len(trial.scorers) > 1:  # one of them may have failed everywhere
         parts = ("test", "train")[: 1 + trial.on_train]
         names |= dict.fromkeys(f"{part}_{name}" for part in parts for name in trial.scorers)
-    failed = 0.0 if trial.error_score == "raise" else float(trial.error_score)
+    failed = _failed_score(trial)
     results = {name: np.full(shape, 0.0 if name.endswith("_time") else failed) for name in names}
     for outcome in outcomes:
         for name, value in outcome.figures.items():
             results[name][outcome.place] = value
     for what, errors in failures.items():
-        warn(
-            f"{len(errors)} of {len(outcomes)} {what} failed, and score {trial.error_score}; "
-            f"the first raised {errors[0]!r}",
-            FitFailedWarning,
-        )
+        _warn_of_failures(what, errors, shape, trial)
     return results
+
+
+def _failed_score(trial: Trial) -> float:
+    return 0.0 if trial.error_score == "raise" else float(trial.error_score)
+
+
+def _warn_of_failures(
+    what: str, errors: list[Exception], shape: tuple[int, int], trial: Trial
+) -> None:
+    warn(
+        f"{len(errors)} of {shape[0] * shape[1]} {what} failed, and score {trial.error_score}; "
+        f"the first raised {errors[0]!r}",
+        FitFailedWarning,
+    )
 
 
 def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
@@ -130,7 +140,7 @@ def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
     return outcomes
 
 
-def _score(trial: Trial, data: Data, fit: Fitted, fold: Fold, outcome: Outcome) -> None:
+def _score(trial: Trial, data: Data, fit: FoldFit, fold: Fold, outcome: Outcome) -> None:
     """Add each scorer's figures, or its exception, to the outcome."""
     start = time.perf_counter()
     for part, every in [("test", fold.test), ("train", fold.train)][: 1 + trial.on_train]:
@@ -177,23 +187,25 @@ def _without_refits(
     assert isinstance(trial.folds, LeaveOneOut)
     named = {k: s.name for k, s in trial.scorers.items() if isinstance(s, NamedScorer)}
     scorers = {k: SCORERS[s] for k, s in named.items() if s in SCORERS and SCORERS[s].each_row}
-    models, X, y = [configured(estimator, c) for c in candidates], data.X, data.y
-    simple = len(scorers) == len(trial.scorers) and not trial.on_train
-    if not (simple and shares_work(models, "_leave_one_out", data.fit_params)):
+    models, y = [configured(estimator, params) for params in candidates], data.y
+    leave_each_out = shared_work(models, data.fit_params).leave_each_out
+    if leave_each_out is None or len(scorers) < len(trial.scorers) or trial.on_train:
         return None
-    results, start, weights = {}, time.perf_counter(), data.fit_params.get("sample_weight")
-    try:
-        for name, scorer in scorers.items():
-            (method,), each_row = scorer.methods, scorer.each_row
-            assert each_row is not None
-            outputs = models[0]._leave_one_out(models, X, y, weights, method)
+    results, errors, start = {}, {}, time.perf_counter()
+    shape = len(models), len(trial.folds)
+    for name, scorer in scorers.items():
+        (method,), each_row = scorer.methods, scorer.each_row
+        assert each_row is not None
+        results[f"test_{name}"] = scores = np.full(shape, _failed_score(trial))
+        for i, output in enumerate(leave_each_out(models, data.examples, method)):
+            if isinstance(output, Exception):
+                errors[i] = output
+                continue
             classes = np.unique(to_numpy(y)) if method == "predict_proba" else None
-            scores = np.stack([each_row(y, to_numpy(output), classes) for output in outputs])
-            results[f"test_{name}"] = scores[:, trial.folds.rows]
-    except (TypeError, ValueError):
-        if len(models) == 1:
-            raise
-        return None  # separate fits will tell which candidates are at fault
-    shape = (len(models), len(trial.folds))
+            scores[i] = each_row(y, to_numpy(output), classes)[trial.folds.rows]
+    if errors and (len(errors) == len(models) or trial.error_score == "raise"):
+        raise next(iter(errors.values()))
+    if errors:
+        _warn_of_failures("fits", list(errors.values()) * shape[1], shape, trial)
     share = (time.perf_counter() - start) / (shape[0] * shape[1])
     return results | {"fit_time": np.full(shape, share), "score_time": np.zeros(shape)}

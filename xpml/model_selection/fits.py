@@ -1,7 +1,6 @@
 """Fitting every candidate on every fold, with as much shared work as the estimator offers.
 
-An estimator shares through ``_fit_folds(models, X, y, weights, folds)``, which yields
-(candidate, fold, fitted model) in any order. In a scikit-learn ``Pipeline``, the leading steps
+Where a family offers `SharedWork`, that is used. In a scikit-learn ``Pipeline``, the leading steps
 are fitted once for each fold, and the last step still shares.
 """
 
@@ -16,9 +15,14 @@ import numpy as np
 
 from xpml.core.estimator import Estimator, clone
 from xpml.core.folds import Fold, count_rows, indexable, take_rows, take_square
-from xpml.core.routing import routing_enabled
+from xpml.core.routing import metadata_names, routing_enabled
+from xpml.core.sharing import Examples, SharedWork, attempt
+from xpml.linear import sharing as linear
+from xpml.neighbors import sharing as neighbors
+from xpml.svm import sharing as svm
 
 Params = dict[str, Any]
+SHARED_WORK = linear.SHARED_WORK | neighbors.SHARED_WORK | svm.SHARED_WORK
 
 
 class Data(NamedTuple):
@@ -29,6 +33,11 @@ class Data(NamedTuple):
     fit_params: Params
     score_params: dict[str, Params]  # by the scorer's name
     score_weights: Any = None  # a row whose weight here is 0 is never scored
+
+    @property
+    def examples(self) -> Examples:
+        """As shared work takes them."""
+        return Examples(self.X, self.y, self.fit_params.get("sample_weight"))
 
     def cut(self, params: Params, rows: np.ndarray) -> Params:
         """The parameters, of which those with an entry for each row are cut to `rows`."""
@@ -49,7 +58,7 @@ class LastStep(NamedTuple):
     test_rows: Callable[[], Any]  # as that step takes them
 
 
-class Fitted(NamedTuple):
+class FoldFit(NamedTuple):
     """One candidate on one fold."""
 
     candidate: int
@@ -102,7 +111,7 @@ def configured(estimator: Any, params: Params) -> Any:
 
 def fit_folds(
     estimator: Any, candidates: Sequence[Params], data: Data, folds: Sequence[Fold]
-) -> Iterator[Fitted]:
+) -> Iterator[FoldFit]:
     """Yield each fit once, in any order."""
     # With routing, only the pipeline itself knows which step takes which parameter.
     routed = routing_enabled() and data.fit_params
@@ -115,39 +124,33 @@ def fit_folds(
     return _fit_models([configured(estimator, params) for params in candidates], data, folds)
 
 
-def shares_work(models: Sequence[Any], hook: str, fit_params: Params) -> bool:
-    """Whether these models can be fitted through their class's `hook`."""
+def shared_work(models: Sequence[Any], fit_params: Params) -> SharedWork:
+    """What these models can share, which may be nothing."""
     kinds = {(type(m), str(getattr(m, "backend", None)), takes_pairs(m)) for m in models}
-    # A user's subclass may fit in its own way, which the hook would pass by.
-    ours = type(models[0]).__module__.startswith("xpml.") and hasattr(models[0], hook)
-    return ours and len(kinds) == 1 and set(fit_params) <= {"sample_weight"}
+    taken = {"sample_weight"} & set(metadata_names(models[0], "fit"))
+    offer = SHARED_WORK.get(type(models[0]))
+    return offer if offer and len(kinds) == 1 and set(fit_params) <= taken else SharedWork()
 
 
-def _fit_models(models: list[Any], data: Data, folds: Sequence[Fold]) -> Iterator[Fitted]:
+def _fit_models(models: list[Any], data: Data, folds: Sequence[Fold]) -> Iterator[FoldFit]:
     left = dict.fromkeys(itertools.product(range(len(folds)), range(len(models))))
-    if shares_work(models, "_fit_folds", data.fit_params):
-        weights = data.fit_params.get("sample_weight")
-        try:
-            for i, j, model in models[0]._fit_folds(models, data.X, data.y, weights, folds):
-                del left[j, i]
-                yield Fitted(i, j, model)
-        except (TypeError, ValueError):
-            pass  # separate fits of the rest will tell which are at fault
+    if together := shared_work(models, data.fit_params).fit_folds:
+        for i, j, model in together(models, data.examples, folds):
+            del left[j, i]
+            yield FoldFit(i, j, model)
     for j, i in left:
-        train = folds[j].train
-        X = take_square(data.X, train, train if takes_pairs(models[i]) else None)
-        try:
-            model = clone(models[i])
-            y, params = take_rows(data.y, train), data.cut(data.fit_params, train)
-            call_with_target(model.fit, (X,), y, params)
-        except Exception as error:
-            model = error
-        yield Fitted(i, j, model)
+        yield FoldFit(i, j, attempt(_fit_alone, models[i], data, folds[j].train))
+
+
+def _fit_alone(model: Any, data: Data, train: np.ndarray) -> Any:
+    X, model = take_square(data.X, train, train if takes_pairs(model) else None), clone(model)
+    call_with_target(model.fit, (X,), take_rows(data.y, train), data.cut(data.fit_params, train))
+    return model
 
 
 def _fit_pipelines(
     pipeline: Any, candidates: Sequence[Params], data: Data, folds: Sequence[Fold]
-) -> Iterator[Fitted]:
+) -> Iterator[FoldFit]:
     last = pipeline.steps[-1][0]
     same_start: dict[tuple[Any, ...], list[int]] = {}
     for i, params in enumerate(candidates):
@@ -160,17 +163,16 @@ def _fit_pipelines(
                 yield fit._replace(candidate=members[fit.candidate], fold=j)
 
 
-def _fit_on_one_start(pipelines: list[Any], data: Data, fold: Fold) -> Iterator[Fitted]:
+def _fit_on_one_start(pipelines: list[Any], data: Data, fold: Fold) -> Iterator[FoldFit]:
     """Fit pipelines that differ only in their last step."""
     name = pipelines[0].steps[-1][0]
     params, y = data.cut(data.fit_params, fold.train), take_rows(data.y, fold.train)
     own = {k: v for k, v in params.items() if k.partition("__")[0] == name}
     leading = {k: v for k, v in params.items() if k not in own}
-    try:
-        start = clone(pipelines[0][:-1])
-        X = start.fit_transform(take_rows(data.X, fold.train), y, **leading)
-    except Exception as error:
-        yield from (Fitted(i, 0, error) for i in range(len(pipelines)))
+    start = clone(pipelines[0][:-1])
+    X = attempt(lambda: start.fit_transform(take_rows(data.X, fold.train), y, **leading))
+    if isinstance(X, Exception):
+        yield from (FoldFit(i, 0, X) for i in range(len(pipelines)))
         return
     test = functools.cache(lambda: start.transform(take_rows(data.X, fold.test)))
     inner = Data(X, y, {k.partition("__")[2]: v for k, v in own.items()}, {})

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, Backend, backend_of, to_numpy
+from xpml.backend import NUMPY, ArrayLike, Backend, backend_of, to_numpy
 from xpml.core.estimator import Estimator, clone
 from xpml.core.folds import indexable, make_folds
+from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
 from xpml.model_selection.fits import (
     Data,
@@ -33,6 +34,19 @@ ANSWERS = (
     "inverse_transform",
 )
 ATTRIBUTES = ("classes_", "n_features_in_", "feature_names_in_")
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    results = state["cv_results_"]
+    count = len(results["params"]) if isinstance(results.get("params"), list) else 0
+    shapes = {getattr(column, "shape", None) for k, column in results.items() if k != "params"}
+    chosen, refitted = "best_index_" in state, "best_estimator_" in state
+    return {
+        "cv_results_ has one row for each candidate": shapes == {(count,)},
+        "best_index_ is a candidate": state.get("best_index_", 0) < count,
+        "best_params_ goes with best_index_": ("best_params_" in state) == chosen,
+        "refit_time_ goes with best_estimator_": ("refit_time_" in state) == refitted,
+    }
 
 
 class GridSearchCV(Estimator):
@@ -77,6 +91,20 @@ class GridSearchCV(Estimator):
     """
 
     best_estimator_: Any
+    _saved = Layout(
+        {
+            "cv_results_": "dict",
+            "n_splits_": "count",
+            "multimetric_": "bool",
+            "best_index_": "count | absent",
+            "best_params_": "dict | absent",
+            "best_score_": "float | absent",
+            "best_estimator_": "fitted | absent",
+            "refit_time_": "float | absent",
+        },
+        _rules,
+        nested=("estimator",),
+    )
 
     def __init__(
         self,
@@ -112,7 +140,7 @@ class GridSearchCV(Estimator):
             raise ValueError(f"refit={self.refit!r}; use False, or one of {list(scorers)}")
         return str(self.refit)
 
-    def fit(self, X: Array, y: Array = None, *, groups: Any = None, **params: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike = None, *, groups: Any = None, **params: Any) -> Self:
         """Run the search. `params` go to the estimator, and ``sample_weight`` to scorers too."""
         candidates, scorers = expand_grid(self.param_grid), read_scorers(self.scoring)
         self._deciding_name(scorers)  # refuses a bad `refit` before any work
@@ -164,13 +192,13 @@ class GridSearchCV(Estimator):
             return getattr(self._best(), name)
         getattr(vars(self).get("best_estimator_", self.estimator), name)
 
-        def answer(X: Array) -> Array:
+        def answer(X: ArrayLike) -> ArrayLike:
             return getattr(self._best(), name)(X)
 
         answer.__name__ = name
         return answer
 
-    def score(self, X: Array, y: Array = None, **params: Any) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike = None, **params: Any) -> float:
         """The best estimator's score, by the scorer that chose it."""
         scorers = read_scorers(self.scoring)
         scorer = scorers[self._deciding_name(scorers) or next(iter(scorers))]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, Backend, backend_of, to_numpy
+from xpml.backend import ArrayLike, Backend, backend_of, to_numpy
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import send_home
 from xpml.core.validation import is_sparse
 from xpml.model_selection.evaluation import Trial, evaluate, fold_rows, with_weight
-from xpml.model_selection.fits import Data, fit_folds, role_of, shares_work
+from xpml.model_selection.fits import Data, fit_folds, role_of, shared_work
 from xpml.model_selection.routing import route
 from xpml.model_selection.scorers import read_scorer
 from xpml.model_selection.workers import Piece, run_pieces
@@ -22,8 +22,8 @@ METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 def cross_val_score(
     estimator: Any,
-    X: Array,
-    y: Array = None,
+    X: ArrayLike,
+    y: ArrayLike = None,
     *,
     groups: Any = None,
     scoring: Any = None,
@@ -59,8 +59,8 @@ def cross_val_score(
 
 def cross_val_predict(
     estimator: Any,
-    X: Array,
-    y: Array = None,
+    X: ArrayLike,
+    y: ArrayLike = None,
     *,
     groups: Any = None,
     cv: Any = None,
@@ -69,7 +69,7 @@ def cross_val_predict(
     params: dict[str, Any] | None = None,
     pre_dispatch: int | str = "2*n_jobs",
     method: str = "predict",
-) -> Array:
+) -> ArrayLike:
     """For each row, the output of `method` from the model that was fitted without its fold.
 
     The other parameters are those of `cross_val_score`; `verbose` has no effect.
@@ -85,10 +85,11 @@ def cross_val_predict(
     X, y, routes = indexable(X), indexable(y), route(estimator, cv, {}, groups, params or {})
     data = Data(X, y, routes.fit, {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
-    at_once = shares_work([estimator], "_leave_one_out", data.fit_params)
-    if at_once and isinstance(folds, LeaveOneOut):
-        weights = data.fit_params.get("sample_weight")
-        return next(estimator._leave_one_out([estimator], X, y, weights, method))
+    leave_each_out = shared_work([estimator], data.fit_params).leave_each_out
+    if leave_each_out and isinstance(folds, LeaveOneOut):
+        if isinstance(output := leave_each_out([estimator], data.examples, method)[0], Exception):
+            raise output
+        return output
     tested = np.concatenate([fold.test for fold in folds])
     if not np.array_equal(np.sort(tested), np.arange(count_rows(X))):
         raise ValueError("cross_val_predict needs folds that test each row exactly once")
@@ -129,7 +130,9 @@ def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any
     return [outputs[j] for j in range(len(folds))]
 
 
-def _for_all_classes(output: Array, seen: Array, classes: np.ndarray, method: str) -> np.ndarray:
+def _for_all_classes(
+    output: ArrayLike, seen: ArrayLike, classes: np.ndarray, method: str
+) -> np.ndarray:
     """A class that a fold's training rows lack has no chance."""
     if len(seen) == len(classes):
         return to_numpy(output)

@@ -19,7 +19,8 @@ from xpml.backend import (
     survey_backends,
 )
 from xpml.core.estimator import clone
-from xpml.model_selection.fits import Data, Params, configured, is_pipeline
+from xpml.core.sharing import SharedWork
+from xpml.model_selection.fits import SHARED_WORK, Data, Params, configured, is_pipeline
 
 R = TypeVar("R")
 
@@ -102,7 +103,7 @@ def _cut(whole: Piece, workers: int) -> list[Piece]:
     final, prefix, n_folds = whole.estimator, "", whole.folds.stop
     if is_pipeline(final):
         final, prefix = final.steps[-1][1], final.steps[-1][0] + "__"
-    shared = {prefix + name for name in getattr(final, "_shared_across", ())}
+    shared = {prefix + name for name in SHARED_WORK.get(type(final), SharedWork()).across}
     groups: dict[tuple[Any, ...], dict[int, Params]] = {}
     for i, params in whole.candidates.items():
         key = tuple((name, id(value)) for name, value in params.items() if name not in shared)

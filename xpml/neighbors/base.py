@@ -5,14 +5,31 @@ from typing import Any, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, Backend, arange, cast, require_memory, to_numpy
+from xpml.backend import NUMPY, Array, ArrayLike, Backend, arange, astype, require_memory, to_numpy
 from xpml.core.estimator import Estimator
+from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer, check_number
 from xpml.core.validation import Table, float_type, is_compact, read_table, with_known_length
 from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
 from xpml.distance.search import without_self
-from xpml.neighbors.reference import Pairs, PrecomputedReference, Reference
+from xpml.neighbors.reference import Pairs, PrecomputedReference, Reference, Searcher
 from xpml.neighbors.streaming import StreamedReference, should_stream
+
+NEIGHBOR_FIELDS: Fields = INPUT | {
+    "n_samples_fit_": "count = n",
+    "effective_metric_": "str",
+    "effective_metric_params_": "dict",
+    "_X": "real[n, d] | compact[n, d]",
+}
+
+
+def neighbor_rules(state: State, size: Sizes) -> Rules:
+    """What must hold between the saved fields of any neighbours model."""
+    metric, options = state["effective_metric_"], list(state["effective_metric_params_"])
+    return {
+        "only minkowski has p": options == (["p"] if metric == "minkowski" else []),
+        "precomputed distances are square": metric != "precomputed" or size["n"] == size["d"],
+    }
 
 
 class NeighborsBase(Estimator):
@@ -26,9 +43,11 @@ class NeighborsBase(Estimator):
     n_samples_fit_: int
     effective_metric_: str
     _X: Array  # a Table, or entries narrower than floats, if the rows are streamed
+    _engine: Searcher
     _fixed = ("effective_metric_", "effective_metric_params_", "n_samples_fit_")
 
-    def _read_metric(self) -> Metric:
+    def _check_parameters(self) -> Metric:
+        check_integer("n_neighbors", self.n_neighbors)
         check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
         options = dict(self.metric_params or {})
         p = options.pop("p", self.p)
@@ -39,22 +58,20 @@ class NeighborsBase(Estimator):
             )
         return read_metric(self.metric, p)
 
-    def _read_reference(self, X: Array) -> Table:
-        check_integer("n_neighbors", self.n_neighbors)
+    def _read_reference(self, X: ArrayLike) -> Table:
         check_dense(X, self.metric)
-        metric, table = self._read_metric(), read_table(X)
+        metric, table = self._check_parameters(), read_table(X)
         if metric.name == "precomputed":
             check_distances(table.load(table.home), square=True)
         return table._replace(values=with_known_length(table.values))
 
     def _remember(self, table: Table, **state: Any) -> Self:
-        metric, backend = self._read_metric(), table.place(self.backend)
+        metric, backend = self._check_parameters(), ops.current_job().backend
         named = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}.get(metric.p, "minkowski")
         name = named if metric.name == "minkowski" else metric.name
         X = table if should_stream(table, backend, metric) else table.load(backend)
         return self._commit(
             table,
-            backend,
             _X=X,
             effective_metric_=name,
             effective_metric_params_={"p": metric.p} if name == "minkowski" else {},
@@ -62,24 +79,19 @@ class NeighborsBase(Estimator):
             **state,
         )
 
-    def _derive(self, state: dict[str, Any]) -> Any:
+    def _derive(self, state: State) -> Searcher:
         metric = read_metric(state["effective_metric_"], **state["effective_metric_params_"])
         if metric.name == "precomputed":
             return PrecomputedReference()
         X, backend = state["_X"], ops.current_job().backend
         if isinstance(X, Table):
-            return StreamedReference(X, backend, metric)
+            return StreamedReference(X, metric)
         if is_compact(X):
-            return StreamedReference(Table(X, backend), backend, metric)
+            return StreamedReference(Table(X, backend), metric)
         return Reference(X, metric)
 
     def _is_lazy(self) -> bool:
         return isinstance(self._X, Table) and self._X.is_lazy
-
-    def _work_per_row(self) -> float:
-        # Only the Euclidean distance has a product to do its sums.
-        by_product = self.effective_metric_ not in ("manhattan", "chebyshev", "minkowski")
-        return self.n_samples_fit_ * (1 if by_product else self.n_features_in_)
 
     def _takes_pairs(self) -> bool:
         return self.metric == "precomputed"
@@ -95,7 +107,7 @@ class NeighborsBase(Estimator):
         check_dense(X, self.effective_metric_)
         return super()._read_query(X)
 
-    def _read_queries(self, X: Array) -> Table:
+    def _read_queries(self, X: ArrayLike) -> Table:
         """X, or for None the training rows."""
         if X is not None:
             return self._read_query(X)
@@ -116,12 +128,11 @@ class NeighborsBase(Estimator):
     def _search(self, Q: Array, k: int, own_rows: bool) -> ops.Ranked:
         """On the model's backend, inside a job. With `own_rows`, Q is the training set."""
         if not own_rows:
-            found: ops.Ranked = self._engine.nearest(Q, k)
-            return found
+            return self._engine.nearest(Q, k)
         return without_self(self._engine.nearest(Q, k + 1), arange(Q, Q.shape[0]))
 
     def kneighbors(
-        self, X: Array = None, n_neighbors: int | None = None, return_distance: bool = True
+        self, X: ArrayLike = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
         """The nearest training rows to each row of X; among equals the lowest index comes first.
 
@@ -139,20 +150,19 @@ class NeighborsBase(Estimator):
             Ascending; only if `return_distance`.
         indices : array of shape (m, n_neighbors)
         """
-        table = self._read_queries(X)
-        k = self._check_k(n_neighbors, X is None)
-        backend, count = self._backend, table.values.shape[0]
-        what = f"{k:,} neighbours of {count:,} rows"
-        require_memory(backend, 20 * count * k, what, "ask for fewer")
-        with ops.job(backend, count * self._work_per_row()):
+        with self._job():
+            table, k = self._read_queries(X), self._check_k(n_neighbors, X is None)
+            backend, count = self._backend, table.values.shape[0]
+            what = f"{k:,} neighbours of {count:,} rows"
+            require_memory(backend, 20 * count * k, what, "ask for fewer")
             distances, indices = self._search(table.load(backend), k, X is None)
             indices = table.home.asarray(indices)
             if not return_distance:
                 return indices
-            return table.home.asarray(cast(distances, float_type(table.values, backend))), indices
+            return table.home.asarray(astype(distances, float_type(table.values, backend))), indices
 
     def kneighbors_graph(
-        self, X: Array = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self, X: ArrayLike = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """`kneighbors` as a SciPy CSR matrix of ones, or with ``mode="distance"`` of distances."""
         check_choice("mode", mode, ("connectivity", "distance"))
@@ -160,7 +170,7 @@ class NeighborsBase(Estimator):
         starts = np.arange(0, indices.size + 1, indices.shape[1])
         return self._graph(distances.ravel(), indices.ravel(), starts, mode)
 
-    def _graph(self, distances: Array, indices: Array, starts: Array, mode: str) -> Any:
+    def _graph(self, distances: ArrayLike, indices: ArrayLike, starts: ArrayLike, mode: str) -> Any:
         from scipy.sparse import csr_matrix
 
         values = distances if mode == "distance" else np.ones(len(indices))
@@ -199,6 +209,8 @@ class NearestNeighbors(NeighborsBase):
     (array([[1., 3.]]), array([[2, 1]]))
     """
 
+    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
+
     def __init__(
         self,
         *,
@@ -222,13 +234,14 @@ class NearestNeighbors(NeighborsBase):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def fit(self, X: Array, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Remember the rows of X. They are not copied, so do not change them afterwards."""
-        return self._remember(self._read_reference(X))
+        with self._job_for(X):
+            return self._remember(self._read_reference(X))
 
     def radius_neighbors(
         self,
-        X: Array = None,
+        X: ArrayLike = None,
         radius: float | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
@@ -247,7 +260,7 @@ class NearestNeighbors(NeighborsBase):
 
     def radius_neighbors_graph(
         self,
-        X: Array = None,
+        X: ArrayLike = None,
         radius: float | None = None,
         mode: str = "connectivity",
         sort_results: bool = False,
@@ -257,15 +270,14 @@ class NearestNeighbors(NeighborsBase):
         starts, indices, distances = self._within(X, radius, sort_results)
         return self._graph(distances, indices, starts, mode)
 
-    def _within(self, X: Array, radius: float | None, by_distance: bool) -> Pairs:
+    def _within(self, X: ArrayLike, radius: float | None, by_distance: bool) -> Pairs:
         """Where each query's run starts, and the indices and distances of all runs."""
-        table = self._read_queries(X)
         radius = check_number("radius", self.radius if radius is None else radius, infinite=True)
-        count = table.values.shape[0]
-        with ops.job(self._backend, count * self._work_per_row()):
+        with self._job():
+            table = self._read_queries(X)
             rows, indices, distances = self._engine.within(table.load(self._backend), radius)
         order = np.lexsort((indices, distances, rows) if by_distance else (indices, rows))
         if X is None:
             order = order[rows[order] != indices[order]]
-        starts = np.searchsorted(rows[order], np.arange(count + 1))
+        starts = np.searchsorted(rows[order], np.arange(table.values.shape[0] + 1))
         return starts, indices[order], distances[order].astype(float_type(table.values, NUMPY))

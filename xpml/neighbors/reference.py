@@ -1,6 +1,7 @@
 """The rows that a neighbours model searches, under its metric."""
 
 import functools
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from xpml.backend import (
     NUMPY,
     Array,
     arange,
-    cast,
+    as_float64,
     full,
     namespace,
     require_memory,
@@ -21,11 +22,21 @@ from xpml.distance.duplicates import earlier_copies, has_many_equal
 from xpml.distance.index import Index, in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_distances
 from xpml.distance.pairwise import check_no_overflow
-from xpml.distance.screens import Points
 from xpml.distance.search import pairs_within
+from xpml.ops import Points
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # query, reference row, distance
 PAIR_BYTES = 64  # for joining and sorting the pairs
+
+
+class Searcher(Protocol):
+    """Rows that can be searched. Queries are floats on the job's backend."""
+
+    def nearest(self, Q: Array, k: int) -> ops.Ranked:
+        """The k nearest rows to each query, with their float64 distances."""
+
+    def within(self, Q: Array, radius: float) -> Pairs:
+        """All pairs at a distance of at most `radius`, in no set order."""
 
 
 class Reference:
@@ -106,16 +117,16 @@ class PrecomputedReference:
             return ops.smallest(rows, xp.broadcast_to(arange(Q, Q.shape[1]), rows.shape), k)
 
         columns = ops.map_tiles(tile, Q.shape[0], ops.tile_rows(Q.shape[1]))
-        return ops.Ranked(xp.maximum(cast(ops.take_along(Q, columns)), 0.0), columns)
+        return ops.Ranked(xp.maximum(as_float64(ops.take_along(Q, columns)), 0.0), columns)
 
     def within(self, Q: Array, radius: float) -> Pairs:
         """All entries of at most `radius`."""
         check_distances(Q, square=False)
         xp, distances = namespace(Q), namespace(Q).reshape(Q, (-1,))
-        places = xp.nonzero(cast(distances) <= radius)[0]
+        places = xp.nonzero(as_float64(distances) <= radius)[0]
         _require_pairs(places.shape[0], radius)
         rows, columns = np.divmod(to_numpy(places), Q.shape[1])
-        return rows, columns, np.maximum(to_numpy(cast(xp.take(distances, places))), 0.0)
+        return rows, columns, np.maximum(to_numpy(as_float64(xp.take(distances, places))), 0.0)
 
 
 def _require_pairs(count: int, radius: float) -> None:

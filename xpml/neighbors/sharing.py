@@ -1,53 +1,86 @@
-"""One search serves models that differ only in how many neighbours they use, and how."""
+"""In a search, one neighbour search serves all models that differ only in k and the weighting."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from xpml import ops
-from xpml.backend import Array, namespace
-from xpml.core.parameters import check_integer
+from xpml.backend import Array, ArrayLike, namespace
+from xpml.core.estimator import clone
+from xpml.core.folds import Fold, take_rows, take_square
+from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
+from xpml.distance.metrics import Metric
+from xpml.neighbors.reference import Pairs, Searcher
+from xpml.neighbors.voting import KNeighborsClassifier, KNeighborsRegressor, VotingNeighbors
+
+KEPT_ANSWERS = 16  # chunks of queries; a fold's test and training rows are rarely more
 
 
 class RememberingReference:
     """Searches for the most neighbours that any model wants, and keeps the last few answers."""
 
-    KEPT = 16  # chunks of queries; a fold's test and training rows are rarely more
-
-    def __init__(self, reference: Any, most: int) -> None:
+    def __init__(self, reference: Searcher, most: int) -> None:
         self.reference, self.most = reference, most
         self.answers: list[tuple[Array, ops.Ranked]] = []
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
-        """As the reference's own."""
         if k > self.most:
-            direct: ops.Ranked = self.reference.nearest(Q, k)
-            return direct
-        same = (a for seen, a in self.answers if _equal(seen, Q))
+            return self.reference.nearest(Q, k)
+        same = (answer for seen, answer in self.answers if _equal(seen, Q))
         if (found := next(same, None)) is None:
             found = self.reference.nearest(Q, self.most)
-            self.answers = [*self.answers[-self.KEPT :], (Q, found)]
+            self.answers = [*self.answers[-KEPT_ANSWERS:], (Q, found)]
         return ops.Ranked(found.values[:, :k], found.columns[:, :k])
+
+    def within(self, Q: Array, radius: float) -> Pairs:
+        return self.reference.within(Q, radius)
 
 
 def _equal(A: Array, B: Array) -> bool:
     return A is B or (A.shape == B.shape and bool(namespace(A).all(A == B)))
 
 
-def fit_together(
-    models: Sequence[Any], X: Array, y: Array, spare: int
-) -> Iterator[tuple[int, Any]]:
+def fit_folds(
+    models: Sequence[VotingNeighbors], data: Examples, folds: Sequence[Fold]
+) -> Iterator[Fitted]:
+    """One search for each fold and metric."""
+    for j, (train, _) in enumerate(folds):
+        X = take_square(data.X, train, train if models[0]._takes_pairs() else None)
+        for i, model in _fit_together(models, Examples(X, take_rows(data.y, train), None), spare=0):
+            yield Fitted(i, j, model)
+
+
+def leave_each_out(
+    models: Sequence[VotingNeighbors], data: Examples, method: str
+) -> list[ArrayLike | Exception]:
+    """One search for each metric, in which each row is left out of its own neighbours."""
+    fitted = dict(_fit_together(models, data, spare=1))
+    return [
+        model if isinstance(model, Exception) else attempt(getattr(model, method), None)
+        for model in map(fitted.get, range(len(models)))
+    ]
+
+
+def _fit_together(
+    models: Sequence[VotingNeighbors], data: Examples, spare: int
+) -> Iterator[tuple[int, VotingNeighbors | Exception]]:
     """Fitted copies of the models, by position; they search for `spare` neighbours beyond k."""
-    by_metric: dict[Any, list[int]] = {}
+    by_metric: dict[Metric, list[int]] = {}
     for i, model in enumerate(models):
-        model._check_weights()
-        check_integer("n_neighbors", model.n_neighbors)
-        by_metric.setdefault(model._read_metric(), []).append(i)
+        if isinstance(metric := attempt(model._check_parameters), Exception):
+            yield i, metric
+        else:
+            by_metric.setdefault(metric, []).append(i)
     for members in by_metric.values():
-        fitted = copy.copy(models[members[0]]).fit(X, y)
+        fitted = attempt(clone(models[members[0]]).fit, data.X, data.y)
+        if isinstance(fitted, Exception):
+            yield from ((i, fitted) for i in members)
+            continue
         most = min(max(int(models[i].n_neighbors) for i in members) + spare, fitted.n_samples_fit_)
         fitted._engine = RememberingReference(fitted._engine, most)
         for i in members:
-            model = object.__new__(type(fitted))
-            vars(model).update(vars(fitted) | models[i].get_params(deep=False))
-            yield i, model
+            yield i, fitted._shallow_copy().set_params(**models[i].get_params(deep=False))
+
+
+SHARED_WORK: dict[type, SharedWork] = dict.fromkeys(
+    (KNeighborsClassifier, KNeighborsRegressor),
+    SharedWork(fit_folds, leave_each_out, across=("n_neighbors", "weights")),
+)

@@ -32,8 +32,8 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
 class StreamedReference:
     """Each block gives its own candidates, and those lists are merged."""
 
-    def __init__(self, table: Table, backend: Backend, metric: Metric) -> None:
-        self.rows, self.metric = open_rows(table, backend), metric
+    def __init__(self, table: Table, metric: Metric) -> None:
+        self.rows, self.metric = open_rows(table), metric
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""

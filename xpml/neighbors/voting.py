@@ -1,18 +1,28 @@
 """Predicting from the neighbours' labels or targets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, Backend, DType, arange, cast, full, namespace
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    Backend,
+    DType,
+    arange,
+    as_float64,
+    astype,
+    full,
+    namespace,
+)
 from xpml.core.estimator import Classifier, Regressor
-from xpml.core.folds import Fold, take_rows, take_square
 from xpml.core.labels import decode_labels, encode_labels
-from xpml.core.parameters import check_choice, refuse_option
+from xpml.core.layout import Layout
+from xpml.core.parameters import check_choice
 from xpml.core.rowwise import map_rows, send_home
 from xpml.core.validation import read_targets
-from xpml.neighbors.base import NeighborsBase
-from xpml.neighbors.sharing import fit_together
+from xpml.distance.metrics import Metric
+from xpml.neighbors.base import NEIGHBOR_FIELDS, NeighborsBase, neighbor_rules
 
 Answer = Callable[[Any, ops.Ranked, DType], Array]
 
@@ -20,14 +30,13 @@ Answer = Callable[[Any, ops.Ranked, DType], Array]
 class VotingNeighbors(NeighborsBase):
     """A prediction is a weighted mean over the neighbours."""
 
-    _shared_across = ("n_neighbors", "weights")
     _y: Array
 
     def __init__(
         self,
         n_neighbors: int = 5,
         *,
-        weights: str | Callable[[Array], Array] | None = "uniform",
+        weights: str | Callable[[ArrayLike], ArrayLike] | None = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float = 2,
@@ -46,9 +55,10 @@ class VotingNeighbors(NeighborsBase):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def _check_weights(self) -> None:
+    def _check_parameters(self) -> Metric:
         if self.weights is not None and not callable(self.weights):
             check_choice("weights", self.weights, ("uniform", "distance"), "a function")
+        return super()._check_parameters()
 
     def _weigh(self, distances: Array) -> Array:
         xp = namespace(distances)
@@ -69,7 +79,7 @@ class VotingNeighbors(NeighborsBase):
         if self.weights != "distance":
             return xp.ones_like(distances)
         nearest = distances[:, :1]  # where it is 0, only the exact matches count
-        return xp.where(nearest > 0, nearest / distances, cast(distances == 0))
+        return xp.where(nearest > 0, nearest / distances, as_float64(distances == 0))
 
     def _values(self, found: ops.Ranked) -> Array:
         """The neighbours' labels or targets, (queries, k, ...)."""
@@ -77,35 +87,16 @@ class VotingNeighbors(NeighborsBase):
         values = xp.take(self._y, xp.reshape(found.columns, (-1,)), axis=0)
         return xp.reshape(values, (*found.columns.shape, *self._y.shape[1:]))
 
-    def _answer(self, X: Array, answer: Answer) -> Array:
-        table = self._read_queries(X)
-        k = self._check_k(None, X is None)
+    def _answer(self, X: ArrayLike, answer: Answer) -> ArrayLike:
+        with self._job():
+            table, k = self._read_queries(X), self._check_k(None, X is None)
 
-        def from_rows(model: Self, Q: Array) -> Array:
-            return answer(model, model._search(Q, k, X is None), Q.dtype)
+            def from_rows(model: Self, Q: Array) -> Array:
+                return answer(model, model._search(Q, k, X is None), Q.dtype)
 
-        if X is not None:
-            return map_rows(self, table, from_rows)
-        with ops.job(self._backend, self.n_samples_fit_ * self._work_per_row()):
+            if X is not None:
+                return map_rows(self, table, from_rows)
             return send_home(from_rows(self, table.load(self._backend)), self._home)
-
-    def _fit_folds(
-        self, models: Sequence[Self], X: Array, y: Array, weights: None, folds: Sequence[Fold]
-    ) -> Iterator[tuple[int, int, Any]]:
-        """Fits that share one search for each fold and metric."""
-        refuse_option("sample_weight", weights, None, "neighbours have no weights of their own")
-        for j, (train, _) in enumerate(folds):
-            rows = take_square(X, train, train if self._takes_pairs() else None)
-            for i, model in fit_together(models, rows, take_rows(y, train), spare=0):
-                yield i, j, model
-
-    def _leave_one_out(
-        self, models: Sequence[Self], X: Array, y: Array, weights: None, method: str
-    ) -> Iterator[Array]:
-        """For each model, each row's answer from the other rows, with one search for all."""
-        refuse_option("sample_weight", weights, None, "neighbours have no weights of their own")
-        fitted = dict(fit_together(models, X, y, spare=1))
-        return (getattr(fitted[i], method)(None) for i in range(len(models)))
 
 
 class KNeighborsClassifier(VotingNeighbors, Classifier):
@@ -132,18 +123,22 @@ class KNeighborsClassifier(VotingNeighbors, Classifier):
     array(['ox', 'elk'], dtype='<U3')
     """
 
-    def fit(self, X: Array, y: Array) -> Self:
-        """Remember the rows of X, without copying them, and their labels."""
-        self._check_weights()
-        table = self._read_reference(X)
-        classes, codes = encode_labels(y, table.values.shape[0])
-        return self._remember(table, classes_=classes, _y=codes)
+    _saved = Layout(
+        NEIGHBOR_FIELDS | {"classes_": "labels[k]", "_y": "int64[n] < k"}, neighbor_rules
+    )
 
-    def predict(self, X: Array) -> Array:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Remember the rows of X, without copying them, and their labels."""
+        with self._job_for(X):
+            table = self._read_reference(X)
+            classes, codes = encode_labels(y, table.values.shape[0])
+            return self._remember(table, classes_=classes, _y=codes)
+
+    def predict(self, X: ArrayLike) -> ArrayLike:
         """The class of each row; for None, of each training row without itself."""
         return self._answer(X, type(self)._predict_from)
 
-    def predict_proba(self, X: Array) -> Array:
+    def predict_proba(self, X: ArrayLike) -> ArrayLike:
         """Each class's share of the neighbours' weight, in the order of ``classes_``."""
         return self._answer(X, type(self)._proba_from)
 
@@ -173,7 +168,7 @@ class KNeighborsClassifier(VotingNeighbors, Classifier):
 
     def _proba_from(self, found: ops.Ranked, dtype: DType) -> Array:
         xp = namespace(found.values)
-        return self._votes(found, lambda v: cast(v / xp.sum(v, axis=1, keepdims=True), dtype))
+        return self._votes(found, lambda v: astype(v / xp.sum(v, axis=1, keepdims=True), dtype))
 
 
 class KNeighborsRegressor(VotingNeighbors, Regressor):
@@ -196,15 +191,16 @@ class KNeighborsRegressor(VotingNeighbors, Regressor):
     """
 
     _many_targets = True
+    _saved = Layout(NEIGHBOR_FIELDS | {"_y": "float64[n] | float64[n, t]"}, neighbor_rules)
 
-    def fit(self, X: Array, y: Array) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Remember the rows of X, without copying them, and their targets."""
-        self._check_weights()
-        table = self._read_reference(X)
-        targets = read_targets(y, table.values.shape[0], table.place(self.backend))
-        return self._remember(table, _y=targets)
+        with self._job_for(X):
+            table = self._read_reference(X)
+            targets = read_targets(y, table.values.shape[0], ops.current_job().backend)
+            return self._remember(table, _y=targets)
 
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row; for None, of each training row without itself."""
         return self._answer(X, type(self)._predict_from)
 
@@ -213,4 +209,6 @@ class KNeighborsRegressor(VotingNeighbors, Regressor):
         weights = self._weigh(found.values)
         if self._y.ndim == 2:
             weights = weights[:, :, None]
-        return cast(xp.sum(weights * self._values(found), axis=1) / xp.sum(weights, axis=1), dtype)
+        return astype(
+            xp.sum(weights * self._values(found), axis=1) / xp.sum(weights, axis=1), dtype
+        )

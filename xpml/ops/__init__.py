@@ -1,54 +1,100 @@
-"""Primitives: what the array API lacks, and the few passes that are worth fusing.
+"""Primitives: the steps that the algorithms are made of, and what the array API lacks.
 
-Each has one portable definition, which is its specification. Twins in ``cpu/`` and ``cuda/``
-have the same signature and may decline an input. `job` chooses the twins, the tile size and the
-threads for one call of the public API.
+A primitive takes the factors of a product and not the product, so that a twin can fuse it with
+what follows. Each has one portable definition, which is its specification. Twins are in ``cpu/``
+and ``cuda/``. `job` chooses the twins, the tuning and the threads for one call of the public API.
 """
 
+from xpml.ops.augmented import CLAMP, CLAMP_64, augment, augment_for_bounds, left_factor
+from xpml.ops.centres import Assignment, nearest_centres
+from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
-from xpml.ops.distances import box_distances, lift, minkowski_tile, pair_distances
+from xpml.ops.distances import box_distances, minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
-from xpml.ops.jobs import current_job, job, tuned_status
-from xpml.ops.kernels import KernelForm, kernel_times, kernel_values
-from xpml.ops.linalg import triangular_factor
-from xpml.ops.projection import Iterate, batch_dot, batch_times, project, projected_steps
-from xpml.ops.segments import nearest_centres, segment_sums
-from xpml.ops.selection import Ranked, keep_smallest, smallest
+from xpml.ops.jobs import current_job, job, tuning
+from xpml.ops.kernels import DIFFERENCES, KernelForm, kernel_tile, kernel_times, kernel_values
+from xpml.ops.linalg import shifted_gram, triangular_factor, weighted_columns
+from xpml.ops.projection import (
+    Iterate,
+    batch_dot,
+    batch_times,
+    gradient_extremes,
+    kkt_figures,
+    project,
+    projected_steps,
+)
+from xpml.ops.registry import Forms
+from xpml.ops.screening import (
+    Points,
+    Scorer,
+    distance_scorer,
+    lowest_distances,
+    lowest_products,
+    lowest_scores,
+    product_scorer,
+    score_tiles,
+)
+from xpml.ops.segments import SegmentSums, segment_sums
+from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
-from xpml.ops.tiling import map_tiles, room_for_rows, spans, tile_rows
+from xpml.ops.tiling import map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 
 __all__ = [
+    "CLAMP",
+    "CLAMP_64",
+    "DIFFERENCES",
+    "Assignment",
+    "Forms",
     "Iterate",
     "KernelForm",
+    "Points",
     "Ranked",
+    "Scorer",
+    "SegmentSums",
+    "augment",
+    "augment_for_bounds",
     "batch_dot",
     "batch_times",
     "box_distances",
     "current_job",
+    "distance_scorer",
     "exact_moments",
+    "gradient_extremes",
     "job",
     "keep_smallest",
+    "kernel_tile",
     "kernel_times",
     "kernel_values",
-    "lift",
+    "kkt_figures",
+    "left_factor",
+    "lowest",
+    "lowest_distances",
+    "lowest_products",
+    "lowest_scores",
     "map_tiles",
     "minkowski_tile",
     "nearest_centres",
     "one_thread",
     "pair_distances",
     "parallel_map",
+    "product_scorer",
     "project",
     "projected_steps",
     "put",
     "put_along",
     "room_for_rows",
+    "score_tiles",
     "segment_sums",
+    "shifted_gram",
     "smallest",
     "spans",
     "stop_if_cancelled",
+    "sum_tiles",
     "take_along",
     "tile_rows",
     "triangular_factor",
     "tuned_status",
+    "tuning",
     "two_sum",
+    "weighted_columns",
 ]

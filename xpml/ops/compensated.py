@@ -1,7 +1,10 @@
 """Double-double arithmetic: a number is the unevaluated sum of two float64, high and low."""
 
-from xpml.backend import Array, cast, full, namespace
-from xpml.ops.jobs import primitive
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.backend import Array, as_float64, full, namespace
+from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import spans, tile_rows
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves whose products are exact
@@ -46,7 +49,7 @@ def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Arr
     high, low = full(Z, Z.shape[1], 0.0), full(Z, Z.shape[1], 0.0)
     residuals = []
     for span in spans(Z.shape[0], tile_rows(8 * Z.shape[1])):
-        C = two_sum(cast(Z[span, :]), -shift)
+        C = two_sum(as_float64(Z[span, :]), -shift)
         r = _dot((C[0].T, C[1].T), (v[:, None], 0 * v[:, None]))
         weighted, lost = two_product(r[0], weights[span])
         part = _dot(C, (weighted[:, None], (lost + r[1] * weights[span])[:, None]))
@@ -54,3 +57,8 @@ def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Arr
         low = low + lost + part[1]
         residuals.append(r[0])
     return xp.concat(residuals), high, low
+
+
+@exact_moments.examples(lambda found: (found[0], found[1] + found[2]))
+def _moment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.data(21, 3), make.doubles(3), make.doubles(3), make.doubles(21) ** 2

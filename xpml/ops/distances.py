@@ -1,36 +1,16 @@
-"""Minkowski distances from plain differences, and the lift that turns them into products."""
+"""Minkowski distances from plain differences."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
-from xpml.backend import Array, DType, cast, full, namespace
-from xpml.ops.jobs import primitive
+from xpml.backend import Array, as_float64, namespace
+from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import map_tiles, tile_rows
 
 # CuPy sums longer rows in an order that depends on their alignment, so they are padded to keep
 # equal rows at equal distances.
 LONG_ROW = 2048
-
-
-@primitive
-def lift(
-    X: Array,
-    shift: Array,
-    scale: float,
-    dtype: DType,
-    shrink: float = 1.0,
-    floor: float = 0.0,
-    limit: float = math.inf,
-) -> Array:
-    """Rows [z, shrink |z|^2 - floor, 1] in `dtype`, with z = (x - shift) scale taken in float64.
-
-    z is clamped to within `limit`. That never lengthens a difference, so it keeps a lower bound
-    true; but it makes a distance wrong.
-    """
-    xp = namespace(X)
-    z = (cast(X) - shift) * scale
-    z = cast(xp.minimum(xp.maximum(z, -limit), limit), dtype)
-    norms = xp.sum(z * z, axis=1, keepdims=True) * shrink - floor
-    return xp.concat([z, norms, full(X, (X.shape[0], 1), 1.0, dtype)], axis=1)
 
 
 @primitive
@@ -43,9 +23,15 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
 
     def tile(span: slice) -> Array:
         a, b = xp.take(A, rows[span], axis=0), xp.take(B, columns[span], axis=0)
-        return _norm(cast(a) - cast(b), p)
+        return _norm(as_float64(a) - as_float64(b), p)
 
     return map_tiles(tile, rows.shape[0], tile_rows(4 * A.shape[1]))
+
+
+@pair_distances.examples()
+def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for p in (1.0, 2.0):
+        yield make.data(3, 301), make.data(5, 301), make.indices(3, 9), make.indices(5, 9), p
 
 
 @primitive
@@ -53,10 +39,16 @@ def box_distances(A: Array, low: Array, high: Array, boxes: Array, p: float) -> 
     """Distance from A[i] to each box low[j] <= x <= high[j] for j in boxes[i], in float64."""
     xp = namespace(A)
     flat, shape = xp.reshape(boxes, (-1,)), (*boxes.shape, A.shape[1])
-    points = cast(A)[:, None, :]
+    points = as_float64(A)[:, None, :]
     below = xp.reshape(xp.take(low, flat, axis=0), shape) - points
     above = points - xp.reshape(xp.take(high, flat, axis=0), shape)
     return _norm(xp.maximum(xp.maximum(below, above), 0.0), p)
+
+
+@box_distances.examples()
+def _box_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    low = make.doubles(6, 3)
+    yield make.data(9, 3), low, low + 1, make.indices(6, 9, 2), 2.0
 
 
 @primitive
@@ -72,6 +64,12 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
         return xp.concat([_norm(rows - part, p) for part in parts], axis=1)
 
     return map_tiles(tile, A.shape[0], tile_rows(2 * width * A.shape[1]))
+
+
+@minkowski_tile.examples()
+def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for p in (1.0, 2.0, 3.0, math.inf):
+        yield make.data(3, 19), make.data(67, 19), p
 
 
 def _norm(differences: Array, p: float) -> Array:

@@ -4,6 +4,8 @@ They use each library's own in-place indexing: rebuilding an array through ``whe
 linkage cubic. Indices must be distinct and in range, which CuPy does not check.
 """
 
+from typing import Any
+
 import array_api_compat as compat
 import numpy as np
 
@@ -12,12 +14,13 @@ from xpml.backend import Array, arange, namespace, to_numpy
 
 def put(x: Array, indices: Array, values: Array, axis: int = 0) -> None:
     """Write `values` to the positions `indices` along `axis`: the inverse of ``take``."""
-    before = (slice(None),) * axis
+    before: Any = (slice(None),) * axis
     if compat.is_array_api_strict_namespace(namespace(x)):
         for source, target in enumerate(to_numpy(indices).tolist()):
             x[(*before, target, ...)] = values[(*before, source, ...)]
     else:
-        x[(*before, indices)] = values
+        key: Any = (*before, indices)
+        x[key] = values
 
 
 def put_along(x: Array, indices: Array, values: Array) -> None:
@@ -26,7 +29,8 @@ def put_along(x: Array, indices: Array, values: Array) -> None:
         for b in range(x.shape[0]):
             put(x[b, :], indices[b, :], values[b, :])
     else:
-        x[arange(x, x.shape[0])[:, None], indices] = values
+        key: Any = arange(x, x.shape[0])[:, None], indices
+        x[key] = values
 
 
 def take_along(x: Array, indices: Array) -> Array:
@@ -34,7 +38,7 @@ def take_along(x: Array, indices: Array) -> Array:
     batch, n, *rest = x.shape
     flat = indices if batch == 1 else indices + n * arange(x, batch)[:, None]
     if isinstance(x, np.ndarray):  # on small arrays, the calls below cost more than the work
-        return x.reshape(batch * n, *rest).take(flat, axis=0)
+        return x.reshape(batch * n, *rest).take(np.asarray(flat), axis=0)
     xp = namespace(x)
     taken = xp.take(xp.reshape(x, (batch * n, *rest)), xp.reshape(flat, (-1,)), axis=0)
     return xp.reshape(taken, (*indices.shape, *rest))

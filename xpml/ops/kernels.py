@@ -1,12 +1,19 @@
-"""From a tile of inner products or squared distances to kernel values."""
+"""Kernel values between two sets of embedded rows, and their products with coefficients."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from xpml.backend import Array, cast, namespace
-from xpml.ops.jobs import primitive
+from xpml.backend import Array, as_float64, contiguous, full, namespace
+from xpml.ops.distances import minkowski_tile
+from xpml.ops.jobs import tuning
+from xpml.ops.registry import Maker, primitive
+from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.tiling import spans, tile_rows
 
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0
+NARROW = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
+DIFFERENCES = "rbf of plain rows"  # the name of a form that takes no product
 
 
 class KernelForm(NamedTuple):
@@ -16,6 +23,53 @@ class KernelForm(NamedTuple):
     gamma: float = 1.0
     coef0: float = 0.0
     degree: int = 1
+
+
+FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "linear")]
+
+
+@primitive
+def kernel_tile(A: Array, B: Array, form: KernelForm) -> Array:
+    """All values form(a . b) for rows A (batch, m, w) and B (batch, c, w): (batch, m, c)."""
+    return kernel_values(*_products(A, _transposed(B), form))
+
+
+@kernel_tile.examples()
+def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 37, 5), make.data(2, 29, 5), form
+
+
+@primitive
+def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
+    """`kernel_tile` times weights (batch, c, t) of the same type: (batch, m, t) in float64."""
+    batch, m, _ = A.shape
+    total = full(A, (batch, m, weights.shape[2]), 0.0)
+    for part in spans(B.shape[1], tuning().kernel_columns):
+        columns, some = _transposed(B[:, part, :]), weights[:, part, :]
+        for span in spans(m, tile_rows(batch * some.shape[1], at_least=64)):
+            stop_if_cancelled()
+            products, function = _products(A[:, span, :], columns, form)
+            total[:, span, :] += kernel_sums(products, some, function)
+    return total
+
+
+@kernel_times.examples()
+def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for outputs, form in enumerate(FORMS, 1):
+        yield make.data(2, 37, 5), make.data(2, 29, 5), make.data(2, 29, outputs), form
+
+
+def _transposed(B: Array) -> Array:
+    return contiguous(B.mT) if B.shape[2] < NARROW else B.mT
+
+
+def _products(A: Array, columns: Array, form: KernelForm) -> tuple[Array, KernelForm]:
+    """What the kernel is a function of, and that function."""
+    if form.name != DIFFERENCES:
+        return A @ columns, form
+    each = [minkowski_tile(A[i, ...], columns[i, ...].T, 2.0) for i in range(A.shape[0])]
+    return namespace(A).stack(each) ** 2, form._replace(name="rbf")
 
 
 @primitive
@@ -31,13 +85,22 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
     return products
 
 
-@primitive
-def kernel_times(products: Array, weights: Array, form: KernelForm) -> Array:
-    """Kernel tiles (batch, rows, c) times vectors (batch, c) of the same type, as float64.
+@kernel_values.examples()
+def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 301), form
 
-    `products` may be overwritten.
-    """
-    return cast((kernel_values(products, form) @ weights[:, :, None])[:, :, 0])
+
+@primitive
+def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
+    """`kernel_values` of products (batch, m, c) times weights (batch, c, t), as float64."""
+    return as_float64(kernel_values(products, form) @ weights)
+
+
+@kernel_sums.examples()
+def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 2, 301), make.data(2, 301, 1), form
 
 
 def _power(base: Array, degree: int) -> Array:

@@ -1,17 +1,57 @@
-"""Linear algebra for which the standard's form does needless work."""
+"""The two passes of least squares: a Gram matrix, and a triangular factor."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend import Array, namespace
+from xpml.backend import Array, as_float64, full, namespace
+from xpml.ops.registry import Maker, primitive
+from xpml.ops.tiling import spans, tile_rows
+
+
+def weighted_columns(
+    X: Array, y: Array, weights: Array | None, origin: Array, span: slice
+) -> tuple[Array, Array, Array]:
+    """Some rows of the columns 1, X and y: about the origin, and times the root of the weights."""
+    xp, d = namespace(origin), X.shape[1]
+    X, y = as_float64(X[span, :]) - origin[:d], y[span, :] - origin[d:]
+    if weights is None:
+        return xp.ones_like(y[:, :1]), X, y
+    root = xp.sqrt(weights[span, None])
+    return root, X * root, y * root
+
+
+@primitive
+def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
+    """[1, X]'[1, X, y] of the `weighted_columns`, in float64."""
+    xp, (n, d) = namespace(origin), X.shape
+    total = full(origin, (d + 1, origin.shape[0] + 1), 0.0)
+    for span in spans(n, tile_rows(4 * d, at_least=512)):
+        ones, A, targets = weighted_columns(X, y, weights, origin, span)
+        thin = xp.concat([ones, targets], axis=1)  # apart from A, which spares a copy of that
+        across, corner = A.T @ thin, ones.T @ thin
+        total[:1, :] += xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
+        total[1:, :] += xp.concat([across[:, :1], A.T @ A, across[:, 1:]], axis=1)
+    return total
+
+
+@shifted_gram.examples()
+def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for weights in (None, make.doubles(301) ** 2):
+        yield make.data(301, 19), make.doubles(301, 2), weights, make.doubles(21)
 
 
 def triangular_factor(A: Array) -> Array:
     """R of A = QR, with min(A.shape) rows. The standard's ``qr`` forms Q too, at twice the cost."""
-    if isinstance(A, np.ndarray):
-        return np.linalg.qr(A, mode="r")
+    R: Array
     if compat.is_cupy_array(A):
         import cupy
 
-        return cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper mangles this mode
-    return namespace(A).linalg.qr(A, mode="r" if compat.is_torch_array(A) else "reduced")[1]
+        R = cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper mangles this mode
+    elif isinstance(A, np.ndarray):
+        R = np.asarray(np.linalg.qr(A, mode="r"))
+    else:
+        R = namespace(A).linalg.qr(A, mode="r" if compat.is_torch_array(A) else "reduced")[1]
+    return R

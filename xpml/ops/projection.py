@@ -1,10 +1,13 @@
 """Projection onto the feasible set of the SVM's dual, and the gradient step built on it."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from xpml.backend import Array, cast, namespace
+from xpml.backend import Array, as_float64, astype, full, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.jobs import primitive
+from xpml.ops.jobs import tuning
+from xpml.ops.registry import Maker, primitive
 
 SHORT_SHARE = 0.5  # the short length is taken once it is below this share of the long one
 
@@ -29,7 +32,7 @@ def project(v: Array, low: Array, high: Array) -> Array:
     kinks = xp.concat([v - high, v - low], axis=1)  # an entry is free between its two kinks
     order = xp.argsort(kinks, axis=1, stable=False)
     kinks = take_along(kinks, order)
-    free = xp.cumulative_sum(cast(order[:, :-1] < n) * 2 - 1, axis=1)
+    free = xp.cumulative_sum(as_float64(order[:, :-1] < n) * 2 - 1, axis=1)
     left, right = kinks[:, :-1], kinks[:, 1:]
     fallen = xp.cumulative_sum(free * (right - left), axis=1)
     short = fallen[:, :-1] < xp.sum(high, axis=1, keepdims=True)
@@ -37,16 +40,83 @@ def project(v: Array, low: Array, high: Array) -> Array:
     # Solve on that piece from its own entries, so that far bounds cost no digits.
     x = xp.minimum(xp.maximum(v - t, low), high)
     inside = (x > low) & (x < high)
-    count = xp.sum(cast(inside), axis=1, keepdims=True)
+    count = xp.sum(as_float64(inside), axis=1, keepdims=True)
     t = xp.where(count > 0, xp.sum(xp.where(inside, v, x), axis=1, keepdims=True) / count, t)
     return xp.minimum(xp.maximum(v - t, low), high)
 
 
+@project.examples()
+def _projection_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.doubles(2, 301) + 1, -(make.doubles(2, 301) ** 2), make.doubles(2, 301) ** 2
+
+
+def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The least gradient where x may rise, and the largest where it may fall; both (batch, 1).
+
+    The second minus the first is the KKT gap.
+    """
+    xp = namespace(x)
+    rising, falling = xp.where(x < high, gradient, math.inf), xp.where(x > low, gradient, -math.inf)
+    return xp.min(rising, axis=1, keepdims=True), xp.max(falling, axis=1, keepdims=True)
+
+
+class KktFigures(NamedTuple):
+    """How far each problem of a batch is from its optimum; all (batch, 1)."""
+
+    gap: Array
+    norm: Array  # |x|
+    active: Array  # how many entries violate the conditions by much
+    mass: Array  # the sum of x's sizes
+    checksum: Array  # x'gradient
+
+
+@primitive
+def kkt_figures(x: Array, gradient: Array, low: Array, high: Array, share: float) -> KktFigures:
+    """An entry is active if it forms a pair that violates by at least `share` of the gap."""
+    xp = namespace(x)
+    least, largest = gradient_extremes(x, gradient, low, high)
+    near = share * (largest - least)
+    active = ((x < high) & (gradient <= largest - near)) | ((x > low) & (gradient >= least + near))
+    terms = x * x, as_float64(active), xp.abs(x), x * gradient
+    squares, count, mass, checksum = (xp.sum(each, axis=1, keepdims=True) for each in terms)
+    return KktFigures(largest - least, xp.sqrt(squares), count, mass, checksum)
+
+
+@kkt_figures.examples()
+def _figure_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    x = as_float64(make.indices(3, 2, 301))
+    yield x, make.doubles(2, 301), 0 * x, 0 * x + 2, 0.25
+
+
 @primitive
 def projected_steps(
-    K: Array, low: Array, high: Array, at: Iterate, longest: float, count: int
+    K: Array, low: Array, high: Array, at: Iterate, goal: Array, longest: float, most: int
 ) -> Iterate:
-    """`count` steps x+ = project(x - length g) on quadratics with Hessians K (batch, q, q).
+    """Up to `most` steps on quadratics with Hessians K (batch, q, q), until each meets its goal.
+
+    The goals (batch, 1) are for the KKT gap, and no step's length exceeds `longest`.
+    """
+    xp = namespace(K)
+    for count in tuning().step_runs:
+        at, most = _steps(K, low, high, at, longest, min(count, most)), most - count
+        least, largest = gradient_extremes(at.point, at.gradient, low, high)
+        unsolved = largest - least > goal
+        if most <= 0 or not bool(xp.any(unsolved)):
+            break
+        # The gap does not fall steadily, so a problem that has met its goal is held where it is.
+        low, high = xp.where(unsolved, low, at.point), xp.where(unsolved, high, at.point)
+    return at
+
+
+@projected_steps.examples(lambda at: at.point, tolerance=1e-3)
+def _step_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    A, gradient = make.data(2, 30, 90), make.doubles(2, 30)
+    zero, length = 0 * gradient, full(A, (2, 1), 0.1)
+    yield A @ A.mT / 90, zero - 1, zero + 1, Iterate(zero, gradient, length), length / 1e4, 1e6, 300
+
+
+def _steps(K: Array, low: Array, high: Array, at: Iterate, longest: float, count: int) -> Iterate:
+    """`count` steps x+ = project(x - length g).
 
     A step is cut short where the objective would rise, so K need not be positive semidefinite.
     Lengths alternate between Barzilai and Borwein's two (Zhou, Gao and Dai, 2006). The short one
@@ -56,15 +126,15 @@ def projected_steps(
     for _ in range(count):
         target = project(x - length * g, low, high)
         move = target - x
-        change = batch_times(K, move)
+        change = batch_times(K, move)  # of the gradient
         squared, curvature = batch_dot(move, move), batch_dot(move, change)
-        # The projection guarantees the second slope, which rounding can hide in the first.
+        # The slope is at least squared / length, which rounding can hide in the inner product.
         slope = xp.maximum(-batch_dot(move, g), squared / length)
-        unused = xp.where(curvature > 2 * slope, 1 - slope / curvature, 0.0)
-        x, g = target - unused * move, g + (1 - unused) * change
-        moved = cast(move != 0)
-        felt = (change - batch_dot(change, moved) / batch_dot(moved, moved)) * moved
-        long, short = squared / curvature, curvature / batch_dot(felt, felt)
+        overshoot = xp.where(curvature > 2 * slope, 1 - slope / curvature, 0.0)  # as a share
+        x, g = target - overshoot * move, g + (1 - overshoot) * change
+        moved = as_float64(move != 0)
+        centred = (change - batch_dot(change, moved) / batch_dot(moved, moved)) * moved
+        long, short = squared / curvature, curvature / batch_dot(centred, centred)
         chosen = xp.where(short < SHORT_SHARE * long, short, long)
         length = xp.minimum(xp.where(curvature > 0, chosen, 2 * length), longest)
     return Iterate(x, g, length)
@@ -72,7 +142,7 @@ def projected_steps(
 
 def batch_times(K: Array, v: Array) -> Array:
     """Matrices (batch, q, q) times vectors (batch, q), in K's precision, as float64."""
-    return cast((K @ cast(v, K.dtype)[:, :, None])[:, :, 0])
+    return as_float64((K @ astype(v, K.dtype)[:, :, None])[:, :, 0])
 
 
 def batch_dot(u: Array, v: Array) -> Array:

@@ -1,38 +1,60 @@
-"""The two passes of a K-means step: choosing each row's centre, and summing rows by centre."""
+"""Summing rows by their label."""
 
-import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from xpml.backend import Array, arange, cast, full, namespace
-from xpml.ops.jobs import primitive
+from xpml.backend import Array, arange, as_float64, full, namespace
+from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import spans, tile_rows
 
 
+@dataclass(frozen=True)
+class SegmentSums:
+    """For each label, in float64. They are one table, so that adding two is one array call."""
+
+    table: Array  # (k, d + 2)
+
+    @property
+    def rows(self) -> Array:
+        """(k, d): the weighted sum of its rows, about the shift."""
+        return self.table[:, :-2]
+
+    @property
+    def weights(self) -> Array:
+        """(k,): the sum of their weights."""
+        return self.table[:, -2]
+
+    @property
+    def counts(self) -> Array:
+        """(k,): how many have any weight. Unlike the weights, this carries no rounding."""
+        return self.table[:, -1]
+
+    def __add__(self, other: "SegmentSums") -> "SegmentSums":
+        return SegmentSums(self.table + other.table)
+
+    def __sub__(self, other: "SegmentSums") -> "SegmentSums":
+        return SegmentSums(self.table - other.table)
+
+
 @primitive
-def nearest_centres(scores: Array, groups: int) -> tuple[Array, Array, Array]:
-    """For scores of shape (centres, rows): each row's best centre, its score, and its rivals.
-
-    The lowest index wins a tie. Centres come in `groups` runs of equal length, and
-    rivals[row, g] is the least score in run g, leaving out the best. `scores` may be overwritten.
-    """
-    xp = namespace(scores)
-    k, rows = scores.shape
-    labels = xp.argmin(scores, axis=0)
-    others = xp.where(arange(scores, k)[:, None] == labels, math.inf, scores)
-    rivals = xp.min(xp.reshape(others, (groups, k // groups, rows)), axis=1)
-    return labels, xp.min(scores, axis=0), rivals.T
-
-
-@primitive
-def segment_sums(X: Array, shift: Array, labels: Array, weights: Array, k: int) -> Array:
-    """Sum of weights[i] [X[i] - shift, 1] over the rows of each label: (k, d + 1) in float64.
+def segment_sums(X: Array, shift: Array, labels: Array, weights: Array, k: int) -> SegmentSums:
+    """The sums of the rows X - shift for each of k labels.
 
     The result is the same from run to run, which rules out atomic additions.
     """
     xp = namespace(X)
     d = X.shape[1]
-    total = full(X, (k, d + 1), 0.0)
+    table = full(X, (k, d + 2), 0.0)
     for span in spans(X.shape[0], tile_rows(2 * max(k, d), at_least=64)):
         members = xp.where(arange(X, k)[:, None] == labels[span], weights[span], 0.0)
-        total[:, :d] += members @ (cast(X[span, :]) - shift)
-        total[:, d] += xp.sum(members, axis=1)
-    return total
+        table[:, :d] += members @ (as_float64(X[span, :]) - shift)
+        table[:, d] += xp.sum(members, axis=1)
+        table[:, d + 1] += as_float64(xp.count_nonzero(members, axis=1))
+    return SegmentSums(table)
+
+
+@segment_sums.examples(lambda sums: sums.table)
+def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    weights = as_float64(make.indices(3, 301)) / 3
+    yield make.data(301, 5), make.doubles(5), make.indices(7, 301), weights, 7

@@ -1,10 +1,12 @@
 """The k smallest entries of each row."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from xpml.backend import Array, arange, namespace
+from xpml.backend import Array, arange, full, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.jobs import primitive
+from xpml.ops.registry import Maker, primitive
 
 GROUP = 32  # a row is cut into groups of this many entries, so that few entries are ever sorted
 
@@ -33,6 +35,13 @@ def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     return Ranked(take_along(values, order), take_along(columns, order))
 
 
+@keep_smallest.examples(lambda best: tuple(namespace(a).sort(a, axis=1) for a in best))
+def _keep_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    scores = make.data(2, 301)
+    start = Ranked(full(scores, (2, 3), math.inf, scores.dtype), make.indices(9, 2, 3))
+    yield start, scores, 9
+
+
 def _promising(scores: Array, k: int) -> Ranked:
     """Entries that include each row's k smallest: the k groups with the lowest minima."""
     xp = namespace(scores)
@@ -57,3 +66,19 @@ def smallest(values: Array, keys: Array, k: int) -> Array:
     by_key = xp.argsort(keys, axis=1, stable=True)
     by_value = xp.argsort(take_along(values, by_key), axis=1, stable=True)
     return take_along(by_key, by_value[:, :k])
+
+
+@smallest.examples()
+def _smallest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.data(3, 40), make.indices(99, 3, 40), 11
+
+
+@primitive
+def lowest(values: Array, k: int) -> Array:
+    """Positions of each row's k smallest values, ascending; among equals, any."""
+    return namespace(values).argsort(values, axis=1, stable=False)[:, :k]
+
+
+@lowest.examples()
+def _lowest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.doubles(3, 301), 11

@@ -1,6 +1,6 @@
 """Tiles run on threads while BLAS is held to one, so results do not depend on the thread count.
 
-Each job has its own pool, which ends with it: a pool inherited through a fork would hang.
+A job that needs a pool starts its own and ends it, since a pool would hang after a fork.
 """
 
 import functools
@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ LIMIT_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class _Team(NamedTuple):
-    pool: ThreadPoolExecutor
+    pool: Callable[[], ThreadPoolExecutor]  # started on its first call
     size: int
     cancelled: threading.Event
 
@@ -89,8 +89,8 @@ def _limit_blas(limits: Sequence[int] = ()) -> None:
     """Set each library's number of threads, by default to one."""
     for library, limit in zip(_blas().lib_controllers, limits or itertools.repeat(1), strict=False):
         library.set_num_threads(limit)
-    # From 3.8 on, threadpoolctl ignores all other threads until the one that set a limit leaves
-    # a block. The job that ends last may be another thread's.
+    # From 3.8 on, once a thread has set a limit, threadpoolctl ignores other threads' limits until
+    # that thread leaves a `limit` block. This empty block lets any thread set the next one.
     with _blas().limit():
         pass
 
@@ -113,7 +113,14 @@ def worker_threads() -> Iterator[None]:
     if _team.get() is not None:
         yield
         return
-    with _hold_blas() as size, ThreadPoolExecutor(size, "xpml", _limit_blas) as pool:
+    with _hold_blas() as size, ExitStack() as pools:
+        started: list[ThreadPoolExecutor] = []
+
+        def pool() -> ThreadPoolExecutor:
+            if not started:
+                started.append(pools.enter_context(ThreadPoolExecutor(size, "xpml", _limit_blas)))
+            return started[0]
+
         team = _Team(pool, size, threading.Event())
         token = _team.set(team)
         try:
@@ -158,7 +165,7 @@ def parallel_map(
         return function(item)
 
     ahead = at_once if at_once is not None and at_once < team.size else 4 * team.size
-    submitted = (team.pool.submit(copy_context().run, task, item) for item in items)
+    submitted = (team.pool().submit(copy_context().run, task, item) for item in items)
     running = deque(itertools.islice(submitted, ahead))
     while running:
         while not running[0].done():

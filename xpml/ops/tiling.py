@@ -1,16 +1,19 @@
 """Cutting rows into tiles of the job's size."""
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace, require_memory
-from xpml.ops.jobs import current_job
+from xpml.ops.jobs import tuning
 from xpml.ops.threads import parallel_map
 
 
 def tile_rows(width: int, at_least: int = 1) -> int:
     """How many rows of `width` entries fill a tile."""
-    return max(at_least, current_job().tile // max(width, 1))
+    return max(at_least, tuning().tile // max(width, 1))
 
 
 def spans(count: int, most: int) -> list[slice]:
@@ -30,11 +33,16 @@ def room_for_rows(count: int, like: Array) -> Array:
 def map_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
     """Stack function(span) over the spans of range(count), in parallel, with no second copy."""
     parts = spans(count, rows)
-    result = None
-    for span, tile in zip(parts, parallel_map(function, parts), strict=True):
-        if len(parts) == 1:
-            return tile
-        if result is None:
-            result = room_for_rows(count, tile)
+    tiles = parallel_map(function, parts)
+    first = next(tiles)
+    if len(parts) == 1:
+        return first
+    result = room_for_rows(count, first)
+    for span, tile in zip(parts, itertools.chain([first], tiles), strict=True):
         result[span, ...] = tile
     return result
+
+
+def sum_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
+    """Add up function(span) over the spans of range(count), in parallel and in a fixed order."""
+    return functools.reduce(operator.add, parallel_map(function, spans(count, rows)))

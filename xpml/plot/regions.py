@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
-from xpml.backend import NUMPY, Array, to_numpy
+from xpml.backend import NUMPY, ArrayLike, to_numpy
 from xpml.core.frames import as_frame, collected
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length, read_table
@@ -21,7 +21,9 @@ RESOLUTION = 400  # points along each side: about a pixel each, at matplotlib's 
 PADDING = 0.08  # around the rows, as a share of their range
 
 
-def decision_regions(model: Any, X: Array, y: Array = None, *, ax: Axes | None = None) -> Axes:
+def decision_regions(
+    model: Any, X: ArrayLike, y: ArrayLike = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw rows over the regions in which a model predicts each class.
 
     An SVM's support vectors are ringed. With two classes, its margins are dashed.
@@ -47,7 +49,7 @@ def decision_regions(model: Any, X: Array, y: Array = None, *, ax: Axes | None =
     >>> ax = xpml.plot.decision_regions(xpml.SVC(C=10).fit(X, y), X, y)  # doctest: +SKIP
     """
     table = read_table(X)
-    points = table.load(NUMPY).astype(np.float64)
+    points = np.asarray(table.load(NUMPY), np.float64)
     if points.shape[1] != 2:
         raise ValueError(f"X has {points.shape[1]} columns; fit a model to 2, and pass those")
     y = present_values(model.predict(X) if y is None else y, "y").ravel()

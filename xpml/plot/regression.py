@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpml.backend import Array, to_numpy
+from xpml.backend import ArrayLike, to_numpy
 from xpml.core.validation import as_numbers
 from xpml.plot.canvas import INK, draw_dots, open_axes
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MOST_BINS, LEAST_IN_BIN = 15, 15  # enough bins to show a bend, each with a steady mean
 
 
-def residuals(model: Any, X: Array, y: Array, *, ax: Axes | None = None) -> Axes:
+def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw y minus the prediction against the prediction, with a line through the local means.
 
     A bend in that line is a term that the model lacks; a fan of points is uneven variance.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpml.backend import Array, to_numpy
+from xpml.backend import ArrayLike, to_numpy
 from xpml.cluster.tree import cut_tree, read_linkage
 from xpml.core.frames import frame_columns, is_frame
 from xpml.core.parameters import check_integer, plain_number
@@ -22,7 +22,7 @@ TREE_SHARE = 0.2  # the depth of a heat map's tree, as a share of the map
 
 
 def dendrogram(
-    Z: Array,
+    Z: ArrayLike,
     *,
     n_clusters: int | None = None,
     height: float | None = None,
@@ -81,9 +81,9 @@ def dendrogram(
 
 
 def heatmap(
-    X: Array,
-    row_tree: Array = None,
-    column_tree: Array = None,
+    X: ArrayLike,
+    row_tree: ArrayLike = None,
+    column_tree: ArrayLike = None,
     *,
     row_labels: Any = None,
     column_labels: Any = None,
@@ -172,7 +172,7 @@ def _cut(Z: np.ndarray, n_clusters: Any, height: Any) -> tuple[list[int], float 
     return node_clusters(Z, labels), height
 
 
-def _side(tree: Array, n: int, side: str) -> tuple[list[int], np.ndarray]:
+def _side(tree: ArrayLike, n: int, side: str) -> tuple[list[int], np.ndarray]:
     """The order of a heat map's rows or columns, and their tree's links, scaled to height 1."""
     if tree is None:
         return list(range(n)), np.empty((0, 4, 2))

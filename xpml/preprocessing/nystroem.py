@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, backend_of, cast, namespace
+from xpml.backend import Array, ArrayLike, Backend, astype, backend_of
 from xpml.cluster.kmeans import Quantiser
 from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
 from xpml.core.errors import warn
+from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
     check_integer,
@@ -21,8 +22,8 @@ from xpml.core.parameters import (
 from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import read_table
-from xpml.svm.expansion import GivenColumns, KernelColumns
-from xpml.svm.kernels import OVERFLOW, gamma_of_sigma, read_kernel
+from xpml.kernels.columns import Columns, kernel_columns
+from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, read_kernel
 
 ROWS_PER_LANDMARK = 50  # K-means on more rows than this barely improves the landmarks
 KMEANS_TOL = 1e-2  # nor does converging further
@@ -72,10 +73,21 @@ class Nystroem(Transformer):
 
     _whitener: Array
     _editable = ("components_", "normalization_")
+    _engine: Columns
+    _saved = Layout(
+        INPUT
+        | {
+            "components_": "real[c, d]",
+            "component_indices_": "int64[c] | none",
+            "normalization_": "shown[c, c]",
+            "_whitener": "float64[c, c]",
+            "_form": ({"poly", "rbf", "sigmoid"}, *KERNEL_NUMBERS),
+        }
+    )
 
     def __init__(
         self,
-        kernel: str | Callable[[Array, Array], Array] = "rbf",
+        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
         *,
         gamma: float | None = None,
         sigma: float | None = None,
@@ -129,16 +141,13 @@ class Nystroem(Transformer):
             return X, chosen
         return Quantiser(count, tol=KMEANS_TOL, random_state=random).fit(X).cluster_centers_, None
 
-    def fit(self, X: Array, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Choose the landmarks, and find the inverse root of their kernel matrix."""
-        table = read_table(X)
-        form = self._kernel_form(table.values.shape[1])
-        rows = open_rows(table, table.place(self.backend))
-        with ops.job(rows.backend):
+        with self._job_for(X):
+            table = read_table(X)
+            form, rows = self._kernel_form(table.values.shape[1]), open_rows(table)
             xp, (landmarks, chosen) = rows.backend.xp, self._choose(rows)
-            K = _columns(landmarks, form, self.kernel, table.home)(landmarks, xp.float64)(
-                slice(None)
-            )
+            K = kernel_columns(landmarks, form, self.kernel, table.home).values(landmarks)
             if not bool(xp.all(xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
             values, vectors = xp.linalg.eigh((K + K.T) / 2)
@@ -146,10 +155,9 @@ class Nystroem(Transformer):
             whitener = (vectors * roots) @ vectors.T
             return self._commit(
                 table,
-                rows.backend,
                 components_=landmarks,
                 component_indices_=chosen,
-                normalization_=cast(whitener, landmarks.dtype),
+                normalization_=astype(whitener, landmarks.dtype),
                 _whitener=whitener,
                 _form=tuple(form),
                 **({"_kernel": self.kernel} if callable(self.kernel) else {}),
@@ -164,27 +172,18 @@ class Nystroem(Transformer):
             state |= {"_whitener": values.T} if name == "normalization_" else {}
         return state
 
-    def _derive(self, state: dict[str, Any]) -> Any:
+    def _derive(self, state: dict[str, Any]) -> Columns:
         given, form = state["components_"], ops.KernelForm(*state["_form"])
         landmarks = ops.current_job().backend.asarray(given)
-        return _columns(landmarks, form, state.get("_kernel"), backend_of(given))
+        return kernel_columns(landmarks, form, state.get("_kernel"), backend_of(given))
 
     def _n_features_out(self) -> int:
         return int(self._whitener.shape[0])
 
-    def _work_per_row(self) -> float:
-        return self._n_features_out()
-
     def _transform(self, X: Array) -> Array:
         # In float64, since the whitener magnifies the kernel's rounding up to a millionfold.
         def tile(span: slice) -> Array:
-            K = self._engine(X[span, :], namespace(X).float64)(slice(None))
-            return cast(K @ self._whitener, X.dtype)
+            K = self._engine.values(X[span, :])
+            return astype(K @ self._whitener, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(self._n_features_out(), at_least=256))
-
-
-def _columns(landmarks: Array, form: ops.KernelForm, kernel: Any, home: Backend) -> Any:
-    if form.name == "callable":
-        return GivenColumns(landmarks, kernel, home)
-    return KernelColumns(landmarks, form)

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, cast, full, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
 from xpml.core.edits import read_edit
+from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.frame import SAMPLE_ROWS, sample_median
+from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this share of its mean is only rounding
 
@@ -31,7 +32,7 @@ def summarise(block: Block, origin: Array) -> Moments:
     xp, weights = namespace(origin), block.counts()
     total = Moments(full(origin, (), 0.0), xp.zeros_like(origin), xp.zeros_like(origin))
     for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
-        X, w = cast(block.X[span, :]) - origin, weights[span]
+        X, w = as_float64(block.X[span, :]) - origin, weights[span]
         weight = xp.sum(w)
         mean = w @ X / xp.where(weight > 0, weight, 1.0)
         X -= mean
@@ -46,6 +47,10 @@ def merge(a: Moments, b: Moments) -> Moments:
     share = b.weight / namespace(weight).where(weight > 0, weight, 1.0)
     squares = a.squares + b.squares + apart * apart * a.weight * share
     return Moments(weight, a.mean + apart * share, squares)
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    return {"_scale and _weight are positive": state["_scale"].min() > 0 and state["_weight"] > 0}
 
 
 class StandardScaler(Transformer):
@@ -79,6 +84,22 @@ class StandardScaler(Transformer):
     _shift: Array
     _scale: Array
     _editable = ("mean_", "var_", "scale_", "n_samples_seen_")
+    _saved = Layout(
+        INPUT
+        | {
+            "mean_": "shown[d] | none",
+            "var_": "shown[d] | none",
+            "scale_": "shown[d] | none",
+            "n_samples_seen_": "count | nonnegative",
+            "_origin": "float64[d]",
+            "_weight": "float64[]",
+            "_mean": "float64[d]",
+            "_squares": "float64[d]",
+            "_shift": "float64[d]",
+            "_scale": "float64[d]",
+        },
+        _rules,
+    )
 
     def __init__(
         self,
@@ -97,24 +118,24 @@ class StandardScaler(Transformer):
         check_flag("with_mean", self.with_mean)
         check_flag("with_std", self.with_std)
 
-    def fit(self, X: Array, y: None = None, sample_weight: Array = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Find the weighted means and variances."""
         self._check_options()
-        table = read_table(X)
-        rows = open_rows(table, table.place(self.backend), None, sample_weight)
-        with ops.job(rows.backend):
+        with self._job_for(X):
+            table = read_table(X)
+            rows = open_rows(table, None, sample_weight)
             origin = sample_median(rows.sample(SAMPLE_ROWS).X)
             moments = rows.reduce(lambda block: summarise(block, origin), merge)
             return self._adopt(table, rows, origin, moments)
 
-    def partial_fit(self, X: Array, y: None = None, sample_weight: Array = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         self._check_options()
-        table = self._read_query(X)
-        rows, origin = open_rows(table, self._backend, None, sample_weight), self._origin
-        with ops.job(rows.backend):
+        with self._job():
+            table = self._read_query(X)
+            rows, origin = open_rows(table, None, sample_weight), self._origin
             before = Moments(self._weight, self._mean, self._squares)
             added = rows.reduce(lambda block: summarise(block, origin), merge)
             return self._adopt(table, rows, origin, merge(before, added))
@@ -129,10 +150,9 @@ class StandardScaler(Transformer):
         scale = xp.where(deviation > CONSTANT * xp.abs(mean), deviation, 1.0)
         return self._commit(
             table,
-            rows.backend,
-            mean_=cast(mean, dtype) if centre or divide else None,
-            var_=cast(variance, dtype) if divide else None,
-            scale_=cast(scale, dtype) if divide else None,
+            mean_=astype(mean, dtype) if centre or divide else None,
+            var_=astype(variance, dtype) if divide else None,
+            scale_=astype(scale, dtype) if divide else None,
             n_samples_seen_=int(seen) if seen.is_integer() else seen,
             _origin=origin,
             _weight=moments.weight,
@@ -170,11 +190,11 @@ class StandardScaler(Transformer):
 
     def _transform(self, X: Array) -> Array:
         def tile(span: slice) -> Array:
-            return cast((cast(X[span, :]) - self._shift) / self._scale, X.dtype)
+            return astype((as_float64(X[span, :]) - self._shift) / self._scale, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1]))
 
     @rowwise
-    def inverse_transform(self, X: Array) -> Array:
+    def inverse_transform(self, X: ArrayLike) -> ArrayLike:
         """Back to the original units."""
-        return cast(cast(X) * self._scale + self._shift, X.dtype)
+        return astype(as_float64(X) * self._scale + self._shift, X.dtype)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from xpml.backend import NUMPY, format_bytes, free_memory
-from xpml.saving.schema import FORMAT_VERSION
+from xpml.saving.versions import FORMAT_VERSION
 from xpml.version import VERSION
 
 MANIFEST = "manifest.json"
@@ -68,8 +68,8 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def read_archive(file: BinaryIO) -> tuple[Any, Arrays]:
-    """The model's record and the arrays. Every size is checked before memory is taken for it."""
+def read_archive(file: BinaryIO) -> tuple[int, Any, Arrays]:
+    """The format's version, the model's record and the arrays. Sizes are checked before reading."""
     if file.read(4) != b"PK\x03\x04":
         raise ValueError(f"{FOREIGN}; open a pickle with pickle or joblib, if you trust it")
     size = file.seek(0, os.SEEK_END)
@@ -78,10 +78,14 @@ def read_archive(file: BinaryIO) -> tuple[Any, Arrays]:
             if MANIFEST not in archive.namelist():
                 raise ValueError(f"{FOREIGN}, since it has no {MANIFEST}")
             _check_members([archive.getinfo(MANIFEST)], size, JSON_GROWTH)
-            record = _read_manifest(archive.read(MANIFEST))
+            version, record = _read_manifest(archive.read(MANIFEST))
             members = [member for member in archive.infolist() if member.filename != MANIFEST]
             _check_members(members, size, 1)
-            return record, {member.filename: _read_array(archive, member) for member in members}
+            return (
+                version,
+                record,
+                {member.filename: _read_array(archive, member) for member in members},
+            )
     except (BadZipFile, EOFError) as error:
         raise ValueError(f"it is truncated or damaged ({error}); copy or save it again") from error
 
@@ -102,7 +106,7 @@ def _check_members(members: list[ZipInfo], file_size: int, growth: int) -> None:
         )
 
 
-def _read_manifest(text: bytes) -> Any:
+def _read_manifest(text: bytes) -> tuple[int, Any]:
     try:
         manifest = json.loads(text)
     except ValueError as error:
@@ -113,9 +117,15 @@ def _read_manifest(text: bytes) -> Any:
                 f"it has format version {version}, from xpml {manifest.get('written_by')}, but "
                 f"xpml {VERSION} reads up to version {FORMAT_VERSION}; upgrade xpml"
             )
-        case {"format": "xpml", "version": 1, "written_by": str(), "model": record, **extra}:
-            if not extra:
-                return record
+        case {
+            "format": "xpml",
+            "version": int(version),
+            "written_by": str(),
+            "model": record,
+            **extra,
+        }:
+            if version > 0 and not extra:
+                return version, record
     raise ValueError(f"{FOREIGN}, since its {MANIFEST} has other entries")
 
 

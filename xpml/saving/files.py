@@ -73,7 +73,7 @@ def load(path: str | os.PathLike[str], backend: str | Backend | None = None) -> 
         get_backend(backend)  # so that a bad name is not blamed on the file
     with Path(path).open("rb") as file:
         try:
-            record, arrays = read_archive(file)
-            return Decoder(arrays, backend).whole(record)
+            version, record, arrays = read_archive(file)
+            return Decoder(version, arrays, backend).whole(record)
         except DAMAGE as error:
             raise ValueError(f"cannot load {path}: {error}") from error

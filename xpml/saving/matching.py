@@ -1,15 +1,15 @@
-"""Holding a model against the schema, before any of it reaches a device that checks no index."""
+"""Holding a model against its layout, before any of it reaches a device that checks no index."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from xpml.core.estimator import Estimator
+from xpml.core.layout import Field, State
 from xpml.core.validation import is_compact
-from xpml.saving.schema import MAY_BE_ZERO, SCHEMA, Field, State
 
 ABSENT = object()
 # type, [shape], = size, < bound
@@ -28,21 +28,30 @@ SCALARS: dict[str, Callable[[Any], bool]] = {
     "fitted": lambda x: isinstance(x, Estimator) and x.__sklearn_is_fitted__(),
 }
 
-Bound = dict[str, Any]  # the sizes, and the precision, that the fields so far have fixed
+
+class Bound(dict[str, Any]):
+    """The sizes, and the precision, that the fields so far have fixed."""
+
+    def __init__(
+        self, may_be_zero: tuple[str, ...], known: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(known or {})
+        self.may_be_zero = may_be_zero
 
 
 def check_model(kind: type[Estimator], params: State, state: State | None) -> None:
     """Raise ValueError unless these are the parameters and the fitted state of a `kind`."""
-    layout, name = SCHEMA[kind], kind.__name__
-    if odd := sorted(params.keys() ^ layout.params.split()):
+    layout, name = kind._saved, kind.__name__
+    if odd := sorted(params.keys() ^ (kind._defaults().keys() - {"backend"})):
         raise ValueError(f"{name} has missing or unknown parameters: {', '.join(odd)}")
-    if "estimator" in params and not isinstance(params["estimator"], Estimator):
-        raise ValueError(f"{name}.estimator is {_describe(params['estimator'])}, not an estimator")
+    for nested in layout.nested:
+        if not isinstance(params[nested], Estimator):
+            raise ValueError(f"{name}.{nested} is {_describe(params[nested])}, not an estimator")
     if state is None:
         return
     if extra := sorted(state.keys() - layout.fields):
         raise ValueError(f"{name} has unknown fields: {', '.join(extra)}")
-    bound: Bound = {}
+    bound = Bound(layout.may_be_zero)
     for key, field in layout.fields.items():
         if not _matches(value := state.get(key, ABSENT), field, bound):
             known = "".join(f", {letter}={size}" for letter, size in bound.items())
@@ -60,7 +69,7 @@ def _matches(value: Any, field: Field, bound: Bound) -> bool:
         sized = isinstance(value, tuple) and len(value) == len(field)
         return sized and all(_matches(v, f, bound) for v, f in zip(value, field, strict=True))
     for option in field.split(" | "):
-        if _matches_option(value, option, trial := dict(bound)):
+        if _matches_option(value, option, trial := Bound(bound.may_be_zero, bound)):
             bound |= trial
             return True
     return False
@@ -84,7 +93,7 @@ def _matches_option(value: Any, option: str, bound: Bound) -> bool:
 
 
 def _has_size(n: int, size: str, bound: Bound) -> bool:
-    if size.isalpha() and (n > 0 or size in MAY_BE_ZERO):
+    if size.isalpha() and (n > 0 or size in bound.may_be_zero):
         bound.setdefault(size, n)
     return (size in bound or not size.isalpha()) and n == _total(size, bound)
 

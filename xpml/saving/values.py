@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, Backend, get_backend, is_array, to_numpy
-from xpml.core.estimator import Estimator
+from xpml.core.estimator import SAVABLE, Estimator
 from xpml.core.transformer import Transformer
 from xpml.saving.archive import PLAIN_KINDS, Arrays
 from xpml.saving.matching import check_model
-from xpml.saving.schema import SCHEMA
+from xpml.saving.versions import upgrade
 
-CLASSES = {kind.__name__: kind for kind in SCHEMA}  # all that a file can name
 REMEDIES = {
     "kernel": 'fit with a named kernel or kernel="precomputed"',
     "weights": 'use weights="uniform" or "distance"',
@@ -36,7 +35,7 @@ class Encoder:
 
     def model(self, model: Any, where: str) -> dict[str, Any]:
         """The class's name, the parameters, the fitted state and the choice of output."""
-        if type(model) not in SCHEMA:
+        if type(model) not in SAVABLE.values():
             raise TypeError(
                 f"cannot save {where}: {type(model).__module__}.{type(model).__name__} is not one "
                 "of xpml's own estimators; save those one by one, or use pickle or joblib"
@@ -113,8 +112,8 @@ def _not_data(what: str, where: str) -> TypeError:
 class Decoder:
     """From a record to a model that works on `backend`."""
 
-    def __init__(self, arrays: Arrays, backend: str | Backend | None) -> None:
-        self.unused, self.backend = arrays, backend
+    def __init__(self, version: int, arrays: Arrays, backend: str | Backend | None) -> None:
+        self.version, self.unused, self.backend = version, arrays, backend
 
     def whole(self, record: Any) -> Estimator:
         """The file's model, which must use each array exactly once."""
@@ -132,10 +131,10 @@ class Decoder:
                 "output": str() | None as output,
                 **extra,
             } if not extra:
-                if name not in CLASSES:
+                if name not in SAVABLE:
                     raise ValueError(f"it holds a {name!r}, which this release of xpml lacks")
                 state = None if state is None else self._fields(state)
-                return self._build(CLASSES[name], self._fields(params), state, output)
+                return self._build(SAVABLE[name], self._fields(params), state, output)
         raise ValueError("a model's record must have exactly class, params, state and output")
 
     def _build(
@@ -145,6 +144,7 @@ class Decoder:
         state: dict[str, Any] | None,
         output: str | None,
     ) -> Estimator:
+        params, state = upgrade(kind, self.version, params, state)
         check_model(kind, params, state)
         backend = self.backend if "backend" in kind._defaults() else None
         model = kind(**params) if backend is None else kind(**params).set_params(backend=backend)

@@ -1,44 +1,74 @@
 """What SVC and SVR share: posing problems, solving them, and evaluating the result."""
 
-import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, backend_of, cast, namespace, upload
-from xpml.core.estimator import Estimator, clone
-from xpml.core.folds import Fold, take_rows, take_square
+from xpml.backend import Array, ArrayLike, as_float64, astype, backend_of, namespace, upload
+from xpml.core.estimator import Estimator
+from xpml.core.folds import take_rows, take_square
+from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
+from xpml.core.progress import progress
 from xpml.core.validation import Table, read_table, read_weights
-from xpml.distance.frame import sample_median
-from xpml.svm.batches import Settings
-from xpml.svm.expansion import (
-    FLOAT32_ERROR,
-    Expansion,
-    GivenColumns,
-    KernelColumns,
-    KernelMachine,
-    LinearMachine,
-)
-from xpml.svm.kernels import OVERFLOW, entry_variance, gamma_of_sigma, read_kernel
-from xpml.svm.problems import Solution
-from xpml.svm.tasks import Plan, Task, solve_tasks
+from xpml.distance.coordinates import sample_median
+from xpml.kernels.columns import Columns, GivenColumns, kernel_columns
+from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, entry_variance, gamma_of_sigma, read_kernel
+from xpml.svm.batches import Settings, solve_all
+from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine, LinearMachine
+from xpml.svm.problems import Plan, Solution
 from xpml.svm.training import TrainingRows
 
-STEP_WORK = 25_000  # for each row: what the solver spends in its blocks, in tile entries
 # A decision value below this is 0, so that a row midway between two classes gets the same label in
 # whatever order the sums are taken.
 ON_BOUNDARY = 1e-14
-FOLDS_AT_ONCE = 32  # each holds a few numbers for every row, and leave-one-out has n folds
+
+SVM_FIELDS: Fields = INPUT | {  # s support vectors, m machines, c rows of coefficients
+    "shape_fit_": ("count = n", "count = d"),
+    "support_": "int32[s] < n",
+    "support_vectors_": "real[s, d] | real[0, 0]",
+    "dual_coef_": "shown[c, s]",
+    "intercept_": "shown[m]",
+    "coef_": "shown[m, d] | absent",
+    "gamma_": "float",
+    "objective_": "float",
+    "kkt_gap_": "float",
+    "fit_status_": "count",
+    "_form": ({"linear", "poly", "rbf", "sigmoid", "precomputed"}, *KERNEL_NUMBERS),
+    "_coef": "float64[c, s]",
+    "_intercept": "float64[m]",
+    "_w": "float64[m, d] | absent",
+    "_origin": "float64[d] | absent",
+}
+
+
+def svm_rules(state: State, size: Sizes) -> Rules:
+    """What must hold between the saved fields of any SVM."""
+    kernel, counts = state["_form"][0], state["n_support_"]
+    vectors = (0, 0) if kernel == "precomputed" else (size["s"], size["d"])
+    weights = {name in state for name in ("coef_", "_w", "_origin")}
+    return {
+        "n_support_ sums to the number of vectors": counts.sum() == size["s"],
+        "support_vectors_ suit the kernel": state["support_vectors_"].shape == vectors,
+        "a precomputed kernel is square": kernel != "precomputed" or size["n"] == size["d"],
+        "just the linear kernel has coef_, _w and _origin": weights == {kernel == "linear"},
+    }
+
+
+class TrainingSet(NamedTuple):
+    """What the user passed to ``fit``, checked."""
+
+    table: Table
+    rows: TrainingRows
+    targets: Any  # as the subclass's `_read_targets` gives them
+    weights: np.ndarray
 
 
 class BaseSVM(Estimator):
     """A kernel machine. A subclass says which problems its data pose."""
 
-    _shared_across = ("C",)
     _fixed: ClassVar[tuple[str, ...]] = (
         "coef_",
         "dual_coef_",
@@ -59,38 +89,31 @@ class BaseSVM(Estimator):
     cache_size: float
     verbose: int
     max_iter: int
-    _coef: Array
+    _engine: KernelMachine | LinearMachine
 
-    def _read_targets(self, y: Array, n_rows: int) -> Any:
+    def _read_targets(self, y: ArrayLike, n_rows: int) -> Any:
         raise NotImplementedError
 
-    def _plan(self, targets: Any, weights: np.ndarray) -> Plan:
+    def _pose(self, targets: Any, weights: np.ndarray) -> Plan:
         raise NotImplementedError
 
     def _takes_pairs(self) -> bool:
         return self.kernel == "precomputed"
 
-    def _work_per_row(self) -> float:
-        return float(self._coef.shape[1]) / 4
-
-    def fit(self, X: Array, y: Array, sample_weight: Array = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Solve the dual. A row's weight multiplies its C, and weight 0 leaves the row out."""
-        list(self._fit_each([self], X, y, sample_weight, [None]))
-        return self
+        settings = self._settings()
+        with self._job_for(X), progress(settings.verbose, "SVM", "sets") as report:
+            table, rows, targets, weights = self._read_training_set(X, y, sample_weight)
+            form = self._kernel_form(rows.X.shape[1], lambda: entry_variance(rows.X, weights))
+            plan = self._pose(targets, weights)
+            gram = rows.gram(form, self.kernel, plan.problems, settings.cache_size)
+            solutions = solve_all(gram, rows.first, plan.problems, settings, report)
+            return self._commit(table, **self._fitted_state(rows.X, form, plan.finish(solutions)))
 
-    def _fit_folds(
-        self, models: Sequence[Self], X: Array, y: Array, weights: Array, folds: Sequence[Fold]
-    ) -> Iterator[tuple[int, int, Any]]:
-        """Fits that share distances between gammas and kernel values between folds."""
-        for span in ops.spans(len(folds), FOLDS_AT_ONCE):
-            parts = [fold.train for fold in folds[span]]
-            for i, j, model in self._fit_each(models, X, y, weights, parts):
-                yield i, span.start + j, model
-
-    def _fit_each(
-        self, models: Sequence[Self], X: Array, y: Array, weights: Array, parts: Sequence[Any]
-    ) -> Iterator[tuple[int, int, Any]]:
-        """Fit a copy of each model on each part of the rows; on the part None, the model itself."""
+    def _read_training_set(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
+    ) -> TrainingSet:
         table = read_table(X)
         if table.is_lazy:
             raise TypeError(
@@ -98,34 +121,12 @@ class BaseSVM(Estimator):
                 "subsample, or use Nystroem features with LinearRegression"
             )
         n = table.values.shape[0]
-        targets, given = self._read_targets(y, n), read_weights(weights, n)
-        given = np.ones(n) if given is None else given
-        shares = [given if p is None else given * np.bincount(p, minlength=n) for p in parts]
-        settings = [model._settings() for model in models]
-        backend, work = table.place(self.backend), len(models) * len(parts) * n * (n + STEP_WORK)
-        with ops.job(backend, work):
-            rows = TrainingRows(self._without_absent(table.load(backend), given), table.home)
-            variance = functools.cache(lambda j: entry_variance(rows.X, shares[j]))
-            tasks = [
-                Task(
-                    (i, j),
-                    model._kernel_form(rows.X.shape[1], functools.partial(variance, j)),
-                    model.kernel,
-                    repr(model.get_params() | {"C": None, "kernel": None}),
-                    float(model.C),
-                    settings[i],
-                    functools.partial(model._plan, targets, shares[j]),
-                )
-                for (i, model), j in itertools.product(enumerate(models), range(len(parts)))
-            ]
-        for task, state in solve_tasks(rows, tasks, backend, work):
-            i, j = task.place
-            model = models[i] if parts[j] is None else clone(models[i])
-            with ops.job(backend):
-                model._adopt(table, rows.X, parts[j], task.form, state)
-            yield i, j, model
+        targets, weights = self._read_targets(y, n), read_weights(sample_weight, n)
+        weights = np.ones(n) if weights is None else weights
+        rows = self._without_absent(table.load(ops.current_job().backend), weights)
+        return TrainingSet(table, TrainingRows(rows, table.home), targets, weights)
 
-    def _without_absent(self, X: Array, weights: np.ndarray) -> Array:
+    def _without_absent(self, X: ArrayLike, weights: np.ndarray) -> ArrayLike:
         """Rows that weigh nothing become copies of another, so that their values touch nothing."""
         if weights.all() or (self._takes_pairs() and X.shape[0] != X.shape[1]):
             return X
@@ -151,58 +152,46 @@ class BaseSVM(Estimator):
         rule = check_choice("gamma", self.gamma, ("scale", "auto"), "a number")
         if form.name not in ("rbf", "poly", "sigmoid"):
             return form
-        spread = columns * (1.0 if rule == "auto" else variance())
-        return form._replace(gamma=1 / spread if spread else 1.0)
+        total_variance = columns * (1.0 if rule == "auto" else variance())
+        return form._replace(gamma=1 / total_variance if total_variance else 1.0)
 
-    def _adopt(
-        self, table: Table, X: Array, part: Any, form: ops.KernelForm, state: dict[str, Any]
-    ) -> None:
-        """Become the model whose state a plan gave."""
-        xp, backend, support = namespace(X), ops.current_job().backend, state["support_"]
-        coef, intercept = upload(X, state["_coef"]), upload(X, state["_intercept"])
+    def _fitted_state(self, X: Array, form: ops.KernelForm, solved: State) -> State:
+        """All fitted attributes, from those that a plan gave."""
+        support = solved["support_"]
+        coef, intercept = upload(X, solved["_coef"]), upload(X, solved["_intercept"])
         vectors = X[:0, :0] if self._takes_pairs() else take_rows(X, support)
-        if part is not None:
-            places = np.zeros(X.shape[0], np.int64)
-            places[part] = np.arange(len(part))
-            support = places[support]
-        shape = (X.shape[0] if part is None else len(part), X.shape[1])
-        if self._takes_pairs():
-            shape = (shape[0], shape[0])
-            table = Table(table.values[:1, : shape[1]], table.home)
-        shown = intercept
+        state = solved | ({"_kernel": self.kernel} if callable(self.kernel) else {})
         if form.name == "linear":
             origin = sample_median(X)  # about which `Embedding` takes the kernel
-            expansion = Expansion(coef, state["_counts"])
-            w = expansion(lambda s: (cast(vectors[s, :]) - origin).T, X.shape[1], xp.float64).T
-            state |= {"_w": w, "_origin": origin, "coef_": cast(w, X.dtype)}
-            shown = intercept - w @ origin
-        state |= {
+            expansion = Expansion(coef, solved["_counts"])
+            w = expansion(lambda run, weights: (as_float64(vectors[run, :]) - origin).T @ weights).T
+            state |= {"_w": w, "_origin": origin, "coef_": astype(w, X.dtype)}
+            intercept = intercept - w @ origin
+        return state | {
             "support_": support.astype(np.int32),
             "support_vectors_": vectors,
-            "dual_coef_": cast(coef, X.dtype),
-            "intercept_": cast(shown, X.dtype),
-            "shape_fit_": shape,
+            "dual_coef_": astype(coef, X.dtype),
+            "intercept_": astype(intercept, X.dtype),
+            "shape_fit_": tuple(X.shape),
             "gamma_": form.gamma,
             "_form": tuple(form),
         }
-        state |= {"_kernel": self.kernel} if callable(self.kernel) else {}
-        self._commit(table, backend, **state)
 
-    def _derive(self, state: dict[str, Any]) -> Any:
+    def _derive(self, state: State) -> KernelMachine | LinearMachine:
         backend, form = ops.current_job().backend, ops.KernelForm(*state["_form"])
         if form.name == "linear":
             return LinearMachine(state["_w"], state["_origin"], state["_intercept"])
-        columns: KernelColumns | GivenColumns | None
-        vectors = backend.asarray(state["support_vectors_"])
-        if state["_coef"].shape[1] == 0:
-            columns = None
-        elif form.name == "precomputed":
-            support = backend.asarray(state["support_"], backend.xp.int64)
-            columns = GivenColumns(support, None, backend)
-        elif form.name == "callable":
-            columns = GivenColumns(vectors, state["_kernel"], backend_of(state["support_"]))
-        else:
-            columns = KernelColumns(vectors, form)
+        columns: Columns | None = None
+        if state["_coef"].shape[1] and form.name == "precomputed":
+            columns = GivenColumns(
+                backend.asarray(state["support_"], backend.xp.int64), None, backend
+            )
+        elif state["_coef"].shape[1]:
+            vectors, home = (
+                backend.asarray(state["support_vectors_"]),
+                backend_of(state["support_"]),
+            )
+            columns = kernel_columns(vectors, form, state.get("_kernel"), home)
         expansion = Expansion(state["_coef"], state["_counts"])
         return KernelMachine(columns, expansion, state["_intercept"])
 
@@ -227,7 +216,7 @@ class BaseSVM(Estimator):
             # float32's rounding differs with the number of rows, and must not decide a sign.
             rows = xp.nonzero(xp.concat([near_zero[start] for start in sorted(near_zero)]))[0]
             if rows.shape[0]:
-                ops.put(result, rows, self._decide(cast(xp.take(X, rows, axis=0)), answer))
+                ops.put(result, rows, self._decide(as_float64(xp.take(X, rows, axis=0)), answer))
         return result
 
 

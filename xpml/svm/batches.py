@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, namespace, to_numpy
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
+from xpml.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram
-from xpml.svm.kernels import OVERFLOW
+from xpml.svm.gram import Gram, kernel_sum
+from xpml.svm.precision import gradient_rounding, solve_dual
 from xpml.svm.problems import Merged, Problem, Solution, merge_equal
-from xpml.svm.solver import Effort, kernel_sum, rounding, set_size, solve_dual
+from xpml.svm.solver import Run
 
 TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall out of its cache
 # While the objective falls, the multipliers' sizes sum to at most 2 / margin². This sum, in units
@@ -46,13 +47,13 @@ def solve_all(
     `first` is each row's lowest equal, or None if all rows differ.
     """
     hard = any(np.isinf(problem.limits).any() for problem in problems)
-    ceiling = HARD_MARGIN / gram.size if hard else math.inf
-    merged = [merge_equal(problem, first, 2 * ceiling) for problem in problems]
+    largest_mass = HARD_MARGIN / gram.size if hard else math.inf
+    merged = [merge_equal(problem, first, 2 * largest_mass) for problem in problems]
 
     def solve(batch: list[int]) -> list[Solution]:
         start = None if starts is None else [merged[i].gather(starts[i]) for i in batch]
-        effort = Effort(settings.max_iter, settings.shrinking, ceiling, report)
-        return _solve_batch(gram, [merged[i] for i in batch], start, settings.tol, effort)
+        run = Run(settings.max_iter, settings.shrinking, largest_mass, report)
+        return _solve_batch(gram, [merged[i] for i in batch], start, settings.tol, run)
 
     batches = _form_batches([len(problem.rows) for problem in merged], gram.width)
     solved: dict[int, Solution] = {}
@@ -67,7 +68,7 @@ def _form_batches(sizes: list[int], width: int) -> list[list[int]]:
     batches = []
     while order:
         m = sizes[order[0]]
-        q = min(m, set_size())
+        q = min(m, ops.tuning().working_set)
         count = max(
             1, TILES_PER_BATCH * ops.tile_rows(1) // (q * max(q, width) + max(16, width // 4) * m)
         )
@@ -85,7 +86,7 @@ def pad(vectors: Sequence[np.ndarray]) -> Array:
 
 
 def _solve_batch(
-    gram: Gram, problems: list[Merged], starts: list[np.ndarray] | None, tol: float, effort: Effort
+    gram: Gram, problems: list[Merged], starts: list[np.ndarray] | None, tol: float, run: Run
 ) -> list[Solution]:
     rows, bounds, linear = map(pad, zip(*(problem[:3] for problem in problems), strict=True))
     xp = namespace(rows)
@@ -93,35 +94,40 @@ def _solve_batch(
     coef = xp.zeros_like(bounds) if starts is None else _within(pad(starts), bounds)
     gradient = linear + (0.0 if starts is None else kernel_sum(gram, rows, rows, coef))
     dual = Dual(rows, low, high, coef, gradient)
-    if effort.most_sets < 0:
-        effort.most_sets = SPARE_SETS + rows.shape[1] // 10
-    solve_dual(gram, dual, linear, tol, effort)
+    if run.most_sets < 0:
+        run.most_sets = SPARE_SETS + rows.shape[1] // 10
+    solve_dual(gram, dual, linear, tol, run)
     level = dual.level()
     objective = xp.sum(coef * (gradient + linear), axis=1, keepdims=True) / 2
-    figures = [-level, objective, xp.maximum(dual.gap(), 0.0), rounding(gram.exact(), dual)]
+    figures = [
+        -level,
+        objective,
+        xp.maximum(dual.gap(), 0.0),
+        gradient_rounding(gram.exact(), dual),
+    ]
     table = to_numpy(xp.concat([*figures, coef, gradient - linear - level], axis=1))
     if not np.isfinite(table).all():
         raise ValueError(OVERFLOW)
     coefs, values = np.split(table[:, len(figures) :], 2, axis=1)
     solutions = []
     for p, b, f, numbers in zip(problems, coefs, values, table[:, :4].tolist(), strict=True):
-        fields = [*p.spread(b[: len(p.rows)], f[: len(p.rows)]), *numbers, effort.sets]
+        fields = [*p.expand(b[: len(p.rows)], f[: len(p.rows)]), *numbers, run.sets]
         solutions.append(Solution._make(fields))
     return solutions
 
 
-def _within(coef: Array, bounds: Array) -> Array:
+def _within(coef: ArrayLike, bounds: ArrayLike) -> ArrayLike:
     """A start that was scaled to new bounds may have missed them by a rounding."""
     xp = namespace(coef)
     return xp.where(xp.abs(coef) >= xp.abs(bounds) * (1 - 1e-14), bounds, coef)
 
 
 def _warn_if_short(solutions: list[Solution], settings: Settings) -> None:
-    gap, blur = max(s.gap for s in solutions), max(s.rounding for s in solutions)
+    gap, rounding = max(s.gap for s in solutions), max(s.rounding for s in solutions)
     # A tolerance near float64's own limit may be met as well as it can be without any fault.
-    if blur > max(settings.tol, 1e-6):
+    if rounding > max(settings.tol, 1e-6):
         warn(
-            f"rounding in the kernel leaves the KKT gap uncertain by {blur:.2g}, more than "
+            f"rounding in the kernel leaves the KKT gap uncertain by {rounding:.2g}, more than "
             f"tol={settings.tol}; scale the columns of X, or lower C, gamma or degree",
             ConvergenceWarning,
         )

@@ -27,6 +27,11 @@ class Dual(NamedTuple):
     coef: Array  # b
     gradient: Array
 
+    @property
+    def size(self) -> int:
+        """How many multipliers each problem has."""
+        return int(self.coef.shape[1])
+
     def entries(self, chosen: Array) -> "Dual":
         """Some multipliers of each problem, the others being held where they are."""
         return Dual(*(ops.take_along(field, chosen) for field in self))
@@ -41,7 +46,7 @@ class Dual(NamedTuple):
         ops.put(self.gradient, chosen, solved.gradient)
 
     def displacement(self) -> "Dual":
-        """The same problem for the move from here, which sums to zero as a block's b need not."""
+        """The problem for the move from here, which sums to zero even if a block's b does not."""
         rows, low, high, coef, gradient = self
         zero = namespace(coef).zeros_like(coef)
         return Dual(rows, low - coef, high - coef, zero, gradient - self.level())
@@ -55,21 +60,18 @@ class Dual(NamedTuple):
 
     def extremes(self) -> tuple[Array, Array]:
         """The least gradient that may rise and the largest that may fall, both (batch, 1)."""
-        xp = namespace(self.coef)
-        rising = xp.where(self.coef < self.high, self.gradient, math.inf)
-        falling = xp.where(self.coef > self.low, self.gradient, -math.inf)
-        return xp.min(rising, axis=1, keepdims=True), xp.max(falling, axis=1, keepdims=True)
+        return ops.gradient_extremes(self.coef, self.gradient, self.low, self.high)
 
     def gap(self) -> Array:
         """The KKT gap, (batch, 1); at most 0 at the optimum."""
-        bottom, top = self.extremes()
-        return top - bottom
+        least, largest = self.extremes()
+        return largest - least
 
     def level(self) -> Array:
         """The gradient that free multipliers tend to: minus the intercept. (batch, 1)."""
         xp = namespace(self.coef)
-        bottom, top = self.extremes()
-        middle = xp.where(xp.isfinite(top - bottom), (bottom + top) / 2, 0.0)
+        least, largest = self.extremes()
+        middle = xp.where(xp.isfinite(largest - least), (least + largest) / 2, 0.0)
         free = self.free()
         count = xp.sum(xp.astype(free, xp.float64), axis=1, keepdims=True)
         total = xp.sum(xp.where(free, self.gradient, 0.0), axis=1, keepdims=True)
@@ -79,10 +81,10 @@ class Dual(NamedTuple):
         """Which multipliers are at neither bound."""
         return (self.coef > self.low) & (self.coef < self.high)
 
-    def slack(self, bottom: Array, top: Array) -> Array:
+    def slack(self, least: Array, largest: Array) -> Array:
         """How far each gradient is from forming a violating pair with one of these extremes."""
         xp = namespace(self.coef)
         return xp.minimum(
-            xp.where(self.coef < self.high, self.gradient - top, math.inf),
-            xp.where(self.coef > self.low, bottom - self.gradient, math.inf),
+            xp.where(self.coef < self.high, self.gradient - largest, math.inf),
+            xp.where(self.coef > self.low, least - self.gradient, math.inf),
         )

@@ -1,57 +1,16 @@
 """Evaluating a fitted machine: kernel values of its support vectors, each taken once."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+import itertools
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, DType, cast, full, namespace, upload
-from xpml.svm.kernels import Embedding, call_kernel
+from xpml.backend import Array, as_float64, full, namespace, upload
+from xpml.kernels.columns import Columns, Times
 
 FLOAT32_ERROR = 1e-4  # the most that float32 may move a decision value, whose margin is 1
 # Wide rows want many queries at once, so that packing the support vectors costs a product little.
 QUERY_ROWS, WIDE_QUERY_ROWS, WIDE = 256, 1024, 128
-
-Columns = Callable[[slice], Array]  # kernel values between some queries and a span of the vectors
-
-
-class KernelColumns:
-    """Kernel values between any rows and a fixed set of vectors."""
-
-    def __init__(self, vectors: Array, form: ops.KernelForm) -> None:
-        self.vectors, self.embedding = vectors, Embedding(vectors, form)
-        self._embedded: dict[DType, Array] = {}
-
-    def error(self, dtype: DType) -> float:
-        """How far rounding in `dtype` moves a value."""
-        return self.embedding.error(dtype)
-
-    def __call__(self, X: Array, dtype: DType) -> Columns:
-        if dtype not in self._embedded:
-            self._embedded[dtype] = self.embedding.right(self.vectors, dtype)
-        left, right = self.embedding.left(self.embedding.right(X, dtype)), self._embedded[dtype]
-        products, function = self.embedding.products, self.embedding.function
-        return lambda span: ops.kernel_values(products(left, right[span, :].T), function)
-
-
-class GivenColumns:
-    """Kernel values that the user computes: beforehand, or by a function."""
-
-    def __init__(self, chosen: Array, function: Callable[..., Any] | None, home: Backend) -> None:
-        """`chosen` are the function's second argument, or else the columns that are read."""
-        self.chosen, self.function, self.home = chosen, function, home
-
-    def error(self, dtype: DType) -> float:
-        """Unknown, so that sums are taken in float64."""
-        return math.inf
-
-    def __call__(self, X: Array, dtype: DType) -> Columns:
-        if self.function is None:
-            return lambda span: cast(namespace(X).take(X, self.chosen[span], axis=1), dtype)
-        values = call_kernel(self.function, X, self.chosen, self.home)
-        return lambda span: cast(values[:, span], dtype)
 
 
 class Expansion:
@@ -70,17 +29,11 @@ class Expansion:
             i, j = np.triu_indices(k, 1)
             self.pairs = upload(coef, i * (k - 1) + j - 1), upload(coef, j * (k - 1) + i)
 
-    def __call__(self, columns: Columns, rows: int, dtype: DType) -> Array:
-        """The outputs for `rows` queries whose kernel values `columns` gives, in float64."""
-        xp, width = namespace(self.coef), ops.tile_rows(rows, at_least=256)
-        sums = []
-        for start, stop in zip(self.edges, self.edges[1:], strict=False):
-            total = full(self.coef, (rows, self.coef.shape[0]), 0.0)
-            for part in ops.spans(stop - start, width) if stop > start else ():
-                ops.stop_if_cancelled()
-                span = slice(start + part.start, start + part.stop)
-                total += cast(columns(span) @ cast(self.coef[:, span], dtype).T)
-            sums.append(total)
+    def __call__(self, times: Times) -> Array:
+        """The outputs (rows, machines) in float64, for the rows whose kernel values `times` has."""
+        xp = namespace(self.coef)
+        runs = [slice(*ends) for ends in itertools.pairwise(self.edges)]
+        sums = [times(run, self.coef[:, run].T) for run in runs]
         if self.pairs is None:
             return sums[0]
         every = xp.concat(sums, axis=1)
@@ -90,9 +43,7 @@ class Expansion:
 class KernelMachine:
     """Decision values of a machine with any kernel."""
 
-    def __init__(
-        self, columns: KernelColumns | GivenColumns | None, expansion: Expansion, intercept: Array
-    ) -> None:
+    def __init__(self, columns: Columns | None, expansion: Expansion, intercept: Array) -> None:
         """`columns` is None if there are no support vectors."""
         self.columns, self.expansion, self.intercept = columns, expansion, intercept
         xp, coef = namespace(intercept), expansion.coef
@@ -115,7 +66,7 @@ class KernelMachine:
         if self.columns is None:
             return full(X, (X.shape[0], 1), 0.0) + self.intercept
         dtype = ops.current_job().product_dtype if self.is_narrow(X) else xp.float64
-        return self.expansion(self.columns(X, dtype), X.shape[0], dtype) + self.intercept
+        return self.expansion(self.columns.times(X, dtype)) + self.intercept
 
 
 class LinearMachine:
@@ -129,7 +80,7 @@ class LinearMachine:
         return ops.tile_rows(max(width, self.w.shape[0]), at_least=16)
 
     def __call__(self, X: Array) -> Array:
-        return (cast(X) - self.origin) @ self.w.T + self.intercept
+        return (as_float64(X) - self.origin) @ self.w.T + self.intercept
 
     def is_narrow(self, X: Array) -> bool:
         """Never, since one product is cheap in float64."""

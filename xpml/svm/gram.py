@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import Array, DType, cast, contiguous, full, namespace
-from xpml.svm.kernels import Embedding
+from xpml.backend import Array, DType, as_float64, astype, full, namespace
+from xpml.kernels.embedding import Embedding
 
-TILE_COLUMNS = 512  # with as many rows, a tile stays in the cache until its product with a vector
-NARROW = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
+TILES_PER_TASK = 4  # of kernel values; with fewer, threads spend their time being handed work
+GATHERED_TILES = 16  # the most embedded rows that are taken out at once, in tiles
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is no kernel shows it nearly everywhere
 
 
@@ -53,44 +53,48 @@ class ComputedGram(Gram):
             found = xp.take(self.embedded, flat, axis=0)
         return xp.reshape(found, (*rows.shape, found.shape[1]))
 
-    def _columns(self, right: Array) -> Array:
-        columns = self.embedding.left(right).mT
-        return contiguous(columns) if self.width < NARROW else columns
-
     def block(self, rows: Array) -> Array:
         right = self._rows(rows)
-        products = self.embedding.products(right, self._columns(right))
-        return ops.kernel_values(products, self.embedding.function)
+        return ops.kernel_tile(right, self.embedding.left(right), self.embedding.function)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         if self.embedding.form.name == "linear":
             return self._through_w(rows, columns, weights)
-        batch, form, weights = rows.shape[0], self.embedding.function, cast(weights, self.dtype)
-        total = full(rows, rows.shape, 0.0)
-        most = TILE_COLUMNS if ops.current_job().backend.on_host else 16 * TILE_COLUMNS
-        for part in ops.spans(columns.shape[1], most):
-            left = self._columns(self._rows(columns[:, part]))
-
-            def add(span: slice, left: Array = left, weights: Array = weights[:, part]) -> None:
-                products = self.embedding.products(self._rows(rows[:, span]), left)
-                total[:, span] += ops.kernel_times(products, weights, form)
-
-            height = ops.tile_rows(batch * max(left.shape[1:]), at_least=64)
-            list(ops.parallel_map(add, ops.spans(rows.shape[1], height)))
+        total, batch = full(rows, rows.shape, 0.0), rows.shape[0]
+        for part in ops.spans(
+            columns.shape[1], GATHERED_TILES * ops.tile_rows(batch * self.width, 64)
+        ):
+            self._add_products(total, rows, columns[:, part], weights[:, part])
         return total
 
+    def _add_products(self, total: Array, rows: Array, columns: Array, weights: Array) -> None:
+        left, vector = (
+            self.embedding.left(self._rows(columns)),
+            astype(weights, self.dtype)[:, :, None],
+        )
+
+        def add(span: slice) -> None:
+            right = self._rows(rows[:, span])
+            total[:, span] += ops.kernel_times(right, left, vector, self.embedding.function)[
+                :, :, 0
+            ]
+
+        per_row = max(min(columns.shape[1], ops.tuning().kernel_columns), self.width)
+        height = TILES_PER_TASK * ops.tile_rows(rows.shape[0] * per_row, at_least=64)
+        list(ops.parallel_map(add, ops.spans(rows.shape[1], height)))
+
     def _through_w(self, rows: Array, columns: Array, weights: Array) -> Array:
-        height, weights = ops.tile_rows(rows.shape[0] * self.width), cast(weights, self.dtype)
+        height, weights = ops.tile_rows(rows.shape[0] * self.width), astype(weights, self.dtype)
 
         def share(span: slice) -> Array:
-            return cast(weights[:, None, span] @ self._rows(columns[:, span]))
+            return as_float64(weights[:, None, span] @ self._rows(columns[:, span]))
 
-        w: Array = sum(ops.parallel_map(share, ops.spans(columns.shape[1], height)))
-        w = cast(w, self.dtype).mT
+        w = ops.sum_tiles(share, columns.shape[1], height)
+        w = astype(w, self.dtype).mT
         scores = ops.map_tiles(
             lambda span: (self._rows(rows[:, span]) @ w)[:, :, 0].T, rows.shape[1], height
         )
-        return cast(scores.T)
+        return as_float64(scores.T)
 
 
 class StoredGram(Gram):
@@ -128,13 +132,13 @@ class StoredGram(Gram):
         xp = namespace(rows)
         places = rows[:, :, None] * self.K.shape[1] + columns[:, None, :]
         values = xp.take(xp.reshape(self.K, (-1,)), xp.reshape(places, (-1,)))
-        return cast(xp.reshape(values, places.shape), self.dtype)
+        return astype(xp.reshape(values, places.shape), self.dtype)
 
     def block(self, rows: Array) -> Array:
         return self._values(rows, rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        xp, weights = namespace(rows), cast(weights, self.dtype)
+        xp, weights = namespace(rows), astype(weights, self.dtype)
         batch, n = rows.shape[0], self.K.shape[0]
         # Whole rows of K are read many times faster than scattered entries.
         whole = 8 * rows.shape[1] > n
@@ -142,11 +146,24 @@ class StoredGram(Gram):
         def share(span: slice) -> Array:
             if whole:
                 values = xp.take(self.K, xp.reshape(columns[:, span], (-1,)), axis=0)
-                values = cast(xp.reshape(values, (batch, -1, n)), self.dtype)
+                values = astype(xp.reshape(values, (batch, -1, n)), self.dtype)
             else:
                 values = self._values(columns[:, span], rows)
-            return cast((weights[:, None, span] @ values)[:, 0, :])
+            return as_float64((weights[:, None, span] @ values)[:, 0, :])
 
         height = ops.tile_rows(batch * (n if whole else rows.shape[1]), at_least=16)
-        total: Array = sum(ops.parallel_map(share, ops.spans(columns.shape[1], height)))
+        total = ops.sum_tiles(share, columns.shape[1], height)
         return ops.take_along(total, rows) if whole else total
+
+
+def kernel_sum(gram: Gram, rows: Array, columns: Array, weights: Array) -> Array:
+    """K[rows, columns] @ weights, skipping the weights that are zero."""
+    used = first_where(weights != 0)
+    return gram.times(rows, ops.take_along(columns, used), ops.take_along(weights, used))
+
+
+def first_where(wanted: Array) -> Array:
+    """For each problem the wanted positions, filled up with others to a common length."""
+    xp = namespace(wanted)
+    count = max(1, int(xp.max(xp.count_nonzero(wanted, axis=1))))
+    return xp.argsort(xp.astype(~wanted, xp.int8), axis=1, stable=True)[:, :count]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xpml.backend import Array, cast, namespace
+from xpml.backend import Array, as_float64, namespace
 from xpml.svm.probability import Scored, pair_table
 from xpml.svm.problems import Problem, Solution
 
@@ -78,7 +78,7 @@ def gather_support(
 def class_votes(values: Array, k: int, break_ties: bool) -> Array:
     """Each class's wins over the others; to break ties, plus its summed margin mapped into ±1/3."""
     xp = namespace(values)
-    wins = cast(values >= 0 if break_ties else values > 0)
+    wins = as_float64(values >= 0 if break_ties else values > 0)
     votes = xp.sum(pair_table(wins, 1 - wins, k), axis=2)
     if not break_ties:
         return votes

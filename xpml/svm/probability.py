@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, arange, cast, namespace, to_numpy, upload
+from xpml.backend import Array, arange, as_float64, namespace, to_numpy, upload
 from xpml.svm.batches import pad
 
 NEWTON_STEPS, HALVINGS = 100, 30
@@ -37,7 +37,7 @@ def _newton(samples: Sequence[Scored]) -> np.ndarray:
         return xp.sum(weights * terms, axis=1, keepdims=True)
 
     # Platt's targets stop just short of 0 and 1, so that separable scores give a finite slope.
-    ones, zeros = total(cast(positive)), total(cast(~positive))
+    ones, zeros = total(as_float64(positive)), total(as_float64(~positive))
     targets = xp.where(positive, (ones + 1) / (ones + 2), 1 / (zeros + 2))
 
     def loss(A: Array, B: Array) -> Array:

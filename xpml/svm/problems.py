@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpml.core.layout import State
+
 
 class Problem(NamedTuple):
     """Multipliers in [0, limit] for the rows `up`, and in [-limit, 0] for the rows `down`.
@@ -42,6 +44,14 @@ class Solution(NamedTuple):
     sets: int
 
 
+class Plan(NamedTuple):
+    """The problems of one fit, and how their solutions become the model."""
+
+    problems: list[Problem]
+    # Gives support_, _coef, _intercept and whatever else is particular to the estimator.
+    finish: Callable[[list[Solution]], State]
+
+
 class Merged(NamedTuple):
     """A problem in which equal rows with equal targets share one multiplier.
 
@@ -53,7 +63,7 @@ class Merged(NamedTuple):
     linear: np.ndarray
     gather: Callable[[np.ndarray], np.ndarray]  # from the problem's multipliers to these
     # From these multipliers and decision values to a solution's first two fields.
-    spread: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    expand: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merged:
@@ -70,7 +80,7 @@ def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merg
     shared[order] = np.cumsum(opens) - 1
     totals = np.bincount(shared, limits)
 
-    def spread(coef: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def expand(coef: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Copies fill up in turn, so that as few as possible become support vectors.
         sizes, before = np.abs(coef)[shared], np.empty(len(rows))
         before[order] = np.cumsum(np.append(0, limits[order][:-1]))
@@ -80,4 +90,4 @@ def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merg
     def gather(coef: np.ndarray) -> np.ndarray:
         return np.bincount(shared, coef)
 
-    return Merged(rows[heads], signs[heads] * totals, linear[heads], gather, spread)
+    return Merged(rows[heads], signs[heads] * totals, linear[heads], gather, expand)

@@ -1,18 +1,12 @@
 """Projected gradient on a block whose kernel matrix is at hand: explicit steps, then implicit."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from xpml import ops
-from xpml.backend import Array, arange, cast, full, namespace, to_numpy, upload
+from xpml.backend import Array, arange, as_float64, full, namespace
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram
 
-# Explicit steps between looks at the gap; a GPU, for which a look is a wait, takes two runs at
-# once. When these are used up, a new working set gains more than further steps would.
-RUNS = (12, 16, 20, 24, 36, 36, 48, 48, 60)
-FEW_RUNS = 6  # as many as are tried where implicit steps stand by
+MOST_STEPS = 300  # explicit ones; after these, a new working set gains more than further steps
+FEW_STEPS = 144  # as many as are tried where implicit steps stand by
 IMPLICIT_STEPS = 30
 NEWTON_STEPS = 30
 HALVINGS = 24
@@ -25,35 +19,16 @@ def solve_block(gram: Gram, block: Dual, goal: Array, implicit: bool) -> Array:
 
     If `implicit`, those steps take over wherever a few explicit ones fall short.
     """
-    xp, start, block = namespace(goal), block, block.displacement()
-    runs: Sequence[int] = RUNS[:FEW_RUNS] if implicit else RUNS
-    if not ops.current_job().backend.on_host:
-        runs = [sum(runs[i : i + 2]) for i in range(0, len(runs), 2)]
-    block, short = explicit_steps(gram.block(block.rows), block, goal, gram.size, runs)
-    if implicit and short.any():
-        slow = upload(goal, np.flatnonzero(short))
-        rest, goal = block.problems(slow), xp.take(goal, slow, axis=0)
+    xp, K, move = namespace(goal), gram.block(block.rows), block.displacement()
+    start = ops.Iterate(move.coef, move.gradient, full(K, goal.shape, 1 / gram.size))
+    most = FEW_STEPS if implicit else MOST_STEPS
+    end = ops.projected_steps(K, move.low, move.high, start, goal, LONGEST / gram.size, most)
+    move = move._replace(coef=end.point, gradient=end.gradient)
+    if implicit and (unsolved := xp.nonzero((move.gap() > goal)[:, 0])[0]).shape[0]:
+        rest, goal = move.problems(unsolved), xp.take(goal, unsolved, axis=0)
         K = gram.exact().block(rest.rows)
-        block.set_problems(slow, implicit_steps(K, rest, goal, gram.size))
-    return start.moved(block.coef)
-
-
-def explicit_steps(
-    K: Array, block: Dual, goal: Array, size: float, runs: Sequence[int]
-) -> tuple[Dual, np.ndarray]:
-    """b+ = P(b - s g), in `runs` of steps. Also tells which problems are short of the goal."""
-    xp = namespace(K)
-    at = ops.Iterate(block.coef, block.gradient, full(K, goal.shape, 1 / size))
-    low, high = block.low, block.high
-    for count in runs:
-        at = ops.projected_steps(K, low, high, at, LONGEST / size, count)
-        block = block._replace(coef=at.point, gradient=at.gradient)
-        unsolved = block.gap() > goal
-        if not (short := to_numpy(unsolved)[:, 0]).any():
-            break
-        # The gap jumps about, so a problem that has met its goal is held there.
-        low, high = xp.where(unsolved, low, at.point), xp.where(unsolved, high, at.point)
-    return block, short
+        move.set_problems(unsolved, implicit_steps(K, rest, goal, gram.size))
+    return block.moved(move.coef)
 
 
 def implicit_steps(K: Array, block: Dual, goal: Array, size: float) -> Dual:
@@ -81,14 +56,14 @@ def _implicit_move(K: Array, g: Array, low: Array, high: Array, s: Array) -> tup
     """The move d = P(-s (g + Kd)), and Kd, by semismooth Newton steps on a guess w for d."""
     xp = namespace(K)
 
-    def answer(w: Array, Kw: Array) -> tuple[Array, Array]:
+    def outcome(w: Array, Kw: Array) -> tuple[Array, Array]:
         """The move that a guess leads to, and a convex merit that is least where they agree."""
-        pull = g + Kw
-        d = ops.project(-s * pull, low, high)
-        return d, ops.batch_dot(w, Kw) / 2 - ops.batch_dot(d, pull + d / (2 * s))
+        gradient = g + Kw
+        d = ops.project(-s * gradient, low, high)
+        return d, ops.batch_dot(w, Kw) / 2 - ops.batch_dot(d, gradient + d / (2 * s))
 
     w, Kw = xp.zeros_like(g), xp.zeros_like(g)
-    d, merit = answer(w, Kw)
+    d, merit = outcome(w, Kw)
     stuck = xp.zeros_like(s, dtype=xp.bool)
     for _ in range(NEWTON_STEPS):
         r = d - w
@@ -99,15 +74,20 @@ def _implicit_move(K: Array, g: Array, low: Array, high: Array, s: Array) -> tup
         if count < 0:
             return d, Kw + Kr
         z = _solve_on_free(K, free, max(count, 1), Kr, s)
-        way, Kway = r - z, Kr - ops.batch_times(K, z)
-        promised, share = 1e-4 * ops.batch_dot(Kr, way), cast(unsettled)
+        direction, K_direction = r - z, Kr - ops.batch_times(K, z)
+        promised, share = 1e-4 * ops.batch_dot(Kr, direction), as_float64(unsettled)
         for _ in range(HALVINGS):
-            d, reached = answer(w + share * way, Kw + share * Kway)
+            d, reached = outcome(w + share * direction, Kw + share * K_direction)
             short = (reached > merit - share * promised) & unsettled
             if not bool(xp.any(short)):
                 break
             share = xp.where(short, share / 2, share)
-        w, Kw, merit, stuck = w + share * way, Kw + share * Kway, reached, stuck | short
+        w, Kw, merit, stuck = (
+            w + share * direction,
+            Kw + share * K_direction,
+            reached,
+            stuck | short,
+        )
     return d, ops.batch_times(K, d)
 
 
@@ -115,7 +95,7 @@ def _solve_on_free(K: Array, free: Array, count: int, right: Array, s: Array) ->
     """z with (K + I/s) z + constant = right on the free entries, sum(z) = 0, and 0 elsewhere."""
     xp, (batch, q) = namespace(K), free.shape
     chosen = xp.argsort(xp.astype(~free, xp.int8), axis=1, stable=True)[:, :count]
-    real = cast(ops.take_along(free, chosen))
+    real = as_float64(ops.take_along(free, chosen))
     places = xp.reshape(chosen[:, :, None] * q + chosen[:, None, :], (batch, -1))
     part = xp.reshape(ops.take_along(xp.reshape(K, (batch, -1)), places), (batch, count, count))
     if batch > 1:

@@ -5,12 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, Backend, DType, cast, namespace, require_memory
+from xpml.backend import (
+    NUMPY,
+    Array,
+    ArrayLike,
+    Backend,
+    DType,
+    as_float64,
+    astype,
+    namespace,
+    require_memory,
+)
 from xpml.core.estimator import Classifier
 from xpml.core.labels import decode_labels, encode_labels
+from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_number, random_generator
 from xpml.core.rowwise import map_rows, rowwise
-from xpml.svm.base import BaseSVM, summary
+from xpml.svm.base import SVM_FIELDS, BaseSVM, summary, svm_rules
 from xpml.svm.multiclass import (
     FOLDS,
     class_problems,
@@ -21,13 +32,25 @@ from xpml.svm.multiclass import (
     held_out_scores,
 )
 from xpml.svm.probability import class_probabilities, fit_sigmoids, sigmoid
-from xpml.svm.problems import Solution
-from xpml.svm.tasks import Plan
+from xpml.svm.problems import Plan, Solution
 
 SHAPES = ("ovr", "ovo")
 NO_PAIRS = 'decision_function_shape="ovo" needs multiclass="ovo"'
 # What posing and solving takes on the host, for each machine and for each of its multipliers.
 MACHINE_BYTES, MULTIPLIER_BYTES = 2000, 80
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    k, counts = size["k"], state["_counts"]
+    machines = 1 if k == 2 else k if counts is None else k * (k - 1) // 2
+    rows = machines if counts is None else k - 1
+    by_class = k > 2 and counts == tuple(state["n_support_"].tolist())
+    return svm_rules(state, size) | {
+        "the machines suit the classes": k > 1 and (size["m"], size["c"]) == (machines, rows),
+        "_counts repeats n_support_": counts is None
+        or (by_class and {*map(type, counts)} == {int}),
+        "all machines have a sigmoid, or none": size["g"] in (0, size["m"]),
+    }
 
 
 class SVC(BaseSVM, Classifier):
@@ -93,14 +116,29 @@ class SVC(BaseSVM, Classifier):
 
     _counts: tuple[int, ...] | None
     _sigmoids: Array
-    class_weight_: Array
+    class_weight_: ArrayLike
     _fixed = (*BaseSVM._fixed, "class_weight_", "probA_", "probB_")
+    _saved = Layout(
+        SVM_FIELDS
+        | {
+            "classes_": "labels[k]",
+            "class_weight_": "float64[k]",
+            "n_support_": "int32[k] < s+1",
+            "n_iter_": "int32[m]",
+            "probA_": "float64[g]",
+            "probB_": "float64[g]",
+            "_sigmoids": "float64[g, 2]",
+            "_counts": "tuple | none",
+        },
+        _rules,
+        may_be_zero=("s", "g"),
+    )
 
     def __init__(
         self,
         *,
         C: float = 1.0,
-        kernel: str | Callable[[Array, Array], Array] = "rbf",
+        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -137,7 +175,7 @@ class SVC(BaseSVM, Classifier):
         self.random_state = random_state
         self.backend = backend
 
-    def _read_targets(self, y: Array, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def _read_targets(self, y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         return encode_labels(y, n_rows)
 
     def _check_options(self) -> None:
@@ -162,7 +200,7 @@ class SVC(BaseSVM, Classifier):
         given = {label: self.class_weight.get(label, 1.0) for label in labels}
         return np.array([check_number(f"class_weight[{c!r}]", w) for c, w in given.items()])
 
-    def _plan(self, targets: tuple[np.ndarray, np.ndarray], weights: np.ndarray) -> Plan:
+    def _pose(self, targets: tuple[np.ndarray, np.ndarray], weights: np.ndarray) -> Plan:
         self._check_options()
         classes, codes = targets
         factors = self._class_factors(classes, np.bincount(codes, weights, len(classes)))
@@ -223,46 +261,48 @@ class SVC(BaseSVM, Classifier):
 
     def _class_scores(self, values: Array, dtype: DType, break_ties: bool = True) -> Array:
         pairwise = self._counts is not None
-        return cast(
+        return astype(
             class_votes(values, len(self.classes_), break_ties) if pairwise else values, dtype
         )
 
     def _chances(self, values: Array, dtype: DType) -> Array:
         chances = sigmoid(values, self._sigmoids[:, 0], self._sigmoids[:, 1])
         pairwise = self._counts is not None
-        return cast(class_probabilities(chances, len(self.classes_), pairwise), dtype)
+        return astype(class_probabilities(chances, len(self.classes_), pairwise), dtype)
 
     @rowwise
-    def decision_function(self, X: Array) -> Array:
+    def decision_function(self, X: ArrayLike) -> ArrayLike:
         """For two classes, one value that is positive for the second; else one for each class.
 
         With ``decision_function_shape="ovo"`` there is one for each pair, positive for its first.
         """
         shape = check_choice("decision_function_shape", self.decision_function_shape, SHAPES)
         if len(self.classes_) == 2:
-            return self._decide(X, lambda values: cast(values[:, 0], X.dtype))
+            return self._decide(X, lambda values: astype(values[:, 0], X.dtype))
         if shape == "ovo":
             if self._counts is None:
                 raise ValueError(NO_PAIRS)
-            return self._decide(X, lambda values: cast(values, X.dtype))
+            return self._decide(X, lambda values: astype(values, X.dtype))
         return self._decide(X, lambda values: self._class_scores(values, X.dtype))
 
     @rowwise
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: ArrayLike) -> ArrayLike:
         """The class of each row."""
         xp, factors = namespace(X), self._backend.asarray(self.class_weight_)
 
         def choose(values: Array) -> Array:
             if self._sigmoids.shape[0]:
                 # The sigmoids give the chances in the data, which know nothing of class weights.
-                return xp.argmax(cast(self._chances(values, X.dtype)) * factors, axis=1)
+                return xp.argmax(as_float64(self._chances(values, X.dtype)) * factors, axis=1)
             if len(self.classes_) == 2:
-                return cast(values[:, 0] > 0, xp.int64)
+                return astype(values[:, 0] > 0, xp.int64)
             return xp.argmax(self._class_scores(values, X.dtype, self.break_ties), axis=1)
 
         return decode_labels(self.classes_, self._decide(X, choose))
 
-    def _with_probability(self, finish: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def _with_probability(
+        self, finish: Callable[[ArrayLike], ArrayLike]
+    ) -> Callable[[ArrayLike], ArrayLike]:
         """A method that exists only on request, which is how scikit-learn's tools tell."""
         if not (self._sigmoids.shape[0] if self.__sklearn_is_fitted__() else self.probability):
             raise AttributeError("probabilities need a fit with probability=True")
@@ -270,18 +310,19 @@ class SVC(BaseSVM, Classifier):
         def rows(model: SVC, X: Array) -> Array:
             return model._decide(X, lambda values: finish(model._chances(values, X.dtype)))
 
-        def predict_proba(X: Array) -> Array:
-            return map_rows(self, self._read_query(X), rows)
+        def predict_proba(X: ArrayLike) -> ArrayLike:
+            with self._job():
+                return map_rows(self, self._read_query(X), rows)
 
         return predict_proba
 
     @property
-    def predict_proba(self) -> Callable[[Array], Array]:
+    def predict_proba(self) -> Callable[[ArrayLike], ArrayLike]:
         """``predict_proba(X)``: each class's probability, in the order of ``classes_``."""
         return self._with_probability(lambda p: p)
 
     @property
-    def predict_log_proba(self) -> Callable[[Array], Array]:
+    def predict_log_proba(self) -> Callable[[ArrayLike], ArrayLike]:
         """``predict_log_proba(X)``: the logarithm of `predict_proba`."""
         method = self._with_probability(lambda p: namespace(p).log(p))
         method.__name__ = "predict_log_proba"

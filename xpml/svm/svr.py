@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, Backend, cast
+from xpml.backend import NUMPY, ArrayLike, Backend, astype
 from xpml.core.estimator import Regressor
+from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
-from xpml.svm.base import BaseSVM, summary
-from xpml.svm.problems import Problem, Solution
-from xpml.svm.tasks import Plan
+from xpml.svm.base import SVM_FIELDS, BaseSVM, summary, svm_rules
+from xpml.svm.problems import Plan, Problem, Solution
+
+
+def _rules(state: State, size: Sizes) -> Rules:
+    return svm_rules(state, size) | {"there is one machine": size["m"] == size["c"] == 1}
 
 
 class SVR(BaseSVM, Regressor):
@@ -38,10 +42,16 @@ class SVR(BaseSVM, Regressor):
     array([7.])
     """
 
+    _saved = Layout(
+        SVM_FIELDS | {"n_support_": "int32[1]", "n_iter_": "count", "_counts": "none"},
+        _rules,
+        may_be_zero=("s",),
+    )
+
     def __init__(
         self,
         *,
-        kernel: str | Callable[[Array, Array], Array] = "rbf",
+        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -69,10 +79,10 @@ class SVR(BaseSVM, Regressor):
         self.max_iter = max_iter
         self.backend = backend
 
-    def _read_targets(self, y: Array, n_rows: int) -> Array:
+    def _read_targets(self, y: ArrayLike, n_rows: int) -> ArrayLike:
         return one_column(read_targets(y, n_rows, NUMPY))
 
-    def _plan(self, targets: np.ndarray, weights: np.ndarray) -> Plan:
+    def _pose(self, targets: np.ndarray, weights: np.ndarray) -> Plan:
         rows = np.flatnonzero(weights)
         limits = np.where(weights > 0, check_number("C", self.C, infinite=True) * weights, 0.0)
         epsilon = check_number("epsilon", self.epsilon)
@@ -94,6 +104,6 @@ class SVR(BaseSVM, Regressor):
         return Plan([problem], finish)
 
     @rowwise
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: ArrayLike) -> ArrayLike:
         """The target of each row."""
-        return self._decide(X, lambda values: cast(values[:, 0], X.dtype))
+        return self._decide(X, lambda values: astype(values[:, 0], X.dtype))

@@ -1,6 +1,7 @@
 """The kernel side of a fit: one set of rows, whose kernel work several fits may share."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Backend, full, require_memory
 from xpml.distance.duplicates import first_equal
+from xpml.kernels.embedding import Embedding
+from xpml.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
-from xpml.svm.kernels import OVERFLOW, Embedding, call_kernel
+from xpml.svm.problems import Problem
 
 STORE_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
 STORE_USES = 3  # one problem alone needs only a part of the matrix
@@ -25,8 +28,10 @@ class TrainingRows:
         self.first = None if np.array_equal(first, np.arange(len(first))) else first
         self._products: tuple[ops.KernelForm, Array] | None = None
 
-    def gram(self, form: ops.KernelForm, kernel: Any, uses: float, cache_size: float) -> Gram:
-        """The matrix, of which the problems at hand cover `uses` times the area.
+    def gram(
+        self, form: ops.KernelForm, kernel: Any, problems: Sequence[Problem], cache_size: float
+    ) -> Gram:
+        """The matrix for all these problems.
 
         It is stored if that repays and it fits `cache_size` megabytes.
         """
@@ -44,6 +49,7 @@ class TrainingRows:
         if embedding.error(job.product_dtype) > COARSEST * embedding.size:
             return ComputedGram(X, embedding, xp.float64)
         computed = ComputedGram(X, embedding, job.product_dtype)
+        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
         room = cache_size * 2**20 / (4 * n * n)
         if computed.embedded is None or d < STORE_COLUMNS or uses < STORE_USES or room < 1:
             return computed

@@ -1,6 +1,7 @@
 """The CUDA twins, as far as a machine without a GPU can check them."""
 
 import os
+import re
 import shutil
 import sys
 import types
@@ -9,14 +10,15 @@ import numpy as np
 import pytest
 
 import xpml
-from tests.hostcuda.sanitizer import PRECISIONS, KernelFailure, Sanitized, check_signature
+from tests.hostcuda.sanitizer import KERNELS, PRECISIONS, KernelFailure, Sanitized, check_signature
 from tests.ops import test_primitives as cases
 from tests.support import answers, every_estimator, labelled, normal
 from xpml import ops
-from xpml.backend import NUMPY
+from xpml.backend import NUMPY, tuning_of
 from xpml.ops import jobs
-from xpml.ops.cuda import kernels, launchers
-from xpml.ops.cuda.checked import DEFINITIONS, CheckedTwins
+from xpml.ops.checking import CheckedTwin
+from xpml.ops.cuda import compiling, launchers
+from xpml.ops.registry import PRIMITIVES
 
 SANITIZED = [
     pytest.param(name, marks=pytest.mark.sanitizer) for name in ("address,undefined", "thread")
@@ -36,17 +38,21 @@ def sanitized(folder, *arguments, **options):
 
 
 @pytest.fixture(scope="module", params=SANITIZED)
-def twins(request, tmp_path_factory):
-    return CheckedTwins(sanitized(tmp_path_factory.mktemp("cuda"), request.param))
+def program(request, tmp_path_factory):
+    return sanitized(tmp_path_factory.mktemp("cuda"), request.param)
 
 
-def use(twins, monkeypatch):
-    monkeypatch.setattr(jobs, "NUMBA_WORK", 0)
-    monkeypatch.setattr(jobs, "_load_twins", lambda backend: (twins, ""))
+def use(launch, monkeypatch):
+    """Let CUDA twins that have not been checked yet serve NumPy too, through `launch`."""
+    monkeypatch.setattr(compiling, "launch", launch)
+    monkeypatch.setitem(jobs.TWIN_PACKAGES, "numpy", "cuda")
+    for primitive in map(PRIMITIVES.get, KERNELS):
+        fresh = CheckedTwin(primitive, primitive.twins["cuda"].function)
+        monkeypatch.setitem(primitive.twins, "cuda", fresh)
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("name", DEFINITIONS)
+@pytest.mark.parametrize("name", KERNELS)
 def test_nvrtc_compiles(name, architecture):
     try:
         from cupy_backends.cuda.libs import nvrtc
@@ -55,10 +61,10 @@ def test_nvrtc_compiles(name, architecture):
     except (ImportError, RuntimeError):
         need(False, "CuPy and NVRTC")
     for dtype in PRECISIONS.values():
-        program = nvrtc.createProgram(kernels.source(name, dtype), f"{name}.cu", [], [])
+        program = nvrtc.createProgram(compiling.source(name, dtype), f"{name}.cu", [], [])
         try:
             # CuPy adds the last two options to every kernel.
-            options = [f"-arch={architecture}", *kernels.OPTIONS, "-ftz=true", "-default-device"]
+            options = [f"-arch={architecture}", *compiling.OPTIONS, "-ftz=true", "-default-device"]
             nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program))
@@ -67,13 +73,13 @@ def test_nvrtc_compiles(name, architecture):
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
-def test_twins_pass_the_primitives_own_tests(twins, dtype, monkeypatch):
-    use(twins, monkeypatch)
+def test_twins_pass_the_primitives_own_tests(program, dtype, monkeypatch):
+    use(program, monkeypatch)
     with ops.job(NUMPY):
         for rows, width, k in [(1, 1, 1), (4, 67, 3), (1, 70_001, 4), (2, 300, 140)]:
             cases.test_keep_smallest(NUMPY, dtype, rows, width, k)
         for k, groups in [(1, 1), (12, 4), (5, 5)]:
-            cases.test_nearest_centres(NUMPY, dtype, k, groups)
+            cases.test_two_lowest(NUMPY, dtype, k, groups)
         for d in (0, 5, 270):
             cases.test_segment_sums(NUMPY, dtype, d)
         for p in (1, 2, 3, np.inf):
@@ -81,28 +87,27 @@ def test_twins_pass_the_primitives_own_tests(twins, dtype, monkeypatch):
         for d in (7, 141, 784):
             cases.test_pair_distances_of_a_twin_have_numpys_very_bits(NUMPY, dtype, d)
         for form, function in cases.KERNELS:
-            cases.test_kernel_times(NUMPY, dtype, form, function)
+            cases.test_kernel_sums(NUMPY, dtype, form, function)
         for seed in range(3) if dtype == np.float32 else range(3, 6):
             cases.test_projection_against_a_root_finder(NUMPY, seed)
-    assert twins.status(NUMPY) == "on (7 of 7 CUDA twins)"
+    assert ops.tuned_status(NUMPY) == f"on ({len(KERNELS)} of {len(KERNELS)} CUDA twins)"
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
 def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
-    launched = set()
+    launched, real_launch = set(), compiling.launch
 
     def launch(name, dtype, blocks, arguments):
         check_signature(name, dtype, arguments)
         launched.add(name)
-        kernels.launch(name, dtype, blocks, arguments)
+        real_launch(name, dtype, blocks, arguments)
 
-    twins, (X, y) = CheckedTwins(launch), labelled()
-    use(twins, monkeypatch)
+    X, y = labelled()
+    use(launch, monkeypatch)
     rows = mock_gpu.asarray(X.astype(dtype))
     for model in [*every_estimator(), xpml.KNeighborsClassifier(p=1)]:
         answers(model.fit(rows, y), rows)
-    assert launched == set(DEFINITIONS)
-    assert not twins.faults
+    assert launched == set(KERNELS)
 
 
 def test_a_wrong_argument_type_is_caught():
@@ -124,11 +129,14 @@ def test_a_wrong_argument_type_is_caught():
         ),
     ],
 )
-def test_a_removed_barrier_and_an_off_by_one_are_caught(sanitizer, right, wrong, report, tmp_path):
+def test_a_removed_barrier_and_an_off_by_one_are_caught(
+    sanitizer, right, wrong, report, tmp_path, monkeypatch
+):
     broken = sanitized(tmp_path, sanitizer, lambda text: text.replace(right, wrong), ["project"])
     v = normal(1, 300)
+    monkeypatch.setattr(compiling, "launch", broken)
     with pytest.raises(KernelFailure, match=report):
-        launchers.project(broken, v, -(v**2), v**2)
+        launchers.project.function(v, -(v**2), v**2)
 
 
 def fail_to_compile(*arguments):
@@ -144,19 +152,19 @@ def give_sevens(name, dtype, blocks, arguments):
     ("launch", "fault"), [(fail_to_compile, "no such architecture"), (give_sevens, "differs")]
 )
 def test_a_faulty_twin_warns_once_and_stands_down(launch, fault, monkeypatch):
-    v, twins = normal(2, 9), CheckedTwins(launch)
-    expected = ops.project(v, -(v**2), v**2)
-    use(twins, monkeypatch)
+    v = normal(2, 9)
+    expected = ops.project.definition(v, -(v**2), v**2)
+    use(launch, monkeypatch)
     with ops.job(NUMPY), pytest.warns(RuntimeWarning, match=fault) as caught:
         found = [ops.project(v, -(v**2), v**2) for _ in range(2)]
     assert len(caught) == 1
     np.testing.assert_array_equal(found, [expected] * 2)
-    assert "project " + twins.faults["project", "numpy"] in twins.status(NUMPY)
+    assert re.search(f"project [^;]*{fault}", ops.tuned_status(NUMPY))
 
 
 def test_tiles_follow_free_memory():
     def tile(free):
-        return jobs._tile_size(types.SimpleNamespace(on_host=False, device_memory=lambda: free))
+        return tuning_of(types.SimpleNamespace(on_host=False, device_memory=lambda: free)).tile
 
     assert [tile(free) for free in (80 * 10**9, 2**30, 0)] == [2**27, 2**23, 2**18]
 

@@ -1,24 +1,7 @@
-"""Numba twins of the primitives, for NumPy arrays. Importing this package loads Numba."""
+"""Numba twins of the primitives, for NumPy arrays. Importing this package enters them all."""
 
-import numba
+import importlib
+import pkgutil
 
-from xpml.ops.cpu import compensated, distances, kernels, projection, segments, selection
-
-NUMBA_VERSION = numba.__version__
-TWINS = {
-    twin.__name__: twin
-    for twin in (
-        compensated.exact_moments,
-        distances.box_distances,
-        distances.lift,
-        distances.minkowski_tile,
-        distances.pair_distances,
-        kernels.kernel_values,
-        projection.project,
-        projection.projected_steps,
-        segments.nearest_centres,
-        segments.segment_sums,
-        selection.keep_smallest,
-        selection.smallest,
-    )
-}
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

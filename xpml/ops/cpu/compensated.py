@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from xpml.backend import Array
+from xpml import ops
 from xpml.ops import compensated
-from xpml.ops.cpu.compiling import compiled, frozen
+from xpml.ops.cpu.compiling import Array, compiled, frozen
 
 _two_sum = compiled(inline=True)(compensated.two_sum)
 _two_product = compiled(inline=True)(compensated.two_product)
 
 
+@ops.exact_moments.twin("cpu")
 def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Array, Array, Array]:
     """One pass, with no temporaries."""
     residuals, high, low = np.empty(len(Z)), np.zeros(len(v)), np.zeros(len(v))

@@ -4,14 +4,13 @@ import functools
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 
-from xpml.backend import Array
-
+Array: TypeAlias = Any  # a NumPy array, which compiled code sees through Numba's own types
 Loop = Callable[..., Any]
 
 # Sums may be reordered, which lets them vectorise. Nothing is fused, since a^2 + b^2 must equal

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from xpml.backend import Array, DType
-from xpml.ops.cpu.compiling import FAST, REORDER, compiled, frozen
+from xpml import ops
+from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen
 from xpml.ops.cpu.vectors import lane, load, magnitude, widen
+from xpml.ops.registry import decline
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
 # NumPy sums up to RUN terms in LANES running totals, and splits a longer sum in two.
@@ -15,40 +16,11 @@ STRIP = 128  # rows of B handled at once, so that their running totals stay in t
 WIDE = 128  # from this many columns on, Manhattan totals are better kept in registers
 
 
-def lift(
-    X: Array,
-    shift: Array,
-    scale: float,
-    dtype: DType,
-    shrink: float = 1.0,
-    floor: float = 0.0,
-    limit: float = math.inf,
-) -> Array:
-    """In one pass, with no float64 copy."""
-    lifted = np.empty((len(X), X.shape[1] + 2), dtype)
-    _lift(frozen(X), frozen(shift), scale, shrink, floor, limit, lifted)
-    return lifted
-
-
-@compiled(*FAST)
-def _lift(
-    X: Array, shift: Array, scale: float, shrink: float, floor: float, limit: float, out: Array
-) -> None:
-    d = X.shape[1]
-    for i in range(X.shape[0]):
-        norm = 0.0
-        for j in range(d):
-            z = min(max((X[i, j] - shift[j]) * scale, -limit), limit)
-            out[i, j] = z
-            norm += z * z
-        out[i, d] = norm * shrink - floor
-        out[i, d + 1] = 1
-
-
+@ops.pair_distances.twin("cpu")
 def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
     """Reads the rows where they lie. Declines other powers, which NumPy rounds in its own way."""
     if p not in (1, 2):
-        return NotImplemented
+        decline()
     out = np.empty(len(rows))
     _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, out)
     return out
@@ -121,10 +93,11 @@ def _norm(sizes: Array, p: float) -> float:
     return float(largest * total ** (1 / p))
 
 
+@ops.box_distances.twin("cpu")
 def box_distances(A: Array, low: Array, high: Array, boxes: Array, p: float) -> Array:
     """For the Euclidean distance."""
     if p != 2:
-        return NotImplemented
+        decline()
     out = np.empty(boxes.shape)
     _euclidean_boxes(frozen(A), frozen(low), frozen(high), frozen(boxes), out)
     return out
@@ -142,6 +115,7 @@ def _euclidean_boxes(A: Array, low: Array, high: Array, boxes: Array, out: Array
             out[i, place] = math.sqrt(total)
 
 
+@ops.minkowski_tile.twin("cpu")
 def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     """Vectorised across the rows of B, so that few columns are quick too."""
     if p not in (1, 2, math.inf):

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from xpml.backend import Array
-from xpml.ops.cpu.compiling import compiled
+from xpml import ops
+from xpml.ops.cpu.compiling import Array, compiled
 from xpml.ops.kernels import LOWEST_EXPONENT, KernelForm
+from xpml.ops.registry import decline
 
 # exp(x) = 2^n exp(r) with |r| <= ln(2)/2, where this many Taylor terms reach the type's precision.
 _TERMS_32 = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
@@ -17,10 +18,11 @@ _LOG2_E = 1 / math.log(2)
 f32 = np.float32
 
 
+@ops.kernel_values.twin("cpu")
 def kernel_values(products: Array, form: KernelForm) -> Array:
     """In place, in one pass."""
     if form.name != "rbf":
-        return NotImplemented
+        decline()
     values = np.ascontiguousarray(products)
     loop = _rbf_32 if values.dtype == np.float32 else _rbf_64
     loop(values.reshape(-1), values.dtype.type(-form.gamma))

@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
-from xpml.backend import Array
-from xpml.ops.cpu.compiling import FAST, compiled, frozen
+from xpml import ops
+from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
 from xpml.ops.projection import SHORT_SHARE, Iterate
 
+FIRST_LOOK, LOOK = 12, 4  # steps before the gap is first looked at, and between looks
 MOST_STEPS = 2200  # bisection alone would pin down any float64 within this many
 
 
+@ops.project.twin("cpu")
 def project(v: Array, low: Array, high: Array) -> Array:
     """By Newton steps on t inside a shrinking bracket."""
     out = np.empty(v.shape)
@@ -61,12 +63,14 @@ def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
     return t
 
 
+@ops.projected_steps.twin("cpu")
 def projected_steps(
-    K: Array, low: Array, high: Array, at: Iterate, longest: float, count: int
+    K: Array, low: Array, high: Array, at: Iterate, goal: Array, longest: float, most: int
 ) -> Iterate:
     """One problem at a time, so that its K stays in the cache; reads only the rows that moved."""
     x, g, length = (np.array(field, order="C") for field in at)
-    _steps(frozen(K), *map(np.ascontiguousarray, (low, high)), x, g, length, longest, count)
+    bounds = map(np.ascontiguousarray, (low, high))
+    _steps(frozen(K), *bounds, x, g, length, frozen(goal), longest, most)
     return Iterate(x, g, length)
 
 
@@ -78,15 +82,22 @@ def _steps(
     x: Array,
     g: Array,
     lengths: Array,
+    goal: Array,
     longest: float,
-    count: int,
+    most: int,
 ) -> None:
     q = x.shape[1]
     target, move, change = np.empty(q), np.empty(q), np.empty(q, K.dtype)
     rows, sizes = np.empty(q + 4, np.int64), np.empty(q + 4, K.dtype)
     for b in range(x.shape[0]):
         length, level = lengths[b, 0], 0.0
-        for _ in range(count):
+        for step in range(most):
+            if (
+                step >= FIRST_LOOK
+                and step % LOOK == 0
+                and _gap(x[b], g[b], low[b], high[b]) <= goal[b, 0]
+            ):
+                break
             for i in range(q):
                 target[i] = x[b, i] - length * g[b, i]
             t = find_shift(target, low[b], high[b], level * length)
@@ -95,25 +106,34 @@ def _steps(
                 target[i] = min(max(target[i] - t, low[b, i]), high[b, i])
                 move[i] = target[i] - x[b, i]
             moved = _sparse_times(K[b], move, rows, sizes, change)
-            squared = curvature = slope = mean = felt = 0.0
+            squared = curvature = slope = mean = centred = 0.0
             for i in range(q):
                 squared += move[i] * move[i]
                 curvature += move[i] * change[i]
                 slope -= move[i] * g[b, i]
                 mean += change[i] * (move[i] != 0) / max(moved, 1)
             slope = max(slope, squared / length)
-            unused = 1 - slope / curvature if curvature > 2 * slope else 0.0
+            overshoot = 1 - slope / curvature if curvature > 2 * slope else 0.0
             for i in range(q):
-                x[b, i] = target[i] - unused * move[i]
-                g[b, i] += (1 - unused) * change[i]
-                felt += (change[i] - mean) ** 2 * (move[i] != 0)
+                x[b, i] = target[i] - overshoot * move[i]
+                g[b, i] += (1 - overshoot) * change[i]
+                centred += (change[i] - mean) ** 2 * (move[i] != 0)
             length *= 2
             if curvature > 0:
                 length = squared / curvature
-                if curvature < SHORT_SHARE * length * felt:
-                    length = curvature / felt
+                if curvature < SHORT_SHARE * length * centred:
+                    length = curvature / centred
             length = min(length, longest)
         lengths[b, 0] = length
+
+
+@compiled(*FAST)
+def _gap(x: Array, g: Array, low: Array, high: Array) -> float:
+    least, largest = math.inf, -math.inf
+    for i in range(len(x)):
+        least = min(least, g[i] if x[i] < high[i] else math.inf)
+        largest = max(largest, g[i] if x[i] > low[i] else -math.inf)
+    return largest - least
 
 
 @compiled(*FAST)

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from xpml.backend import Array
-from xpml.ops.cpu.compiling import FAST, compiled, frozen
+from xpml import ops
+from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
+from xpml.ops.registry import decline
 from xpml.ops.selection import Ranked
 
 RUN = 64  # entries tested at once; after the first tiles, few runs hold anything to keep
 MOST_BY_INSERTION = 256  # beyond this many, sorting beats inserting one at a time
 
 
+@ops.keep_smallest.twin("cpu")
 def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     """Each row of `best` is kept as a heap with its largest value first."""
     _merge_into_heaps(best.values, best.columns, frozen(scores), start)
@@ -50,10 +52,11 @@ def _replace_largest(values: Array, columns: Array, i: int, value: float, column
     values[i, hole], columns[i, hole] = value, column
 
 
+@ops.smallest.twin("cpu")
 def smallest(values: Array, keys: Array, k: int) -> Array:
     """By insertion into a sorted list."""
     if k > MOST_BY_INSERTION:
-        return NotImplemented
+        decline()
     positions = np.empty((len(values), min(k, values.shape[1])), np.int64)
     _insert_sorted(frozen(values), frozen(keys), positions)
     return positions

@@ -1,6 +1,5 @@
 """CUDA twins of the primitives, for CuPy arrays. Each is a ``.cu`` file and a launcher."""
 
-from xpml.ops.cuda.checked import CheckedTwins
-from xpml.ops.cuda.kernels import launch
+from xpml.ops.cuda import launchers
 
-TWINS = CheckedTwins(launch)
+__all__ = ["launchers"]

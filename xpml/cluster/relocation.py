@@ -2,17 +2,17 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, arange, cast, namespace, to_numpy, upload
-from xpml.cluster.centres import Assignment, Space
-from xpml.cluster.lloyd import Clustering, Task, lloyd
+from xpml.backend import Array, DType, arange, as_float64, astype, namespace, to_numpy, upload
+from xpml.cluster.centres import Space
+from xpml.cluster.lloyd import Clustering, Setting, lloyd
 from xpml.core.blocks import Block
 from xpml.distance.index import Index
-from xpml.distance.screens import Points
 from xpml.distance.search import without_self
+from xpml.ops import Assignment, Points, SegmentSums
 
 SPLIT_PASSES = 3  # of 2-means within each cluster; a cluster that holds two is found at once
 # Lloyd's iteration wins back part of what a removal costs, so a move is tried if the split gains
@@ -31,15 +31,17 @@ class _Options(NamedTuple):
     costs: np.ndarray  # what that costs
 
 
-def refine(task: Task, best: Clustering, dtype: Any, random: np.random.Generator) -> Clustering:
+def relocate_centres(
+    setting: Setting, best: Clustering, dtype: DType, random: np.random.Generator
+) -> Clustering:
     """Keep each set of moves that lowers the inertia, until none is promising or some fail."""
     k = best.centres.shape[0]
     for _ in range(k if k > 2 else 0):
-        options = _survey(task, best, random)
+        options = _survey(setting, best, random)
         sure, hopeful = _moves(options, 1.0), _moves(options, PROMISING)
         attempts = [sure] * (len(sure) > 1) + [[move] for move in hopeful[:FAILURES]]
         for moves in attempts:
-            result = lloyd(task, _moved(best, options, moves), dtype)
+            result = lloyd(setting, _moved(best, options, moves), dtype)
             if result.inertia < best.inertia * (1 - LEAST_GAIN):
                 best = result._replace(n_iter=best.n_iter + result.n_iter)
                 break
@@ -48,30 +50,30 @@ def refine(task: Task, best: Clustering, dtype: Any, random: np.random.Generator
     return best
 
 
-def _survey(task: Task, best: Clustering, random: np.random.Generator) -> _Options:
+def _survey(setting: Setting, best: Clustering, random: np.random.Generator) -> _Options:
     centres, (k, d) = best.centres, best.centres.shape
     xp, directions = namespace(centres), upload(centres, random.standard_normal((k, d)))
     for _ in range(SPLIT_PASSES):
-        step = functools.partial(_halve, task.space, centres, directions)
-        sums = task.rows.sweep(step, operator.add, best.notes)[0]
-        halves = xp.reshape(task.space.means(sums, xp.repeat(centres, 2, axis=0)), (k, 2, d))
+        step = functools.partial(_halve, setting.space, centres, directions)
+        sums = setting.rows.sweep(step, operator.add, best.assignments)[0]
+        halves = xp.reshape(setting.space.means(sums, xp.repeat(centres, 2, axis=0)), (k, 2, d))
         directions = halves[:, 1, :] - halves[:, 0, :]
-    a, b = to_numpy(sums[:, -1]).reshape(k, 2).T
+    a, b = to_numpy(sums.weights).reshape(k, 2).T
     gains = a * b / np.maximum(a + b, 1e-300) * to_numpy(xp.sum(directions**2, axis=1))
     # Ward's cost, with which a cluster that has no rows merges for next to nothing.
-    points = Points(centres, spreads=upload(centres, 1 / np.maximum(best.sizes, 1e-9)))
+    points = Points(centres, ward_terms=upload(centres, 1 / np.maximum(best.sizes, 1e-9)))
     costs, partners = without_self(Index(points, 2.0).search(points, 2), arange(centres, k))
     return _Options(to_numpy(halves), gains, to_numpy(partners)[:, 0], to_numpy(costs)[:, 0] ** 2)
 
 
 def _halve(
-    space: Space, centres: Array, directions: Array, block: Block, note: Assignment
-) -> tuple[Array, Assignment]:
+    space: Space, centres: Array, directions: Array, block: Block, state: Assignment
+) -> tuple[SegmentSums, Assignment]:
     """The sums of each cluster's rows on either side of a plane through its centre."""
     xp, X = namespace(centres), space.metric.prepare(block.X)
-    offsets = cast(X) - xp.take(centres, note.labels, axis=0)
-    side = cast(xp.sum(offsets * xp.take(directions, note.labels, axis=0), axis=1) > 0, xp.int64)
-    return space.sums(X, 2 * note.labels + side, block.counts(), 2 * centres.shape[0]), note
+    offsets = as_float64(X) - xp.take(centres, state.labels, axis=0)
+    side = astype(xp.sum(offsets * xp.take(directions, state.labels, axis=0), axis=1) > 0, xp.int64)
+    return space.sums(X, 2 * state.labels + side, block.counts(), 2 * centres.shape[0]), state
 
 
 def _moves(options: _Options, share: float) -> list[tuple[int, int]]:

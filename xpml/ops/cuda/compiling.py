@@ -1,7 +1,7 @@
 """Compiling and starting a kernel through CuPy."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,6 @@ THREADS = 256
 MOST_BLOCKS = 2**20  # kernels stride over any more work
 # Nothing is fused, since a^2 + b^2 must equal b^2 + a^2 for ties to stay ties.
 OPTIONS = ("--std=c++17", "--fmad=false")
-
-Launch = Callable[[str, DType, int, Sequence[Any]], None]
 
 
 def source(name: str, dtype: DType) -> str:

@@ -1,7 +1,7 @@
 // One block for each row of products, whose kernel values are never stored.
 enum Kind { RBF, POLY, SIGMOID };  // any other number is the identity
 
-extern "C" __global__ void kernel_times(
+extern "C" __global__ void kernel_sums(
     const T* products, const T* weights, double* out, Int batch, Int rows, Int width,
     Int kind, double gamma, double coef0, Int degree, double lowest_exponent
 ) {

@@ -1,7 +1,7 @@
 // One thread for each row. Scores are centres by rows, so that neighbouring threads read
-// neighbouring addresses, and rivals are groups by rows for the same reason.
-extern "C" __global__ void nearest_centres(
-    const T* scores, Int* labels, T* best, T* rivals, Int rows, Int groups, Int run
+// neighbouring addresses, and next_best are groups by rows for the same reason.
+extern "C" __global__ void two_lowest(
+    const T* scores, Int* labels, T* best, T* next_best, Int rows, Int groups, Int run
 ) {
     EACH_IN_GRID(row, rows) {
         T least = (T)INFINITE, runner_up = (T)INFINITE;
@@ -14,10 +14,10 @@ extern "C" __global__ void nearest_centres(
                 second = fmin(second, fmax(first, score));
                 if (score < first) first = score, leader = centre;
             }
-            rivals[group * rows + row] = first;
+            next_best[group * rows + row] = first;
             if (first < least) least = first, runner_up = second, label = leader;
         }
-        rivals[label / run * rows + row] = runner_up;
+        next_best[label / run * rows + row] = runner_up;
         labels[row] = label;
         best[row] = least;
     }

@@ -1,0 +1,63 @@
+"""The numbers that differ between devices. Algorithms read these, and never ask where they run."""
+
+import math
+from typing import NamedTuple
+
+from xpml.backend.devices import NUMPY, Backend
+from xpml.backend.memory import free_memory
+
+BYTES_PER_ENTRY = 128  # the most that the temporaries of one tile take, with room to spare
+
+
+class Tuning(NamedTuple):
+    """They change how long work takes. A threshold of infinity means never."""
+
+    tile: int  # entries in one tile of work
+    block_rows: int  # the most rows in one block of a pass over the data
+    resident_share: float  # data that take less of the free memory go to the device whole
+    filtered_rows: float  # from so many rows on, K-means drops the unchanged ones before summing
+    tree_pairs: float  # of queries and points, from which a search may build a tree
+    principal_pairs: float  # the same for principal directions
+    ordered_queries: float  # from so many on, queries are sorted so that near ones come together
+    working_set: int  # multipliers in one block of an SVM
+    step_runs: tuple[int, ...]  # projected steps between one look at the gap and the next
+    kernel_columns: int  # in one tile of kernel values
+
+
+# Tiles, blocks and working sets stay in a core's cache, and looking at a result costs nothing.
+CPU = Tuning(
+    tile=2**18,
+    block_rows=2**16,
+    resident_share=0,
+    filtered_rows=0,
+    tree_pairs=0,
+    principal_pairs=8e7,
+    ordered_queries=768,
+    working_set=512,
+    step_runs=(12, 16, 20, 24, 36, 36, 48, 48, 60),
+    kernel_columns=512,
+)
+# torch splits each call over its own threads, so it wants more in a call.
+TORCH_CPU = CPU._replace(tile=2**21)
+# A tile keeps a large GPU busy for about a millisecond, and each look at a result is a wait.
+GPU = Tuning(
+    tile=2**27,
+    block_rows=2**62,
+    resident_share=0.25,
+    filtered_rows=math.inf,
+    tree_pairs=1e10,
+    principal_pairs=math.inf,
+    ordered_queries=math.inf,
+    working_set=1024,
+    step_runs=(28, 44, 72, 96, 60),
+    kernel_columns=8192,
+)
+
+
+def tuning_of(backend: Backend) -> Tuning:
+    """The backend's numbers. On a GPU, the tile shrinks with the free memory."""
+    if backend.on_host:
+        return CPU if backend == NUMPY else TORCH_CPU
+    # A power of two, so that small changes in free memory leave the order of sums as it was.
+    fits = max(free_memory(backend) // BYTES_PER_ENTRY, CPU.tile)
+    return GPU._replace(tile=min(GPU.tile, 1 << (fits.bit_length() - 1)))

@@ -1,0 +1,1 @@
+"""Kernels, as the SVMs and the landmark features both use them."""

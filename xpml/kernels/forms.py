@@ -1,0 +1,72 @@
+"""From an estimator's parameters to a kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import (
+    Array,
+    Backend,
+    as_float64,
+    namespace,
+    upload,
+)
+from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
+from xpml.core.validation import as_floats, read_table
+
+NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+KERNEL_NUMBERS = ("nonnegative", "finite", "count")  # a saved form's gamma, coef0 and degree
+OVERFLOW = (
+    "the kernel's values overflow; scale the columns of X, for instance with StandardScaler, "
+    "or lower gamma or degree"
+)
+
+
+def read_kernel(kernel: Any, gamma: float, coef0: Any, degree: Any) -> ops.KernelForm:
+    """The kernel that an estimator's parameters describe."""
+    name = "callable" if callable(kernel) else check_choice("kernel", kernel, NAMES, "a function")
+    coef0, degree = check_number("coef0", coef0, -math.inf), check_integer("degree", degree, 0)
+    return ops.KernelForm(name, gamma, coef0, degree)
+
+
+def gamma_of_sigma(sigma: Any, kernel: Any, gamma: Any, default_gamma: Any) -> float:
+    """The gamma for which the RBF kernel is exp(-|x - y|^2 / (2 sigma^2))."""
+    if kernel != "rbf" or plain_number(gamma) != default_gamma:
+        raise ValueError(
+            f"sigma={sigma} replaces gamma for the RBF kernel; "
+            f"it cannot go with gamma={gamma!r} and kernel={kernel!r}"
+        )
+    return 0.5 / check_number("sigma", sigma, strictly=True) ** 2
+
+
+def entry_variance(X: Array, weights: np.ndarray) -> float:
+    """The variance of all of X's entries, with each row counted by its weight."""
+    xp, shares = namespace(X), upload(X, weights / weights.sum())
+    origin = as_float64(X[int(np.argmax(weights)), 0])
+
+    def average(term: Callable[[Array], Array]) -> Array:
+        def tile(span: slice) -> Array:
+            values = xp.mean(term(as_float64(X[span, :]) - origin), axis=1)
+            return xp.sum(xp.where(shares[span] > 0, shares[span] * values, 0.0))
+
+        return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1]))
+
+    mean = average(lambda entries: entries)
+    return float(average(lambda entries: (entries - mean) ** 2))
+
+
+def call_kernel(function: Callable[..., Any], A: Array, B: Array, home: Backend) -> Array:
+    """A user's kernel, which sees the kind of array that the user passed."""
+    with home.current():
+        values = read_table(
+            function(home.asarray(A), home.asarray(B)), "the kernel's result"
+        ).values
+    if values.shape != (A.shape[0], B.shape[0]):
+        raise ValueError(
+            f"the kernel function returned shape {tuple(values.shape)} for {A.shape[0]} and "
+            f"{B.shape[0]} rows; it must return one value for each pair of rows"
+        )
+    return as_floats(values, ops.current_job().backend)

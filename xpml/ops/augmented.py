@@ -1,0 +1,73 @@
+"""Squared distances as one matrix product: |z - z'|^2 = [-2z, 1, |z|^2] . [z', |z'|^2, 1].
+
+A row with its squared norm and a 1 appended is called augmented.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.backend import Array, DType, as_float64, astype, full, namespace
+from xpml.ops.registry import Maker, primitive
+from xpml.ops.tiling import map_tiles, tile_rows
+
+# Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
+# finite in float32.
+CLAMP = 2.0**50
+CLAMP_64 = 2.0**480  # the same for float64
+
+
+@primitive
+def augment(
+    X: Array,
+    shift: Array,
+    scale: float,
+    dtype: DType,
+    shrink: float = 1.0,
+    floor: float = 0.0,
+    limit: float = math.inf,
+) -> Array:
+    """Rows [z, shrink |z|^2 - floor, 1] in `dtype`, with z = (x - shift) scale taken in float64.
+
+    z is clamped to within `limit`. That never lengthens a difference, so it keeps a lower bound
+    true; but it makes a distance wrong.
+    """
+    xp = namespace(X)
+    z = (as_float64(X) - shift) * scale
+    z = astype(xp.minimum(xp.maximum(z, -limit), limit), dtype)
+    norms = xp.sum(z * z, axis=1, keepdims=True) * shrink - floor
+    return xp.concat([z, norms, full(X, (X.shape[0], 1), 1.0, dtype)], axis=1)
+
+
+@augment.examples()
+def _augment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    X = make.data(9, 19)
+    yield X, make.doubles(19), 0.5, X.dtype, 0.9, 0.1, 1.0
+
+
+def augment_for_bounds(
+    X: Array, shift: Array, scale: float, dtype: DType, limit: float = CLAMP
+) -> Array:
+    """Augmented rows whose products are lower bounds of |z - z'|^2, rounding included.
+
+    Unless a row is clamped, the bound falls short by at most ``2 margin (|z|^2 + |z'|^2)``.
+    """
+    d = X.shape[1]
+    floor = 4 * (d + 4) * float(namespace(X).finfo(dtype).smallest_normal)
+    shrink = 1 - margin(X, dtype)
+
+    def tile(span: slice) -> Array:
+        return augment(X[span, :], shift, scale, dtype, shrink, floor, limit)
+
+    return map_tiles(tile, X.shape[0], tile_rows(d))
+
+
+def margin(X: Array, dtype: DType) -> float:
+    """More than all the rounding in a product of X's rows, as a share of the two squared norms."""
+    return float(2 * (X.shape[1] + 4) * namespace(X).finfo(dtype).eps)
+
+
+def left_factor(augmented: Array) -> Array:
+    """From [z, n, 1] to [-2z, 1, n], whose product with [z', n', 1] is n + n' - 2 z.z'."""
+    columns = [augmented[..., :-2] * -2, augmented[..., -1:], augmented[..., -2:-1]]
+    return namespace(augmented).concat(columns, axis=-1)

@@ -1,0 +1,84 @@
+"""The first step of K-means: each row's nearest centre, with bounds on its distances."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xpml.backend import Array, arange, as_float64, full, namespace
+from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin
+from xpml.ops.jobs import current_job
+from xpml.ops.registry import Forms, Maker, primitive
+from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.tiling import spans, tile_rows
+
+
+class Assignment(NamedTuple):
+    """Each row's centre. The centres come in groups, which are runs of equal length."""
+
+    labels: Array  # (rows,)
+    upper: Array  # (rows,) float64: at least the distance to that centre
+    lower: Array  # (rows, groups): at most the distance to any other centre of each group
+
+
+@primitive
+def nearest_centres(
+    X: Array, centres: Array, forms: Forms, shift: Array, scale: float, run: int
+) -> Assignment:
+    """Distances are in the coordinates (x - shift) scale, and a group has `run` centres.
+
+    A label is certain only where its upper bound is below all the lower bounds.
+    """
+    xp, dtype, groups = namespace(X), current_job().product_dtype, -(-centres.shape[0] // run)
+    left = forms.get(dtype, lambda: _padded_factor(centres, shift, scale, groups * run))
+
+    def tile(span: slice) -> tuple[Array, ...]:
+        stop_if_cancelled()
+        rows = augment_for_bounds(X[span, :], shift, scale, dtype)
+        return *two_lowest(left @ rows.T, groups), xp.abs(rows[:, -2])
+
+    height = 2 * tile_rows(max(left.shape), at_least=128)
+    tiles = map(tile, spans(X.shape[0], height))
+    labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
+    norms = norms + xp.take(left[:, -1], labels)
+    tiny = 32 * (X.shape[1] + 4) * float(xp.finfo(dtype).smallest_normal)
+    most = as_float64(best + norms * (2.1 * margin(X, dtype)) + tiny)
+    upper = xp.where(norms < CLAMP**2 / 2, xp.sqrt(most), math.inf)
+    return Assignment(labels, upper, xp.sqrt(xp.maximum(others, 0.0)))
+
+
+def _padded_factor(centres: Array, shift: Array, scale: float, count: int) -> Array:
+    """The centres' side of the product, filled up with centres that are too far to win."""
+    xp, dtype, (k, d) = namespace(centres), current_job().product_dtype, centres.shape
+    left = left_factor(augment_for_bounds(centres, shift, scale, dtype))
+    if count == k:
+        return left
+    far = full(centres, (count - k, d + 2), 0.0, dtype)
+    far[:, -1] = float(xp.finfo(xp.float32).max) / 4
+    return xp.concat([left, far])
+
+
+@nearest_centres.examples(tolerance=1e-2)
+def _centre_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for run in (14, 5):
+        yield make.data(37, 9), make.doubles(14, 9), Forms(), make.doubles(9) / 4, 0.5, run
+
+
+@primitive
+def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
+    """For scores of shape (centres, rows): each row's best centre, its score, and the next best.
+
+    The lowest index wins a tie. The last is (rows, groups): the least score in each of `groups`
+    equal runs of centres, leaving out the best. `scores` may be overwritten.
+    """
+    xp = namespace(scores)
+    k, rows = scores.shape
+    labels = xp.argmin(scores, axis=0)
+    others = xp.where(arange(scores, k)[:, None] == labels, math.inf, scores)
+    next_best = xp.min(xp.reshape(others, (groups, k // groups, rows)), axis=1)
+    return labels, xp.min(scores, axis=0), next_best.T
+
+
+@two_lowest.examples()
+def _score_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for groups in (1, 3):
+        yield make.data(12, 301), groups

@@ -1,0 +1,98 @@
+"""Holding a twin against its definition: on first use, for ``xpml backends`` and in the tests."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import Backend, DType, is_array, to_numpy
+from xpml.ops.jobs import TWIN_PACKAGES, current_job, job, without_twins
+from xpml.ops.registry import PRIMITIVES, Declined, Maker, Primitive, decline, load_twins
+
+PRECISIONS = np.dtype("f4"), np.dtype("f8")
+
+
+def find_fault(primitive: Primitive[..., Any], twin: Callable[..., Any], dtype: DType) -> str:
+    """How the twin fails on the primitive's examples in this job; empty if it does not."""
+    # Two equal sets of arguments, since a primitive may overwrite some.
+    sets = [primitive.make_examples(Maker(current_job().backend, dtype)) for _ in range(2)]
+    tolerance = max(primitive.tolerance, 1000 * float(np.finfo(dtype).eps))
+    for arguments, copies in zip(*sets, strict=True):
+        try:
+            found = twin(*arguments)
+        except Declined:
+            continue
+        except MemoryError:
+            raise
+        except Exception as error:
+            return f"failed to compile or run ({str(error).strip()[:200]})"
+        with without_twins():
+            expected = primitive.definition(*copies)
+        pairs = zip(*(_arrays(primitive.essence(each)) for each in (found, expected)), strict=True)
+        for a, b in (map(to_numpy, pair) for pair in pairs):
+            if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=tolerance):
+                return "differs from its definition"
+    return ""
+
+
+def _arrays(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _arrays(part)
+    elif is_array(value):
+        yield value
+
+
+class CheckedTwin:
+    """A twin that is tried before its first use on each device and in each precision.
+
+    One that fails to compile or differs warns once, and from then on declines.
+    """
+
+    def __init__(self, primitive: Primitive[..., Any], function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.primitive, self.function, self.lock = primitive, function, threading.Lock()
+        self.passed: set[tuple[str, DType]] = set()
+        self.faults: dict[str, str] = {}  # by the backend's name
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if self.fault(next(_arrays(arguments)).dtype):
+            decline()
+        return self.function(*arguments, **options)
+
+    def fault(self, dtype: DType) -> str:
+        """Why it is not used on the job's backend; empty if it is."""
+        place = current_job().backend.name
+        with self.lock:
+            if place not in self.faults and (place, dtype) not in self.passed:
+                if fault := find_fault(self.primitive, self.function, dtype):
+                    self.faults[place] = fault
+                    message = (
+                        f"the twin of {self.primitive.name} {fault}; the portable form is used"
+                    )
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+                else:
+                    self.passed.add((place, dtype))
+        return self.faults.get(place, "")
+
+
+def tuned_status(backend: Backend) -> str:
+    """Whether this backend's twins are on, and if not, why. Checked twins are all tried now."""
+    if (package := TWIN_PACKAGES.get(backend.library)) is None:
+        return "none for this backend"
+    with job(backend), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        if current_job().twins is None:
+            return "off (XPML_TUNED=0)"
+        if error := load_twins(package):
+            return f"off (Numba cannot be imported: {error})"
+        twins = {name: p.twins[package] for name, p in PRIMITIVES.items() if package in p.twins}
+        faults = [
+            f"{name} {fault}"
+            for name, twin in twins.items()
+            if isinstance(twin, CheckedTwin) and (fault := max(map(twin.fault, PRECISIONS)))
+        ]
+    kind = {"cpu": "Numba", "cuda": "CUDA"}[package]
+    return "; ".join([f"on ({len(twins) - len(faults)} of {len(twins)} {kind} twins)", *faults])

@@ -1,0 +1,147 @@
+"""The one table of primitives: for each, its definition, its twins and inputs to try them on."""
+
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Never, ParamSpec, TypeVar
+
+import numpy as np
+
+from xpml.backend import Array, Backend, DType
+from xpml.ops.jobs import current_job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F")
+
+
+class Maker:
+    """Seeded arrays on a backend, for the examples of a primitive."""
+
+    def __init__(self, backend: Backend, dtype: DType) -> None:
+        self.backend, self.dtype, self.random = backend, dtype, np.random.default_rng(0)
+
+    def data(self, *shape: int) -> Array:
+        """Normal numbers in the precision that is being tried."""
+        return self.backend.asarray(self.random.standard_normal(shape).astype(self.dtype))
+
+    def doubles(self, *shape: int) -> Array:
+        """Normal numbers in float64."""
+        return self.backend.asarray(self.random.standard_normal(shape))
+
+    def indices(self, below: int, *shape: int) -> Array:
+        """Whole numbers from 0."""
+        return self.backend.asarray(self.random.integers(below, size=shape, dtype=np.int64))
+
+
+Examples = Callable[[Maker], Iterable[tuple[Any, ...]]]
+
+
+class Primitive(Generic[P, R]):
+    """A step of an algorithm. Its portable definition is its specification.
+
+    A call goes to the job's twin if there is one, unless that twin calls `decline`.
+    """
+
+    def __init__(self, definition: Callable[P, R]) -> None:
+        functools.update_wrapper(self, definition)
+        self.name, self.definition = definition.__name__, definition
+        self.twins: dict[str, Callable[..., Any]] = {}  # by their package
+        self.make_examples: Examples = lambda make: ()
+        self.essence: Callable[[R], Any] = lambda result: result
+        self.tolerance = 0.0
+        PRIMITIVES[self.name] = self
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (twin := self.current_twin()) is not None:
+            try:
+                result: R = twin(*args, **kwargs)
+            except Declined:
+                pass
+            else:
+                return result
+        return self.definition(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def current_twin(self) -> Callable[..., Any] | None:
+        """The twin for this job, if it has one."""
+        package = current_job().twins
+        return None if package is None or load_twins(package) else self.twins.get(package)
+
+    def twin(self, package: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+        """A decorator that enters a function as the twin for "cpu" or "cuda"."""
+
+        def enter(function: Callable[P, R]) -> Callable[P, R]:
+            self.twins[package] = function
+            return function
+
+        return enter
+
+    def examples(
+        self, essence: Callable[[R], Any] | None = None, tolerance: float = 0.0
+    ) -> Callable[[Examples], Examples]:
+        """A decorator that enters a function giving arguments, of sizes that cross block borders.
+
+        On these, a twin must match the `essence` of the definition's result, by default all of it:
+        to rounding, or within `tolerance` where the result is only a bound.
+        """
+
+        def enter(function: Examples) -> Examples:
+            self.make_examples, self.tolerance = function, tolerance
+            self.essence = essence or self.essence
+            return function
+
+        return enter
+
+
+def decline() -> Never:
+    """A twin calls this to leave an input to the portable definition."""
+    raise Declined
+
+
+class Declined(Exception):
+    """A twin does not take this input."""
+
+
+PRIMITIVES: dict[str, Primitive[..., Any]] = {}
+
+
+def primitive(definition: Callable[P, R]) -> Primitive[P, R]:
+    """A decorator that enters a function into the table."""
+    return Primitive(definition)
+
+
+@functools.cache
+def load_twins(package: str) -> str:
+    """Import a package of twins, which enter themselves. Returns why that failed, if it did."""
+    try:
+        importlib.import_module(f"xpml.ops.{package}")
+    except Exception as error:  # a broken install of Numba can raise anything
+        return str(error) or repr(error)
+    return ""
+
+
+class Forms:
+    """What primitives have prepared from one fixed set of rows, such as a packed copy or a tree.
+
+    Whoever holds the rows keeps one of these beside them, and passes both.
+    """
+
+    def __init__(self) -> None:
+        self._made: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: Any, make: Callable[[], F]) -> F:
+        """The form of this key, made on first use."""
+        with self._lock:
+            if key not in self._made:
+                self._made[key] = make()
+            form: F = self._made[key]
+            return form
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process prepares its own."""
+        return Forms, ()
