@@ -27,6 +27,11 @@ def libsvm(name, columns=None, folder="libsvm"):
     return X.toarray(), y
 
 
+def casp():
+    """The nine raw columns that describe a protein's structure."""
+    return np.loadtxt(ROOT / "casp" / "CASP.csv.gz", delimiter=",", skiprows=1)[:, 1:].copy()
+
+
 def to_unit_range(X, like=None):
     """Columns scaled so that those of `like` span [-1, 1], as svm-scale does."""
     like = X if like is None else like

@@ -55,11 +55,11 @@ def knn_on_mnist(queries, p):
     return Contest(*calls, mostly_equal(0.998), X.size, flops=(p == 2) * 2 * X.size * queries)
 
 
-workload("knn-mnist", 2.5)(lambda: knn_on_mnist(10_000, 2))
-workload("knn-l1", 1.2)(lambda: knn_on_mnist(1_000, 1))
+workload("knn-mnist", 5)(lambda: knn_on_mnist(10_000, 2))
+workload("knn-l1", 2.5)(lambda: knn_on_mnist(1_000, 1))
 
 
-@workload("knn-32d", 1.5)
+@workload("knn-32d", 2.5)
 def knn_32d():
     X, Q = np.split(datasets.blobs(110_000)[0], [100_000])
     ours, peers = estimators(
@@ -69,20 +69,51 @@ def knn_32d():
     return Contest(ours, peers, close(1e-4), X.size, flops=2 * X.size * len(Q))
 
 
-@workload("knn-3d", 0.5)
-def knn_3d():
-    X, Q = np.split(np.random.default_rng(0).random((1_100_000, 3)), [1_000_000])
-    peers = {
-        "pykdtree": lambda: importlib.import_module("pykdtree.kdtree").KDTree(X).query(Q, 10)[0],
-        "scipy": lambda: (
-            importlib.import_module("scipy.spatial").KDTree(X).query(Q, 10, workers=-1)[0]
-        ),
-    }
+def beside_trees(X, Q, k):
+    """Building and searching, beside the compiled k-d trees."""
+
+    def tree(module, **options):
+        return lambda: importlib.import_module(module).KDTree(X).query(Q, k, **options)[0]
 
     def ours():
-        return xpml.NearestNeighbors(n_neighbors=10).fit(X).kneighbors(Q)[0]
+        return xpml.NearestNeighbors(n_neighbors=k).fit(X).kneighbors(Q)[0]
 
+    peers = {"pykdtree": tree("pykdtree.kdtree"), "scipy": tree("scipy.spatial", workers=-1)}
     return Contest(ours, peers, close(1e-12), X.size)
+
+
+def uniform_3d():
+    return np.split(np.random.default_rng(0).random((1_100_000, 3)), [1_000_000])
+
+
+workload("knn-3d", 2)(lambda: beside_trees(*uniform_3d(), 10))
+workload("knn-casp", 1.5)(lambda: beside_trees(X := datasets.casp(), X, 5))
+
+
+@workload("knn-ties", 1)
+def knn_ties():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((40_000, 2)) * (random.random((40_000, 1)) > 0.7)
+    return beside_trees(X, X[:1000], 5)
+
+
+def one_row_at_a_time(X, Q):
+    """Beside estimators, which check their input too. The fit is in the first call."""
+    models = {}
+
+    def search(kind):
+        if kind not in models:
+            models[kind] = kind(n_neighbors=10).fit(X)
+        return np.vstack([models[kind].kneighbors(row[None])[0] for row in Q])
+
+    calls = estimators("neighbors", "NearestNeighbors", search, ("sklearn", "sklearnex"))
+    return Contest(*calls, close(1e-12), X.size)
+
+
+@workload("knn-one-row", 1)
+def knn_one_row():
+    X, Q = uniform_3d()
+    return one_row_at_a_time(X, Q[:1000])
 
 
 def svm_fit(name, X, y, Q, check, libraries=("sklearnex", "sklearn"), **params):
@@ -91,7 +122,7 @@ def svm_fit(name, X, y, Q, check, libraries=("sklearnex", "sklearn"), **params):
     return Contest(*calls, lambda a, b: check(a.predict(Q), b.predict(Q)), X.size, 200 * 2**20)
 
 
-@workload("svc-mnist", 2)
+@workload("svc-mnist", 2.5)
 def svc_mnist():
     return svm_fit("SVC", *datasets.mnist(), datasets.mnist("t10k")[0], mostly_equal(0.998), C=10)
 
@@ -109,13 +140,13 @@ def svc_predict():
     return Contest(*calls, mostly_equal(0.998), Q.size, flops=2 * Q.size * 11_700)
 
 
-@workload("svc-a9a", 2)
+@workload("svc-a9a", 4)
 def svc_a9a():
     X, y = datasets.libsvm("a9a.gz", 123)
     return svm_fit("SVC", X, y, X[:4000], mostly_equal(0.998), gamma=0.05)
 
 
-@workload("svc-ijcnn1", 1.2)
+@workload("svc-ijcnn1", 2.5)
 def svc_ijcnn1():
     X, y = datasets.libsvm("ijcnn1.tr.bz2")
     return svm_fit("SVC", X, y, X[:4000], mostly_equal(0.998), C=32, gamma=2)
@@ -128,9 +159,19 @@ def svr_cpusmall():
     return svm_fit("SVR", X, y, X[:2000], close(0, 0.1), C=100)
 
 
-@workload("svc-grid", 2)
+@workload("svc-classes", 1)
+def svc_classes():
+    y = np.arange(3000) // 10
+    X = datasets.blobs(3000, 20, dtype=np.float64)[0] + datasets.blobs(300, 20, seed=1)[0][y]
+    return svm_fit("SVC", X, y, X[::10], mostly_equal(0.99), ("sklearn",))
+
+
+@workload("svc-grid", 3)
 def svc_grid():
-    X, y = datasets.libsvm("satimage.scale.gz")
+    return grid_search(*datasets.libsvm("satimage.scale.gz"))
+
+
+def grid_search(X, y):
     grid = {"C": 2.0 ** np.arange(-1, 8, 2), "gamma": 2.0 ** np.arange(-7, 2, 2)}
 
     def scores(search):
@@ -147,7 +188,7 @@ def svc_grid():
     return Contest(lambda: scores(ours), peers, close(0, 0.002), X.size, 200 * 2**20)
 
 
-@workload("ols-tall", 1)
+@workload("ols-tall", 1.3)
 def ols_tall():
     random = np.random.default_rng(0)
     X = random.standard_normal((1_000_000, 100))
@@ -156,18 +197,31 @@ def ols_tall():
     return Contest(*calls, close(1e-8, 1e-10), X.size)
 
 
+def collinear_fit(X, y):
+    """Only the fit is timed. Where the rank is a matter of judgement, so are the coefficients."""
+
+    def as_good(ours, theirs):
+        return abs(ours.score(X, y) - theirs.score(X, y)) < 1e-3
+
+    calls = estimators("linear_model", "LinearRegression", lambda kind: kind().fit(X, y))
+    return Contest(*calls, as_good, X.size)
+
+
+workload("ols-collinear", 1.5)(lambda: collinear_fit(*datasets.mnist()))
+
+
 def not_much_higher(ours, theirs):
     return ours <= 1.005 * theirs
 
 
-@workload("kmeans-mnist", 2.5)
+@workload("kmeans-mnist", 3)
 def kmeans_mnist():
     X = datasets.mnist()[0]
     calls = estimators("cluster", "KMeans", lambda kind: kind(256, random_state=0).fit(X).inertia_)
     return Contest(*calls, not_much_higher, X.size)
 
 
-@workload("kmeans-32d", 2)
+@workload("kmeans-32d", 2.5)
 def kmeans_32d():
     X = datasets.blobs(1_000_000, centres=100)[0]
     params = {"init": X[:100], "max_iter": 20, "tol": 0}
@@ -204,10 +258,17 @@ def birch1():
     return datasets.clustering("sipu/birch1")[0]
 
 
-workload("ward-32d", 5)(lambda: linkage(blobs_20k(), "ward", "matrix"))
+def spiral(n):
+    angles = np.linspace(0, 20 * np.pi, n)
+    return np.column_stack([angles * np.cos(angles), angles * np.sin(angles)])
+
+
+workload("ward-chain", 0.5)(lambda: linkage(spiral(20_000), "ward", "vector", rtol=1e-6))
+workload("ward-squares", 0.5)(lambda: linkage(np.arange(20e3)[:, None] ** 2, "ward", "vector"))
+workload("ward-32d", 12)(lambda: linkage(blobs_20k(), "ward", "matrix"))
 # Birch1 lies on a grid of integers, and tied merges may go either way.
-workload("ward-birch1", 10)(lambda: linkage(birch1(), "ward", "vector", rtol=0.05))
-workload("average-mnist", 6)(lambda: linkage(mnist_10k(), "average", "matrix"))
-workload("average-32d", 2)(lambda: linkage(blobs_20k(), "average", "matrix"))
-workload("single-mnist", 8)(lambda: linkage(mnist_10k(), "single", None))
-workload("single-birch1", 0.1)(lambda: linkage(birch1(), "single", None))
+workload("ward-birch1", 40)(lambda: linkage(birch1(), "ward", "vector", rtol=0.05))
+workload("average-mnist", 9)(lambda: linkage(mnist_10k(), "average", "matrix"))
+workload("average-32d", 3)(lambda: linkage(blobs_20k(), "average", "matrix"))
+workload("single-mnist", 25)(lambda: linkage(mnist_10k(), "single", None))
+workload("single-birch1", 0.5)(lambda: linkage(birch1(), "single", None))

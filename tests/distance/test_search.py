@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 import xpml
 from tests.support import host, normal, plain_distances
 from xpml import ops
-from xpml.distance.boxes import BoxScreen
 from xpml.distance.duplicates import earlier_copies, first_equal, has_many_equal
 from xpml.distance.index import Index
 from xpml.distance.principal import PrincipalScreen
+from xpml.distance.screens import MinkowskiScreen, ProductScreen, TreeScreen
 from xpml.distance.search import nearest
 from xpml.ops import Points
 
@@ -45,10 +45,13 @@ def assert_exact(found, Q, X, p, device):
 def test_every_screen(device, kind, dtype):
     for d, p, screen in [
         (20, 2, "auto"),
-        (5, 1, "auto"),
+        (21, 2, "products"),
+        (13, 1, "distances"),
+        (11, 2, "tree"),
+        (9, 1, "tree"),
         (20, 2, "principal"),
-        (3, 2, "boxes"),
-        (2, np.inf, "boxes"),
+        (3, 2, "tree"),
+        (2, np.inf, "tree"),
     ]:
         X = hard_rows(kind, d, dtype)
         with ops.job(device):
@@ -58,8 +61,13 @@ def test_every_screen(device, kind, dtype):
             )
             if screen == "auto":
                 found = index.search(queries, 7)
-            elif screen == "boxes":
-                found = nearest(BoxScreen(index.points, p), queries, 7)
+            elif screen == "products":
+                products = ProductScreen(index.points, index.coordinates, device.xp.float32, True)
+                found = nearest(products, queries, 7)
+            elif screen == "distances":
+                found = nearest(MinkowskiScreen(index.points, p), queries, 7)
+            elif screen == "tree":
+                found = nearest(TreeScreen(ops.Tree.on(index.points, p)), queries, 7)
             else:
                 basis = device.asarray(np.linalg.qr(normal(d, 6))[0])
                 found = nearest(PrincipalScreen(index.points, index.coordinates, basis), queries, 7)
@@ -79,7 +87,7 @@ def test_any_k_across_tiles(quick_device, small_tiles, kind, k):
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "rank", "screen"), [(9000, 2, 2, "boxes"), (9000, 200, 10, "principal")]
+    ("n", "d", "rank", "screen"), [(9000, 2, 2, "tree"), (9000, 200, 10, "principal")]
 )
 def test_pruning_is_chosen_where_it_pays(n, d, rank, screen):
     X = normal(n, rank) @ normal(rank, d)

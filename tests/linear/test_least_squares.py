@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import xpml
 from benchmarks.datasets import ROOT
 from tests.support import column, host, normal
+from xpml.linear import factor, gram
 
 NIST = [
     "Norris",
@@ -241,3 +242,27 @@ def test_the_users_own_constant(device):
 def test_tol_cuts_off_small_singular_values(device):
     X, y = normal(50, 2) @ [[1, 1], [0, 1e-5]], normal(50, seed=1)
     assert [fitted(device, X, y, tol=tol)[2].rank_ for tol in (None, 1e-7, 1e-3)] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("smallest", [0, 1e-4, 1e-8, 1e-11])
+def test_two_gram_passes_give_what_a_qr_gives(quick_device, monkeypatch, smallest):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(3000, 40)), random.integers(3, size=3000)
+    X[:, 5] = 7
+    X[:, 6:10] = X[:, 10:14] + X[:, :1] + X[:, 6:10] * [smallest, smallest**0.5, 0, 1e-3]
+    X *= 10.0 ** random.integers(-3, 3, 40)
+    y = X @ (1 / np.abs(X).max(axis=0)) + random.normal(size=3000)
+    by_qr = xpml.LinearRegression().fit(X, y, weights)
+    monkeypatch.setattr(gram, "LEAST_WORK", 0)
+    monkeypatch.setattr(factor, "_qr", None)
+    model = xpml.LinearRegression(backend=quick_device).fit(X, y, weights)
+    assert model.rank_ == by_qr.rank_ == (38 if smallest else 36)
+    assert model.coef_[5] == 0
+    assert_allclose(model.predict(X), by_qr.predict(X), atol=1e-13 / (smallest or 1e-4))
+    assert_allclose(model.singular_, by_qr.singular_, atol=1e-11 * by_qr.singular_[0])
+
+
+def test_a_column_whose_squares_vanish_is_not_taken_as_constant(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 9)) * ([1e-200] + [1] * 8)
+    monkeypatch.setattr(gram, "LEAST_WORK", 0)
+    assert xpml.LinearRegression().fit(X, X[:, 0] * 1e200).coef_[0] == pytest.approx(1e200)

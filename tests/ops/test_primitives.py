@@ -76,13 +76,6 @@ def test_minkowski(device, dtype, p, d):
     assert_allclose(host(found, device), expected[i, j], rtol=1e-14)
 
 
-def test_box_distances(device):
-    A, low, boxes = normal(9, 3), normal(6, 3, seed=1), np.arange(18).reshape(9, 2) % 6
-    found = ops.box_distances(*map(device.asarray, (A, low, low + 1, boxes)), 2.0)
-    nearest = np.clip(A[:, None], low[boxes], low[boxes] + 1)
-    assert_allclose(host(found, device), np.linalg.norm(nearest - A[:, None], axis=2))
-
-
 @DTYPES
 @pytest.mark.parametrize(("k", "groups"), [(1, 1), (6, 1), (7, 1), (12, 4), (5, 5)])
 def test_two_lowest(device, dtype, k, groups):

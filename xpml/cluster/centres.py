@@ -8,6 +8,7 @@ from xpml import ops
 from xpml.backend import Array, arange, as_float64, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
 from xpml.distance.coordinates import Coordinates
+from xpml.distance.index import in_unit
 from xpml.distance.metrics import Metric, unit_rows
 from xpml.ops import Assignment, SegmentSums
 
@@ -57,9 +58,8 @@ class Centres:
         """Bounds are kept for up to `most_groups` runs of centres, where that repays."""
         k, d = values.shape
         self.values, self.coordinates, self.most_groups = values, coordinates, most_groups
-        self.run = (
-            -(-k // min(d // 2, most_groups)) if d >= FEW_COLUMNS else k
-        )  # centres in a group
+        groups = min(d // 2, most_groups) if d >= FEW_COLUMNS else 1
+        self.run = -(-k // groups)  # centres in a group
         self.groups, self.forms = -(-k // self.run), ops.Forms()
 
     def largest_by_group(self, amounts: Array) -> Array:
@@ -75,21 +75,26 @@ class Centres:
         to_others = found.lower[:, 0] if self.groups == 1 else xp.min(found.lower, axis=1)
         doubtful = xp.nonzero(~(found.upper < as_float64(to_others)))[0]
         if doubtful.shape[0]:
-            ops.put(found.labels, doubtful, self._settle(xp.take(X, doubtful, axis=0)))
+            ops.put(found.labels, doubtful, self._settle(X, found, doubtful))
             ops.put(found.upper, doubtful, full(X, doubtful.shape, math.inf))
         return found
 
-    def _settle(self, X: Array) -> Array:
-        """By `pair_distances`, whose rounding is the same with twins and without."""
-        xp, centres, k = namespace(X), self.values * self.coordinates.scale, self.values.shape[0]
+    def _settle(self, X: Array, found: Assignment, doubtful: Array) -> Array:
+        """Among the centres that the bounds leave, by `pair_distances`, which twins round alike."""
+        xp, k, scale = namespace(X), self.values.shape[0], self.coordinates.scale
+        # Scaling is exact, and needed only where squares would leave float64's range.
+        unit = 1.0 if 2.0**-300 < scale < 2.0**300 else scale
+        centres, every = in_unit(self.values, unit), arange(X, k)
 
         def tile(span: slice) -> Array:
-            rows = as_float64(X[span, :]) * self.coordinates.scale
-            pairs = arange(X, rows.shape[0] * k)
-            distances = ops.pair_distances(rows, centres, pairs // k, pairs % k, 2.0)
+            rows, labels, upper, lower = (xp.take(a, doubtful[span], axis=0) for a in (X, *found))
+            ruled_out = xp.take(as_float64(lower) > upper[:, None], every // self.run, axis=1)
+            pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
+            distances, rows = full(X, rows.shape[0] * k, math.inf), as_float64(rows) * unit
+            ops.put(distances, pairs, ops.pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
             return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
 
-        return ops.map_tiles(tile, X.shape[0], ops.tile_rows(max(centres.shape), at_least=64))
+        return ops.map_tiles(tile, doubtful.shape[0], ops.tile_rows(max(centres.shape), 64))
 
 
 def block_inertia(space: Space, centres: Centres, block: Block) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ from xpml.core.progress import Report
 from xpml.ops import Assignment, SegmentSums
 
 MOST_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
+MOST_GATHERED = 0.75  # of a block; with more rows in doubt, assigning all is quicker
 
 
 class Setting(NamedTuple):
@@ -109,21 +110,25 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
 def _reassign(
     space: Space, centres: MovingCentres, block: Block, stored: Assignment | None
 ) -> tuple[Reassigned, Assignment]:
-    """Bring a block's assignment up to date, in place."""
+    """Bring a block's assignment up to date; `stored` may be overwritten."""
     xp, (k, d) = namespace(block.X), centres.now.values.shape
-    unsure = None if stored is None else centres.unsure_rows(stored)
-    if stored is None or unsure is None or unsure.shape[0] == 0:
-        nothing = SegmentSums(full(block.X, (k, d + 2), 0.0))
-        if stored is not None:
-            return Reassigned(nothing, nothing), stored
+    if stored is None:
         X = space.metric.prepare(block.X)
-        stored = centres.assign(X)
+        stored, nothing = centres.assign(X), SegmentSums(full(block.X, (k, d + 2), 0.0))
         return Reassigned(space.sums(X, stored.labels, block.counts(), k), nothing), stored
-    block, old = block.take(unsure), xp.take(stored.labels, unsure)
-    X = space.metric.prepare(block.X)
-    fresh = centres.assign(X)
-    for field, values in zip(stored, fresh, strict=True):
-        ops.put(field, unsure, values)
+    unsure = centres.unsure_rows(stored)
+    if unsure.shape[0] == 0:
+        nothing = SegmentSums(full(block.X, (k, d + 2), 0.0))
+        return Reassigned(nothing, nothing), stored
+    if unsure.shape[0] > MOST_GATHERED * block.X.shape[0]:
+        X, old = space.metric.prepare(block.X), stored.labels
+        stored = fresh = centres.assign(X)
+    else:
+        block, old = block.take(unsure), xp.take(stored.labels, unsure)
+        X = space.metric.prepare(block.X)
+        fresh = centres.assign(X)
+        for field, values in zip(stored, fresh, strict=True):
+            ops.put(field, unsure, values)
     new, weights = fresh.labels, xp.where(fresh.labels != old, block.counts(), 0.0)
     if unsure.shape[0] >= ops.tuning().filtered_rows:
         changed = xp.nonzero(weights)[0]

@@ -6,6 +6,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, full, namespace, to_numpy, upload
+from xpml.cluster.chains import lance_williams
 
 TILES_PER_BATCH = 12  # of new rows, which are then written as columns in one sweep
 
@@ -47,10 +48,10 @@ class DistanceMatrix:
         def new_rows(span: slice) -> Array:
             first, second = xp.take(D, a[span], axis=0), xp.take(D, b[span], axis=0)
             mine = na[span, None], nb[span, None], apart[span, None]
-            rows = self._combine(first, second, *mine, sizes)
+            rows = lance_williams(self.method, first, second, *mine, sizes)
             # The distances to the other new clusters follow by the same rule, along the row.
             first, second = xp.take(rows, a, axis=1), xp.take(rows, b, axis=1)
-            inner = self._combine(first, second, na, nb, apart, mine[0] + mine[1])
+            inner = lance_williams(self.method, first, second, na, nb, apart, mine[0] + mine[1])
             ops.put(rows, a, xp.where(a[span, None] == a, math.inf, inner), axis=1)
             ops.put(D, a[span], rows)
             return rows
@@ -62,18 +63,13 @@ class DistanceMatrix:
 
         list(ops.parallel_map(new_columns, ops.spans(n, ops.tile_rows(count))))
 
-    def _combine(self, u: Array, v: Array, na: Array, nb: Array, apart: Array, nc: Array) -> Array:
-        """From the distances u and v of two parts to a third cluster, that of their union."""
-        xp = namespace(u)
-        if self.method in ("single", "complete"):
-            return xp.minimum(u, v) if self.method == "single" else xp.maximum(u, v)
-        if self.method == "ward":
-            squares = ((na + nc) * u * u + (nb + nc) * v * v - nc * apart * apart) / (na + nb + nc)
-            return xp.sqrt(xp.maximum(squares, 0.0))
-        u *= 0.5 if self.method == "weighted" else na / (na + nb)
-        v *= 0.5 if self.method == "weighted" else nb / (na + nb)
-        u += v
-        return u
+    def among(self, slots: np.ndarray) -> np.ndarray:
+        rows = upload(self.D, np.repeat(slots, len(slots)))
+        columns = upload(self.D, np.tile(slots, len(slots)))
+        return to_numpy(self._entries(rows, columns)).reshape(len(slots), -1)
+
+    def heights(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return to_numpy(self._entries(upload(self.D, a), upload(self.D, b)))
 
     def compact(self, kept: np.ndarray) -> None:
         """Within the same storage: a row never lands beyond where it was."""

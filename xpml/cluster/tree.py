@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpml import ops
 from xpml.backend import NUMPY, require_memory, to_numpy
 from xpml.core.estimator import Estimator
 
@@ -36,20 +37,10 @@ def roots(parents: np.ndarray) -> np.ndarray:
 def linkage_matrix(merges: Merges, n: int) -> np.ndarray:
     """SciPy's format: row i joins two nodes at a height into the node n + i, of some size."""
     order = np.argsort(merges.heights, kind="stable")
-    parents, sizes = list(range(2 * n - 1)), [1] * n
-    children: list[int] = []
-    pairs = zip(merges.a[order].tolist(), merges.b[order].tolist(), strict=True)
-    for node, (a, b) in enumerate(pairs, n):
-        # Climb to each row's latest node, and point all on the way at the new one.
-        while (above := parents[a]) != a:
-            parents[a], a = node, above
-        while (above := parents[b]) != b:
-            parents[b], b = node, above
-        parents[a] = parents[b] = node
-        sizes.append(sizes[a] + sizes[b])
-        children += a, b
-    nodes = np.sort(np.array(children).reshape(-1, 2), axis=1)
-    return np.column_stack([nodes, merges.heights[order], sizes[n:]])
+    nodes, sizes = ops.number_merges(np.column_stack([merges.a, merges.b]).take(order, axis=0), n)
+    first, second = nodes.T
+    columns = np.minimum(first, second), np.maximum(first, second), merges.heights[order], sizes
+    return np.column_stack(columns)
 
 
 def read_linkage(Z: Any) -> np.ndarray:

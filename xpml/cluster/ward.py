@@ -12,6 +12,8 @@ from xpml.ops import Points
 class Centroids:
     """Two clusters merge at the height |c - c'| / sqrt(1 / 2n + 1 / 2n')."""
 
+    method = "ward"
+
     def __init__(self, X: Array, sizes: np.ndarray) -> None:
         xp = namespace(X)
         # Centroids round at the size of their offset. Where a column spans less than a factor
@@ -23,15 +25,24 @@ class Centroids:
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, living = self.centroids, np.flatnonzero(active)
         rows = namespace(X).take(X, upload(X, living), axis=0)
-        ward_terms = self.ward_terms[
-            living
-        ]  # between single rows, the height is the plain distance
-        points = Points(
-            rows, ward_terms=None if (ward_terms == 0.5).all() else upload(X, ward_terms)
-        )
+        terms = self.ward_terms[living]
+        # Between single rows, the height is the plain distance.
+        points = Points(rows, ward_terms=None if (terms == 0.5).all() else upload(X, terms))
         own = upload(X, np.searchsorted(living, slots))
         heights, others = without_self(Index(points, 2.0).search(points.take(own), 2), own)
         return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]
+
+    def among(self, slots: np.ndarray) -> np.ndarray:
+        rows = namespace(self.centroids).take(self.centroids, upload(self.centroids, slots), axis=0)
+        distances, terms = to_numpy(ops.minkowski_tile(rows, rows, 2.0)), self.ward_terms[slots]
+        heights: np.ndarray = distances / np.sqrt(terms + terms[:, None])
+        return heights
+
+    def heights(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        X = self.centroids
+        distances = to_numpy(ops.pair_distances(X, X, upload(X, a), upload(X, b), 2.0))
+        heights: np.ndarray = distances / np.sqrt(self.ward_terms[a] + self.ward_terms[b])
+        return heights
 
     def merge(self, a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> None:
         X, totals = self.centroids, sizes[a] + sizes[b]

@@ -147,7 +147,7 @@ class ArrayRows(Rows):
     def _spans(self) -> list[slice]:
         rows = min(TILES_PER_BLOCK * ops.tile_rows(self.n_features), ops.tuning().block_rows)
         # Summaries are up to d x d, so fewer than a few d rows would not repay one.
-        return ops.spans(self.n_rows, max(rows, 2 * self.n_features))
+        return ops.spans(self.n_rows, max(rows, 8 * self.n_features))
 
     def _block(self, rows: slice | np.ndarray, start: int) -> Block:
         def part(a: ArrayLike) -> ArrayLike:

@@ -19,7 +19,12 @@ class Columns(NamedTuple):
 
 def as_frame(X: Any) -> Any:
     """X as a narwhals frame, eager or lazy; None if it is something else, or one of Dask's."""
-    if X is None or isinstance(X, list | tuple) or is_array(X) or hasattr(X, "__dask_graph__"):
+    if (
+        X is None
+        or isinstance(X, list | tuple | str)
+        or is_array(X)
+        or hasattr(X, "__dask_graph__")
+    ):
         return None
     import narwhals as nw
 

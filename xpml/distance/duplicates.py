@@ -6,16 +6,16 @@ from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.distance.coordinates import sample_median
 
-SAMPLE_ROWS = 1024  # likely to hold two of any rows that repeat as one in 500
+SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
 
 
 def has_many_equal(X: Array) -> bool:
-    """Whether a sample of the rows holds equal ones. Few rows count as distinct."""
+    """Whether a sample of the rows holds three equal ones. Few rows count as distinct."""
     if X.shape[0] <= SAMPLE_ROWS:
         return False
     chosen = np.random.default_rng(0).choice(X.shape[0], SAMPLE_ROWS, replace=False)
     first = first_equal(namespace(X).take(X, upload(X, chosen), axis=0))
-    return bool((first != np.arange(SAMPLE_ROWS)).any())
+    return bool(np.bincount(first).max() >= 3)
 
 
 def earlier_copies(X: Array) -> np.ndarray:

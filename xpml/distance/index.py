@@ -1,19 +1,17 @@
 """Choosing the screen. The choice changes the time that a search takes, and never its result."""
 
 import functools
+import math
+from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, arange, as_float64, namespace
-from xpml.distance.boxes import BoxScreen, spatial_order
+from xpml.backend import Array, as_float64, namespace
 from xpml.distance.coordinates import Coordinates
 from xpml.distance.principal import PrincipalScreen, principal_directions
-from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen
+from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
 from xpml.distance.search import nearest
 from xpml.ops import Points
 
-# A query through the boxes costs as much as scoring this many points, for 1, 2, ... columns.
-BOX_POINTS = (2**12, 2**13, 2**13, 2**15, 2**16, 2**18, 2**20)
-BOX_QUERIES = 768  # building the boxes costs as much as scoring every point for so many queries
 # Applying the principal directions to a row costs as much as scoring 400 pairs.
 PRINCIPAL_ROWS, PRINCIPAL_COLUMNS = 2000, 192
 PROBE_QUERIES, PROBE_POINTS = 32, 1000
@@ -26,9 +24,10 @@ class Index:
     """A set of points, with the screens that have been built on it so far."""
 
     def __init__(self, points: Points, p: float, reused: bool = False) -> None:
-        """An index that will be `reused` keeps its augmented points even for a few queries."""
+        """An index that will be `reused` builds its screens even for a few queries."""
         self.points, self.p, self.reused = points, p, reused
         self._screens: dict[str, Screen | None] = {}
+        self._tree_verdicts: dict[tuple[int, int], bool] = {}
 
     @functools.cached_property
     def coordinates(self) -> Coordinates:
@@ -37,20 +36,13 @@ class Index:
 
     def search(self, queries: Points, k: int) -> ops.Ranked:
         """The k nearest points to each query."""
-        screen, count = self.screen_for(queries, k), queries.X.shape[0]
-        if not isinstance(screen, BoxScreen) or count < ops.tuning().ordered_queries:
-            return nearest(screen, queries, k)
-        # Queries that are near each other read the same points, which then stay in the cache.
-        order = spatial_order(queries.X)
-        xp, found = namespace(order), nearest(screen, queries.take(order), k)
-        places = xp.empty_like(order)
-        ops.put(places, order, arange(order, count))
-        return ops.Ranked(*(xp.take(field, places, axis=0) for field in found))
+        return nearest(self.screen_for(queries, k), queries, k)
 
     def regrouped(self, groups: Array) -> "Index":
         """The same rows in other groups, keeping what was learnt about the rows."""
         points = self.points._replace(groups=groups)
         index = Index(points, self.p, self.reused)
+        index._tree_verdicts = self._tree_verdicts
         for name, screen in self._screens.items():
             index._screens[name] = None if screen is None else screen.on(points)
         return index
@@ -60,15 +52,10 @@ class Index:
         (n, d), count = self.points.X.shape, queries.X.shape[0]
         job, screens = ops.current_job(), self._screens
         storable = n * d <= max(MOST_STORED, 16 * job.tuning.tile)
-        few_columns = d <= len(BOX_POINTS) and n >= max(BOX_POINTS[d - 1], 64 * k)
-        if "boxes" not in screens and few_columns and storable:
-            cost = BOX_QUERIES * n + BOX_POINTS[d - 1] * count
-            if count * n >= max(cost, job.tuning.tree_pairs):
-                screens["boxes"] = BoxScreen(self.points, self.p)
-        if few_columns and (boxes := screens.get("boxes")):
-            return boxes
+        if storable and self._tree_pays(queries, k):
+            return self._kept("tree", lambda: TreeScreen(ops.Tree.on(self.points, self.p)))
         if self.p != 2:
-            return MinkowskiScreen(self.points, self.p)
+            return self._kept("minkowski", lambda: MinkowskiScreen(self.points, self.p))
         large = count * n >= job.tuning.principal_pairs and min(count, n) >= PRINCIPAL_ROWS
         large = large and d >= PRINCIPAL_COLUMNS
         if "principal" not in screens and large and storable:
@@ -83,6 +70,19 @@ class Index:
         if store:
             screens["product"] = screen
         return screen
+
+    def _kept(self, name: str, make: Callable[[], Screen]) -> Screen:
+        self._screens[name] = screen = self._screens.get(name) or make()
+        return screen
+
+    def _tree_pays(self, queries: Points, k: int) -> bool:
+        """Asked once for each doubling of k and of the number of queries."""
+        count = queries.X.shape[0]
+        key = k.bit_length(), count.bit_length()
+        if key not in self._tree_verdicts:
+            expected = math.inf if self.reused else count
+            self._tree_verdicts[key] = ops.tree_pays(self.points, queries, expected, k, self.p)
+        return self._tree_verdicts[key]
 
     def _try_principal(self, queries: Points, k: int) -> Screen | None:
         """The principal screen, if it rules out enough of a sample for a few of the queries."""

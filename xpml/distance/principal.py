@@ -12,6 +12,7 @@ SAMPLE_ROWS = 1536  # enough to find the leading directions, which need not be e
 SHARE = 6  # one direction for every so many columns: on images, some 100 rows then survive
 MOST_DIRECTIONS = 192
 LEAST_VARIANCE = 0.8  # with less of the variance than this in the directions, little is ruled out
+QUERY_ROWS = 1024
 SPARE = 64  # the bounds are loose, so the shortlist is long
 
 
@@ -55,6 +56,10 @@ class PrincipalScreen(ProductScreen):
             return astype(reduced.augment(rows, xp.float32), self.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1], at_least=256))
+
+    def block_rows(self, k: int) -> int:
+        """A long shortlist reads many points in full, which more queries at once can share."""
+        return max(super().block_rows(k), min(QUERY_ROWS, ops.tile_rows(k + SPARE)))
 
     def sharper(self) -> Screen:
         return ProductScreen(self.points, self.coordinates, self.dtype, store=False)

@@ -4,23 +4,14 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, DType, as_float64, astype, full, namespace
 from xpml.distance.coordinates import Coordinates
-from xpml.ops import Points
+from xpml.ops import SLACK, Points, Shortlist
 
 SPARE = 4  # candidates beyond k, so that the k-th distance usually lies below all that is left out
-SLACK = 1e-9  # covers the float64 rounding of a bound and of the distance that it is held against
 QUERY_ROWS = 256  # enough for a product to run at full speed
-
-
-class Shortlist(NamedTuple):
-    """For each query, the points that are likely to be its nearest."""
-
-    points: Array  # (queries, k or more); -1 for none
-    bound: Array  # (queries,): no point that is left out costs less
 
 
 class Screen(ABC):
@@ -31,11 +22,11 @@ class Screen(ABC):
 
     @abstractmethod
     def block_rows(self, k: int) -> int:
-        """How many queries to pass at once."""
+        """How many queries to pass to `within` at once."""
 
     @abstractmethod
     def shortlist(self, queries: Points, k: int) -> Shortlist:
-        """At least k points for each query."""
+        """For any number of queries."""
 
     @abstractmethod
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
@@ -50,6 +41,25 @@ class Screen(ABC):
     def sharper(self) -> "Screen | None":
         """A slower screen for queries whose distances this one is too coarse to tell apart."""
         return None
+
+
+class TreeScreen(Screen):
+    """No point in a box is nearer than the box itself."""
+
+    def __init__(self, tree: ops.Tree) -> None:
+        self.tree, self.points, self.p = tree, tree.points, tree.p
+
+    def block_rows(self, k: int) -> int:
+        return ops.tile_rows(256)
+
+    def shortlist(self, queries: Points, k: int) -> Shortlist:
+        return ops.nearest_in_tree(self.tree, queries, k)
+
+    def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+        return ops.pairs_in_tree(self.tree, queries, limits)
+
+    def on(self, points: Points) -> Screen:
+        return TreeScreen(self.tree.regrouped(points))
 
 
 class TileScreen(Screen):
@@ -73,13 +83,22 @@ class TileScreen(Screen):
         return min(rows, ops.tile_rows(k + self.spare, at_least=8))
 
     def shortlist(self, queries: Points, k: int) -> Shortlist:
-        xp, n = namespace(queries.X), self.points.X.shape[0]
-        scores, points = self.lowest(queries, min(n, k + self.spare))
-        listed = xp.where(scores < math.inf, points, -1)
-        if k + self.spare >= n:
-            return Shortlist(listed, full(scores, scores.shape[0], math.inf))
-        highest = xp.maximum(as_float64(xp.max(scores, axis=1)), 0.0)
-        return Shortlist(listed, highest ** (1 / self.power) * ((1 - SLACK) / self.scale))
+        X, xp, n = queries.X, namespace(queries.X), self.points.X.shape[0]
+        count, listed = X.shape[0], min(n, k + self.spare)
+        best = ops.Ranked(full(X, (count, k), 0.0), full(X, (count, k), 0, xp.int64))
+
+        def bound(span: slice) -> Array:
+            block = queries.take(span)
+            scores, columns = self.lowest(block, listed)
+            candidates = xp.where(scores < math.inf, columns, -1)
+            ranked = ops.rank_candidates(block, self.points, candidates, k, self.p)
+            best.values[span, :], best.columns[span, :] = ranked
+            if listed == n:
+                return full(X, scores.shape[0], math.inf)
+            highest = xp.maximum(as_float64(xp.max(scores, axis=1)), 0.0)
+            return highest ** (1 / self.power) * ((1 - SLACK) / self.scale)
+
+        return Shortlist(best, ops.map_tiles(bound, count, self.block_rows(k)))
 
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
         xp = namespace(limits)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, arange, full, namespace, to_numpy, upload
+from xpml.backend import Array, arange, namespace, to_numpy, upload
 from xpml.distance.screens import Screen
 from xpml.ops import Points
 
@@ -21,18 +21,10 @@ def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
     The others are checked against every point whose bound does not rule it out.
     """
     xp = namespace(queries.X)
-    count = queries.X.shape[0]
-    best = ops.Ranked(full(queries.X, (count, k), 0.0), full(queries.X, (count, k), 0, xp.int64))
-
-    def shortlist(span: slice) -> Array:
-        block = queries.take(span)
-        candidates, bound = screen.shortlist(block, k)
-        found = _rank(_listed_costs(screen, block, candidates), candidates, k)
-        best.values[span, :], best.columns[span, :] = found
-        last = found.values[:, -1]
-        return xp.stack([(last >= bound) & (bound < math.inf), bound < COARSE * last], axis=1)
-
-    unsettled, too_coarse = to_numpy(ops.map_tiles(shortlist, count, screen.block_rows(k))).T
+    best, bound = screen.shortlist(queries, k)
+    kth = best.values[:, -1]
+    doubts = xp.stack([(kth >= bound) & (bound < math.inf), bound < COARSE * kth])
+    unsettled, too_coarse = to_numpy(doubts)
 
     def replace(rows: Array, found: ops.Ranked) -> None:
         ops.put(best.values, rows, found.values)
@@ -61,7 +53,7 @@ def pairs_within(
     for rows, columns in screen.within(queries, limits):
         ops.stop_if_cancelled()
         if rows.shape[0]:
-            yield rows, columns, _costs(screen, queries, rows, columns)
+            yield rows, columns, ops.pair_costs(queries, screen.points, rows, columns, screen.p)
 
 
 def _check_all(screen: Screen, queries: Points, last: ops.Ranked, k: int) -> ops.Ranked:
@@ -86,31 +78,6 @@ def _check_all(screen: Screen, queries: Points, last: ops.Ranked, k: int) -> ops
         first = xp.take(order, xp.reshape(starts[:, None] + arange(rows, k), (-1,)))
         values, points = (xp.reshape(xp.take(a, first), (count, k)) for a in (values, points))
     return ops.Ranked(values, points)
-
-
-def _costs(screen: Screen, queries: Points, rows: Array, columns: Array) -> Array:
-    xp, points = namespace(rows), screen.points
-    costs = ops.pair_distances(queries.X, points.X, rows, columns, screen.p)
-    if queries.ward_terms is not None:
-        costs = costs / xp.sqrt(
-            xp.take(queries.ward_terms, rows) + xp.take(points.ward_terms, columns)
-        )
-    if queries.groups is not None:
-        same = xp.take(queries.groups, rows) == xp.take(points.groups, columns)
-        costs = xp.where(same, math.inf, costs)
-    return costs
-
-
-def _listed_costs(screen: Screen, queries: Points, candidates: Array) -> Array:
-    xp = namespace(candidates)
-    rows = xp.repeat(arange(candidates, candidates.shape[0]), candidates.shape[1])
-    costs = _costs(screen, queries, rows, xp.reshape(xp.maximum(candidates, 0), (-1,)))
-    return xp.where(candidates < 0, math.inf, xp.reshape(costs, candidates.shape))
-
-
-def _rank(costs: Array, columns: Array, k: int) -> ops.Ranked:
-    order = ops.smallest(costs, columns, k)
-    return ops.Ranked(ops.take_along(costs, order), ops.take_along(columns, order))
 
 
 def without_self(found: ops.Ranked, own: Array) -> ops.Ranked:

@@ -4,17 +4,13 @@ Columns are taken about a central row, so that an offset costs no digits. Only t
 that belong to [1, X] are kept.
 """
 
-import operator
 from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
 from xpml.core.blocks import Block, Rows
 from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
-
-# The normal equations lose as many digits as the condition of their scaled matrix has.
-GRAM_CONDITION = 1e4
-GRAM_RANGE = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits
+from xpml.linear.gram import gram_factor
 
 
 class Factor(NamedTuple):
@@ -55,13 +51,9 @@ def central_row(rows: Rows, fit_intercept: bool) -> Array:
 
 
 def factorise(rows: Rows, origin: Array) -> Factor:
-    """From one pass of Gram products where that loses no digits that matter, else by QR."""
-    R, p = None, rows.n_features + 1
-    if rows.n_present > p:
-        gram = rows.reduce(
-            lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add
-        )
-        R = _from_gram(gram)
+    """From Gram products where that loses no digits that matter, else by QR."""
+    p = rows.n_features + 1
+    R = gram_factor(rows, origin) if rows.n_present > p else None
     if R is None:
         R = rows.reduce(lambda block: _qr(block, origin), lambda a, b: _merge(a, b, p))
     return Factor(R, origin, rows.n_features)
@@ -71,22 +63,6 @@ def _merge(a: Array, b: Array, p: int) -> Array:
     """The R of the rows behind both; `p` is the width of [1, X]."""
     R = ops.triangular_factor(namespace(a).concat([a, b]))
     return R[: min(p, R.shape[0]), :]
-
-
-def _from_gram(gram: Array) -> Array | None:
-    xp, p = namespace(gram), gram.shape[0]
-    squares = xp.linalg.diagonal(gram[:, :p])
-    in_range = xp.all((squares > 1 / GRAM_RANGE) & (squares < GRAM_RANGE))
-    if not bool(in_range & xp.all(xp.isfinite(gram))):
-        return None
-    norms = xp.sqrt(squares)
-    scaled = gram[:, :p] / norms / norms[:, None]
-    spectrum = xp.linalg.eigvalsh(scaled)
-    if not bool(xp.min(spectrum) * GRAM_CONDITION > xp.max(spectrum)):
-        return None
-    lower = xp.linalg.cholesky(scaled)
-    targets = xp.linalg.solve(lower, gram[:, p:] / norms[:, None])
-    return xp.concat([lower.T * norms, targets], axis=1)
 
 
 def _qr(block: Block, origin: Array) -> Array:

@@ -41,6 +41,7 @@ class Spectrum(NamedTuple):
     S: Array
     V: Array
     norms: Array  # of A's columns
+    varying: Array  # which of them are not zero; V's other rows are exactly zero
 
 
 class Fit(NamedTuple):
@@ -77,11 +78,11 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     """Centre the columns, take their SVD, drop what the rule does not count, and invert that."""
     xp = namespace(factor.R)
     problem = _centre(factor, fit_intercept)
-    U, S, V, norms = spectrum = _truncated_svd(problem, factor, rule)
+    U, S, V, norms, _ = spectrum = _truncated_svd(problem, factor, rule)
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
     whitener = V / S / norms[:, None]
-    if 0 < V.shape[1] < V.shape[0]:
-        _shorten(whitener, spectrum, collinear)
+    if 0 < V.shape[1] < int(xp.count_nonzero(spectrum.varying)):
+        _shorten(whitener, spectrum, collinear & spectrum.varying)
     effects = U.T @ problem.b
     coef = whitener @ effects
     level = problem.y_mean - problem.x_mean @ coef
@@ -119,7 +120,9 @@ def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum
         xp.sum((Vt * xp.minimum(uncentred, MOST_OFFSET)) ** 2, axis=1)
     )
     kept = xp.nonzero(xp.maximum(rule.cutoff * S[0], noise) < S)[0]
-    return Spectrum(xp.take(U, kept, axis=1), xp.take(S, kept), xp.take(Vt, kept, axis=0).T, norms)
+    varying = xp.any(problem.A != 0, axis=0)
+    V = xp.where(varying, xp.take(Vt, kept, axis=0), 0.0).T
+    return Spectrum(xp.take(U, kept, axis=1), xp.take(S, kept), V, norms, varying)
 
 
 def _column_norms(A: Array) -> Array:
@@ -138,7 +141,8 @@ def _shorten(whitener: Array, spectrum: Spectrum, collinear: Array) -> None:
     xp, V, norms = namespace(whitener), spectrum.V, spectrum.norms
     rows = xp.nonzero(collinear)[0]
     rows = xp.take(rows, xp.argsort(-xp.take(norms, rows)))  # QR is stable with large rows first
-    rank = V.shape[1] - (V.shape[0] - rows.shape[0])  # of the collinear columns alone
+    independent = int(xp.count_nonzero(spectrum.varying)) - rows.shape[0]
+    rank = V.shape[1] - independent  # of the collinear columns alone
     part = xp.take(whitener, rows, axis=0)
     if rank > 0:
         basis = xp.linalg.svd(xp.take(V, rows, axis=0), full_matrices=False)[0][:, :rank]

@@ -42,25 +42,28 @@ class Searcher(Protocol):
 class Reference:
     """Rows held whole on the backend."""
 
-    def __init__(self, X: Array, metric: Metric) -> None:
+    def __init__(self, X: Array, metric: Metric, reused: bool = True) -> None:
         self.metric = metric
         rows = metric.prepare(X)
         self.unit = safe_unit(rows)
-        self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused=True)
+        self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused)
         self._thinned: dict[int, tuple[Index, Array]] = {}
 
     @functools.cached_property
-    def _copies(self) -> np.ndarray | None:
+    def _copies(self) -> tuple[np.ndarray, int]:
+        """How many equal rows come before each row, and the most; or nothing, if that is rare."""
         X = self.index.points.X
-        return earlier_copies(X) if has_many_equal(X) else None
+        copies = earlier_copies(X) if has_many_equal(X) else np.zeros(1, np.int64)
+        return copies, int(copies.max())
 
     def _search(self, queries: Points, k: int) -> ops.Ranked:
         """The lowest index wins ties, so a row with k earlier copies is nobody's neighbour."""
-        if self._copies is None or self._copies.max() < k:
+        copies, most_copies = self._copies
+        if most_copies < k:
             return self.index.search(queries, k)
         if (thinned := self._thinned.get(k)) is None:
-            kept = upload(queries.X, np.flatnonzero(self._copies < k))
-            thinned = Index(self.index.points.take(kept), self.metric.p, reused=True), kept
+            kept = upload(queries.X, np.flatnonzero(copies < k))
+            thinned = Index(self.index.points.take(kept), self.metric.p, self.index.reused), kept
             self._thinned = {k: thinned}
         index, kept = thinned
         xp, (norms, columns) = namespace(kept), index.search(queries, k)

@@ -48,7 +48,7 @@ class StreamedReference:
 
 
 def _nearest_in(metric: Metric, Q: Array, k: int, block: Block) -> ops.Ranked:
-    values, columns = Reference(block.X, metric).nearest(Q, min(k, block.X.shape[0]))
+    values, columns = Reference(block.X, metric, reused=False).nearest(Q, min(k, block.X.shape[0]))
     return ops.Ranked(values, columns + block.start)
 
 
@@ -60,5 +60,5 @@ def _merge(k: int, a: ops.Ranked, b: ops.Ranked) -> ops.Ranked:
 
 
 def _within_in(metric: Metric, Q: Array, radius: float, block: Block) -> list[Pairs]:
-    rows, columns, distances = Reference(block.X, metric).within(Q, radius)
+    rows, columns, distances = Reference(block.X, metric, reused=False).within(Q, radius)
     return [(rows, columns + block.start, distances)]

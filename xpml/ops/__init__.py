@@ -9,7 +9,8 @@ from xpml.ops.augmented import CLAMP, CLAMP_64, augment, augment_for_bounds, lef
 from xpml.ops.centres import Assignment, nearest_centres
 from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
-from xpml.ops.distances import box_distances, minkowski_tile, pair_distances
+from xpml.ops.dendrogram import number_merges
+from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, job, tuning
 from xpml.ops.kernels import DIFFERENCES, KernelForm, kernel_tile, kernel_times, kernel_values
@@ -36,13 +37,16 @@ from xpml.ops.screening import (
 )
 from xpml.ops.segments import SegmentSums, segment_sums
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
+from xpml.ops.settling import SLACK, Shortlist, pair_costs, rank_candidates
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.tiling import map_tiles, room_for_rows, spans, sum_tiles, tile_rows
+from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 
 __all__ = [
     "CLAMP",
     "CLAMP_64",
     "DIFFERENCES",
+    "SLACK",
     "Assignment",
     "Forms",
     "Iterate",
@@ -51,11 +55,12 @@ __all__ = [
     "Ranked",
     "Scorer",
     "SegmentSums",
+    "Shortlist",
+    "Tree",
     "augment",
     "augment_for_bounds",
     "batch_dot",
     "batch_times",
-    "box_distances",
     "current_job",
     "distance_scorer",
     "exact_moments",
@@ -74,14 +79,19 @@ __all__ = [
     "map_tiles",
     "minkowski_tile",
     "nearest_centres",
+    "nearest_in_tree",
+    "number_merges",
     "one_thread",
+    "pair_costs",
     "pair_distances",
+    "pairs_in_tree",
     "parallel_map",
     "product_scorer",
     "project",
     "projected_steps",
     "put",
     "put_along",
+    "rank_candidates",
     "room_for_rows",
     "score_tiles",
     "segment_sums",
@@ -92,6 +102,7 @@ __all__ = [
     "sum_tiles",
     "take_along",
     "tile_rows",
+    "tree_pays",
     "triangular_factor",
     "tuned_status",
     "tuning",

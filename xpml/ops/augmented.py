@@ -69,5 +69,6 @@ def margin(X: Array, dtype: DType) -> float:
 
 def left_factor(augmented: Array) -> Array:
     """From [z, n, 1] to [-2z, 1, n], whose product with [z', n', 1] is n + n' - 2 z.z'."""
-    columns = [augmented[..., :-2] * -2, augmented[..., -1:], augmented[..., -2:-1]]
-    return namespace(augmented).concat(columns, axis=-1)
+    left = augmented * -2
+    left[..., -2], left[..., -1] = augmented[..., -1], augmented[..., -2]
+    return left

@@ -23,7 +23,7 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
 
     def tile(span: slice) -> Array:
         a, b = xp.take(A, rows[span], axis=0), xp.take(B, columns[span], axis=0)
-        return _norm(as_float64(a) - as_float64(b), p)
+        return minkowski_norm(as_float64(a) - as_float64(b), p)
 
     return map_tiles(tile, rows.shape[0], tile_rows(4 * A.shape[1]))
 
@@ -32,23 +32,6 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
 def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for p in (1.0, 2.0):
         yield make.data(3, 301), make.data(5, 301), make.indices(3, 9), make.indices(5, 9), p
-
-
-@primitive
-def box_distances(A: Array, low: Array, high: Array, boxes: Array, p: float) -> Array:
-    """Distance from A[i] to each box low[j] <= x <= high[j] for j in boxes[i], in float64."""
-    xp = namespace(A)
-    flat, shape = xp.reshape(boxes, (-1,)), (*boxes.shape, A.shape[1])
-    points = as_float64(A)[:, None, :]
-    below = xp.reshape(xp.take(low, flat, axis=0), shape) - points
-    above = points - xp.reshape(xp.take(high, flat, axis=0), shape)
-    return _norm(xp.maximum(xp.maximum(below, above), 0.0), p)
-
-
-@box_distances.examples()
-def _box_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    low = make.doubles(6, 3)
-    yield make.data(9, 3), low, low + 1, make.indices(6, 9, 2), 2.0
 
 
 @primitive
@@ -61,7 +44,7 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
         rows = A[span, None, :]
         starts = range(0, B.shape[0], width)
         parts = [B[None, start : min(start + width, B.shape[0]), :] for start in starts]
-        return xp.concat([_norm(rows - part, p) for part in parts], axis=1)
+        return xp.concat([minkowski_norm(rows - part, p) for part in parts], axis=1)
 
     return map_tiles(tile, A.shape[0], tile_rows(2 * width * A.shape[1]))
 
@@ -72,7 +55,7 @@ def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
         yield make.data(3, 19), make.data(67, 19), p
 
 
-def _norm(differences: Array, p: float) -> Array:
+def minkowski_norm(differences: Array, p: float) -> Array:
     """The p-norm over the last axis."""
     xp, d = namespace(differences), differences.shape[-1]
     if d > LONG_ROW and d % 4:

@@ -50,6 +50,7 @@ def _projection_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield make.doubles(2, 301) + 1, -(make.doubles(2, 301) ** 2), make.doubles(2, 301) ** 2
 
 
+@primitive
 def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """The least gradient where x may rise, and the largest where it may fall; both (batch, 1).
 
@@ -58,6 +59,12 @@ def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tup
     xp = namespace(x)
     rising, falling = xp.where(x < high, gradient, math.inf), xp.where(x > low, gradient, -math.inf)
     return xp.min(rising, axis=1, keepdims=True), xp.max(falling, axis=1, keepdims=True)
+
+
+@gradient_extremes.examples()
+def _extreme_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    x = as_float64(make.indices(3, 2, 301))
+    yield x, make.doubles(2, 301), 0 * x, 0 * x + 2
 
 
 class KktFigures(NamedTuple):
@@ -84,8 +91,8 @@ def kkt_figures(x: Array, gradient: Array, low: Array, high: Array, share: float
 
 @kkt_figures.examples()
 def _figure_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    x = as_float64(make.indices(3, 2, 301))
-    yield x, make.doubles(2, 301), 0 * x, 0 * x + 2, 0.25
+    for problem in _extreme_examples(make):
+        yield *problem, 0.25
 
 
 @primitive
@@ -110,9 +117,11 @@ def projected_steps(
 
 @projected_steps.examples(lambda at: at.point, tolerance=1e-3)
 def _step_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    A, gradient = make.data(2, 30, 90), make.doubles(2, 30)
-    zero, length = 0 * gradient, full(A, (2, 1), 0.1)
-    yield A @ A.mT / 90, zero - 1, zero + 1, Iterate(zero, gradient, length), length / 1e4, 1e6, 300
+    for q in (30, 64):
+        A, gradient = make.data(2, q, 3 * q), make.doubles(2, q)
+        zero, length = 0 * gradient, full(A, (2, 1), 0.1)
+        start = Iterate(zero, gradient, length)
+        yield A @ A.mT / (3 * q), zero - 1, zero + 1, start, length / 1e4, 1e6, 300
 
 
 def _steps(K: Array, low: Array, high: Array, at: Iterate, longest: float, count: int) -> Iterate:

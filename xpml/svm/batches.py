@@ -1,5 +1,6 @@
 """Many problems on one kernel (class pairs, folds) are padded to one length and solved together."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,16 +47,25 @@ def solve_all(
 
     `first` is each row's lowest equal, or None if all rows differ.
     """
-    hard = any(np.isinf(problem.limits).any() for problem in problems)
+    distinct_limits = {id(problem.limits): problem.limits for problem in problems}
+    hard = any(np.isinf(limits).any() for limits in distinct_limits.values())
     largest_mass = HARD_MARGIN / gram.size if hard else math.inf
-    merged = [merge_equal(problem, first, 2 * largest_mass) for problem in problems]
+    sizes = [len(problem.up) + len(problem.down) for problem in problems]
 
     def solve(batch: list[int]) -> list[Solution]:
-        start = None if starts is None else [merged[i].gather(starts[i]) for i in batch]
+        merged = merge_equal([problems[i] for i in batch], first, 2 * largest_mass)
+        start = None if starts is None else np.concatenate([starts[i] for i in batch])
         run = Run(settings.max_iter, settings.shrinking, largest_mass, report)
-        return _solve_batch(gram, [merged[i] for i in batch], start, settings.tol, run)
+        coef, values, figures = _solve_batch(gram, merged, start, settings.tol, run)
+        edges = itertools.pairwise(itertools.accumulate((sizes[i] for i in batch), initial=0))
+        return [
+            Solution(coef[a:b], values[a:b], intercept, objective, gap, rounding, run.sets)
+            for (a, b), intercept, objective, gap, rounding in zip(
+                edges, *figures.T.tolist(), strict=True
+            )
+        ]
 
-    batches = _form_batches([len(problem.rows) for problem in merged], gram.width)
+    batches = _form_batches(sizes, gram.width)
     solved: dict[int, Solution] = {}
     for batch, solutions in zip(batches, ops.parallel_map(solve, batches), strict=True):
         solved.update(zip(batch, solutions, strict=True))
@@ -77,22 +87,29 @@ def _form_batches(sizes: list[int], width: int) -> list[list[int]]:
     return batches
 
 
-def pad(vectors: Sequence[np.ndarray]) -> Array:
-    """Vectors as the rows of one array on the job's backend, filled up with zeros."""
-    table = np.zeros((len(vectors), max(map(len, vectors))), vectors[0].dtype)
-    for row, vector in zip(table, vectors, strict=True):
-        row[: len(vector)] = vector
+def pad(flat: np.ndarray, sizes: np.ndarray) -> Array:
+    """Runs of these sizes as the rows of one array on the job's backend, filled up with zeros."""
+    table = np.zeros((len(sizes), sizes.max()), flat.dtype)
+    table[np.arange(sizes.max()) < sizes[:, None]] = flat
     return ops.current_job().backend.asarray(table)
 
 
 def _solve_batch(
-    gram: Gram, problems: list[Merged], starts: list[np.ndarray] | None, tol: float, run: Run
-) -> list[Solution]:
-    rows, bounds, linear = map(pad, zip(*(problem[:3] for problem in problems), strict=True))
+    gram: Gram, problems: Merged, start: np.ndarray | None, tol: float, run: Run
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All multipliers, their decision values, and for each problem a `Solution`'s four floats."""
+    sizes = problems.sizes
+    rows, bounds, linear = (
+        pad(a, sizes) for a in (problems.rows, problems.bounds, problems.linear)
+    )
     xp = namespace(rows)
     low, high = xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0)
-    coef = xp.zeros_like(bounds) if starts is None else _within(pad(starts), bounds)
-    gradient = linear + (0.0 if starts is None else kernel_sum(gram, rows, rows, coef))
+    coef = (
+        xp.zeros_like(bounds)
+        if start is None
+        else _within(pad(problems.gather(start), sizes), bounds)
+    )
+    gradient = linear + (0.0 if start is None else kernel_sum(gram, rows, rows, coef))
     dual = Dual(rows, low, high, coef, gradient)
     if run.most_sets < 0:
         run.most_sets = SPARE_SETS + rows.shape[1] // 10
@@ -109,11 +126,8 @@ def _solve_batch(
     if not np.isfinite(table).all():
         raise ValueError(OVERFLOW)
     coefs, values = np.split(table[:, len(figures) :], 2, axis=1)
-    solutions = []
-    for p, b, f, numbers in zip(problems, coefs, values, table[:, :4].tolist(), strict=True):
-        fields = [*p.expand(b[: len(p.rows)], f[: len(p.rows)]), *numbers, run.sets]
-        solutions.append(Solution._make(fields))
-    return solutions
+    real = np.arange(sizes.max()) < sizes[:, None]
+    return *problems.expand(coefs[real], values[real]), table[:, : len(figures)]
 
 
 def _within(coef: ArrayLike, bounds: ArrayLike) -> ArrayLike:

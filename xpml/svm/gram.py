@@ -7,7 +7,7 @@ from xpml import ops
 from xpml.backend import Array, DType, as_float64, astype, full, namespace
 from xpml.kernels.embedding import Embedding
 
-TILES_PER_TASK = 4  # of kernel values; with fewer, threads spend their time being handed work
+TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
 GATHERED_TILES = 16  # the most embedded rows that are taken out at once, in tiles
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is no kernel shows it nearly everywhere
 

@@ -68,7 +68,8 @@ def gather_support(
     coef = np.zeros((k - 1 if pairwise else len(problems), len(problems[0].limits)))
     lines = itertools.combinations(range(k), 2) if pairwise else ((i, i + 1) for i in range(k))
     for (i, j), problem, solution in zip(lines, problems, solutions, strict=False):
-        coef[j - 1, problem.up], coef[i, problem.down] = np.split(solution.coef, [len(problem.up)])
+        coef[j - 1][problem.up] = solution.coef[: len(problem.up)]
+        coef[i][problem.down] = solution.coef[len(problem.up) :]
     used = np.count_nonzero(coef, axis=0) > 0
     support = [rows[used[rows]] for rows in members]
     every = np.concatenate(support)

@@ -30,7 +30,8 @@ def fit_sigmoids(samples: Sequence[Scored]) -> np.ndarray:
 
 
 def _newton(samples: Sequence[Scored]) -> np.ndarray:
-    f, positive, weights = (pad(field) for field in zip(*samples, strict=True))
+    sizes = np.array([len(sample.values) for sample in samples])
+    f, positive, weights = (pad(np.concatenate(a), sizes) for a in zip(*samples, strict=True))
     xp = namespace(f)
 
     def total(terms: Array) -> Array:

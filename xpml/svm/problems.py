@@ -1,6 +1,7 @@
 """One machine's problem and its solution, as they are posed and read on the host."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,28 +54,40 @@ class Plan(NamedTuple):
 
 
 class Merged(NamedTuple):
-    """A problem in which equal rows with equal targets share one multiplier.
+    """Problems one after another, in which equal rows with equal targets share one multiplier.
 
     Gradient steps would move all of them alike, and fill each working set with copies.
     """
 
+    sizes: np.ndarray  # how many multipliers each problem has
     rows: np.ndarray
     bounds: np.ndarray  # the signed limit
     linear: np.ndarray
-    gather: Callable[[np.ndarray], np.ndarray]  # from the problem's multipliers to these
-    # From these multipliers and decision values to a solution's first two fields.
+    gather: Callable[[np.ndarray], np.ndarray]  # from the problems' own multipliers to these
+    # From these multipliers and decision values to those of the problems' own.
     expand: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merged:
+def merge_equal(problems: Sequence[Problem], first: np.ndarray | None, most: float) -> Merged:
     """`first` is each row's lowest equal, or None if all differ. No limit exceeds `most`."""
-    rows, signs = problem.rows, problem.signs
-    limits, targets = np.minimum(problem.limits[rows], most), problem.targets[rows]
-    linear = signs * problem.epsilon - targets
+    sides = [side for problem in problems for side in (problem.up, problem.down)]
+    rows, side = np.concatenate(sides), np.repeat(np.arange(len(sides)), [*map(len, sides)])
+    owners, signs = side // 2, 1.0 - 2 * (side % 2)
+    sizes = np.bincount(owners, minlength=len(problems))
+    limits, targets, linear = np.empty((3, len(rows)))
+    stop = 0
+    # The pairs of classes in one fit share these arrays, and are read together.
+    for _, run in itertools.groupby(problems, lambda p: (id(p.limits), id(p.targets), p.epsilon)):
+        alike = list(run)
+        own = slice(stop, stop := stop + sum(len(p.up) + len(p.down) for p in alike))
+        limits[own], targets[own] = alike[0].limits[rows[own]], alike[0].targets[rows[own]]
+        linear[own] = signs[own] * alike[0].epsilon - targets[own]
+    limits = np.minimum(limits, most)
     if first is None:
-        return Merged(rows, signs * limits, linear, np.asarray, lambda b, f: (b.copy(), f.copy()))
-    order = np.lexsort((targets, first[rows], signs))
-    keys = np.stack([targets, first[rows], signs])[:, order]
+        return Merged(sizes, rows, signs * limits, linear, np.asarray, lambda b, f: (b, f))
+    keys = np.stack([targets, first[rows], side])
+    order = np.lexsort(keys)
+    keys = keys[:, order]
     opens = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
     heads, shared = order[opens], np.empty(len(rows), np.int64)
     shared[order] = np.cumsum(opens) - 1
@@ -82,12 +95,15 @@ def merge_equal(problem: Problem, first: np.ndarray | None, most: float) -> Merg
 
     def expand(coef: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Copies fill up in turn, so that as few as possible become support vectors.
-        sizes, before = np.abs(coef)[shared], np.empty(len(rows))
-        before[order] = np.cumsum(np.append(0, limits[order][:-1]))
-        left = np.where(sizes < totals[shared], sizes - (before - before[heads][shared]), np.inf)
-        return signs * np.clip(left, 0, limits), values[shared]
+        amounts, before = np.abs(coef)[shared], np.empty(len(rows))
+        copied = np.where(totals[shared] > limits, limits, 0.0)  # others would only add rounding
+        before[order] = np.cumsum(np.append(0, copied[order][:-1]))
+        left = amounts - (before - before[heads][shared])
+        filled = np.where(amounts < totals[shared], np.clip(left, 0, limits), limits)
+        return signs * filled, values[shared]
 
     def gather(coef: np.ndarray) -> np.ndarray:
         return np.bincount(shared, coef)
 
-    return Merged(rows[heads], signs[heads] * totals, linear[heads], gather, expand)
+    sizes = np.bincount(owners[heads], minlength=len(problems))
+    return Merged(sizes, rows[heads], signs[heads] * totals, linear[heads], gather, expand)

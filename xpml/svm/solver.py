@@ -36,6 +36,7 @@ class Run:
     report: Report
     sets: int = 0  # working sets solved so far
     implicit: bool = False  # whether the blocks have proved ill-conditioned
+    patience: int = PATIENCE  # it grows each time that implicit steps have proved too dear
 
 
 class Status(NamedTuple):
@@ -135,7 +136,7 @@ def _improve_working_set(gram: Gram, part: Subproblem, status: Status, run: Run)
     """Choose a block of multipliers, solve for it, and update every gradient."""
     dual, is_whole = part.dual, part.dual.size <= ops.tuning().working_set
     repeats_block = is_whole and part.working_set is not None
-    run.implicit |= _is_slow(part, status) or repeats_block
+    run.implicit |= _is_slow(part, status, run.patience) or repeats_block
     part.working_set = chosen = choose_working_set(dual, part.working_set)
     goal = status.goal if is_whole else np.maximum(status.goal / 2, status.gap / BLOCK_GAIN)
     block = dual.entries(chosen)
@@ -145,13 +146,14 @@ def _improve_working_set(gram: Gram, part: Subproblem, status: Status, run: Run)
     if run.implicit:
         free = as_float64(block._replace(coef=coef).free())
         run.implicit = float(namespace(free).mean(free)) <= FEW_FREE
+        run.patience *= 1 if run.implicit else 3
     run.sets += 1
     run.report(f"KKT gap {status.gap.max():.2g}", 1)
 
 
-def _is_slow(part: Subproblem, status: Status) -> bool:
-    """Count one more working set, and say so each time that PATIENCE have not halved the gap."""
+def _is_slow(part: Subproblem, status: Status, patience: int) -> bool:
+    """Count one more working set, and say so each time that so many have not halved the gap."""
     part.sets_since_halved += 1
     if status.gap.max() < part.halved_gap / 2:
         part.halved_gap, part.sets_since_halved = status.gap.max(), 0
-    return part.sets_since_halved % PATIENCE == PATIENCE - 1
+    return part.sets_since_halved % patience == patience - 1

@@ -6,7 +6,7 @@ from xpml import ops
 from xpml.backend import Array, arange, as_float64, full, namespace
 from xpml.svm.dual import Dual
 
-KEPT = 0.7  # of a set may stay for the next; with none, the sets undo each other's work
+KEPT = 0.4  # of a set may stay for the next; with none, the sets undo each other's work
 
 
 def choose_working_set(dual: Dual, last: Array | None) -> Array:

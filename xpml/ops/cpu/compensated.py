@@ -4,25 +4,32 @@ import numpy as np
 
 from xpml import ops
 from xpml.ops import compensated
-from xpml.ops.cpu.compiling import Array, compiled, frozen
+from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 
-_two_sum = compiled(inline=True)(compensated.two_sum)
-_two_product = compiled(inline=True)(compensated.two_product)
+_two_sum = helper()(compensated.two_sum)
+_two_product = helper()(compensated.two_product)
 
 
 @ops.exact_moments.twin("cpu")
 def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Array, Array, Array]:
     """One pass, with no temporaries."""
     residuals, high, low = np.empty(len(Z)), np.zeros(len(v)), np.zeros(len(v))
-    _moments(frozen(Z), frozen(shift), frozen(v), frozen(weights), residuals, high, low)
+    _moments(*map(frozen, (Z, shift, v, weights)), residuals, high, low, np.empty((2, len(v))))
     return residuals, high, low
 
 
 @compiled()
 def _moments(
-    Z: Array, shift: Array, v: Array, weights: Array, residuals: Array, high: Array, low: Array
+    Z: Array,
+    shift: Array,
+    v: Array,
+    weights: Array,
+    residuals: Array,
+    high: Array,
+    low: Array,
+    room: Array,
 ) -> None:
-    terms, errors = np.empty(len(v)), np.empty(len(v))
+    terms, errors = room[0], room[1]
     for i in range(Z.shape[0]):
         for j in range(len(v)):
             c, c_low = _two_sum(np.float64(Z[i, j]), -shift[j])

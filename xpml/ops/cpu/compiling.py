@@ -18,6 +18,7 @@ Loop = Callable[..., Any]
 REORDER = ("reassoc", "nsz")
 # For loops whose result is only a bound or is verified later. Infinities still work.
 FAST = (*REORDER, "contract", "nnan", "arcp")
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _DispensableCache(FunctionCache):  # type: ignore[misc]
@@ -48,23 +49,26 @@ def _warn_once(folder: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def compiled(*fastmath: str, inline: bool = False) -> Callable[[Loop], Loop]:
-    """Compile on first use, without the GIL, and keep the result on disk if any folder allows."""
+def compiled(*fastmath: str) -> Callable[[Loop], Loop]:
+    """Compile on first use, without the GIL, and keep the result on disk if any folder allows.
+
+    The loop cannot allocate arrays. In return, views of arrays cost no reference counting.
+    """
 
     def decorate(function: Loop) -> Loop:
-        loop: Any = numba.njit(
-            function,
-            nogil=True,
-            error_model="numpy",
-            fastmath=set(fastmath),
-            inline="always" if inline else "never",
-        )
+        loop: Any = numba.njit(function, nogil=True, fastmath=set(fastmath), **_OPTIONS)
         # With no writable cache folder this raises, and each process compiles for itself.
         with suppress(RuntimeError):
             loop._cache = _DispensableCache(function)
         return cast(Loop, loop)
 
     return decorate
+
+
+def helper(*fastmath: str) -> Callable[[Loop], Loop]:
+    """For a function that only compiled loops call, and into which it is inlined."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "fastmath": set(fastmath)}
+    return lambda function: cast(Loop, numba.njit(function, **options, **_OPTIONS))
 
 
 def frozen(x: Array) -> Array:

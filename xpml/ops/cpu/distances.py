@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen
-from xpml.ops.cpu.vectors import lane, load, magnitude, widen
+from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen, helper
+from xpml.ops.cpu.vectors import convert, copies, lane, load
 from xpml.ops.registry import decline
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
-# NumPy sums up to RUN terms in LANES running totals, and splits a longer sum in two.
-LANES, RUN = 8, 128
+# NumPy sums up to RUN terms in TOTALS running totals, and splits a longer sum in two.
+TOTALS, RUN = 8, 128
 STRIP = 128  # rows of B handled at once, so that their running totals stay in the nearest cache
 WIDE = 128  # from this many columns on, Manhattan totals are better kept in registers
 
@@ -21,23 +21,33 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
     """Reads the rows where they lie. Declines other powers, which NumPy rounds in its own way."""
     if p not in (1, 2):
         decline()
-    out = np.empty(len(rows))
-    _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, out)
+    out, splits = np.empty(len(rows)), (np.empty(64), np.empty(64, np.int64))
+    _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, *splits, out)
     return out
 
 
 @compiled()
-def _pairs(A: Array, B: Array, rows: Array, columns: Array, squares: bool, out: Array) -> None:
-    """Adds the terms in the order of NumPy's pairwise sum."""
-    # For each split above this run: the sum of its left half, and the terms left in its right.
-    left, right = np.empty(64), np.empty(64, np.int64)
+def _pairs(
+    A: Array,
+    B: Array,
+    rows: Array,
+    columns: Array,
+    squares: bool,
+    left: Array,
+    right: Array,
+    out: Array,
+) -> None:
+    """Adds the terms in the order of NumPy's pairwise sum.
+
+    For each split above a run, `left` has the sum of its left half, and `right` the terms to come.
+    """
     for pair in range(len(rows)):
         start, count, depth = 0, A.shape[1], 0
         while True:
             while count > RUN:
-                half = count // 2 - count // 2 % LANES
+                half = count // 2 - count // 2 % TOTALS
                 right[depth], count, depth = count - half, half, depth + 1
-            total = _sum_run(A, B, rows[pair], columns[pair], start, start + count, squares)
+            total = sum_run(A[rows[pair]], B[columns[pair]], start, start + count, squares)
             while depth > 0 and right[depth - 1] == 0:
                 total, depth = left[depth - 1] + total, depth - 1
             if depth == 0:
@@ -47,26 +57,25 @@ def _pairs(A: Array, B: Array, rows: Array, columns: Array, squares: bool, out: 
         out[pair] = math.sqrt(total) if squares else total
 
 
-@compiled(inline=True)
-def _sum_run(A: Array, B: Array, a: int, b: int, start: int, stop: int, squares: bool) -> float:
-    d, total, whole = A.shape[1], 0.0, stop - (stop - start) % LANES
+@helper()
+def sum_run(a: Array, b: Array, start: int, stop: int, squares: bool) -> float:
+    """Of the sizes or squares of up to RUN differences, in NumPy's order."""
+    total, whole = 0.0, stop - (stop - start) % TOTALS
     if whole > start:
-        gap = widen(load(A, a * d + start, LANES)) - widen(load(B, b * d + start, LANES))
-        s = gap * gap if squares else magnitude(gap)
-        for j in range(start + LANES, whole, LANES):
-            gap = widen(load(A, a * d + j, LANES)) - widen(load(B, b * d + j, LANES))
-            s = s + (gap * gap if squares else magnitude(gap))
+        s = copies(0.0, TOTALS)
+        for j in range(start, whole, TOTALS):
+            gap = convert(load(a, j, TOTALS), np.float64) - convert(load(b, j, TOTALS), np.float64)
+            s = s + (gap * gap if squares else abs(gap))
         total = (lane(s, 0) + lane(s, 1)) + (lane(s, 2) + lane(s, 3))
         total += (lane(s, 4) + lane(s, 5)) + (lane(s, 6) + lane(s, 7))
     for j in range(whole, stop):
-        size = abs(np.float64(A[a, j]) - np.float64(B[b, j]))
+        size = abs(np.float64(a[j]) - np.float64(b[j]))
         total += size * size if squares else size
     return total
 
 
 @compiled()
-def _any_power_tile(A: Array, B: Array, p: float, out: Array) -> None:
-    sizes = np.empty(A.shape[1])
+def _any_power_tile(A: Array, B: Array, p: float, sizes: Array, out: Array) -> None:
     for a in range(len(A)):
         for b in range(len(B)):
             for j in range(len(sizes)):
@@ -74,7 +83,7 @@ def _any_power_tile(A: Array, B: Array, p: float, out: Array) -> None:
             out[a, b] = _norm(sizes, p)
 
 
-@compiled()
+@helper()
 def _norm(sizes: Array, p: float) -> float:
     largest = 0.0
     for size in sizes:
@@ -93,34 +102,12 @@ def _norm(sizes: Array, p: float) -> float:
     return float(largest * total ** (1 / p))
 
 
-@ops.box_distances.twin("cpu")
-def box_distances(A: Array, low: Array, high: Array, boxes: Array, p: float) -> Array:
-    """For the Euclidean distance."""
-    if p != 2:
-        decline()
-    out = np.empty(boxes.shape)
-    _euclidean_boxes(frozen(A), frozen(low), frozen(high), frozen(boxes), out)
-    return out
-
-
-@compiled()
-def _euclidean_boxes(A: Array, low: Array, high: Array, boxes: Array, out: Array) -> None:
-    for i in range(boxes.shape[0]):
-        for place in range(boxes.shape[1]):
-            box = np.uint64(boxes[i, place])
-            total = 0.0
-            for j in range(A.shape[1]):
-                gap = max(low[box, j] - A[i, j], A[i, j] - high[box, j], 0.0)
-                total += gap * gap
-            out[i, place] = math.sqrt(total)
-
-
 @ops.minkowski_tile.twin("cpu")
 def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     """Vectorised across the rows of B, so that few columns are quick too."""
     if p not in (1, 2, math.inf):
         out = np.empty((len(A), len(B)), A.dtype)
-        _any_power_tile(frozen(A), frozen(B), float(p), out)
+        _any_power_tile(frozen(A), frozen(B), float(p), np.empty(A.shape[1]), out)
         return out
     if p == 1 and A.shape[1] >= WIDE:
         out = np.empty((len(A), len(B)), A.dtype)
@@ -130,7 +117,8 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     left = np.zeros((len(A) + len(A) % 2, -(-A.shape[1] // 4) * 4), A.dtype)
     left[: len(A), : A.shape[1]] = A
     out = np.empty((len(left), len(B)), A.dtype)
-    _minkowski_tile(left, frozen(B), float(p), out)
+    strip, (x, y) = np.zeros((left.shape[1], STRIP), A.dtype), np.empty((2, STRIP), A.dtype)
+    _minkowski_tile(left, frozen(B), float(p), strip, x, y, out)
     return (np.sqrt(out, out=out) if p == 2 else out)[: len(A)]
 
 
@@ -156,9 +144,9 @@ def _wide_manhattan_tile(A: Array, B: Array, out: Array) -> None:
 
 
 @compiled("nnan", "nsz")
-def _minkowski_tile(A: Array, B: Array, p: float, out: Array) -> None:
-    strip = np.zeros((A.shape[1], STRIP), A.dtype)
-    x, y = np.empty(STRIP, A.dtype), np.empty(STRIP, A.dtype)
+def _minkowski_tile(
+    A: Array, B: Array, p: float, strip: Array, x: Array, y: Array, out: Array
+) -> None:
     for first in range(0, B.shape[0], STRIP):
         count = min(STRIP, B.shape[0] - first)
         for b in range(count):
@@ -178,7 +166,7 @@ def _minkowski_tile(A: Array, B: Array, p: float, out: Array) -> None:
                 out[i, first + b], out[i + 1, first + b] = x[b], y[b]
 
 
-@compiled(inline=True)
+@helper()
 def _fold(total: float, a: float, b: float, c: float, d: float, p: float) -> float:
     if p == 1:
         return total + ((abs(a) + abs(b)) + (abs(c) + abs(d)))

@@ -5,10 +5,14 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
+from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
+from xpml.ops.cpu.tiles import aligned
+from xpml.ops.cpu.vectors import LANES, copies, load, store, total
 from xpml.ops.projection import SHORT_SHARE, Iterate
 
 FIRST_LOOK, LOOK = 12, 4  # steps before the gap is first looked at, and between looks
+RUN = LANES // 2  # the float32 in one register
+LEAST_PACKED = 128  # a smaller K lies near enough in the cache as it is
 MOST_STEPS = 2200  # bisection alone would pin down any float64 within this many
 
 
@@ -16,7 +20,7 @@ MOST_STEPS = 2200  # bisection alone would pin down any float64 within this many
 def project(v: Array, low: Array, high: Array) -> Array:
     """By Newton steps on t inside a shrinking bracket."""
     out = np.empty(v.shape)
-    _project(np.ascontiguousarray(v), np.ascontiguousarray(low), np.ascontiguousarray(high), out)
+    _project(np.require(v, requirements=("C", "W")), frozen(low), frozen(high), out)
     return out
 
 
@@ -25,34 +29,40 @@ def _project(v: Array, low: Array, high: Array, out: Array) -> None:
     for b in range(v.shape[0]):
         t = find_shift(v[b], low[b], high[b], 0.0)
         for i in range(v.shape[1]):
-            out[b, i] = min(max(v[b, i] - t, low[b, i]), high[b, i])
+            out[b, i] = _clip(v[b, i] - t, low[b, i], high[b, i])
 
 
-@compiled(*FAST)
+@helper(*FAST)
+def _clip(x: float, low: float, high: float) -> float:
+    x = x if x > low else low
+    return x if x < high else high
+
+
+@helper(*FAST)
 def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
     """The t at which clip(v - t) sums to zero, starting from a guess."""
     left, right = -math.inf, math.inf
     for _ in range(MOST_STEPS):
-        total = size = free = 0.0
+        excess = size = free = 0.0
         for i in range(len(v)):
             x = v[i] - t
-            clipped = min(max(x, low[i]), high[i])
-            total += clipped
+            clipped = _clip(x, low[i], high[i])
+            excess += clipped
             size += abs(clipped)
             free += 1.0 if clipped == x else 0.0
-        if abs(total) <= 1e-15 * size:
+        if abs(excess) <= 1e-15 * size:
             break
-        if total > 0:
+        if excess > 0:
             left = t
         else:
             right = t
-        step = t + total / max(free, 1.0)
+        step = t + excess / max(free, 1.0)
         if step == t and free > 0:
             break
         if free == 0 or not left < step < right:
             if math.isinf(right - left):
                 for i in range(len(v)):  # close the bracket at the outermost kinks
-                    if total > 0:
+                    if excess > 0:
                         right = max(right if i else t, v[i] - low[i])
                     else:
                         left = min(left if i else t, v[i] - high[i])
@@ -63,61 +73,88 @@ def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
     return t
 
 
+@ops.gradient_extremes.twin("cpu")
+def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """With no temporaries."""
+    out = np.empty((2, len(x), 1))
+    _all_extremes(*map(frozen, (x, gradient, low, high)), out)
+    return out[0], out[1]
+
+
+@compiled(*FAST)
+def _all_extremes(x: Array, g: Array, low: Array, high: Array, out: Array) -> None:
+    for b in range(len(x)):
+        out[0, b, 0], out[1, b, 0] = _extremes(x[b], g[b], low[b], high[b])
+
+
+@helper(*FAST)
+def _extremes(x: Array, g: Array, low: Array, high: Array) -> tuple[float, float]:
+    least, largest = math.inf, -math.inf
+    for i in range(len(x)):
+        value = g[i]
+        rising = value if x[i] < high[i] else math.inf
+        falling = value if x[i] > low[i] else -math.inf
+        least = rising if rising < least else least
+        largest = falling if falling > largest else largest
+    return least, largest
+
+
 @ops.projected_steps.twin("cpu")
 def projected_steps(
     K: Array, low: Array, high: Array, at: Iterate, goal: Array, longest: float, most: int
 ) -> Iterate:
-    """One problem at a time, so that its K stays in the cache; reads only the rows that moved."""
+    """One problem at a time, so that its K stays in the cache."""
     x, g, length = (np.array(field, order="C") for field in at)
-    bounds = map(np.ascontiguousarray, (low, high))
-    _steps(frozen(K), *bounds, x, g, length, frozen(goal), longest, most)
+    q = x.shape[1]
+    padded = q + -q % RUN
+    change, sizes = aligned((2, padded + RUN), K.dtype)
+    triangle = aligned((padded * (padded + RUN) // 2 if q >= LEAST_PACKED else 0,), K.dtype)
+    room = *np.empty((2, q)), change, np.empty(q + 4, np.int64), sizes, triangle
+    _steps(*map(frozen, (K, low, high, goal)), x, g, length, longest, most, *room)
     return Iterate(x, g, length)
 
 
 @compiled(*FAST)
 def _steps(
-    K: Array,
-    low: Array,
-    high: Array,
-    x: Array,
-    g: Array,
-    lengths: Array,
-    goal: Array,
-    longest: float,
-    most: int,
-) -> None:
+    K: Array, low: Array, high: Array, goal: Array, x: Array, g: Array, lengths: Array,
+    longest: float, most: int, target: Array, move: Array, change: Array, rows: Array, sizes: Array,
+    triangle: Array,
+) -> None:  # fmt: skip
     q = x.shape[1]
-    target, move, change = np.empty(q), np.empty(q), np.empty(q, K.dtype)
-    rows, sizes = np.empty(q + 4, np.int64), np.empty(q + 4, K.dtype)
     for b in range(x.shape[0]):
-        length, level = lengths[b, 0], 0.0
+        length, level, packed = lengths[b, 0], 0.0, False
         for step in range(most):
-            if (
-                step >= FIRST_LOOK
-                and step % LOOK == 0
-                and _gap(x[b], g[b], low[b], high[b]) <= goal[b, 0]
-            ):
-                break
+            if step >= FIRST_LOOK and step % LOOK == 0:
+                least, largest = _extremes(x[b], g[b], low[b], high[b])
+                if largest - least <= goal[b, 0]:
+                    break
             for i in range(q):
                 target[i] = x[b, i] - length * g[b, i]
             t = find_shift(target, low[b], high[b], level * length)
-            level = t / length
+            level, moved = t / length, 0
             for i in range(q):
-                target[i] = min(max(target[i] - t, low[b, i]), high[b, i])
-                move[i] = target[i] - x[b, i]
-            moved = _sparse_times(K[b], move, rows, sizes, change)
+                target[i] = _clip(target[i] - t, low[b, i], high[b, i])
+                move[i], change[i] = target[i] - x[b, i], 0
+                moved += move[i] != 0
+            if 3 * moved > q and len(triangle) and step >= FIRST_LOOK:
+                if not packed:
+                    _pack_triangle(K[b], triangle)
+                    packed = True
+                _symmetric_times(triangle, move, step % 2, sizes, change)
+            else:
+                _sparse_times(K[b], move, rows, sizes, change[:q])
             squared = curvature = slope = mean = centred = 0.0
             for i in range(q):
                 squared += move[i] * move[i]
                 curvature += move[i] * change[i]
                 slope -= move[i] * g[b, i]
-                mean += change[i] * (move[i] != 0) / max(moved, 1)
-            slope = max(slope, squared / length)
+                mean += change[i] * (move[i] != 0)
+            slope, mean = max(slope, squared / length), mean / max(moved, 1)
             overshoot = 1 - slope / curvature if curvature > 2 * slope else 0.0
             for i in range(q):
                 x[b, i] = target[i] - overshoot * move[i]
                 g[b, i] += (1 - overshoot) * change[i]
-                centred += (change[i] - mean) ** 2 * (move[i] != 0)
+                centred += (change[i] - mean) * (change[i] - mean) * (move[i] != 0)
             length *= 2
             if curvature > 0:
                 length = squared / curvature
@@ -127,21 +164,11 @@ def _steps(
         lengths[b, 0] = length
 
 
-@compiled(*FAST)
-def _gap(x: Array, g: Array, low: Array, high: Array) -> float:
-    least, largest = math.inf, -math.inf
-    for i in range(len(x)):
-        least = min(least, g[i] if x[i] < high[i] else math.inf)
-        largest = max(largest, g[i] if x[i] > low[i] else -math.inf)
-    return largest - least
-
-
-@compiled(*FAST)
-def _sparse_times(K: Array, v: Array, rows: Array, sizes: Array, out: Array) -> int:
-    """out = v K, four rows of K at a time. Returns how many entries of v are not zero."""
+@helper(*FAST)
+def _sparse_times(K: Array, v: Array, rows: Array, sizes: Array, out: Array) -> None:
+    """out += v K, from the rows of K that count, four at a time."""
     count = 0
     for i in range(len(v)):
-        out[i] = 0
         rows[count], sizes[count] = i, v[i]
         count += v[i] != 0
     for i in range(count, count + 4):
@@ -151,4 +178,48 @@ def _sparse_times(K: Array, v: Array, rows: Array, sizes: Array, out: Array) -> 
         s0, s1, s2, s3 = sizes[i], sizes[i + 1], sizes[i + 2], sizes[i + 3]
         for j in range(len(out)):
             out[j] += s0 * r0[j] + s1 * r1[j] + s2 * r2[j] + s3 * r3[j]
-    return count
+
+
+@helper(*FAST)
+def _pack_triangle(K: Array, triangle: Array) -> None:
+    """K's lower blocks of 4 x RUN, in the order of their use. Those on the diagonal are halved."""
+    q, at = len(K), 0
+    for i in range(0, q + -q % RUN, 4):
+        diagonal = i - i % RUN
+        for j in range(0, diagonal + RUN, RUN):
+            for row in range(i, i + 4):
+                if j < diagonal and row < q:
+                    store(triangle, at, load(K[row], j, RUN))
+                else:
+                    for column in range(j, j + RUN):
+                        inside = row < q and column < q
+                        triangle[at + column - j] = K[row, column] / 2 if inside else 0
+                at += RUN
+
+
+@helper(*FAST)
+def _symmetric_times(triangle: Array, v: Array, backwards: int, sizes: Array, out: Array) -> None:
+    """out += v K, where each entry of the triangle serves its row and its column.
+
+    Every other step goes backwards, and so begins with what is still in the cache.
+    """
+    padded, at = len(v) + -len(v) % RUN, len(triangle) if backwards else 0
+    for i in range(padded):
+        sizes[i] = v[i] if i < len(v) else 0
+    for place in range(0, padded, 4):
+        i = padded - 4 - place if backwards else place
+        width = i - i % RUN + RUN
+        blocks = triangle[at - 4 * width :] if backwards else triangle[at:]
+        at += -4 * width if backwards else 4 * width
+        s0, s1, s2, s3 = sizes[i], sizes[i + 1], sizes[i + 2], sizes[i + 3]
+        d0 = d1 = d2 = d3 = copies(sizes.dtype.type(0), RUN)
+        for j in range(0, width, RUN):
+            k0, k1 = load(blocks, 4 * j, RUN), load(blocks, 4 * j + RUN, RUN)
+            k2, k3 = load(blocks, 4 * j + 2 * RUN, RUN), load(blocks, 4 * j + 3 * RUN, RUN)
+            store(out, j, load(out, j, RUN) + k0 * s0 + k1 * s1 + k2 * s2 + k3 * s3)
+            w = load(sizes, j, RUN)
+            d0, d1, d2, d3 = d0 + k0 * w, d1 + k1 * w, d2 + k2 * w, d3 + k3 * w
+        out[i] += total(d0)
+        out[i + 1] += total(d1)
+        out[i + 2] += total(d2)
+        out[i + 3] += total(d3)

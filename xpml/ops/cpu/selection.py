@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpml import ops
-from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
+from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.registry import decline
 from xpml.ops.selection import Ranked
 
@@ -33,12 +33,13 @@ def _merge_into_heaps(values: Array, columns: Array, scores: Array, start: int) 
             for j in range(first, first + count):
                 value = scores[i, np.uint64(j)]
                 if value < worst:
-                    _replace_largest(values, columns, i, value, start + j)
+                    replace_largest(values, columns, i, value, start + j)
                     worst = values[i, 0]
 
 
-@compiled(inline=True)
-def _replace_largest(values: Array, columns: Array, i: int, value: float, column: int) -> None:
+@helper()
+def replace_largest(values: Array, columns: Array, i: int, value: float, column: int) -> None:
+    """In the heap that is row i."""
     k = values.shape[1]
     hole = 0
     while 2 * hole + 1 < k:
@@ -58,14 +59,17 @@ def smallest(values: Array, keys: Array, k: int) -> Array:
     if k > MOST_BY_INSERTION:
         decline()
     positions = np.empty((len(values), min(k, values.shape[1])), np.int64)
-    _insert_sorted(frozen(values), frozen(keys), positions)
+    room = positions.shape[1] + 1
+    kept, places = np.empty(room, values.dtype), np.empty(room, np.int64)
+    _insert_sorted(frozen(values), frozen(keys), kept, places, positions)
     return positions
 
 
 @compiled()
-def _insert_sorted(values: Array, keys: Array, positions: Array) -> None:
+def _insert_sorted(
+    values: Array, keys: Array, kept: Array, places: Array, positions: Array
+) -> None:
     k, one = np.uint64(positions.shape[1]), np.uint64(1)  # unsigned, so nothing wraps around
-    kept, places = np.empty(k + one, values.dtype), np.empty(k + one, np.int64)
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
             value, place = values[i, j], min(np.uint64(j), k)
@@ -78,3 +82,13 @@ def _insert_sorted(values: Array, keys: Array, positions: Array) -> None:
             kept[place], places[place] = value, j
         for rank in range(k):
             positions[i, rank] = places[rank]
+
+
+@ops.lowest.twin("cpu")
+def lowest(values: Array, k: int) -> Array:
+    """Sorts only what a partition has kept."""
+    if values.shape[1] <= 2 * k:
+        decline()
+    kept = np.argpartition(values, k, axis=1)[:, :k]
+    ranks = np.asarray(ops.take_along(values, kept)).argsort(axis=1)
+    return ops.take_along(kept, ranks)

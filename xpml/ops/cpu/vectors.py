@@ -1,18 +1,33 @@
-"""SIMD vectors as a Numba type, for loops whose order of operations the compiler may not choose.
+"""SIMD vectors as a Numba type, for loops that the compiler would not vectorise by itself.
 
-These are LLVM's generic vectors, which it maps to whatever registers the CPU has.
+These are LLVM's generic vectors, which it maps to whatever registers the CPU has. ``+ - *``, the
+comparisons, ``min``, ``max`` and ``abs`` work lane by lane, and a number on the right stands for a
+vector of copies. No index is checked.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Definition = tuple[Any, Callable[..., Any]]  # an intrinsic's signature, and what emits its code
 I32 = ir.IntType(32)
+
+
+def _features() -> set[str]:
+    """Of the CPU that Numba compiles for, which its environment variables can change."""
+    if config.CPU_FEATURES is not None:
+        return set(config.CPU_FEATURES.split(","))
+    return set(binding.get_host_cpu_features().flatten().split(","))
+
+
+FEATURES = _features()
+REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else 16
+LANES = REGISTER_BYTES // 2  # the 32-bit numbers in two registers
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -30,28 +45,73 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
+def emit_copies(builder: Any, number: Any, lanes: int) -> Any:
+    """LLVM code for a vector with `number` in each lane."""
+    one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(I32, lanes)(None))
+
+
+def emit_call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """LLVM code that calls an intrinsic. {} in its name stands for the first value's type."""
+    first, kind = values[0].type, ir.FunctionType(result, [value.type for value in values])
+    name = name.format(f"v{first.count}{first.element.intrinsic_name}")
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    return emit_copies(builder, context.cast(builder, value, given, kind.dtype), kind.lanes)
+
+
+def _address(context: Any, builder: Any, array: Any, values: Any, kind: Vector) -> Any:
+    data = context.make_array(array)(context, builder, values[0]).data
+    pointer = context.get_value_type(kind).as_pointer()
+    return builder.bitcast(builder.gep(data, [values[1]]), pointer)
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Definition:
-    """Consecutive entries of a C-ordered array, counted from its first. Nothing is checked."""
+    """Consecutive entries of a C-ordered array, counted from its first."""
     kind = Vector(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        pointer = context.get_value_type(kind).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(data, [values[1]]), pointer), align=1)
+        return builder.load(_address(context, builder, array, values, kind), align=1)
 
     return kind(array, types.intp, lanes), emit
 
 
 @intrinsic
-def widen(typing: Any, x: Vector) -> Definition:
-    """Floats as float64."""
-    kind = Vector(types.float64, x.lanes)
+def store(typing: Any, array: Any, offset: Any, x: Vector) -> Definition | None:
+    """The inverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, values, x), align=1)
+
+    return (types.void(array, types.intp, x), emit) if array.dtype == x.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def copies(typing: Any, number: Any, lanes: Any) -> Definition:
+    """`number` in each lane."""
+    kind = Vector(types.unliteral(number), lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fpext(values[0], context.get_value_type(kind))
+        return emit_copies(builder, values[0], kind.lanes)
 
-    return kind(x), emit
+    return kind(kind.dtype, lanes), emit
+
+
+@intrinsic
+def convert(typing: Any, x: Vector, to: Any) -> Definition:
+    """As the float type `to`, from integers or from floats that are no wider."""
+    kind = Vector(to.instance_type, x.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cast = builder.fpext if isinstance(x.dtype, types.Float) else builder.sitofp
+        return cast(values[0], context.get_value_type(kind))
+
+    return kind(x, to), emit
 
 
 @intrinsic
@@ -61,30 +121,119 @@ def lane(typing: Any, x: Vector, index: Any) -> Definition:
 
 
 @intrinsic
-def magnitude(typing: Any, x: Vector) -> Definition:
-    """Each float without its sign."""
+def select(typing: Any, mask: Vector, chosen: Any, other: Vector) -> Definition:
+    """`chosen` in the lanes where a comparison held, and `other` in the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
-        unsigned = bits([2 ** (x.dtype.bitwidth - 1) - 1] * x.lanes)
-        cleared = builder.and_(builder.bitcast(values[0], bits), unsigned)
-        return builder.bitcast(cleared, values[0].type)
+        first = _as_vector(context, builder, values[1], chosen, other)
+        return builder.select(values[0], first, values[2])
+
+    return other(mask, chosen, other), emit
+
+
+@intrinsic
+def bits(typing: Any, mask: Vector) -> Definition:
+    """A comparison's outcome as an integer, with bit i for lane i."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, number: Any) -> Definition:
+    """The position of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def total(typing: Any, x: Vector) -> Definition:
+    """The sum of all lanes, by halving."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = values[0]
+        while (half := sums.type.count // 2) > 0:
+            masks = (ir.VectorType(I32, half)([*range(at, at + half)]) for at in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
+        return builder.extract_element(sums, I32(0))
+
+    return x.dtype(x), emit
+
+
+@intrinsic
+def polynomial(typing: Any, x: Vector, terms: Any) -> Definition:
+    """By Horner's rule, for a tuple of coefficients with the highest power first."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = cgutils.unpack_tuple(builder, values[1])
+        result, *rest = (_as_vector(context, builder, c, terms.dtype, x) for c in numbers)
+        for term in rest:
+            result = emit_call(builder, "llvm.fmuladd.{}", term.type, result, values[0], term)
+        return result
+
+    return x(x, terms), emit
+
+
+@intrinsic
+def nearest_whole(typing: Any, x: Vector) -> Definition:
+    """Floats rounded to whole numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_call(builder, "llvm.rint.{}", values[0].type, values[0])
 
     return x(x), emit
 
 
-def _define(function: Callable[..., Any], instruction: str) -> None:
-    """Let a Python operator work on two vectors of floats."""
+@intrinsic
+def times_power_of_two(typing: Any, x: Vector, n: Vector) -> Definition:
+    """x 2^n for whole floats n, by adding to the exponent. The result must be a normal float."""
 
-    @intrinsic
-    def apply(typing: Any, x: Vector, y: Vector) -> Definition:
-        return x(x, x), lambda _, builder, __, values: getattr(builder, instruction)(*values)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        steps = builder.sext(builder.fptosi(values[1], ir.VectorType(I32, x.lanes)), whole)
+        mantissa = whole([23 if x.dtype == types.float32 else 52] * x.lanes)
+        raised = builder.add(builder.bitcast(values[0], whole), builder.shl(steps, mantissa))
+        return builder.bitcast(raised, values[0].type)
 
-    @overload(function, strict=False)
-    def on_vectors(x: Any, y: Any) -> Callable[..., Any] | None:
-        return (lambda x, y: apply(x, y)) if isinstance(x, Vector) and x == y else None
+    return x(x, n), emit
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+def _is_whole(x: Any) -> bool:
+    return isinstance(x.type.element, ir.IntType)
+
+
+def _compare(builder: Any, sign: str, x: Any, y: Any) -> Any:
+    return (builder.icmp_signed if _is_whole(x) else builder.fcmp_ordered)(sign, x, y)
+
+
+def _define(function: Callable[..., Any], code: Callable[..., Any], compares: bool = False) -> None:
+    """Let a Python function of two arguments take vectors."""
+
+    def result(x: Any, y: Any) -> Vector | None:
+        if isinstance(x, Vector) and (x == y or isinstance(y, types.Number)):
+            return Vector(types.boolean, x.lanes) if compares else x
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, given = signature.args
+        return code(builder, values[0], _as_vector(context, builder, values[1], given, kind))
+
+    type_callable(function)(lambda context: result)
+    lower_builtin(function, Vector, types.Any)(emit)
+
+
+_define(operator.add, lambda b, x, y: b.add(x, y) if _is_whole(x) else b.fadd(x, y))
+_define(operator.sub, lambda b, x, y: b.sub(x, y) if _is_whole(x) else b.fsub(x, y))
+_define(operator.mul, lambda b, x, y: b.mul(x, y) if _is_whole(x) else b.fmul(x, y))
+_define(operator.lt, lambda b, x, y: _compare(b, "<", x, y), compares=True)
+_define(operator.le, lambda b, x, y: _compare(b, "<=", x, y), compares=True)
+_define(operator.ne, lambda b, x, y: _compare(b, "!=", x, y), compares=True)
+_define(min, lambda b, x, y: b.select(_compare(b, "<", x, y), x, y))
+_define(max, lambda b, x, y: b.select(_compare(b, ">", x, y), x, y))
+type_callable(abs)(lambda context: lambda x: x if isinstance(x, Vector) else None)
+lower_builtin(abs, Vector)(lambda _, b, __, xs: emit_call(b, "llvm.fabs.{}", xs[0].type, xs[0]))

@@ -1,13 +1,16 @@
-"""A screen for few columns: a balanced tree of bounding boxes, walked a level at a time."""
+"""The portable tree: a balanced tree of bounding boxes, walked a level at a time."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xpml import ops
 from xpml.backend import Array, arange, as_float64, contiguous, full, namespace
-from xpml.distance.screens import SLACK, Screen, Shortlist
-from xpml.ops import Points
+from xpml.ops.distances import minkowski_norm
+from xpml.ops.indexing import take_along
+from xpml.ops.screening import Points
+from xpml.ops.selection import smallest
+from xpml.ops.settling import SLACK
+from xpml.ops.tiling import map_tiles, spans, tile_rows
 
 FAN = 4  # children per node: more would make thin slabs, fewer would make more levels
 LEAF = 24  # the most points in a leaf; the fewest is a quarter of this
@@ -22,14 +25,13 @@ class Level(NamedTuple):
     ward_terms: Array | None  # the largest among its points
 
 
-class BoxScreen(Screen):
+class Boxes:
     """No point in a box is nearer than the box itself."""
 
-    def __init__(self, points: Points, p: float, leaves: Array | None = None) -> None:
-        """`leaves` are those of another screen on the same rows, which saves the sorting."""
-        self.points, self.p = points, p
+    def __init__(self, points: Points, p: float, leaves: Array) -> None:
+        """`leaves` are from `split_at_medians`."""
         xp, (n, d) = namespace(points.X), points.X.shape
-        self.leaves = _split_at_medians(points.X) if leaves is None else leaves
+        self.p, self.leaves = p, leaves
         self.members = xp.where(self.leaves < n, self.leaves, -1)
         # Members along the first axis, since reductions across long runs vectorise well.
         every = points.take(xp.reshape(self.leaves.T, (-1,)) % n)
@@ -41,30 +43,31 @@ class BoxScreen(Screen):
             self.levels.insert(0, _enclose(self.levels[0], _siblings_first))
         self.least_beam = 2 ** min(d, 5) + 4  # a ball can touch 2^d boxes at a corner
 
-    def on(self, points: Points) -> Screen:
-        return BoxScreen(points, self.p, self.leaves)
-
     def _beam(self, k: int) -> int:
         return int(self.least_beam + 4 * k // self.leaves.shape[1])
 
     def block_rows(self, k: int) -> int:
-        return ops.tile_rows(self._beam(k) * self.leaves.shape[1])
+        """How many queries to pass at once."""
+        return tile_rows(self._beam(k) * self.leaves.shape[1])
 
     def _bounds(self, queries: Points, level: Level, nodes: Array) -> Array:
         xp = namespace(nodes)
 
         def of_nodes(values: Array) -> Array:
-            return xp.reshape(xp.take(values, xp.reshape(nodes, (-1,))), nodes.shape)
+            taken = xp.take(values, xp.reshape(nodes, (-1,)), axis=0)
+            return xp.reshape(taken, (*nodes.shape, *values.shape[1:]))
 
-        bounds = ops.box_distances(queries.X, level.low, level.high, nodes, self.p)
+        X = as_float64(queries.X)[:, None, :]
+        gaps = xp.maximum(of_nodes(level.low) - X, X - of_nodes(level.high))
+        bounds = minkowski_norm(xp.maximum(gaps, 0.0), self.p)
         if queries.ward_terms is not None and level.ward_terms is not None:
             bounds = bounds / xp.sqrt(queries.ward_terms[:, None] + of_nodes(level.ward_terms))
         if queries.groups is not None and level.groups is not None:
             bounds = xp.where(queries.groups[:, None] == of_nodes(level.groups), math.inf, bounds)
         return bounds
 
-    def shortlist(self, queries: Points, k: int) -> Shortlist:
-        """Follow the nearest few boxes down, and note the nearest that was left behind."""
+    def candidates(self, queries: Points, k: int) -> tuple[Array, Array]:
+        """The points of the nearest few boxes at each level, and a bound on all the others."""
         X, xp = queries.X, namespace(queries.X)
         beam, count = self._beam(k), X.shape[0]
         nodes, floor = full(X, (count, 1), 0, xp.int64), full(X, count, math.inf)
@@ -72,13 +75,14 @@ class BoxScreen(Screen):
             nodes = _children(nodes)
             if nodes.shape[1] > beam:
                 bounds = self._bounds(queries, level, nodes)
-                order = ops.smallest(bounds, nodes, beam + 1)
-                floor = xp.minimum(floor, ops.take_along(bounds, order[:, beam:])[:, 0])
-                nodes = ops.take_along(nodes, order[:, :beam])
+                order = smallest(bounds, nodes, beam + 1)
+                floor = xp.minimum(floor, take_along(bounds, order[:, beam:])[:, 0])
+                nodes = take_along(nodes, order[:, :beam])
         found = xp.take(self.members, xp.reshape(nodes, (-1,)), axis=0)
-        return Shortlist(xp.reshape(found, (count, -1)), floor * (1 - SLACK))
+        return xp.reshape(found, (count, -1)), floor * (1 - SLACK)
 
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+        """Batches of (query, point) for all the leaves within each query's limit."""
         xp = namespace(limits)
         size = self.leaves.shape[1]
 
@@ -93,7 +97,7 @@ class BoxScreen(Screen):
             near = bounds * (1 - SLACK) <= xp.take(limits, rows)[:, None]
             kept = xp.nonzero(xp.reshape(near, (-1,)))[0]
             rows, nodes = xp.take(rows, kept // FAN), xp.take(xp.reshape(children, (-1,)), kept)
-            for span in ops.spans(kept.shape[0], ops.tile_rows(size)) if kept.shape[0] else ():
+            for span in spans(kept.shape[0], tile_rows(size)) if kept.shape[0] else ():
                 yield from descend(rows[span], nodes[span], depth + 1)
 
         count = limits.shape[0]
@@ -125,11 +129,11 @@ def _enclose(parts: Level, stack: Callable[[Array], Array]) -> Level:
 
 def spatial_order(X: Array) -> Array:
     """The row numbers, leaf by leaf."""
-    rows = namespace(X).reshape(_split_at_medians(X), (-1,))
+    rows = namespace(X).reshape(split_at_medians(X), (-1,))
     return namespace(X).take(rows, namespace(X).nonzero(rows < X.shape[0])[0])
 
 
-def _split_at_medians(X: Array) -> Array:
+def split_at_medians(X: Array) -> Array:
     """Row numbers by leaf, (leaves, size). The number n + i is padding that lies at row i."""
     xp, (n, d) = namespace(X), X.shape
     depth = max(1, math.ceil(math.log(n / LEAF, FAN)))
@@ -144,7 +148,7 @@ def _split_at_medians(X: Array) -> Array:
             widest = xp.argmax(xp.max(seen, axis=0) - xp.min(seen, axis=0), axis=1)
             along = xp.take(columns, xp.reshape(rows + n * widest[:, None], (-1,)))
             order = xp.argsort(xp.reshape(along, nodes.shape), axis=1, stable=False)
-            nodes = xp.reshape(ops.take_along(nodes, order), (nodes.shape[0] * FAN, -1))
+            nodes = xp.reshape(take_along(nodes, order), (nodes.shape[0] * FAN, -1))
         return nodes
 
     nodes = split(arange(X, size * FAN**depth)[None, :], 1)
@@ -152,4 +156,4 @@ def _split_at_medians(X: Array) -> Array:
     def subtrees(span: slice) -> Array:
         return xp.reshape(split(nodes[span, :], depth - 1), (span.stop - span.start, -1))
 
-    return xp.reshape(ops.map_tiles(subtrees, FAN, ops.tile_rows(nodes.shape[1])), (-1, size))
+    return xp.reshape(map_tiles(subtrees, FAN, tile_rows(nodes.shape[1])), (-1, size))

@@ -1,0 +1,53 @@
+"""Twin of `xpml.ops.linalg`."""
+
+import math
+
+import numpy as np
+
+from xpml import ops
+from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
+from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
+from xpml.ops.cpu.vectors import LANES, load, store
+from xpml.ops.registry import decline
+
+WIDTH = LANES // 2  # the float64 in two registers
+STRIP_ROWS = 128  # shifted at a time; a strip's columns for one tile then fit the nearest cache
+MOST_COLUMNS = 400  # beyond, shifting costs little beside the product, which BLAS blocks better
+
+
+@ops.shifted_gram.twin("cpu")
+def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
+    """Reads X once, and takes only the tiles on and above the diagonal."""
+    p, size = 1 + X.shape[1], 1 + len(origin)
+    if size > MOST_COLUMNS:
+        decline()
+    padded = size + -size % WIDTH
+    # An odd number of cache lines in a row spreads a column over all the cache's sets.
+    shapes = (STRIP_ROWS, padded + 8 * (padded % 16 == 0)), (HEIGHT, WIDTH), (size + HEIGHT, padded)
+    strip, tile, gram = (aligned(shape, np.float64) for shape in shapes)
+    weights = np.empty(0) if weights is None else weights
+    _gram(*map(frozen, (X, y, weights, origin)), strip, tile, gram)
+    return np.hstack([np.triu(gram[:p, :p]) + np.triu(gram[:p, :p], 1).T, gram[:p, p:size]])
+
+
+@compiled(*FAST)
+def _gram(
+    X: Array, y: Array, weights: Array, origin: Array, strip: Array, tile: Array, gram: Array
+) -> None:
+    d = X.shape[1]
+    for start in range(0, len(X), STRIP_ROWS):
+        count = min(STRIP_ROWS, len(X) - start)
+        for i in range(count):
+            root = math.sqrt(weights[start + i]) if len(weights) else 1.0
+            strip[i, 0], row, shifted = root, X[start + i], strip[i, 1:]
+            for j in range(d):
+                shifted[j] = (row[j] - origin[j]) * root
+            for j in range(y.shape[1]):
+                shifted[d + j] = (y[start + i, j] - origin[d + j]) * root
+        for column in range(0, gram.shape[1], WIDTH):
+            right = strip[:count, column : column + WIDTH]
+            for first in range(0, min(column + WIDTH, d + 1), HEIGHT):
+                multiply_tile(strip[:count, first : first + HEIGHT].T, right, tile)
+                for i in range(HEIGHT):
+                    sums = load(gram[first + i], column, WIDTH) + load(tile, i * WIDTH, WIDTH)
+                    store(gram[first + i], column, sums)

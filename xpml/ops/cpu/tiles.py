@@ -1,0 +1,128 @@
+"""A small matrix product that stays in registers, on which all the fused twins are built.
+
+Numba's vectoriser would keep the running sums in memory, so the loop is written as LLVM code.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from xpml.ops.cpu.compiling import Array
+from xpml.ops.cpu.vectors import (
+    I32,
+    LANES,
+    REGISTER_BYTES,
+    Definition,
+    emit_call,
+    emit_copies,
+)
+
+# A tile's row takes two registers, and four are left for the factors. AVX-512 has 32, AVX2 16.
+HEIGHT = 12 if REGISTER_BYTES == 64 else 6
+TILE = range(HEIGHT)
+I64 = ir.IntType(64)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros that start on a cache line, since a load across two lines costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + 64, np.uint8)
+    start = -room.__array_interface__["data"][0] % 64
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
+def panels(rows: Array) -> Array:
+    """Rows (n, depth) as right factors (n / LANES, depth, LANES), filled up with zeros."""
+    (n, depth), whole = rows.shape, len(rows) // LANES
+    packed = aligned((-(-n // LANES), depth, LANES), rows.dtype)
+    packed[:whole] = rows[: whole * LANES].reshape(whole, LANES, depth).transpose(0, 2, 1)
+    packed[whole:, :, : n % LANES] = rows[whole * LANES :].T
+    return packed
+
+
+@intrinsic
+def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
+    """out = left @ right, for up to HEIGHT rows of `left`. The last fills the rest of `out`.
+
+    The rows of `right` and `out` are contiguous, and fill an even number of registers. An int32 is
+    taken as two int16, whose products are added. An int64 is taken as eight uint8, and gives not a
+    product but the sum of their absolute differences. Both have int32 results.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        a, b, c = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+        lanes = 8 * REGISTER_BYTES // left.dtype.bitwidth
+        word, result = (ir.VectorType(context.get_data_type(x.dtype), lanes) for x in (left, out))
+        height, depth = cgutils.unpack_tuple(builder, a.shape)
+        last = builder.sub(height, I64(1))
+        rows = [builder.select(builder.icmp_signed("<", I64(i), last), I64(i), last) for i in TILE]
+
+        def entry(array: Any, row: Any, column: Any, kind: Any) -> Any:
+            down, along = cgutils.unpack_tuple(builder, array.strides)
+            offset = builder.add(builder.mul(row, down), builder.mul(column, along))
+            start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+            return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+        width = builder.extract_value(b.shape, 1)
+        with cgutils.for_range_slice(builder, I64(0), width, I64(2 * lanes)) as (first, _):
+            halves = first, builder.add(first, I64(lanes))
+            sums = [[cgutils.alloca_once_value(builder, word(None)) for _ in halves] for _ in TILE]
+            with cgutils.for_range(builder, depth) as step:
+                ys = [builder.load(entry(b, step.index, at, word), align=1) for at in halves]
+                for row, pair in zip(rows, sums, strict=True):
+                    x = builder.load(entry(a, row, step.index, word.element))
+                    x = emit_copies(builder, x, lanes)
+                    for y, total in zip(ys, pair, strict=True):
+                        builder.store(_accumulate(builder, builder.load(total), x, y), total)
+                body = builder.block
+            _forbid_unrolling(body.terminator)
+            for i, pair in enumerate(sums):
+                for at, total in zip(halves, pair, strict=True):
+                    value = builder.trunc(builder.load(total), result)
+                    builder.store(value, entry(c, I64(i), at, result), align=1)
+
+    return types.void(left, right, out), emit
+
+
+def _forbid_unrolling(branch: Any) -> None:
+    """Unrolled, the loop would need more registers than there are, and take longer to compile."""
+    module = branch.module
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, hint
+    branch.set_metadata("llvm.loop", loop)
+
+
+# The CPU's own instructions for the two integer steps, by the size of a register.
+_PAIRS = {32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}.get(REGISTER_BYTES)
+_BYTES = {32: "llvm.x86.avx2.psad.bw", 64: "llvm.x86.avx512.psad.bw.512"}.get(REGISTER_BYTES)
+
+
+def _accumulate(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    word = total.type
+    if not isinstance(word.element, ir.IntType):
+        return emit_call(builder, "llvm.fmuladd.{}", word, x, y, total)
+    instruction, count = (_PAIRS, 2) if word.element == I32 else (_BYTES, 8)
+    narrow = ir.VectorType(ir.IntType(word.element.width // count), count * word.count)
+    x, y = builder.bitcast(x, narrow), builder.bitcast(y, narrow)
+    if instruction:
+        # With AVX-512's VNNI, LLVM makes one instruction of the two.
+        return builder.add(total, emit_call(builder, instruction, word, x, y))
+    wide = ir.VectorType(word.element, narrow.count)
+    if count == 2:
+        terms = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
+    else:
+        less = builder.icmp_unsigned("<", x, y)
+        terms = builder.zext(builder.select(less, builder.sub(y, x), builder.sub(x, y)), wide)
+    for part in range(count):
+        mask = ir.VectorType(I32, word.count)([*range(part, narrow.count, count)])
+        total = builder.add(total, builder.shuffle_vector(terms, terms, mask))
+    return total

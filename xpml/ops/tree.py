@@ -1,0 +1,118 @@
+"""Searching a tree of bounding boxes. The definition and each twin build a tree of their own."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpml.backend import Array, arange, full, namespace, to_numpy
+from xpml.ops.boxes import Boxes, spatial_order, split_at_medians
+from xpml.ops.indexing import put
+from xpml.ops.jobs import tuning
+from xpml.ops.registry import Forms, Maker, primitive
+from xpml.ops.screening import Points
+from xpml.ops.selection import Ranked
+from xpml.ops.settling import Shortlist, rank_candidates
+from xpml.ops.threads import parallel_map
+from xpml.ops.tiling import spans
+
+# A query through the boxes costs as much as scoring this many points, for 1, 2, ... columns.
+BOX_POINTS = (2**12, 2**13, 2**13, 2**15, 2**16, 2**18, 2**20)
+BOX_QUERIES = 768  # building the boxes costs as much as scoring every point for so many queries
+
+
+class Tree(NamedTuple):
+    """Points under a Minkowski distance, and what has been built on them so far."""
+
+    points: Points
+    p: float
+    of_rows: Forms  # what depends on the rows alone
+    of_points: Forms  # what also depends on their groups and Ward's terms
+
+    @classmethod
+    def on(cls, points: Points, p: float) -> "Tree":
+        """With nothing built yet."""
+        return cls(points, p, Forms(), Forms())
+
+    def regrouped(self, points: Points) -> "Tree":
+        """For the same rows in other groups."""
+        return self._replace(points=points, of_points=Forms())
+
+
+def _boxes(tree: Tree) -> Boxes:
+    leaves = tree.of_rows.get(Boxes, lambda: split_at_medians(tree.points.X))
+    return tree.of_points.get(Boxes, lambda: Boxes(tree.points, tree.p, leaves))
+
+
+@primitive
+def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -> bool:
+    """Whether a tree answers `count` queries like these sooner than scoring every point does.
+
+    This is a forecast of its own `nearest_in_tree`, so a twin may well say otherwise.
+    """
+    n, d = points.X.shape
+    if d > len(BOX_POINTS) or n < max(BOX_POINTS[d - 1], 64 * k):
+        return False
+    count = min(count, queries.X.shape[0])  # few queries at a time are quicker by a scan
+    return count * n >= max(BOX_QUERIES * n + BOX_POINTS[d - 1] * count, tuning().tree_pairs)
+
+
+@tree_pays.examples(np.asarray)
+def _forecast_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for points in (Points(make.data(2**14, 2)), Points(make.data(2**12, 24))):
+        yield points, points, 2**14, 3, 2.0
+
+
+@primitive
+def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
+    """Each query's k nearest among the points of the leaves that it has visited."""
+    X, xp, boxes = queries.X, namespace(queries.X), _boxes(tree)
+    count = X.shape[0]
+    nearest = Ranked(full(X, (count, k), 0.0), full(X, (count, k), 0, xp.int64))
+    found = Shortlist(nearest, full(X, count, 0.0))
+    # Queries that are near each other read the same points, which then stay in the cache.
+    order = spatial_order(X) if count >= tuning().ordered_queries else arange(X, count)
+
+    def search(span: slice) -> None:
+        block = queries.take(order[span])
+        candidates, bound = boxes.candidates(block, k)
+        ranked = rank_candidates(block, tree.points, candidates, k, tree.p)
+        for field, values in zip((*nearest, found.bound), (*ranked, bound), strict=True):
+            put(field, order[span], values)
+
+    list(parallel_map(search, spans(count, boxes.block_rows(k))))
+    return found
+
+
+@primitive
+def pairs_in_tree(tree: Tree, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+    """Batches of (query, point) pairs, by query, that include all whose cost is <= the limit."""
+    return _boxes(tree).within(queries, limits)
+
+
+def _example_trees(make: Maker) -> Iterator[tuple[Tree, Points]]:
+    X, terms = make.data(338, 2), make.doubles(338) ** 2 + 0.5
+    for p, every in (
+        (1.0, Points(X)),
+        (math.inf, Points(X, make.indices(3, 338))),
+        (2.0, Points(X, None, terms)),
+    ):
+        yield Tree.on(every.take(slice(37, 338)), p), every.take(slice(37))
+
+
+@nearest_in_tree.examples(lambda found: found.nearest)
+def _nearest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for tree, queries in _example_trees(make):
+        yield tree, queries, 3
+
+
+def _distinct_pairs(batches: Iterator[tuple[Array, Array]]) -> np.ndarray:
+    rows, columns = (np.concatenate([*map(to_numpy, side)]) for side in zip(*batches, strict=True))
+    return np.unique(rows * 1000 + columns)
+
+
+@pairs_in_tree.examples(_distinct_pairs)
+def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    tree, queries = next(_example_trees(make))
+    yield tree, queries, full(queries.X, 37, 99.0)
