@@ -32,6 +32,24 @@ def casp():
     return np.loadtxt(ROOT / "casp" / "CASP.csv.gz", delimiter=",", skiprows=1)[:, 1:].copy()
 
 
+def california():
+    """The eight raw numeric columns of the complete rows, and the median house value."""
+    path = ROOT / "california-housing" / "housing.csv.gz"
+    table = np.genfromtxt(path, delimiter=",", skip_header=1, usecols=range(9))
+    table = table[~np.isnan(table).any(axis=1)]
+    return table[:, :8].copy(), table[:, 8].copy()
+
+
+def patches(name, side, count):
+    """Squares from a photo, at random places, as float32 rows of colours in [0, 1]."""
+    from PIL import Image
+
+    pixels = np.asarray(Image.open(ROOT / "photos" / f"{name}.png").convert("RGB"))
+    squares = np.lib.stride_tricks.sliding_window_view(pixels, (side, side), axis=(0, 1))
+    places = np.random.default_rng(0).permutation(squares.shape[0] * squares.shape[1])[:count]
+    return squares[np.divmod(places, squares.shape[1])].reshape(count, -1) / np.float32(255)
+
+
 def to_unit_range(X, like=None):
     """Columns scaled so that those of `like` span [-1, 1], as svm-scale does."""
     like = X if like is None else like

@@ -1,5 +1,7 @@
 """Lines that xpml must stay within: ``python -m benchmarks.limits [CHECK ...]``."""
 
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -10,7 +12,7 @@ from unittest import mock
 import numpy as np
 from scipy.cluster.hierarchy import is_valid_linkage
 from sklearn import cluster, metrics, svm
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.utils import all_estimators
 
 import xpml
@@ -31,7 +33,7 @@ FAMILIES = {
 
 def beside(label, ours, theirs, repeats=3):
     a, b = (t.warm for t in time_in_turn({"ours": ours, "theirs": theirs}, repeats).values())
-    print(f"  {label:28} {a:8.4f} s against {b:8.4f} s: {a / b:.2f} times", flush=True)
+    print(f"  {label:34} {a:8.5f} s against {b:8.5f} s: {a / b:.2f} times", flush=True)
 
 
 def python(code, **variables):
@@ -41,13 +43,20 @@ def python(code, **variables):
 
 
 def small():
-    """On 500 x 10: within three times scikit-learn's fit, or 25 ms. The import: a quarter."""
-    X, y = datasets.blobs(500, 10, 3, np.float64)
-    for name, kind in all_estimators():
-        if hasattr(xpml, name) and name != "GridSearchCV":
-            ours = getattr(xpml, name)
-            beside(name, lambda k=ours: k().fit(X, y), lambda k=kind: k().fit(X, y), 9)
-    beside("import", lambda: python("import xpml"), lambda: python("import sklearn.svm"))
+    """Within twice scikit-learn's time, or 5 ms for a fit. A whole script: no later than its."""
+    tables = {"iris": load_iris(return_X_y=True), "500 x 10": datasets.blobs(500, 10, 3, float)}
+    shared = [(n, k) for n, k in all_estimators() if hasattr(xpml, n) and n != "GridSearchCV"]
+    for (label, (X, y)), (name, kind) in itertools.product(tables.items(), shared):
+        models = getattr(xpml, name)(), kind()
+        beside(f"{name}, {label}", *(functools.partial(m.fit, X, y) for m in models), 31)
+        if hasattr(kind, "predict"):
+            beside("  one row", *(functools.partial(m.predict, X[:1]) for m in models), 101)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := os.path.join(folder, "iris.npz"), *tables["iris"])
+        for module, name in (("svm", "SVC"), ("cluster", "KMeans")):
+            script = f"import numpy, {{0}}; {{0}}.{name}().fit(*numpy.load({path!r}).values())"
+            scripts = (script.format(library) for library in ("xpml", f"sklearn.{module}"))
+            beside(f"a script with {name}", *(functools.partial(python, s) for s in scripts), 5)
 
 
 def first_call():
@@ -117,11 +126,11 @@ def choosing():
 
 
 def pruning():
-    """Rows that cannot be pruned pay at most 15% for the attempt, at the least sizes that try."""
+    """Rows that cannot be pruned pay at most 15% for the attempt."""
     random = np.random.default_rng(0)
     cases = {}
-    for d, points in enumerate(index.BOX_POINTS, 1):
-        cases[f"{d} columns"] = 2 * points, 2 * index.BOX_QUERIES, np.ones(d)
+    for d in (4, 6, 8, 12, 16):
+        cases[f"{d} columns"] = 50_000, 2_000, np.ones(d)
     least = int(tuning.CPU.principal_pairs / index.PRINCIPAL_ROWS), index.PRINCIPAL_ROWS
     cases["784 columns"] = *least, np.ones(784)
     cases["784 columns, 120 large"] = *least, np.where(np.arange(784) < 120, 1, 0.17)
@@ -131,9 +140,11 @@ def pruning():
         def search(X=X, Q=Q):
             return xpml.NearestNeighbors(n_neighbors=10).fit(X).kneighbors(Q)
 
-        unpruned = tuning.CPU._replace(tree_pairs=np.inf, principal_pairs=np.inf)
-        never = mock.patch.object(tuning, "CPU", unpruned)
-        beside(label, search, never(search), 9)
+        no_directions = mock.patch.object(
+            tuning, "CPU", tuning.CPU._replace(principal_pairs=np.inf)
+        )
+        no_tree = mock.patch.object(xpml.ops, "tree_pays", lambda *_: False)
+        beside(label, search, no_directions(no_tree(search)), 9)
 
 
 def hard_cases():

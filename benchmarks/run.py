@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.second import SECOND
 from benchmarks.workloads import WORKLOADS
 from xpml.compare.timing import describe_machine, peak_memory, time_in_turn, timed
 
@@ -26,7 +27,7 @@ def product_rate():
 
 def run(name, options, rate):
     target, make = WORKLOADS[name]
-    contest = make()
+    contest = SECOND[name]() if options.second else make()
     peers = {k: call for k, call in contest.peers.items() if importlib.util.find_spec(k)}
     peers = dict(list(peers.items())[: options.peers])
     timings = time_in_turn({"xpml": contest.ours} | peers, options.repeats)
@@ -50,8 +51,8 @@ def run(name, options, rate):
 
 
 def line(record):
-    parts = [f"{record['workload']:14} {record['seconds']:6.2f} s"]
-    parts += [f"{peer} {seconds:.2f} s" for peer, seconds in record["peers"].items()]
+    parts = [f"{record['workload']:14} {record['seconds']:6.3f} s"]
+    parts += [f"{peer} {seconds:.3f} s" for peer, seconds in record["peers"].items()]
     if record["ratio"]:
         parts.append(f"ratio {record['ratio']:.2f} (target {record['target']})")
     if "portable" in record:
@@ -66,16 +67,18 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="timed rounds after the first")
     parser.add_argument("--peers", type=int, help="only the first so many peers of each workload")
     parser.add_argument("--brief", action="store_true", help="skip memory and the portable path")
+    parser.add_argument("--second", action="store_true", help="on other data of the same kinds")
     parser.add_argument("--json", type=Path, default=Path("benchmarks.json"))
     options = parser.parse_args()
-    if unknown := set(options.names) - set(WORKLOADS):
+    known = SECOND if options.second else WORKLOADS
+    if unknown := set(options.names) - set(known):
         parser.error(f"unknown workloads: {sorted(unknown)}")
     if pinned := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error(f"unset {' and '.join(pinned)}, so that BLAS chooses its own kernel")
     warnings.filterwarnings("ignore", "K-means stopped at max_iter")
     rate, results = product_rate(), []
     report = {"machine": describe_machine(PEERS) | {"product_rate": rate}, "results": results}
-    for name in options.names or WORKLOADS:
+    for name in options.names or known:
         results.append(run(name, options, rate))
         print(line(results[-1]), flush=True)
         options.json.write_text(json.dumps(report, indent=1))

@@ -47,26 +47,30 @@ def close(rtol, atol=0.0):
     return lambda ours, theirs: np.allclose(ours, theirs, rtol=rtol, atol=atol)
 
 
-def knn_on_mnist(queries, p):
-    (X, y), Q = datasets.mnist(), datasets.mnist("t10k")[0][:queries]
+def knn_on_images(X, y, Q, p):
     calls = estimators(
         "neighbors", "KNeighborsClassifier", lambda kind: kind(3, p=p).fit(X, y).predict(Q)
     )
-    return Contest(*calls, mostly_equal(0.998), X.size, flops=(p == 2) * 2 * X.size * queries)
+    return Contest(*calls, mostly_equal(0.998), X.size, flops=(p == 2) * 2 * X.size * len(Q))
 
 
-workload("knn-mnist", 5)(lambda: knn_on_mnist(10_000, 2))
-workload("knn-l1", 2.5)(lambda: knn_on_mnist(1_000, 1))
+def mnist_and_queries(count):
+    return *datasets.mnist(), datasets.mnist("t10k")[0][:count]
 
 
-@workload("knn-32d", 2.5)
-def knn_32d():
-    X, Q = np.split(datasets.blobs(110_000)[0], [100_000])
+workload("knn-mnist", 5)(lambda: knn_on_images(*mnist_and_queries(10_000), 2))
+workload("knn-l1", 2.5)(lambda: knn_on_images(*mnist_and_queries(1_000), 1))
+
+
+def ten_nearest(X, Q):
     ours, peers = estimators(
         "neighbors", "NearestNeighbors", lambda kind: kind(n_neighbors=10).fit(X).kneighbors(Q)[0]
     )
     peers["faiss"] = lambda: np.sqrt(importlib.import_module("faiss").knn(Q, X, 10)[0])
     return Contest(ours, peers, close(1e-4), X.size, flops=2 * X.size * len(Q))
+
+
+workload("knn-32d", 2.5)(lambda: ten_nearest(*np.split(datasets.blobs(110_000)[0], [100_000])))
 
 
 def beside_trees(X, Q, k):
@@ -190,9 +194,12 @@ def grid_search(X, y):
 
 @workload("ols-tall", 1.3)
 def ols_tall():
-    random = np.random.default_rng(0)
-    X = random.standard_normal((1_000_000, 100))
-    y = X @ random.standard_normal(100) + random.standard_normal(len(X))
+    return tall_fit(np.random.default_rng(0).standard_normal((1_000_000, 100)))
+
+
+def tall_fit(X):
+    random = np.random.default_rng(1)
+    y = X @ random.standard_normal(X.shape[1]) + random.standard_normal(len(X))
     calls = estimators("linear_model", "LinearRegression", lambda kind: kind().fit(X, y).coef_)
     return Contest(*calls, close(1e-8, 1e-10), X.size)
 
@@ -214,22 +221,24 @@ def not_much_higher(ours, theirs):
     return ours <= 1.005 * theirs
 
 
-@workload("kmeans-mnist", 3)
-def kmeans_mnist():
-    X = datasets.mnist()[0]
-    calls = estimators("cluster", "KMeans", lambda kind: kind(256, random_state=0).fit(X).inertia_)
+def seeded_kmeans(X, k):
+    calls = estimators("cluster", "KMeans", lambda kind: kind(k, random_state=0).fit(X).inertia_)
     return Contest(*calls, not_much_higher, X.size)
 
 
-@workload("kmeans-32d", 2.5)
-def kmeans_32d():
-    X = datasets.blobs(1_000_000, centres=100)[0]
+workload("kmeans-mnist", 3)(lambda: seeded_kmeans(datasets.mnist()[0], 256))
+workload("kmeans-32d", 2.5)(lambda: twenty_iterations(datasets.blobs(1_000_000, centres=100)[0]))
+
+
+def twenty_iterations(X):
     params = {"init": X[:100], "max_iter": 20, "tol": 0}
     ours, peers = estimators("cluster", "KMeans", lambda k: k(100, **params).fit(X).inertia_)
 
     def faiss():
         kind = importlib.import_module("faiss").Kmeans
-        return kind(32, 100, niter=20, max_points_per_centroid=len(X)).train(X, None, X[:100])
+        return kind(X.shape[1], 100, niter=20, max_points_per_centroid=len(X)).train(
+            X, None, X[:100]
+        )
 
     return Contest(ours, peers | {"faiss": faiss}, close(5e-3), X.size, flops=20 * 200 * X.size)
 

@@ -37,10 +37,10 @@ class NeighbourLists:
             self.target[rows] = targets = self.targets.take(entries)
             rows = rows[components[targets] == components[rows]]
 
-    def refill(self, rows: np.ndarray, nearest: Ranked) -> None:
-        """Give used-up lists one new entry."""
+    def refill(self, rows: np.ndarray, nearest: Ranked, reach: np.ndarray) -> None:
+        """Give used-up lists one new entry, where a search has found one within reach."""
         self.length[rows], self.target[rows] = (to_numpy(field)[:, 0] for field in nearest)
-        self.last_length[rows] = self.length[rows]
+        self.last_length[rows] = np.where(np.isinf(self.length[rows]), reach, self.length[rows])
 
 
 def spanning_tree(X: Array, p: float, report: Report) -> Merges:
@@ -60,7 +60,9 @@ def spanning_tree(X: Array, p: float, report: Report) -> Merges:
         unknown = np.isinf(shortest) & (lists.last_length < bounds[components]) & ~resting
         if unknown.any():
             grouped, rows = index.regrouped(upload(X, components)), np.flatnonzero(unknown)
-            lists.refill(rows, grouped.search(grouped.points.take(upload(X, rows)), 1))
+            reach = bounds[components[rows]]
+            queries = grouped.points.take(upload(X, rows))._replace(reach=upload(X, reach))
+            lists.refill(rows, grouped.search(queries, 1), reach)
             np.minimum.at(bounds, components[rows], shortest[rows])
         best = np.flatnonzero((shortest == bounds[components]) & (shortest < math.inf) & ~resting)
         if len(best) == 0:

@@ -24,6 +24,7 @@ class Points(NamedTuple):
     groups: Array | None = None  # two points of one group are infinitely far apart
     # 1 / 2n for a cluster of n rows. Ward's cost is distance / sqrt(the sum of both terms).
     ward_terms: Array | None = None
+    reach: Array | None = None  # of a query: a search need not find points that cost more
 
     def take(self, rows: Array | slice) -> "Points":
         """Some of the points."""

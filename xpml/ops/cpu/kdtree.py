@@ -13,6 +13,7 @@ from xpml.ops.cpu.compiling import Array, compiled, helper
 
 LEAF, LEAST_LEAF = 32, 8  # points
 RUN = 8  # points that a walk reads at once
+SIDES = 4  # of a box, that a walk reads at once
 SAMPLE = 63  # rows, at most, that choose a cut
 TASK_ROWS = 2**15  # smaller subtrees are not worth a thread
 UNEVEN = 16  # a cut leaves at least one in so many points on each side
@@ -25,7 +26,7 @@ class KdTree(NamedTuple):
     columns: Array  # (d, n + RUN) float64, with the points in the order of the leaves
     ids: Array  # (n,) their row numbers
     nodes: Array  # (nodes, 3): the run of points from and to, and the second child or 0 in a leaf
-    boxes: Array  # (nodes, 2, d): the low corner and the high one
+    boxes: Array  # (nodes, 2, d and zeros up to a multiple of SIDES): the low and high corners
 
 
 def build(X: Array) -> KdTree:
@@ -124,8 +125,8 @@ def _move(values: Array, places: Array, spare: Array) -> None:
 
 
 def enclose(columns: Array, nodes: Array) -> Array:
-    """The least and the largest of each column in each node: (nodes, 2, columns)."""
-    boxes = np.empty((len(nodes), 2, len(columns)))
+    """The least and the largest of each column in each node."""
+    boxes = np.zeros((len(nodes), 2, len(columns) + -len(columns) % SIDES))
     _enclose(columns, nodes, boxes)
     return boxes
 

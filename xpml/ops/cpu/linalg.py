@@ -23,7 +23,9 @@ def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Ar
         decline()
     padded = size + -size % WIDTH
     # An odd number of cache lines in a row spreads a column over all the cache's sets.
-    shapes = (STRIP_ROWS, padded + 8 * (padded % 16 == 0)), (HEIGHT, WIDTH), (size + HEIGHT, padded)
+    # The last tile's spare columns reach into the next row.
+    strip_shape = STRIP_ROWS + 2, padded + 8 * (padded % 16 == 0)
+    shapes = strip_shape, (HEIGHT, WIDTH), (size + HEIGHT, padded)
     strip, tile, gram = (aligned(shape, np.float64) for shape in shapes)
     weights = np.empty(0) if weights is None else weights
     _gram(*map(frozen, (X, y, weights, origin)), strip, tile, gram)

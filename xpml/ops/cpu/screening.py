@@ -144,7 +144,7 @@ def _round_in_box(X: Array, low: Array, scale: float, whole: Array, errors: Arra
 
 def _side(points: Points, words: Array, offsets: Array, no_group: float) -> Side:
     """Without groups or Ward's terms, the sides get groups that differ and terms that sum to 1."""
-    X, groups, terms = points
+    X, groups, terms = points.X, points.groups, points.ward_terms
     groups = np.full(len(words), no_group) if groups is None else groups
     terms = np.full(len(words), 0.5) if terms is None else terms * (1 + 1e-6)
     return Side(

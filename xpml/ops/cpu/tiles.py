@@ -47,7 +47,10 @@ def panels(rows: Array) -> Array:
 
 @intrinsic
 def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
-    """out = left @ right, for up to HEIGHT rows of `left`. The last fills the rest of `out`.
+    """out = left @ right, for HEIGHT rows of `left`.
+
+    A `left` in C order may have fewer, and its last then fills the rest of `out`. Any other must
+    be the transpose of HEIGHT adjacent columns, which one pointer then serves.
 
     The rows of `right` and `out` are contiguous, and fill an even number of registers. An int32 is
     taken as two int16, whose products are added. An int64 is taken as eight uint8, and gives not a
@@ -63,10 +66,14 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
         word, result = (ir.VectorType(context.get_data_type(x.dtype), lanes) for x in (left, out))
         height, depth = cgutils.unpack_tuple(builder, a.shape)
         last = builder.sub(height, I64(1))
-        rows = [builder.select(builder.icmp_signed("<", I64(i), last), I64(i), last) for i in TILE]
+        rows = [I64(i) for i in TILE]
+        if left.layout == "C":
+            rows = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in rows]
 
         def entry(array: Any, row: Any, column: Any, kind: Any) -> Any:
             down, along = cgutils.unpack_tuple(builder, array.strides)
+            item = I64((out if array is c else left).dtype.bitwidth // 8)
+            down, along = (item, along) if array is a and left.layout != "C" else (down, item)
             offset = builder.add(builder.mul(row, down), builder.mul(column, along))
             start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
             return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())

@@ -9,10 +9,10 @@ import numpy as np
 from xpml import ops
 from xpml.ops import Points, Ranked, Shortlist, Tree
 from xpml.ops.cpu import kdtree
-from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
-from xpml.ops.cpu.distances import TOTALS, sum_run
-from xpml.ops.cpu.kdtree import DEEPEST, RUN, KdTree
-from xpml.ops.cpu.vectors import bits, copies, lane, load, lowest_bit
+from xpml.ops.cpu.compiling import Array, compiled, helper
+from xpml.ops.cpu.distances import TOTALS
+from xpml.ops.cpu.kdtree import DEEPEST, RUN, SIDES, KdTree
+from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, total
 from xpml.ops.registry import decline
 from xpml.ops.settling import SLACK
 
@@ -25,6 +25,7 @@ TRIAL_POINTS, TRIAL_SHARE, TRIAL_QUERIES = 2048, 16, 24
 VISIT_COST = 10  # of one point in a leaf, with its share of the nodes
 BUILD_COST = 300  # for each point
 SCAN_COST = 1500  # what a tile screen spends on each neighbour that it finds
+FAR = 0.42  # of the median distance; uniform rows reach this at some 14 columns
 SURE_COLUMNS = 3  # up to here a tree pays on any data
 BATCH_PAIRS = 2**18
 
@@ -33,7 +34,7 @@ class Tags(NamedTuple):
     """Groups and Ward's terms, as two more columns. Both are empty if there are neither."""
 
     columns: Array  # (2, n)
-    boxes: Array  # (nodes, 2, 2)
+    boxes: Array  # (nodes, 2, SIDES)
 
 
 def _takes(points: Points, k: int, p: float) -> bool:
@@ -54,7 +55,7 @@ def _built(tree: Tree) -> tuple[KdTree, Tags]:
 
     def tag() -> Tags:
         if points.groups is None and points.ward_terms is None:
-            return Tags(np.empty((2, 0)), np.empty((0, 2, 2)))
+            return Tags(np.empty((2, 0)), np.empty((0, 2, SIDES)))
         columns = _tags_of(points, -2).take(kd.ids, axis=1)
         return Tags(columns, kdtree.enclose(columns, kd.nodes))
 
@@ -66,28 +67,31 @@ class Walker:
 
     def __init__(self, tree: Tree, queries: Points) -> None:
         self.kd, self.tags = _built(tree)
-        self.queries = frozen(np.asarray(queries.X, np.float64)), _tags_of(queries, -1)
+        count, d = queries.X.shape
+        padded = np.zeros((count, self.kd.boxes.shape[2]))
+        padded[:, :d] = queries.X
+        self.queries = padded, _tags_of(queries, -1)
         self.p = float(tree.p)
 
     def walk(self, order: Array, costs: Array, ids: Array, listing: bool) -> tuple[int, int, int]:
         """One call of `_walk`."""
         ops.stop_if_cancelled()
-        room = np.empty(DEEPEST, np.int64), np.empty(DEEPEST), np.empty(len(self.kd.columns))
+        room = np.empty(DEEPEST, np.int64), np.empty(DEEPEST)
         arrays = *self.kd, *self.tags, *self.queries, order, *room, costs, ids
         done, visited, listed = _walk(*arrays, self.p, listing)
         return done, visited, listed
 
     def nearest(self, order: Array, found: Ranked) -> int:
         """Fill in these queries' rows, and return how many points they have looked at."""
-        total = 0
+        looked_at = 0
         while len(order):
             done, visited, _ = self.walk(order, *found, False)
-            order, total = order[done:], total + visited
-        return total
+            order, looked_at = order[done:], looked_at + visited
+        return looked_at
 
 
-def _nothing_found(count: int, k: int) -> Ranked:
-    return Ranked(np.full((count, k), np.inf), np.full((count, k), -1))
+def _nothing_found(count: int, k: int, reach: Array = np.inf) -> Ranked:
+    return Ranked(np.full((count, k), np.nextafter(reach, np.inf)), np.full((count, k), -1))
 
 
 @ops.tree_pays.twin("cpu")
@@ -103,6 +107,8 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     sample = points.take(slice(None, None, min(TRIAL_SHARE, max(1, n // TRIAL_POINTS))))
     probes = queries if queries.X.shape[0] >= TRIAL_QUERIES else points
     probes = probes.take(slice(None, None, max(1, probes.X.shape[0] // TRIAL_QUERIES)))
+    if _all_far_apart(np.asarray(sample.X), np.asarray(probes.X)):
+        return False
     m, tried = sample.X.shape[0], probes.X.shape[0]
     walker = Walker(Tree.on(sample, p), probes)
     visited = walker.nearest(np.arange(tried), _nothing_found(tried, k)) / tried
@@ -111,13 +117,23 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     return bool(VISIT_COST * visited + BUILD_COST * n / count < n + SCAN_COST * k)
 
 
+def _all_far_apart(X: Array, probes: Array) -> bool:
+    """Whether the nearest points are hardly nearer than most. That spares compiling a trial."""
+    X, probes = (np.subtract(rows, probes[0], dtype=np.float64) for rows in (X, probes))
+    squares = np.vecdot(X, X) - 2 * probes @ X.T + np.vecdot(probes, probes)[:, None]
+    ranks = min(1, len(X) - 1), len(X) // 2  # the very nearest may be the probe itself
+    near, typical = np.partition(squares, ranks, axis=1)[:, ranks].T
+    return bool(np.median(near / typical) > FAR**2)
+
+
 @ops.nearest_in_tree.twin("cpu")
 def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
     """Visits every leaf that could matter, so that no query is left unsettled."""
     if not _takes(tree.points, k, tree.p):
         decline()
     walker, count = Walker(tree, queries), queries.X.shape[0]
-    found, order = _nothing_found(count, k), np.arange(count)
+    reach = np.inf if queries.reach is None else np.asarray(queries.reach)[:, None]
+    found, order = _nothing_found(count, k, reach), np.arange(count)
     if count >= TASK_QUERIES and walker.kd.columns.nbytes > ORDERED_BYTES:
         same = (
             np.asarray(queries.X).__array_interface__
@@ -126,6 +142,7 @@ def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
         order = (walker.kd if same else kdtree.build(queries.X)).ids
     tasks = ops.spans(count, min(TASK_QUERIES, max(256, count // 8)))
     list(ops.parallel_map(lambda span: walker.nearest(order[span], found), tasks))
+    found.values[found.columns < 0] = np.inf
     return Shortlist(found, np.full(count, np.inf))
 
 
@@ -149,7 +166,7 @@ def pairs_in_tree(tree: Tree, queries: Points, limits: Array) -> Iterator[tuple[
 @compiled("nsz")
 def _walk(
     columns: Array, ids: Array, nodes: Array, boxes: Array, tags: Array, tag_boxes: Array,
-    Q: Array, query_tags: Array, order: Array, stack: Array, stack_sums: Array, row: Array,
+    Q: Array, query_tags: Array, order: Array, stack: Array, stack_sums: Array,
     costs: Array, found: Array, p: float, listing: bool,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Take queries from `order` until a call's work is done. Returns how many it took, how many
@@ -182,26 +199,13 @@ def _walk(
             visited += stop - start
             terms = term + tag_boxes[node, 1, 1] if len(tag_boxes) else 1.0
             for first in range(start, stop, RUN):
-                sums = copies(0.0, RUN)
-                for j in range(len(q)):
-                    gap = load(columns[j], first, RUN) - q[j]
-                    sums = (
-                        sums + gap * gap
-                        if p == 2
-                        else sums + abs(gap)
-                        if p == 1
-                        else max(sums, abs(gap))
-                    )
+                sums = _sums(q, columns, first, p)
                 near = bits(sums <= most * terms) & ((1 << (stop - first)) - 1)
                 while near:
                     at, near = lowest_bit(near), near & (near - 1)
                     point, cost = first + at, lane(sums, at)
                     if len(tag_boxes) and tags[0, point] == group:
                         continue
-                    if len(q) >= TOTALS and p != math.inf:  # NumPy adds these in another order
-                        for j in range(len(q)):
-                            row[j] = columns[j, point]
-                        cost = sum_run(q, row, 0, len(q), p == 2)
                     cost = math.sqrt(cost) if p == 2 else cost
                     if len(tag_boxes):
                         cost /= math.sqrt(term + tags[1, point])
@@ -212,6 +216,33 @@ def _walk(
                         _insert(costs[query], found[query], cost, ids[point])
                         most = _largest_sum(costs[query, -1], p)
     return done, visited, listed
+
+
+@helper("nsz")
+def _fold(sums: Array, gaps: Array, p: float) -> Array:
+    if p == 2:
+        return sums + gaps * gaps
+    return sums + abs(gaps) if p == 1 else max(sums, abs(gaps))
+
+
+@helper("nsz")
+def _sums(q: Array, columns: Array, first: int, p: float) -> Array:
+    """For RUN points, with the terms added in NumPy's order: see `distances.sum_run`."""
+    d = len(columns)
+    whole = 0 if p == math.inf else d - d % TOTALS
+    zero = sums = of_two = of_four = copies(0.0, RUN)
+    for part in range(TOTALS if whole else 0):
+        of_one = zero
+        for j in range(part, whole, TOTALS):
+            of_one = _fold(of_one, load(columns[j], first, RUN) - q[j], p)
+        of_two = of_two + of_one
+        if part % 2 == 1:
+            of_two, of_four = zero, of_four + of_two
+        if part % 4 == 3:
+            of_four, sums = zero, sums + of_four
+    for j in range(whole, d):
+        sums = _fold(sums, load(columns[j], first, RUN) - q[j], p)
+    return sums
 
 
 @helper()
@@ -225,17 +256,20 @@ def _least_sum(
     q: Array, group: float, term: float, boxes: Array, tag_boxes: Array, node: int, p: float
 ) -> float:
     """Over a node's points, divided by Ward's terms. NaN if all are in the query's own group."""
-    total, at = 0.0, np.uint64(node)
-    for j in range(len(q)):
-        below, above = boxes[at, 0, j] - q[j], q[j] - boxes[at, 1, j]
-        gap = below if below > above else above
-        gap = gap if gap > 0 else 0.0
-        total = total + gap * gap if p == 2 else total + gap if p == 1 else max(total, gap)
+    sums, at = copies(0.0, SIDES), np.uint64(node)
+    for j in range(0, boxes.shape[2], SIDES):
+        place, low, high = (
+            load(q, j, SIDES),
+            load(boxes[at, 0], j, SIDES),
+            load(boxes[at, 1], j, SIDES),
+        )
+        sums = _fold(sums, min(max(place, low), high) - place, p)
+    least = largest(sums) if p == math.inf else total(sums)
     if not len(tag_boxes):
-        return total
+        return float(least)
     if tag_boxes[at, 0, 0] == group and tag_boxes[at, 1, 0] == group:
         return math.nan
-    return float(total / (term + tag_boxes[at, 1, 1]))
+    return float(least / (term + tag_boxes[at, 1, 1]))
 
 
 @helper()

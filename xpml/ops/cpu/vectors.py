@@ -151,18 +151,27 @@ def lowest_bit(typing: Any, number: Any) -> Definition:
     return types.int64(types.int64), emit
 
 
-@intrinsic
-def total(typing: Any, x: Vector) -> Definition:
-    """The sum of all lanes, by halving."""
-
+def _by_halving(x: Vector, merge: Callable[..., Any]) -> Definition:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = values[0]
-        while (half := sums.type.count // 2) > 0:
+        rest = values[0]
+        while (half := rest.type.count // 2) > 0:
             masks = (ir.VectorType(I32, half)([*range(at, at + half)]) for at in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
-        return builder.extract_element(sums, I32(0))
+            rest = merge(builder, *(builder.shuffle_vector(rest, rest, mask) for mask in masks))
+        return builder.extract_element(rest, I32(0))
 
     return x.dtype(x), emit
+
+
+@intrinsic
+def total(typing: Any, x: Vector) -> Definition:
+    """The sum of all lanes."""
+    return _by_halving(x, _add)
+
+
+@intrinsic
+def largest(typing: Any, x: Vector) -> Definition:
+    """The largest of all lanes."""
+    return _by_halving(x, _larger)
 
 
 @intrinsic
@@ -211,6 +220,14 @@ def _compare(builder: Any, sign: str, x: Any, y: Any) -> Any:
     return (builder.icmp_signed if _is_whole(x) else builder.fcmp_ordered)(sign, x, y)
 
 
+def _add(builder: Any, x: Any, y: Any) -> Any:
+    return builder.add(x, y) if _is_whole(x) else builder.fadd(x, y)
+
+
+def _larger(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(_compare(builder, ">", x, y), x, y)
+
+
 def _define(function: Callable[..., Any], code: Callable[..., Any], compares: bool = False) -> None:
     """Let a Python function of two arguments take vectors."""
 
@@ -227,13 +244,13 @@ def _define(function: Callable[..., Any], code: Callable[..., Any], compares: bo
     lower_builtin(function, Vector, types.Any)(emit)
 
 
-_define(operator.add, lambda b, x, y: b.add(x, y) if _is_whole(x) else b.fadd(x, y))
+_define(operator.add, _add)
 _define(operator.sub, lambda b, x, y: b.sub(x, y) if _is_whole(x) else b.fsub(x, y))
 _define(operator.mul, lambda b, x, y: b.mul(x, y) if _is_whole(x) else b.fmul(x, y))
 _define(operator.lt, lambda b, x, y: _compare(b, "<", x, y), compares=True)
 _define(operator.le, lambda b, x, y: _compare(b, "<=", x, y), compares=True)
 _define(operator.ne, lambda b, x, y: _compare(b, "!=", x, y), compares=True)
 _define(min, lambda b, x, y: b.select(_compare(b, "<", x, y), x, y))
-_define(max, lambda b, x, y: b.select(_compare(b, ">", x, y), x, y))
+_define(max, _larger)
 type_callable(abs)(lambda context: lambda x: x if isinstance(x, Vector) else None)
 lower_builtin(abs, Vector)(lambda _, b, __, xs: emit_call(b, "llvm.fabs.{}", xs[0].type, xs[0]))
