@@ -143,7 +143,7 @@ def pruning():
         no_directions = mock.patch.object(
             tuning, "CPU", tuning.CPU._replace(principal_pairs=np.inf)
         )
-        no_tree = mock.patch.object(xpml.ops, "tree_pays", lambda *_: False)
+        no_tree = mock.patch.object(xpml.ops, "tree_pays", return_value=False)
         beside(label, search, no_directions(no_tree(search)), 9)
 
 

@@ -45,6 +45,7 @@ def run(name, options, rate):
     if not options.brief:
         record["peak_memory"] = peak_memory(contest.ours)
         record["memory_bound"] = 8 * contest.input_entries + contest.allowance + SPARE_MEMORY
+    if options.portable:
         with mock.patch.dict(os.environ, XPML_TUNED="0"):
             record["portable"] = timed(contest.ours)[0]
     return record
@@ -55,9 +56,10 @@ def line(record):
     parts += [f"{peer} {seconds:.3f} s" for peer, seconds in record["peers"].items()]
     if record["ratio"]:
         parts.append(f"ratio {record['ratio']:.2f} (target {record['target']})")
+    if "peak_memory" in record:
+        parts.append(f"{record['peak_memory'] / 1e6:.0f} of {record['memory_bound'] / 1e6:.0f} MB")
     if "portable" in record:
-        memory = f"{record['peak_memory'] / 1e6:.0f} of {record['memory_bound'] / 1e6:.0f} MB"
-        parts += [f"portable {record['portable']:.2f} s", memory]
+        parts.append(f"portable {record['portable']:.2f} s")
     return ", ".join(parts + ["ANSWERS DIFFER"] * (not record["agrees"]))
 
 
@@ -66,7 +68,8 @@ def main():
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3, help="timed rounds after the first")
     parser.add_argument("--peers", type=int, help="only the first so many peers of each workload")
-    parser.add_argument("--brief", action="store_true", help="skip memory and the portable path")
+    parser.add_argument("--brief", action="store_true", help="skip measuring memory")
+    parser.add_argument("--portable", action="store_true", help="also time one call without twins")
     parser.add_argument("--second", action="store_true", help="on other data of the same kinds")
     parser.add_argument("--json", type=Path, default=Path("benchmarks.json"))
     options = parser.parse_args()

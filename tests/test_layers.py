@@ -1,4 +1,4 @@
-"""An algorithm never names a backend, and a package imports only those below it."""
+"""An algorithm never names a backend, and a package imports only those before it."""
 
 import ast
 import graphlib

@@ -4,6 +4,7 @@ import _thread
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -40,10 +41,12 @@ def test_thread_limits_where_no_blas_is_seen(variables, expected, monkeypatch):
         assert threads._team.get().size == expected
 
 
-def test_ctrl_c_that_wakes_no_wait(monkeypatch):
+def test_ctrl_c_that_wakes_no_wait(monkeypatch, request):
     """``interrupt_main`` only sets a flag, as Ctrl-C does on Windows."""
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets Ctrl-C")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
     monkeypatch.setattr(threads, "_blas", lambda: ThreadpoolController().select(user_api="none"))
     monkeypatch.setattr(threads, "LIMIT_VARIABLES", ())

@@ -216,3 +216,10 @@ def test_a_sample_by_importance_stands_for_all_rows():
         sample = seeding.draw(rows, 500, lambda block: block.X[:, 0] ** 2 + 1, random)
     assert sample.weights.sum() == pytest.approx(5000, rel=0.1)
     assert np.average(sample.X[:, 0] ** 2, weights=sample.weights) == pytest.approx(1, abs=0.15)
+
+
+def test_a_centre_that_fills_an_empty_cluster_still_takes_its_rows(device):
+    X, start = column(*range(10), 100, 100), column(105, 4.5, 1000)
+    model = xpml.KMeans(3, init=start, tol=0).fit(device.asarray(X))
+    labels, centres = (xpml.to_numpy(a) for a in (model.labels_, model.cluster_centers_))
+    assert_allclose(centres[:, 0], [X[labels == j].mean() for j in range(3)])

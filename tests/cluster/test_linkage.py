@@ -10,8 +10,18 @@ from sklearn import cluster, metrics
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
+from xpml.cluster import rounds
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
+
+
+@pytest.fixture(params=["rounds", "chains", "matrix"])
+def merging(request, monkeypatch):
+    """Few rows would otherwise merge on their matrix alone."""
+    if request.param != "matrix":
+        monkeypatch.setattr(rounds, "LAST_CLUSTERS", 1)
+        monkeypatch.setattr(rounds, "FEW_PAIRS", 0 if request.param == "rounds" else 24)
+        monkeypatch.setattr(rounds, "LOWEST_CLUSTERS", 12)
 
 
 def replay(Z, D, method):
@@ -40,7 +50,7 @@ def replay(Z, D, method):
 
 @METHODS
 @pytest.mark.parametrize("d", [2, 12])
-def test_the_tree_is_scipys(device, small_tiles, method, d):
+def test_the_tree_is_scipys(device, small_tiles, merging, method, d):
     X = datasets.blobs(70, d, 4, np.float64)[0] * 3
     expected = hierarchy.linkage(X, method)
     assert_allclose(xpml.linkage(device.asarray(X), method), expected, rtol=1e-12)
@@ -71,7 +81,7 @@ def test_metrics(device, method, metric):
 
 @METHODS
 @pytest.mark.parametrize("seed", range(6))
-def test_with_ties_each_merge_is_a_closest_pair(device, method, seed):
+def test_with_ties_each_merge_is_a_closest_pair(device, merging, method, seed):
     X = np.random.default_rng(seed).integers(2 + seed % 3, size=(40, 1 + seed)) * 1.0
     X = np.eye(25) if seed == 0 else X
     replay(xpml.linkage(device.asarray(X), method), cdist(X, X), method)
@@ -86,7 +96,7 @@ def test_duplicates(device, method):
 
 @METHODS
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
-def test_squares_may_leave_the_range(device, method, scale):
+def test_squares_may_leave_the_range(device, merging, method, scale):
     expected = hierarchy.linkage(column(0, 1, 3), method)[:, 2] * scale
     assert_allclose(xpml.linkage(device.asarray(column(0, 1, 3) * scale), method)[:, 2], expected)
 
@@ -100,6 +110,14 @@ def test_slow_rounds(quick_device, method, power):
     assert hierarchy.is_monotonic(Z)
     if method == "single":
         assert_array_equal(Z[:, 2], np.diff(X[:, 0]))
+
+
+@pytest.mark.parametrize("method", ["complete", "average", "ward"])
+def test_a_chain_takes_few_rounds(method, monkeypatch):
+    X, searches, most_urgent = 1.001 ** np.arange(2000.0)[:, None], [], rounds._most_urgent
+    monkeypatch.setattr(rounds, "_most_urgent", lambda *a: searches.append(1) or most_urgent(*a))
+    assert_allclose(xpml.linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
+    assert len(searches) < 60
 
 
 def test_cutting():

@@ -29,7 +29,8 @@ def test_a_bar_only_on_request(model, figure, capsys):
 
 
 @pytest.mark.parametrize("primitive", ["minkowski_tile", "kernel_times"])
-def test_a_cancelled_band_of_tiles_ends_at_its_next_tile(primitive, monkeypatch, small_tiles):
+def test_a_cancelled_band_of_tiles_ends_at_its_next_tile(primitive, monkeypatch, tune):
+    tune(tile=2**10, kernel_columns=16)
     X, y = labelled(300)
     monkeypatch.setenv("XPML_TUNED", "0")
     model, calls = xpml.SVC().fit(X, y), []

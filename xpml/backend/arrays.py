@@ -21,7 +21,7 @@ def namespace(x: Array) -> Namespace:
 
 def is_array(x: object) -> bool:
     """Whether x is an array that work can run on. JAX's are immutable, so they count as lists."""
-    if compat.is_cupy_array(x) or compat.is_torch_array(x):
+    if isinstance(x, np.ndarray) or compat.is_cupy_array(x) or compat.is_torch_array(x):
         return True
     return hasattr(x, "__array_namespace__") and not compat.is_jax_array(x)
 
@@ -89,11 +89,14 @@ def from_host(host: np.ndarray, xp: Namespace, device: Any) -> Array:
 
 def upload(like: Array, values: Any) -> Array:
     """Host values as an array beside `like`."""
-    return from_host(np.asarray(values), namespace(like), like.device)
+    host = np.asarray(values)
+    return host if isinstance(like, np.ndarray) else from_host(host, namespace(like), like.device)
 
 
 def full(like: Array, shape: int | tuple[int, ...], value: float, dtype: DType = None) -> Array:
     """A constant array beside `like`; float64 unless `dtype` says otherwise."""
+    if isinstance(like, np.ndarray):  # on small arrays, the wrapper costs more than the work
+        return np.full(shape, value, np.float64 if dtype is None else dtype)
     xp = namespace(like)
     return xp.full(shape, value, dtype=xp.float64 if dtype is None else dtype, device=like.device)
 

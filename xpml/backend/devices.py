@@ -45,6 +45,8 @@ class Backend:
 
     def asarray(self, x: Any, dtype: DType = None) -> Array:
         """`x`, from any library or device, as an array on this one; copied only if need be."""
+        if self is NUMPY and type(x) is np.ndarray:
+            return np.asarray(x, dtype)
         with self.current():
             if is_array(x) and not isinstance(x, np.generic) and namespace(x) is self.xp:
                 x = self.xp.asarray(self._plain(x), device=self.device)

@@ -58,7 +58,7 @@ def run_batches(
         if step == 0:  # the first error is that of the start
             continue
         moves = xp.sum(((state.centres - before) * space.coordinates.scale) ** 2)
-        error, squared_move = to_numpy(xp.stack([batch_error / xp.sum(batch.counts()), moves]))
+        error, squared_move = to_numpy(xp.stack([batch_error / xp.sum(batch.row_weights()), moves]))
         smoothed = error if step == 1 else smoothed + smoothing * (error - smoothed)
         batches_since_lowest = 0 if smoothed < lowest else batches_since_lowest + 1
         lowest = min(lowest, smoothed)
@@ -92,7 +92,9 @@ def absorb(
     X, k = space.metric.prepare(batch.X), centres.shape[0]
     # Each centre counts as one more row of its own cluster, with all the weight that it has.
     earlier = xp.concat([centres - space.coordinates.shift, full(X, (k, 2), 1.0)], axis=1)
-    sums = space.sums(X, labels, batch.counts(), k) + ops.SegmentSums(weights[:, None] * earlier)
+    sums = space.sums(X, labels, batch.row_weights(), k) + ops.SegmentSums(
+        weights[:, None] * earlier
+    )
     state = RunningMeans(space.means(sums, centres), sums.weights, steps + 1)
     if state.steps % math.ceil(ROWS_PER_REVIEW * k / X.shape[0]) == 0:
         state = _restart_starved(state, batch._replace(X=X), options.reassignment_ratio, random)
@@ -109,7 +111,7 @@ def _restart_starved(
     if not len(chosen):
         return state
     # Exponential waiting times, the shortest of which are a draw by weight.
-    waits = random.exponential(size=X.shape[0]) / to_numpy(batch.counts())
+    waits = random.exponential(size=X.shape[0]) / to_numpy(batch.row_weights())
     rows = namespace(X).take(X, upload(X, np.argsort(waits)[: len(chosen)]), axis=0)
     ops.put(state.centres, upload(X, chosen), as_float64(rows))
     weights[chosen] = weights[~starved].min()

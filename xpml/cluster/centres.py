@@ -29,7 +29,7 @@ class Space(NamedTuple):
     def means(self, sums: SegmentSums, fallback: Array) -> Array:
         """The best centres for rows with these sums; the fallback where there is none."""
         xp, weights = namespace(fallback), sums.weights[:, None]
-        means, usable = self.coordinates.shift + sums.rows / weights, weights > 0
+        means, usable = self.coordinates.shift + sums.totals / weights, weights > 0
         if self.metric.name == "cosine":
             directions = unit_rows(means[:, :-1])
             usable = usable & xp.any(directions != 0, axis=1, keepdims=True)
@@ -99,7 +99,7 @@ class Centres:
 
 def block_inertia(space: Space, centres: Centres, block: Block) -> tuple[Array, Array]:
     """The weighted error of these rows, and their labels."""
-    X, weights = space.metric.prepare(block.X), block.counts()
+    X, weights = space.metric.prepare(block.X), block.row_weights()
     xp, labels = namespace(X), centres.assign(X).labels
     errors = weights * space.errors(X, centres.values, labels)
     return xp.sum(xp.where(weights > 0, errors, 0.0)), labels
@@ -115,7 +115,7 @@ def variance_and_scatter(rows: Rows, space: Space) -> tuple[float, float]:
     """The columns' mean variance, and the sum of squares about the shift; both as scaled."""
 
     def moments(block: Block) -> Array:
-        X, weights = space.metric.prepare(block.X), block.counts()
+        X, weights = space.metric.prepare(block.X), block.row_weights()
         shift, scale = space.coordinates
 
         def tile(span: slice) -> Array:

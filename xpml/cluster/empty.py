@@ -35,7 +35,7 @@ def fill_empty_clusters(
     empty = xp.nonzero(clusters.counts == 0)[0]
 
     def find(block: Block, stored: Assignment) -> tuple[Candidates, Assignment]:
-        X, weights = space.metric.prepare(block.X), block.counts()
+        X, weights = space.metric.prepare(block.X), block.row_weights()
         errors = xp.where(weights > 0, space.errors(X, centres, stored.labels), 0.0)
         return Candidates(errors, stored.labels, weights, X).farthest(empty.shape[0]), stored
 

@@ -58,7 +58,7 @@ class Reassigned:
         return Reassigned(self.arrived + other.arrived, self.left + other.left)
 
 
-class Progress(NamedTuple):
+class Iteration(NamedTuple):
     """What the host needs to know of one iteration."""
 
     rows_changed: float
@@ -70,25 +70,25 @@ class Progress(NamedTuple):
 def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     """Iterate from these centres. The labels are those of the centres as rounded to `dtype`."""
     rows, space, (k, d) = setting.rows, setting.space, start.shape
-    most_groups = max(1, MOST_BOUNDS // rows.n_rows)
+    most_groups = max(1, MOST_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
     centres = MovingCentres.starting_at(Centres(start, space.coordinates, most_groups))
-    clusters, assignments = SegmentSums(full(start, (k, d + 2), 0.0)), None
+    sums, assignments = SegmentSums.zeros(start, k, d), None
     for n_iter in range(1, setting.max_iter + 1):  # noqa: B007
         # Assign each row to its nearest centre.
         step = functools.partial(_reassign, space, centres)
         changes, assignments = rows.sweep(step, operator.add, assignments)
-        clusters = clusters + changes.arrived - changes.left
+        sums = sums + changes.arrived - changes.left
         # Move each centre to the mean of its rows.
-        before, centres = centres, centres.moved_to(space.means(clusters, centres.now.values))
-        progress = _read_progress(space, centres, clusters, changes)
+        before, centres = centres, centres.moved_to(space.means(sums, centres.now.values))
+        progress = _read_iteration(space, centres, sums, changes)
         if progress.smallest_cluster == 0:
-            filled = fill_empty_clusters(rows, space, before.now.values, clusters, assignments)
+            filled = fill_empty_clusters(rows, space, before.now.values, sums, assignments)
             centres = before.moved_to(filled)
-            progress = _read_progress(space, centres, clusters, changes)
+            progress = _read_iteration(space, centres, sums, changes)
         _report(setting, progress)
-        converged = (
-            progress.rows_changed == 0 or progress.squared_move <= setting.tol * setting.variance
-        )
+        # A centre that was moved into an empty cluster has yet to take its rows.
+        at_rest = progress.rows_changed == 0 and progress.smallest_cluster > 0
+        converged = at_rest or progress.squared_move <= setting.tol * setting.variance
         if converged:
             break
     assert assignments is not None
@@ -101,8 +101,8 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     errors, assignments = rows.sweep(
         functools.partial(_errors, space, centres), operator.add, assignments
     )
-    errors = SegmentSums(to_numpy(errors.table))
-    inertia, sizes = float(np.sum(to_numpy(errors.rows))), to_numpy(errors.weights)
+    on_host = SegmentSums(to_numpy(errors.table))
+    inertia, sizes = float(np.sum(to_numpy(on_host.totals))), to_numpy(on_host.weights)
     last_move = 0.0 if converged else progress.squared_move / (setting.variance or 1.0)
     return Clustering(centres.now.values, assignments, inertia, sizes, n_iter, last_move)
 
@@ -114,11 +114,11 @@ def _reassign(
     xp, (k, d) = namespace(block.X), centres.now.values.shape
     if stored is None:
         X = space.metric.prepare(block.X)
-        stored, nothing = centres.assign(X), SegmentSums(full(block.X, (k, d + 2), 0.0))
-        return Reassigned(space.sums(X, stored.labels, block.counts(), k), nothing), stored
+        stored, nothing = centres.assign(X), SegmentSums.zeros(block.X, k, d)
+        return Reassigned(space.sums(X, stored.labels, block.row_weights(), k), nothing), stored
     unsure = centres.unsure_rows(stored)
     if unsure.shape[0] == 0:
-        nothing = SegmentSums(full(block.X, (k, d + 2), 0.0))
+        nothing = SegmentSums.zeros(block.X, k, d)
         return Reassigned(nothing, nothing), stored
     if unsure.shape[0] > MOST_GATHERED * block.X.shape[0]:
         X, old = space.metric.prepare(block.X), stored.labels
@@ -129,36 +129,36 @@ def _reassign(
         fresh = centres.assign(X)
         for field, values in zip(stored, fresh, strict=True):
             ops.put(field, unsure, values)
-    new, weights = fresh.labels, xp.where(fresh.labels != old, block.counts(), 0.0)
+    new, weights = fresh.labels, xp.where(fresh.labels != old, block.row_weights(), 0.0)
     if unsure.shape[0] >= ops.tuning().filtered_rows:
         changed = xp.nonzero(weights)[0]
         X, weights, old, new = (xp.take(a, changed, axis=0) for a in (X, weights, old, new))
     return Reassigned(space.sums(X, new, weights, k), space.sums(X, old, weights, k)), stored
 
 
-def _read_progress(
-    space: Space, centres: MovingCentres, clusters: SegmentSums, changes: Reassigned
-) -> Progress:
+def _read_iteration(
+    space: Space, centres: MovingCentres, sums: SegmentSums, changes: Reassigned
+) -> Iteration:
     """On a device this is one wait."""
-    xp, weights = namespace(clusters.table), clusters.weights[:, None]
-    between = xp.where(weights > 0, (clusters.rows * space.coordinates.scale) ** 2 / weights, 0.0)
+    xp, weights = namespace(sums.table), sums.weights[:, None]
+    between = xp.where(weights > 0, (sums.totals * space.coordinates.scale) ** 2 / weights, 0.0)
     figures = (
         xp.sum(changes.arrived.counts),
-        xp.min(clusters.counts),
+        xp.min(sums.counts),
         xp.sum(centres.last_moves**2),
         xp.sum(between),
     )
-    return Progress(*to_numpy(xp.stack(figures)).tolist())
+    return Iteration(*to_numpy(xp.stack(figures)).tolist())
 
 
-def _report(setting: Setting, progress: Progress) -> None:
+def _report(setting: Setting, progress: Iteration) -> None:
     scale = setting.space.coordinates.scale
     inertia = (setting.scatter - progress.explained) / scale / scale * setting.space.error_share
     setting.report(f"inertia {inertia:.5g}, {progress.rows_changed:,.0f} rows moved", 1)
 
 
 def _sum(space: Space, k: int, block: Block, stored: Assignment) -> tuple[SegmentSums, Assignment]:
-    return space.sums(space.metric.prepare(block.X), stored.labels, block.counts(), k), stored
+    return space.sums(space.metric.prepare(block.X), stored.labels, block.row_weights(), k), stored
 
 
 def _errors(
@@ -167,6 +167,7 @@ def _errors(
     """The sums of the rows' errors, as one column, after a last assignment."""
     stored, values = _reassign(space, centres, block, stored)[1], centres.now.values
     errors = space.errors(space.metric.prepare(block.X), values, stored.labels)
-    errors = namespace(errors).where(block.counts() > 0, errors, 0.0)[:, None]
+    errors = namespace(errors).where(block.row_weights() > 0, errors, 0.0)[:, None]
     zero = full(errors, 1, 0.0)
-    return ops.segment_sums(errors, zero, stored.labels, block.counts(), values.shape[0]), stored
+    k = values.shape[0]
+    return ops.segment_sums(errors, zero, stored.labels, block.row_weights(), k), stored

@@ -6,7 +6,6 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, full, namespace, to_numpy, upload
-from xpml.cluster.chains import lance_williams
 
 TILES_PER_BATCH = 12  # of new rows, which are then written as columns in one sweep
 
@@ -48,10 +47,10 @@ class DistanceMatrix:
         def new_rows(span: slice) -> Array:
             first, second = xp.take(D, a[span], axis=0), xp.take(D, b[span], axis=0)
             mine = na[span, None], nb[span, None], apart[span, None]
-            rows = lance_williams(self.method, first, second, *mine, sizes)
+            rows = ops.lance_williams(self.method, first, second, *mine, sizes)
             # The distances to the other new clusters follow by the same rule, along the row.
             first, second = xp.take(rows, a, axis=1), xp.take(rows, b, axis=1)
-            inner = lance_williams(self.method, first, second, na, nb, apart, mine[0] + mine[1])
+            inner = ops.lance_williams(self.method, first, second, na, nb, apart, mine[0] + mine[1])
             ops.put(rows, a, xp.where(a[span, None] == a, math.inf, inner), axis=1)
             ops.put(D, a[span], rows)
             return rows

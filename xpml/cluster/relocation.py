@@ -73,7 +73,7 @@ def _halve(
     xp, X = namespace(centres), space.metric.prepare(block.X)
     offsets = as_float64(X) - xp.take(centres, state.labels, axis=0)
     side = astype(xp.sum(offsets * xp.take(directions, state.labels, axis=0), axis=1) > 0, xp.int64)
-    return space.sums(X, 2 * state.labels + side, block.counts(), 2 * centres.shape[0]), state
+    return space.sums(X, 2 * state.labels + side, block.row_weights(), 2 * centres.shape[0]), state
 
 
 def _moves(options: _Options, share: float) -> list[tuple[int, int]]:

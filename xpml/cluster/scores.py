@@ -168,13 +168,15 @@ def calinski_harabasz_score(
             return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
         space = Space.around(rows.sample(SAMPLE_ROWS).X, EUCLIDEAN)
-        sums = rows.reduce(lambda b: space.sums(b.X, labels_of(b), b.counts(), k), operator.add)
-        means = sums.rows / sums.weights[:, None]
+        sums = rows.reduce(
+            lambda b: space.sums(b.X, labels_of(b), b.row_weights(), k), operator.add
+        )
+        means = sums.totals / sums.weights[:, None]
         centres = means + space.coordinates.shift
         within = rows.reduce(
             lambda b: xp.sum(space.errors(b.X, centres, labels_of(b))), operator.add
         )
-        between = xp.sum(sums.weights[:, None] * (means - xp.sum(sums.rows, axis=0) / n) ** 2)
+        between = xp.sum(sums.weights[:, None] * (means - xp.sum(sums.totals, axis=0) / n) ** 2)
         return float(between * (n - k) / (within * (k - 1))) if float(within) else 1.0
 
 

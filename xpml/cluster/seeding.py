@@ -42,12 +42,12 @@ def draw(
     _, worth, numbers = table[np.argsort(table[:, 2])].T
     block = rows.pick(numbers.astype(np.int64))
     factors = upload(block.X, np.maximum(1, threshold / worth))
-    return block._replace(weights=block.counts() * factors)
+    return block._replace(weights=block.row_weights() * factors)
 
 
 def random_rows(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
     """k distinct rows, likelier by weight."""
-    return as_float64(space.metric.prepare(draw(rows, k, Block.counts, random).X))
+    return as_float64(space.metric.prepare(draw(rows, k, Block.row_weights, random).X))
 
 
 def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
@@ -55,7 +55,7 @@ def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator
     xp = rows.backend.xp
 
     def corners(block: Block) -> Array:
-        present = block.counts()[:, None] > 0
+        present = block.row_weights()[:, None] > 0
         both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
         return as_float64(xp.stack([xp.max(side, axis=0) for side in both]))
 
@@ -79,10 +79,10 @@ def kmeans_plusplus(
         sample = rows.sample(size)
     else:
         typical = xp.mean(remoteness(rows.sample(SAMPLE_ROWS).X))
-        sample = draw(rows, size, lambda b: b.counts() * (remoteness(b.X) + typical), random)
+        sample = draw(rows, size, lambda b: b.row_weights() * (remoteness(b.X) + typical), random)
     X = space.metric.prepare(sample.X)
     chosen = _plus_plus(
-        space.coordinates.augment(X, xp.float64, ops.CLAMP_64), sample.counts(), k, random
+        space.coordinates.augment(X, xp.float64, ops.CLAMP_64), sample.row_weights(), k, random
     )
     return as_float64(xp.take(X, chosen, axis=0))
 

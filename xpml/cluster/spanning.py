@@ -15,71 +15,70 @@ LISTED = 6  # neighbours kept for each row, which serve most of the rounds witho
 
 
 class NeighbourLists:
-    """For each row, the nearest rows that were outside its component when its list was made."""
+    """For each row its nearest rows, itself among them, and the first outside its component."""
 
     def __init__(self, found: Ranked) -> None:
-        self.lengths, self.targets = map(to_numpy, found)
-        n = len(self.lengths)
-        self.places = np.zeros(n, np.int64)  # of the first entry that may still be outside
-        # That entry; the length is infinite once the list is used up.
-        self.length, self.target = self.lengths[:, 0].copy(), self.targets[:, 0].copy()
-        self.last_length = self.lengths[:, -1].copy()
+        self.distances, self.rows = map(to_numpy, found)
+        self.cursor = np.zeros(len(self.rows), np.int64)  # the first entry that may be outside
+        # That entry; the distance is infinite once the list is used up.
+        self.next_distance, self.next_row = self.distances[:, 0].copy(), self.rows[:, 0].copy()
+        self.outside_at_least = self.distances[:, -1].copy()  # holds once it is used up
 
     def skip_inside(self, components: np.ndarray) -> None:
         """Move on from the entries that have joined their row's component."""
-        rows = np.flatnonzero((components[self.target] == components) & (self.length < math.inf))
-        width = self.lengths.shape[1]
-        while len(rows):
-            self.places[rows] = places = self.places[rows] + 1
-            self.length[rows[places >= width]] = math.inf
-            rows, entries = rows[places < width], (rows * width + places)[places < width]
-            self.length[rows] = self.lengths.take(entries)
-            self.target[rows] = targets = self.targets.take(entries)
-            rows = rows[components[targets] == components[rows]]
+        inside = components[self.next_row] == components
+        moving, width = np.flatnonzero(inside & (self.next_distance < math.inf)), self.rows.shape[1]
+        while len(moving):
+            self.cursor[moving] = cursor = self.cursor[moving] + 1
+            self.next_distance[moving[cursor >= width]] = math.inf
+            moving, entries = moving[cursor < width], (moving * width + cursor)[cursor < width]
+            self.next_distance[moving] = self.distances.take(entries)
+            self.next_row[moving] = reached = self.rows.take(entries)
+            moving = moving[components[reached] == components[moving]]
 
     def refill(self, rows: np.ndarray, nearest: Ranked, reach: np.ndarray) -> None:
         """Give used-up lists one new entry, where a search has found one within reach."""
-        self.length[rows], self.target[rows] = (to_numpy(field)[:, 0] for field in nearest)
-        self.last_length[rows] = np.where(np.isinf(self.length[rows]), reach, self.length[rows])
+        distance, row = (to_numpy(field)[:, 0] for field in nearest)
+        self.next_distance[rows], self.next_row[rows] = distance, row
+        self.outside_at_least[rows] = np.where(np.isinf(distance), reach, distance)
 
 
 def spanning_tree(X: Array, p: float, report: Report) -> Merges:
     """In each round, every component but the largest takes its shortest edge to another."""
     n = X.shape[0]
     index, every = Index(Points(X), p, reused=True), np.arange(n)
-    ranks = np.random.default_rng(0).permutation(n)
+    priority = np.random.default_rng(0).permutation(n)
     lists = NeighbourLists(index.search(index.points, min(LISTED + 1, n)))
-    components, found, left = every, [], n
-    while left > 1:
+    components, merges, n_components = every, [], n  # a component is named by one of its rows
+    while n_components > 1:
         lists.skip_inside(components)
-        shortest = lists.length  # of each row's edges to the outside, where that is known
-        bounds = np.full(n, math.inf)  # the same for each component
-        np.minimum.at(bounds, components, shortest)
-        resting = components == np.argmax(np.bincount(components))
-        # A row whose list is used up is at least as far from the outside as its last entry.
-        unknown = np.isinf(shortest) & (lists.last_length < bounds[components]) & ~resting
-        if unknown.any():
-            grouped, rows = index.regrouped(upload(X, components)), np.flatnonzero(unknown)
-            reach = bounds[components[rows]]
-            queries = grouped.points.take(upload(X, rows))._replace(reach=upload(X, reach))
-            lists.refill(rows, grouped.search(queries, 1), reach)
-            np.minimum.at(bounds, components[rows], shortest[rows])
-        best = np.flatnonzero((shortest == bounds[components]) & (shortest < math.inf) & ~resting)
-        if len(best) == 0:
+        shortest = np.full(n, math.inf)  # each component's shortest known edge
+        np.minimum.at(shortest, components, lists.next_distance)
+        seeking = components != np.argmax(np.bincount(components))
+        might_be_shorter = lists.outside_at_least < shortest[components]
+        unknown = np.flatnonzero(np.isinf(lists.next_distance) & might_be_shorter & seeking)
+        if len(unknown):
+            grouped, reach = index.regrouped(upload(X, components)), shortest[components[unknown]]
+            queries = grouped.points.take(upload(X, unknown))._replace(reach=upload(X, reach))
+            lists.refill(unknown, grouped.search(queries, 1), reach)
+            np.minimum.at(shortest, components[unknown], lists.next_distance[unknown])
+        is_shortest = lists.next_distance == shortest[components]
+        starts = np.flatnonzero(is_shortest & (lists.next_distance < math.inf) & seeking)
+        if len(starts) == 0:
             raise ValueError(OVERFLOW)
-        edges = np.empty(n, np.int64)
-        edges[components[best]] = best  # one for each component
-        best = best[edges[components[best]] == best]
-        ends = lists.target[best]
-        mine, theirs = components[best], components[ends]
-        # Only edges of equal length can close a cycle. One that leads up the ranks waits, if the
-        # next is as long; that breaks every cycle, and leaves it an edge.
-        taken = np.full(n, math.nan)
-        taken[mine] = shortest[best]
-        kept = (taken[theirs] != taken[mine]) | (ranks[theirs] < ranks[mine])
-        found.append((best[kept], ends[kept], shortest[best[kept]]))
-        parents = every.copy()
+        start_of = np.empty(n, np.int64)
+        start_of[components[starts]] = starts  # keeps one for each component
+        starts = starts[start_of[components[starts]] == starts]
+        ends, lengths = lists.next_row[starts], lists.next_distance[starts]
+        mine, theirs = components[starts], components[ends]
+        # Only edges of equal length can close a cycle. Drop the edge from A to B if B's own is
+        # as long and B has the higher priority: every cycle then loses an edge, and keeps one.
+        edge_length = np.full(n, math.nan)
+        edge_length[mine] = lengths
+        kept = (edge_length[theirs] != lengths) | (priority[theirs] < priority[mine])
+        merges.append((starts[kept], ends[kept], lengths[kept]))
+        parents, count = every.copy(), int(kept.sum())
         parents[mine[kept]] = theirs[kept]
-        components, left = roots(parents)[components], left - int(kept.sum())
-        report(f"{left - 1:,} merges left", int(kept.sum()))
-    return Merges.join(found)
+        components, n_components = roots(parents)[components], n_components - count
+        report(f"{n_components - 1:,} merges left", count)
+    return Merges.join(merges)

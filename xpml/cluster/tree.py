@@ -37,7 +37,10 @@ def roots(parents: np.ndarray) -> np.ndarray:
 def linkage_matrix(merges: Merges, n: int) -> np.ndarray:
     """SciPy's format: row i joins two nodes at a height into the node n + i, of some size."""
     order = np.argsort(merges.heights, kind="stable")
-    nodes, sizes = ops.number_merges(np.column_stack([merges.a, merges.b]).take(order, axis=0), n)
+    with ops.host_job():
+        nodes, sizes = ops.number_merges(
+            np.column_stack([merges.a, merges.b]).take(order, axis=0), n
+        )
     first, second = nodes.T
     columns = np.minimum(first, second), np.maximum(first, second), merges.heights[order], sizes
     return np.column_stack(columns)

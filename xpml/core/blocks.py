@@ -38,7 +38,7 @@ class Block(NamedTuple):
         assert self.y is not None
         return self.y
 
-    def counts(self) -> Array:
+    def row_weights(self) -> Array:
         """The weights, made up if there are none."""
         return full(self.X, self.X.shape[0], 1.0) if self.weights is None else self.weights
 

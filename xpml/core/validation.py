@@ -1,5 +1,6 @@
 """From what users pass to checked arrays."""
 
+import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -70,15 +71,21 @@ def place_of(X: Any, backend: str | Backend | None) -> Backend:
     return backend_of(getattr(X, "data", None) if is_sparse(X) else X)
 
 
+@functools.lru_cache(64, typed=True)
+def _type_name(dtype: DType) -> str:
+    """Remembered, since NumPy takes longer to spell it than to add up a small array."""
+    return str(dtype)
+
+
 def is_narrow(x: Array) -> bool:
     """Whether results for x are float32: its type is a float of at most 32 bits."""
-    return str(x.dtype).endswith(("float32", "float16", ">f4"))
+    return _type_name(x.dtype).endswith(("float32", "float16", ">f4"))
 
 
 def is_compact(x: Array) -> bool:
     """Whether x's entries take less room than the floats that they stand for."""
     small = ("bool", "int8", "int16", "int32", "float16")
-    return str(x.dtype).endswith(small)
+    return _type_name(x.dtype).endswith(small)
 
 
 def float_type(x: Array, backend: Backend) -> DType:
@@ -145,7 +152,7 @@ def as_numbers(x: Any, name: str) -> ArrayLike:
         x = _host_numbers(x, name)
     elif not compat.is_dask_array(x):
         x = _on_device(x)
-    if "complex" in str(x.dtype):
+    if "complex" in _type_name(x.dtype):
         raise ValueError(f"Complex data not supported: {name} is {x.dtype}; use its real part")
     return x
 

@@ -1,4 +1,7 @@
-"""Exact nearest search: screen by lower bounds, then settle from plain float64 differences."""
+"""Exact nearest search: screen by lower bounds, then settle from plain float64 differences.
+
+The cost of a pair is its distance, or in Ward's linkage the height at which it would merge.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +13,8 @@ from xpml.backend import Array, arange, namespace, to_numpy, upload
 from xpml.distance.screens import Screen
 from xpml.ops import Points
 
-# A bound below this share of the k-th cost is no near tie: the screen is too coarse for the query.
+# If a screen's bound is below this share of the k-th cost, its rounding is to blame and not a near
+# tie, so the query is screened again more sharply.
 COARSE = 0.6
 
 
@@ -21,10 +25,10 @@ def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
     The others are checked against every point whose bound does not rule it out.
     """
     xp = namespace(queries.X)
-    best, bound = screen.shortlist(queries, k)
+    best, least_unseen = screen.shortlist(queries, k)
     kth = best.values[:, -1]
-    doubts = xp.stack([(kth >= bound) & (bound < math.inf), bound < COARSE * kth])
-    unsettled, too_coarse = to_numpy(doubts)
+    masks = (kth >= least_unseen) & (least_unseen < math.inf), least_unseen < COARSE * kth
+    unsettled, too_coarse = to_numpy(xp.stack(masks))
 
     def replace(rows: Array, found: ops.Ranked) -> None:
         ops.put(best.values, rows, found.values)
@@ -56,33 +60,38 @@ def pairs_within(
             yield rows, columns, ops.pair_costs(queries, screen.points, rows, columns, screen.p)
 
 
-def _check_all(screen: Screen, queries: Points, last: ops.Ranked, k: int) -> ops.Ranked:
+def _check_all(screen: Screen, queries: Points, ceiling: ops.Ranked, k: int) -> ops.Ranked:
     """The k nearest points, given for each query a point that ranks k-th or later."""
-    xp, count = namespace(last.values), last.values.shape[0]
+    xp = namespace(ceiling.values)
     # Placeholders rank just after that point, so that k real points displace them.
-    values, points = (xp.repeat(a, k, axis=1) for a in (last.values, last.columns + 1))
-    owners = xp.repeat(arange(values, count), k)
-    for rows, columns, costs in pairs_within(screen, queries, last.values[:, 0]):
-        worst, worst_point = xp.take(values[:, -1], rows), xp.take(points[:, -1], rows)
-        better = xp.nonzero((costs < worst) | ((costs == worst) & (columns < worst_point)))[0]
-        if not better.shape[0]:
-            continue
-        points, values, rows = (
-            xp.concat([xp.reshape(kept, (-1,)), xp.take(new, better)])
-            for kept, new in ((points, columns), (values, costs), (owners, rows))
-        )
-        order = xp.argsort(points, stable=True)
-        for key in (values, rows):
-            order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
-        starts = xp.searchsorted(xp.take(rows, order), arange(rows, count))
-        first = xp.take(order, xp.reshape(starts[:, None] + arange(rows, k), (-1,)))
-        values, points = (xp.reshape(xp.take(a, first), (count, k)) for a in (values, points))
-    return ops.Ranked(values, points)
+    best = ops.Ranked(*(xp.repeat(a, k, axis=1) for a in (ceiling.values, ceiling.columns + 1)))
+    for query_of, ids, costs in pairs_within(screen, queries, ceiling.values[:, 0]):
+        worst_cost, worst_id = (xp.take(field[:, -1], query_of) for field in best)
+        better = xp.nonzero((costs < worst_cost) | ((costs == worst_cost) & (ids < worst_id)))[0]
+        if better.shape[0]:
+            best = _with_pairs(best, *(xp.take(a, better) for a in (query_of, ids, costs)))
+    return best
+
+
+def _with_pairs(best: ops.Ranked, query_of: Array, ids: Array, costs: Array) -> ops.Ranked:
+    """Sort the old and the new pairs by (query, cost, index), and keep each query's first k."""
+    xp, (count, k) = namespace(ids), best.values.shape
+    costs = xp.concat([xp.reshape(best.values, (-1,)), costs])
+    ids = xp.concat([xp.reshape(best.columns, (-1,)), ids])
+    query_of = xp.concat([xp.repeat(arange(ids, count), k), query_of])
+    order = xp.argsort(ids, stable=True)
+    for key in (costs, query_of):
+        order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
+    starts = xp.searchsorted(xp.take(query_of, order), arange(ids, count))
+    first = xp.take(order, xp.reshape(starts[:, None] + arange(ids, k), (-1,)))
+    return ops.Ranked(*(xp.reshape(xp.take(a, first), (count, k)) for a in (costs, ids)))
 
 
 def without_self(found: ops.Ranked, own: Array) -> ops.Ranked:
     """Drop each row's own index, or its last entry if duplicates have crowded that out."""
     xp = namespace(own)
-    passed = xp.cumulative_sum(xp.astype(found.columns == own[:, None], xp.int64), axis=1)[:, :-1]
-    values, columns = (xp.where(passed > 0, a[:, 1:], a[:, :-1]) for a in found)
+    self_seen = xp.cumulative_sum(xp.astype(found.columns == own[:, None], xp.int64), axis=1)[
+        :, :-1
+    ]
+    values, columns = (xp.where(self_seen > 0, a[:, 1:], a[:, :-1]) for a in found)
     return ops.Ranked(values, columns)

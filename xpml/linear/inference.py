@@ -31,7 +31,7 @@ class Sums(NamedTuple):
 
 def leverages(block: Block, fit: Fit) -> Array:
     """How much each row's target moves its own fitted value."""
-    return namespace(block.X).sum(fit.whiten(block.X) ** 2, axis=1) * block.counts()
+    return namespace(block.X).sum(fit.whiten(block.X) ** 2, axis=1) * block.row_weights()
 
 
 def residual_sums(rows: Rows, fit: Fit, frequency: bool) -> Sums:
@@ -40,7 +40,7 @@ def residual_sums(rows: Rows, fit: Fit, frequency: bool) -> Sums:
     assert first is not None
 
     def summarise(block: Block) -> Array:
-        xp, w = namespace(block.X), block.counts()
+        xp, w = namespace(block.X), block.row_weights()
         r = xp.where(w > 0, exact_residuals(block, fit, 0)[0], 0.0)
         logs = xp.log(xp.where(w > 0, w, 1.0)) * float(not frequency)
         differs = (xp.abs(block.y - first) > 2 * EPS * xp.abs(first))[:, 0] & (w > 0)
@@ -68,7 +68,7 @@ def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array
     power = {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)
 
     def summarise(block: Block) -> Array:
-        xp, w, U = namespace(block.X), block.counts(), fit.whiten(block.X)
+        xp, w, U = namespace(block.X), block.row_weights(), fit.whiten(block.X)
         precision = as_float64(w > 0) if frequency else w
         leverage = xp.sum(U * U, axis=1) * precision
         if power and bool(xp.any(leverage > FULL_LEVERAGE)):
@@ -99,7 +99,9 @@ def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
         seen, local = np.unique(mine, return_inverse=True)
         scores = fit.whiten(block.X) * exact_residuals(block, fit, 0)[0][:, None]
         zero, labels = full(scores, rank + 1, 0.0), upload(scores, local)
-        return [(seen, ops.segment_sums(scores, zero, labels, block.counts(), len(seen)).table)]
+        return [
+            (seen, ops.segment_sums(scores, zero, labels, block.row_weights(), len(seen)).table)
+        ]
 
     for seen, sums in rows.reduce(summarise, operator.add):
         places = upload(totals, seen)
@@ -108,7 +110,7 @@ def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
     count = int(xp.count_nonzero(by_group.counts))
     if count < 2:
         raise ValueError("groups has one value only; clustered errors need at least two groups")
-    return by_group.rows.T @ by_group.rows, count
+    return by_group.totals.T @ by_group.totals, count
 
 
 def wald_statistic(effects: np.ndarray, covariance: np.ndarray, error_variance: float) -> float:

@@ -45,7 +45,7 @@ def exact_residuals(block: Block, fit: Fit, target: int) -> tuple[Array, Array, 
     Z = xp.concat([as_float64(block.X), y, xp.ones_like(y)], axis=1)
     shift = xp.concat([fit.x_origin, fit.y_origin[column], 0 * one])
     v = xp.concat([-fit.coef[:, target], one, -fit.level[column]])
-    return ops.exact_moments(Z, shift, v, block.counts())
+    return ops.exact_moments(Z, shift, v, block.row_weights())
 
 
 def _exact_intercept(fit: Fit, coef_step: Array, level_step: Array) -> Array:

@@ -8,7 +8,9 @@ from xpml.backend import Array, as_float64, full, namespace
 from xpml.linear.factor import Factor
 
 EPS = 2.0**-52
-MOST_OFFSET = 1e3  # an offset magnifies a column's rounding; this is the most that is allowed for
+# Centring magnifies a column's relative rounding by about |mean| / std. That factor is capped here.
+MOST_MAGNIFICATION = 1e3
+MOST_DRIFT = 1e-10  # of a whitened column; less is rounding, which a correction would only spread
 IN_NULL_SPACE = 1e-12  # a column with less of itself in the null space is not collinear
 
 
@@ -31,7 +33,7 @@ class Centred(NamedTuple):
     b: Array
     x_mean: Array  # about the origin; like the next two, 0 if there is no intercept
     y_mean: Array
-    constant: Array  # the entries of a constant column of length 1
+    constant: Array  # 1 / sqrt(the total weight): the entries of a constant column of length 1
 
 
 class Spectrum(NamedTuple):
@@ -54,7 +56,7 @@ class Fit(NamedTuple):
     x_origin: Array  # (d,)
     y_origin: Array  # (targets,)
     coef: Array  # (d, targets)
-    level: Array  # (targets,)
+    level: Array  # (targets,): the intercept about the origin
     intercept: Array  # (targets,)
     x_mean: Array  # (d,)
     whitener: Array  # (d, rank)
@@ -82,7 +84,11 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
     whitener = V / S / norms[:, None]
     if 0 < V.shape[1] < int(xp.count_nonzero(spectrum.varying)):
-        _shorten(whitener, spectrum, collinear & spectrum.varying)
+        before = xp.astype(whitener, xp.float64, copy=True)
+        _to_least_norm(whitener, spectrum, collinear & spectrum.varying)
+        # Beside a nearly null direction the null space is inexact, and that move changes the fit.
+        drift = U.T @ (problem.A @ (whitener - before))
+        whitener -= before @ xp.where(xp.abs(drift) > MOST_DRIFT, drift, 0.0)
     effects = U.T @ problem.b
     coef = whitener @ effects
     level = problem.y_mean - problem.x_mean @ coef
@@ -103,7 +109,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
 
 
 def _centre(factor: Factor, fit_intercept: bool) -> Centred:
-    """R's first row holds the columns' means, and the rows below it are the centred columns'."""
+    """R's first row is the columns' means times R[0, 0]; the rest factors the centred columns."""
     xp, R, d = namespace(factor.R), factor.R, factor.n_features
     means = R[0, 1:] / R[0, 0] * float(fit_intercept)
     columns = xp.concat([R[:1, 1:] * float(not fit_intercept), R[1:, 1:]])
@@ -115,11 +121,11 @@ def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum
     xp, norms = namespace(problem.A), _column_norms(problem.A)
     U, S, Vt = xp.linalg.svd(problem.A / norms, full_matrices=False)
     # A column is rounded at the size that it has before it is centred.
-    uncentred = 1 + xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0]) / norms
-    noise = rule.data_rounding * xp.sqrt(
-        xp.sum((Vt * xp.minimum(uncentred, MOST_OFFSET)) ** 2, axis=1)
+    magnification = 1 + xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0]) / norms
+    noise_floor = rule.data_rounding * xp.sqrt(
+        xp.sum((Vt * xp.minimum(magnification, MOST_MAGNIFICATION)) ** 2, axis=1)
     )
-    kept = xp.nonzero(xp.maximum(rule.cutoff * S[0], noise) < S)[0]
+    kept = xp.nonzero(xp.maximum(rule.cutoff * S[0], noise_floor) < S)[0]
     varying = xp.any(problem.A != 0, axis=0)
     V = xp.where(varying, xp.take(Vt, kept, axis=0), 0.0).T
     return Spectrum(xp.take(U, kept, axis=1), xp.take(S, kept), V, norms, varying)
@@ -132,7 +138,7 @@ def _column_norms(A: Array) -> Array:
     return xp.where(largest > 0, largest * xp.sqrt(xp.sum((A / largest) ** 2, axis=0)), 1.0)
 
 
-def _shorten(whitener: Array, spectrum: Spectrum, collinear: Array) -> None:
+def _to_least_norm(whitener: Array, spectrum: Spectrum, collinear: Array) -> None:
     """From least norm in scaled columns to least norm in the columns' own units, in place.
 
     Only collinear columns take part, or rounding in a column of large scale would leak into one

@@ -9,10 +9,10 @@ from xpml.ops.augmented import CLAMP, CLAMP_64, augment, augment_for_bounds, lef
 from xpml.ops.centres import Assignment, nearest_centres
 from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
-from xpml.ops.dendrogram import number_merges
+from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
-from xpml.ops.jobs import current_job, job, tuning
+from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import DIFFERENCES, KernelForm, kernel_tile, kernel_times, kernel_values
 from xpml.ops.linalg import shifted_gram, triangular_factor, weighted_columns
 from xpml.ops.projection import (
@@ -65,18 +65,21 @@ __all__ = [
     "distance_scorer",
     "exact_moments",
     "gradient_extremes",
+    "host_job",
     "job",
     "keep_smallest",
     "kernel_tile",
     "kernel_times",
     "kernel_values",
     "kkt_figures",
+    "lance_williams",
     "left_factor",
     "lowest",
     "lowest_distances",
     "lowest_products",
     "lowest_scores",
     "map_tiles",
+    "merge_closest",
     "minkowski_tile",
     "nearest_centres",
     "nearest_in_tree",

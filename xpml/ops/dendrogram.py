@@ -1,11 +1,62 @@
-"""Numbering the nodes of a dendrogram, which is done on the host for every backend."""
+"""The steps of a dendrogram that go one merge at a time, on the host for every backend."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from xpml.backend import Array, namespace
 from xpml.ops.registry import Maker, primitive
+
+
+def lance_williams(
+    method: str, u: Array, v: Array, na: Array, nb: Array, apart: Array, nc: Array
+) -> Array:
+    """From the distances u and v of two parts to a third cluster, that of their union.
+
+    The three have the sizes na, nb and nc, and the parts are `apart`. u and v may be overwritten.
+    """
+    xp = namespace(u)
+    if method in ("single", "complete"):
+        return xp.minimum(u, v) if method == "single" else xp.maximum(u, v)
+    if method == "ward":
+        squares = ((na + nc) * u * u + (nb + nc) * v * v - nc * apart * apart) / (na + nb + nc)
+        return xp.sqrt(xp.maximum(squares, 0.0))
+    u *= 0.5 if method == "weighted" else na / (na + nb)
+    v *= 0.5 if method == "weighted" else nb / (na + nb)
+    u += v
+    return u
+
+
+@primitive
+def merge_closest(
+    D: np.ndarray, sizes: np.ndarray, method: str, ceiling: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge the closest pair of a small symmetric matrix again and again, up to a height.
+
+    Returns the pairs (a, b), whose union is then in a, and their heights. D is overwritten.
+    """
+    pairs: list[tuple[int, int]] = []
+    heights: list[float] = []
+    sizes = sizes.copy()
+    np.fill_diagonal(D, math.inf)
+    while True:
+        a, b = divmod(int(D.argmin()), len(D))
+        if not (height := D[a, b]) <= ceiling or height == math.inf:
+            return np.array(pairs, np.int64).reshape(-1, 2), np.array(heights)
+        D[a] = D[:, a] = lance_williams(method, D[a], D[b], sizes[a], sizes[b], height, sizes)
+        D[b] = D[:, b] = D[a, a] = math.inf
+        sizes[a] += sizes[b]
+        pairs.append((a, b))
+        heights.append(height)
+
+
+@merge_closest.examples()
+def _matrix_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for method in ("single", "complete", "average", "weighted", "ward"):
+        D, sizes = make.random.random((30, 30)), make.random.uniform(1, 3, 30)
+        yield D + D.T, sizes, method, 1.0
 
 
 @primitive
@@ -32,5 +83,5 @@ def union_find(nodes: Any, parents: Any, sizes: Any, n: int) -> None:
 
 
 @number_merges.examples()
-def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+def _merge_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield np.array([[0, 1], [3, 4], [1, 4], [2, 0]]), 5

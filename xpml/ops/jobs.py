@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -57,6 +57,11 @@ def job(backend: Backend) -> Iterator[None]:
             yield
         finally:
             _job.reset(token)
+
+
+def host_job() -> AbstractContextManager[None]:
+    """For bookkeeping and small matrices: a job on NumPy, inside one on any backend."""
+    return job(NUMPY)
 
 
 @contextmanager

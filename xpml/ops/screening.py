@@ -21,7 +21,7 @@ class Points(NamedTuple):
     """Rows, and what else decides the cost of pairing two of them."""
 
     X: Array
-    groups: Array | None = None  # two points of one group are infinitely far apart
+    groups: Array | None = None  # numbered from 0; two points of one group are infinitely far apart
     # 1 / 2n for a cluster of n rows. Ward's cost is distance / sqrt(the sum of both terms).
     ward_terms: Array | None = None
     reach: Array | None = None  # of a query: a search need not find points that cost more

@@ -15,8 +15,13 @@ class SegmentSums:
 
     table: Array  # (k, d + 2)
 
+    @classmethod
+    def zeros(cls, like: Array, k: int, d: int) -> "SegmentSums":
+        """Of no rows."""
+        return cls(full(like, (k, d + 2), 0.0))
+
     @property
-    def rows(self) -> Array:
+    def totals(self) -> Array:
         """(k, d): the weighted sum of its rows, about the shift."""
         return self.table[:, :-2]
 

@@ -29,7 +29,7 @@ class Moments(NamedTuple):
 
 def summarise(block: Block, origin: Array) -> Moments:
     """Two passes over each tile, while it is in the cache."""
-    xp, weights = namespace(origin), block.counts()
+    xp, weights = namespace(origin), block.row_weights()
     total = Moments(full(origin, (), 0.0), xp.zeros_like(origin), xp.zeros_like(origin))
     for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
         X, w = as_float64(block.X[span, :]) - origin, weights[span]

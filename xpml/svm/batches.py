@@ -49,7 +49,7 @@ def solve_all(
     """
     distinct_limits = {id(problem.limits): problem.limits for problem in problems}
     hard = any(np.isinf(limits).any() for limits in distinct_limits.values())
-    largest_mass = HARD_MARGIN / gram.size if hard else math.inf
+    largest_mass = HARD_MARGIN / gram.max_value if hard else math.inf
     sizes = [len(problem.up) + len(problem.down) for problem in problems]
 
     def solve(batch: list[int]) -> list[Solution]:

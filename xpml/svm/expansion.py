@@ -8,6 +8,7 @@ from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace, upload
 from xpml.kernels.columns import Columns, Times
 
+FEW_COEFFICIENTS = 2**12  # with zeros, so many take less time than a product for each class
 FLOAT32_ERROR = 1e-4  # the most that float32 may move a decision value, whose margin is 1
 # Wide rows want many queries at once, so that packing the support vectors costs a product little.
 QUERY_ROWS, WIDE_QUERY_ROWS, WIDE = 256, 1024, 128
@@ -28,6 +29,15 @@ class Expansion:
             k = len(counts)
             i, j = np.triu_indices(k, 1)
             self.pairs = upload(coef, i * (k - 1) + j - 1), upload(coef, j * (k - 1) + i)
+            if 0 < len(i) * coef.shape[1] <= FEW_COEFFICIENTS:
+                xp = namespace(coef)
+                owners = np.repeat(np.arange(k), counts)
+                first, second = (
+                    xp.take(coef, upload(coef, line), axis=0)
+                    * upload(coef, 1.0 * (side[:, None] == owners))
+                    for side, line in ((i, j - 1), (j, i))
+                )
+                self.coef, self.edges, self.pairs = first + second, [0, coef.shape[1]], None
 
     def __call__(self, times: Times) -> Array:
         """The outputs (rows, machines) in float64, for the rows whose kernel values `times` has."""

@@ -15,8 +15,8 @@ SYMMETRY_SAMPLE = 512  # rows; a matrix that is no kernel shows it nearly everyw
 class Gram(ABC):
     """All row numbers have a leading batch axis."""
 
-    size: float  # a bound on the values
-    error: float  # their rounding error
+    max_value: float  # a bound on the values
+    rounding: float  # their rounding error
     width: int  # the entries that one row takes while it is in use
 
     @abstractmethod
@@ -37,7 +37,11 @@ class ComputedGram(Gram):
 
     def __init__(self, X: Array, embedding: Embedding, dtype: DType) -> None:
         self.X, self.embedding, self.dtype = X, embedding, dtype
-        self.size, self.error, self.width = embedding.size, embedding.error(dtype), X.shape[1]
+        self.max_value, self.rounding, self.width = (
+            embedding.size,
+            embedding.error(dtype),
+            X.shape[1],
+        )
         # In float64, rows are embedded as they are needed, which spares a second copy of X.
         self.embedded = None if dtype == namespace(X).float64 else embedding.right(X, dtype)
 
@@ -102,8 +106,10 @@ class StoredGram(Gram):
 
     def __init__(self, K: Array, dtype: DType, size: float, source: Gram | None = None) -> None:
         """`source` is where K came from, if it can give more digits."""
-        self.K, self.dtype, self.size, self.source, self.width = K, dtype, size, source, 1
-        self.error = float(namespace(K).finfo(dtype).eps) * size if source is None else source.error
+        self.K, self.dtype, self.max_value, self.source, self.width = K, dtype, size, source, 1
+        self.rounding = (
+            float(namespace(K).finfo(dtype).eps) * size if source is None else source.rounding
+        )
 
     @classmethod
     def given(cls, K: Array) -> "StoredGram":
@@ -126,7 +132,7 @@ class StoredGram(Gram):
     def exact(self) -> Gram:
         if self.source is not None:
             return self.source.exact()
-        return StoredGram(self.K, namespace(self.K).float64, self.size)
+        return StoredGram(self.K, namespace(self.K).float64, self.max_value)
 
     def _values(self, rows: Array, columns: Array) -> Array:
         xp = namespace(rows)

@@ -16,7 +16,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: float, run: Run) -> N
     xp, exact = namespace(linear), gram.exact()
     goal = full(linear, (linear.shape[0], 1), AIM * tol)
     descend(gram, dual, goal, run)
-    if gram.error == exact.error:
+    if gram.rounding == exact.rounding:
         return
     _recompute_doubtful(gram, dual, linear)
     failed = xp.nonzero(dual.gap()[:, 0] > tol)[0]
@@ -35,7 +35,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: float, run: Run) -> N
 def gradient_rounding(gram: Gram, dual: Dual) -> Array:
     """The typical error that the kernel's rounding leaves in a gradient, (batch, 1)."""
     xp = namespace(dual.coef)
-    return gram.error * xp.sqrt(xp.sum(dual.coef * dual.coef, axis=1, keepdims=True))
+    return gram.rounding * xp.sqrt(xp.sum(dual.coef * dual.coef, axis=1, keepdims=True))
 
 
 def _recompute_doubtful(gram: Gram, dual: Dual, linear: Array) -> None:

@@ -1,5 +1,6 @@
 """Probabilities from decision values: Platt's sigmoid for each pair, then pairwise coupling."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -95,9 +96,14 @@ def _couple(chances: Array, k: int) -> Array:
 
 def pair_table(above: Array, below: Array, k: int) -> Array:
     """(rows, k, k), from values for the pairs i < j at [i, j] and at [j, i]; 0 on the diagonal."""
-    xp, pairs = namespace(above), above.shape[1]
-    i, j = np.triu_indices(k, 1)
-    places = np.full((k, k), 2 * pairs)
-    places[i, j], places[j, i] = np.arange(pairs), pairs + np.arange(pairs)
+    xp = namespace(above)
     every = xp.concat([above, below, xp.zeros_like(above[:, :1])], axis=1)
-    return xp.reshape(xp.take(every, upload(above, places.ravel()), axis=1), (-1, k, k))
+    return xp.reshape(xp.take(every, upload(above, _pair_places(k)), axis=1), (-1, k, k))
+
+
+@functools.lru_cache(1)
+def _pair_places(k: int) -> np.ndarray:
+    i, j = np.triu_indices(k, 1)
+    places = np.full((k, k), 2 * len(i))
+    places[i, j], places[j, i] = np.arange(len(i)), len(i) + np.arange(len(i))
+    return places.ravel()

@@ -15,15 +15,20 @@ from xpml.svm.gram import Gram, kernel_sum
 from xpml.svm.steps import solve_block
 from xpml.svm.working_set import choose_working_set
 
-BLOCK_GAIN = 5  # a block is solved until its gap is this many times below the whole problem's
-MOST_UNSOLVED = 0.75  # of a batch; once no more are left, they go on without the solved ones
-ACTIVE_SHARE = 0.25  # of the gap; rows that violate by less mostly stop once the worst are fixed
-MOST_ACTIVE = 0.6  # of the rows; setting fewer than the rest aside does not repay updating them
-LEAST_ACTIVE = 64  # rows; a smaller part takes as many calls, and is outgrown sooner
-ASIDE_GAIN = 15  # rows that were set aside come back once the gap has fallen this many times
-LIKELY_ACTIVE = 0.25  # of the rows; if under half of that is active, this share is solved in full
-PATIENCE = 25  # working sets without the gap halving, after which implicit steps are tried
-FEW_FREE = 0.4  # of a working set; implicit steps go on while no more are free, and so stay cheap
+BLOCK_GAP_RATIO = 5  # a block is solved until its gap is this many times below the problem's
+MOST_UNSOLVED = 0.75  # solved problems leave a batch once at most this share is unsolved
+# Shrinking. A multiplier is active if it violates the KKT conditions by this share of the gap.
+ACTIVE_SHARE = 0.25
+MOST_ACTIVE = 0.6  # the others are set aside only if less than this share is active
+LEAST_ACTIVE = 64  # multipliers; a smaller part takes as many calls, and is outgrown sooner
+ASIDE_GAP_RATIO = 15  # they come back once the gap has fallen this many times
+# If under half of this share is active, and it exceeds a working set, then this share of the
+# multipliers, the worst violators, is solved to the final goal.
+LIKELY_ACTIVE = 0.25
+# Implicit steps are proximal-point steps, solved by Newton's method: see steps.py.
+PATIENCE = 25  # they are tried at this many working sets without the gap halving
+FEW_FREE = 0.4  # they go on while at most this share of a working set is free, and so are cheap
+PATIENCE_GROWTH = 3  # each time that they have proved too dear
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Run:
     report: Report
     sets: int = 0  # working sets solved so far
     implicit: bool = False  # whether the blocks have proved ill-conditioned
-    patience: int = PATIENCE  # it grows each time that implicit steps have proved too dear
+    patience: int = PATIENCE
 
 
 class Status(NamedTuple):
@@ -90,7 +95,7 @@ def _measure(gram: Gram, part: Subproblem, run: Run) -> Status:
     """On a device this is one wait."""
     _, low, high, coef, gradient = part.dual
     found = ops.kkt_figures(coef, gradient, low, high, ACTIVE_SHARE)
-    goal, gap, norm, active, mass, checksum = to_numpy(
+    goal, gap, coef_norm, active, mass, checksum = to_numpy(
         namespace(coef).concat([part.goal, *found], axis=1)
     ).T
     if mass.max() >= run.largest_mass:
@@ -98,7 +103,7 @@ def _measure(gram: Gram, part: Subproblem, run: Run) -> Status:
             "C=inf asks for a hard margin, but this kernel cannot separate the classes "
             "(or fit the targets within epsilon); use a finite C"
         )
-    return Status(gap, np.maximum(goal, gram.error * norm), active, mass, checksum)
+    return Status(gap, np.maximum(goal, gram.rounding * coef_norm), active, mass, checksum)
 
 
 def _count_active(status: Status) -> int:
@@ -115,7 +120,7 @@ def _active_multipliers(gram: Gram, whole: Subproblem, status: Status) -> Subpro
     """Shrinking: the multipliers that are nearest to violating, and a goal for them."""
     dual, count = whole.dual, _count_active(status)
     xp, likely = namespace(dual.coef), int(LIKELY_ACTIVE * dual.size)
-    goal = xp.maximum(whole.goal, upload(whole.goal, status.gap[:, None] / ASIDE_GAIN))
+    goal = xp.maximum(whole.goal, upload(whole.goal, status.gap[:, None] / ASIDE_GAP_RATIO))
     if likely > max(2 * count, ops.tuning().working_set):
         count, goal = likely, whole.goal
     order = xp.argsort(dual.slack(*dual.extremes()), axis=1, stable=False)
@@ -126,19 +131,21 @@ def _active_multipliers(gram: Gram, whole: Subproblem, status: Status) -> Subpro
         change = part.coef - ops.take_along(dual.coef, active)
         ops.put_along(dual.coef, active, part.coef)
         ops.put_along(dual.gradient, active, part.gradient)
-        missed = kernel_sum(gram, ops.take_along(dual.rows, aside), part.rows, change)
-        ops.put_along(dual.gradient, aside, ops.take_along(dual.gradient, aside) + missed)
+        gradient_change = kernel_sum(gram, ops.take_along(dual.rows, aside), part.rows, change)
+        ops.put_along(dual.gradient, aside, ops.take_along(dual.gradient, aside) + gradient_change)
 
     return Subproblem(part, goal, write_back)
 
 
 def _improve_working_set(gram: Gram, part: Subproblem, status: Status, run: Run) -> None:
     """Choose a block of multipliers, solve for it, and update every gradient."""
-    dual, is_whole = part.dual, part.dual.size <= ops.tuning().working_set
-    repeats_block = is_whole and part.working_set is not None
-    run.implicit |= _is_slow(part, status, run.patience) or repeats_block
+    dual, fits_one_block = part.dual, part.dual.size <= ops.tuning().working_set
+    repeats_block = fits_one_block and part.working_set is not None
+    run.implicit |= _count_slow_set(part, status, run.patience) or repeats_block
     part.working_set = chosen = choose_working_set(dual, part.working_set)
-    goal = status.goal if is_whole else np.maximum(status.goal / 2, status.gap / BLOCK_GAIN)
+    goal = (
+        status.goal if fits_one_block else np.maximum(status.goal / 2, status.gap / BLOCK_GAP_RATIO)
+    )
     block = dual.entries(chosen)
     coef = solve_block(gram, block, upload(dual.coef, goal[:, None]), run.implicit)
     ops.put_along(dual.coef, chosen, coef)
@@ -146,12 +153,12 @@ def _improve_working_set(gram: Gram, part: Subproblem, status: Status, run: Run)
     if run.implicit:
         free = as_float64(block._replace(coef=coef).free())
         run.implicit = float(namespace(free).mean(free)) <= FEW_FREE
-        run.patience *= 1 if run.implicit else 3
+        run.patience *= 1 if run.implicit else PATIENCE_GROWTH
     run.sets += 1
     run.report(f"KKT gap {status.gap.max():.2g}", 1)
 
 
-def _is_slow(part: Subproblem, status: Status, patience: int) -> bool:
+def _count_slow_set(part: Subproblem, status: Status, patience: int) -> bool:
     """Count one more working set, and say so each time that so many have not halved the gap."""
     part.sets_since_halved += 1
     if status.gap.max() < part.halved_gap / 2:

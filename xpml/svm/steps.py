@@ -20,14 +20,14 @@ def solve_block(gram: Gram, block: Dual, goal: Array, implicit: bool) -> Array:
     If `implicit`, those steps take over wherever a few explicit ones fall short.
     """
     xp, K, move = namespace(goal), gram.block(block.rows), block.displacement()
-    start = ops.Iterate(move.coef, move.gradient, full(K, goal.shape, 1 / gram.size))
+    start = ops.Iterate(move.coef, move.gradient, full(K, goal.shape, 1 / gram.max_value))
     most = FEW_STEPS if implicit else MOST_STEPS
-    end = ops.projected_steps(K, move.low, move.high, start, goal, LONGEST / gram.size, most)
+    end = ops.projected_steps(K, move.low, move.high, start, goal, LONGEST / gram.max_value, most)
     move = move._replace(coef=end.point, gradient=end.gradient)
     if implicit and (unsolved := xp.nonzero((move.gap() > goal)[:, 0])[0]).shape[0]:
         rest, goal = move.problems(unsolved), xp.take(goal, unsolved, axis=0)
         K = gram.exact().block(rest.rows)
-        move.set_problems(unsolved, implicit_steps(K, rest, goal, gram.size))
+        move.set_problems(unsolved, implicit_steps(K, rest, goal, gram.max_value))
     return block.moved(move.coef)
 
 

@@ -54,7 +54,7 @@ class TrainingRows:
         if computed.embedded is None or d < STORE_COLUMNS or uses < STORE_USES or room < 1:
             return computed
         return StoredGram(
-            self._values(computed, room >= 2), computed.dtype, computed.size, computed
+            self._values(computed, room >= 2), computed.dtype, computed.max_value, computed
         )
 
     def _values(self, computed: ComputedGram, keep_products: bool) -> Array:

@@ -1,9 +1,14 @@
-"""Twin of `xpml.ops.dendrogram`."""
+"""Twins of `xpml.ops.dendrogram`."""
+
+import math
 
 import numpy as np
 
 from xpml.ops import dendrogram
-from xpml.ops.cpu.compiling import Array, compiled
+from xpml.ops.cpu.compiling import Array, compiled, helper
+
+SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD = range(5)
+METHODS = "single", "complete", "average", "weighted", "ward"
 
 _union_find = compiled()(dendrogram.union_find)
 
@@ -15,3 +20,62 @@ def number_merges(rows: Array, n: int) -> tuple[Array, Array]:
     sizes = (every < n).astype(np.int64)
     _union_find(nodes.reshape(-1), every, sizes, n)
     return nodes, sizes[n:]
+
+
+@dendrogram.merge_closest.twin("cpu")
+def merge_closest(D: Array, sizes: Array, method: str, ceiling: float) -> tuple[Array, Array]:
+    """Each row remembers its nearest, so that a merge reads two rows and not the matrix."""
+    D, n = np.ascontiguousarray(D), len(D)
+    np.fill_diagonal(D, math.inf)
+    nearest, pairs, heights = D.argmin(axis=1), np.empty((n, 2), np.int64), np.empty(n)
+    state = D, sizes.astype(np.float64), nearest, D.min(axis=1)
+    count = _merge(*state, METHODS.index(method), float(ceiling), pairs, heights)
+    return pairs[:count], heights[:count]
+
+
+@compiled()
+def _merge(
+    D: Array, sizes: Array, nearest: Array, least: Array, method: int, ceiling: float,
+    pairs: Array, heights: Array,
+) -> int:  # fmt: skip
+    for count in range(len(D)):
+        a = _first_least(least)
+        b, height = nearest[a], least[a]
+        if not height <= ceiling or height == math.inf:
+            break
+        pairs[count, 0], pairs[count, 1], heights[count] = a, b, height
+        na, nb = sizes[a], sizes[b]
+        sizes[a], sizes[b], least[b] = na + nb, 0, math.inf
+        for c in range(len(D)):
+            if not sizes[c]:
+                D[a, c] = math.inf
+                continue
+            u, v, nc = D[a, c], D[b, c], sizes[c]
+            if method == WARD:
+                squares = (na + nc) * u * u + (nb + nc) * v * v - nc * height * height
+                new = math.sqrt((0.0 if squares < 0 else squares) / (na + nb + nc))
+            elif method in (SINGLE, COMPLETE):
+                new = u if (u < v) == (method == SINGLE) else v
+            else:
+                new = (
+                    u * (na / (na + nb)) + v * (nb / (na + nb))
+                    if method == AVERAGE
+                    else u / 2 + v / 2
+                )
+            D[a, c] = D[c, a] = math.inf if c == a else new
+            D[c, b] = math.inf
+        for c in range(len(D)):
+            lost = c == a or nearest[c] == a or nearest[c] == b
+            if sizes[c] and (lost or D[a, c] <= least[c]):
+                nearest[c] = _first_least(D[c])
+                least[c] = D[c, nearest[c]]
+    return count
+
+
+@helper()
+def _first_least(values: Array) -> int:
+    first, least = 0, math.inf
+    for i in range(len(values)):
+        if values[i] < least:
+            first, least = i, values[i]
+    return first

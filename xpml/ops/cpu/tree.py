@@ -25,6 +25,7 @@ TRIAL_POINTS, TRIAL_SHARE, TRIAL_QUERIES = 2048, 16, 24
 VISIT_COST = 10  # of one point in a leaf, with its share of the nodes
 BUILD_COST = 300  # for each point
 SCAN_COST = 1500  # what a tile screen spends on each neighbour that it finds
+LEAST_PAIRS = 2**19  # fewer are scored before a tree is built
 FAR = 0.42  # of the median distance; uniform rows reach this at some 14 columns
 SURE_COLUMNS = 3  # up to here a tree pays on any data
 BATCH_PAIRS = 2**18
@@ -100,7 +101,7 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     if not _takes(points, k, p):
         decline()
     n, d = points.X.shape
-    if count < BUILD_COST * n / (n + SCAN_COST * k):
+    if count * n < LEAST_PAIRS or count < BUILD_COST * n / (n + SCAN_COST * k):
         return False
     if d <= SURE_COLUMNS:
         return True
@@ -142,7 +143,7 @@ def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
         order = (walker.kd if same else kdtree.build(queries.X)).ids
     tasks = ops.spans(count, min(TASK_QUERIES, max(256, count // 8)))
     list(ops.parallel_map(lambda span: walker.nearest(order[span], found), tasks))
-    found.values[found.columns < 0] = np.inf
+    np.asarray(found.values)[np.asarray(found.columns) < 0] = np.inf
     return Shortlist(found, np.full(count, np.inf))
 
 
