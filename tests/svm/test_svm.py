@@ -302,3 +302,10 @@ def test_the_rules_for_gamma():
     X, y = labelled()
     found = [xpml.SVC(gamma=rule).fit(3 * X, y).gamma_ for rule in ("auto", "scale")]
     assert_allclose(found, [1 / 4, 1 / (4 * np.var(3 * X))])
+
+
+def test_balanced_weights_leave_out_a_class_that_weighs_nothing():
+    X, y = labelled(90)
+    weights = np.array([1, 3, 0])[y]
+    model = xpml.SVC(class_weight="balanced").fit(X, y, weights)
+    assert_allclose(model.class_weight_[:2], [2, 2 / 3])

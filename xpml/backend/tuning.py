@@ -15,7 +15,7 @@ class Tuning(NamedTuple):
     tile: int  # entries in one tile of work
     block_rows: int  # the most rows in one block of a pass over the data
     resident_share: float  # data that take less of the free memory go to the device whole
-    filtered_rows: float  # from so many rows on, K-means drops the unchanged ones before summing
+    filtered_rows: float  # from so many rows on, K-means drops needless work, which takes a wait
     tree_pairs: float  # of queries and points, from which a search may build a tree
     principal_pairs: float  # the same for principal directions
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together

@@ -88,8 +88,10 @@ class Centres:
 
         def tile(span: slice) -> Array:
             rows, labels, upper, lower = (xp.take(a, doubtful[span], axis=0) for a in (X, *found))
-            ruled_out = xp.take(as_float64(lower) > upper[:, None], every // self.run, axis=1)
-            pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
+            pairs = arange(X, rows.shape[0] * k)
+            if rows.shape[0] >= ops.tuning().filtered_rows:
+                ruled_out = xp.take(as_float64(lower) > upper[:, None], every // self.run, axis=1)
+                pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
             distances, rows = full(X, rows.shape[0] * k, math.inf), as_float64(rows) * unit
             ops.put(distances, pairs, ops.pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
             return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
