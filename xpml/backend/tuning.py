@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     tree_pairs: float  # of queries and points, from which a search may build a tree
     principal_pairs: float  # the same for principal directions
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together
+    host_entries: int  # a matrix of at most so many entries is factorised on the host
     working_set: int  # multipliers in one block of an SVM
     step_runs: tuple[int, ...]  # projected steps between one look at the gap and the next
     kernel_columns: int  # in one tile of kernel values
@@ -33,6 +34,7 @@ CPU = Tuning(
     tree_pairs=0,
     principal_pairs=8e7,
     ordered_queries=768,
+    host_entries=0,
     working_set=512,
     step_runs=(12, 16, 20, 24, 36, 36, 48, 48, 60),
     kernel_columns=512,
@@ -48,6 +50,7 @@ GPU = Tuning(
     tree_pairs=1e10,
     principal_pairs=math.inf,
     ordered_queries=math.inf,
+    host_entries=2**19,
     working_set=1024,
     step_runs=(28, 44, 72, 96, 60),
     kernel_columns=8192,

@@ -7,18 +7,24 @@ that belong to [1, X] are kept.
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
+from xpml.backend import Array, as_float64, backend_of, full, namespace
 from xpml.core.blocks import Block, Rows
 from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
 from xpml.linear.gram import gram_factor
 
 
 class Factor(NamedTuple):
-    """Of the rows seen so far."""
+    """Of the rows seen so far. Both arrays lie where `ops.for_algebra` would have R."""
 
     R: Array  # (at most 1 + d, 1 + d + targets)
     origin: Array  # (d + targets,)
     n_features: int
+
+    @classmethod
+    def of(cls, R: Array, origin: Array, n_features: int) -> "Factor":
+        """From arrays that may lie on the device."""
+        R = ops.for_algebra(R)
+        return cls(R, backend_of(R).asarray(origin), n_features)
 
     @property
     def x_origin(self) -> Array:
@@ -38,8 +44,9 @@ class Factor(NamedTuple):
 
     def with_rows(self, rows: Rows) -> "Factor":
         """The factor of these rows too."""
-        R = _merge(self.R, factorise(rows, self.origin).R, self.n_features + 1)
-        return self._replace(R=R)
+        new = factorise(rows, rows.backend.asarray(self.origin))
+        R = _merge(backend_of(new.R).asarray(self.R), new.R, self.n_features + 1)
+        return Factor.of(R, new.origin, self.n_features)
 
 
 def central_row(rows: Rows, fit_intercept: bool) -> Array:
@@ -56,7 +63,7 @@ def factorise(rows: Rows, origin: Array) -> Factor:
     R = gram_factor(rows, origin) if rows.n_present > p else None
     if R is None:
         R = rows.reduce(lambda block: _qr(block, origin), lambda a, b: _merge(a, b, p))
-    return Factor(R, origin, rows.n_features)
+    return Factor.of(R, origin, rows.n_features)
 
 
 def _merge(a: Array, b: Array, p: int) -> Array:

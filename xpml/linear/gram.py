@@ -10,14 +10,14 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
+from xpml.backend import Array, as_float64, backend_of, full, namespace
 from xpml.core.blocks import Block, Rows
 
 CONDITION = 1e4  # an eigenvalue this many times below the largest is weak
 RANGE = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits
 MOST_WEAK = 0.25  # of the directions; with more, the second pass saves little over a QR
 LEAST_WORK = 1e8  # rows times columns squared; a smaller QR takes no time worth saving
-NOISE = 1e-14  # an eigenvalue of a matrix with unit diagonal, for each of its rows
+NOISE = 1e-12  # an eigenvalue that rounding alone could give a matrix with unit diagonal
 
 
 class Remeasured(NamedTuple):
@@ -29,22 +29,27 @@ class Remeasured(NamedTuple):
 
 def gram_factor(rows: Rows, origin: Array) -> Array | None:
     """R of [1, X, y] about the origin; None if only a QR would give it accurately."""
-    gram = rows.reduce(lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add)
+    gram = ops.for_algebra(
+        rows.reduce(lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add)
+    )
     xp, p = namespace(gram), gram.shape[0]
     squares = xp.linalg.diagonal(gram[:, :p])
     in_range = ((squares > 1 / RANGE) | (squares == 0)) & (squares < RANGE)
     if not bool(xp.all(in_range) & xp.all(xp.isfinite(gram))):
         return None
-    norms = xp.where(squares > 0, xp.sqrt(squares), 1.0)
-    scaled = gram[:, :p] / norms / norms[:, None]
-    spectrum = xp.linalg.eigvalsh(scaled)
-    weak = int(xp.count_nonzero(spectrum * CONDITION <= xp.max(spectrum)))
-    if weak:
-        repays = weak <= MOST_WEAK * p and rows.n_present * p * p >= LEAST_WORK
-        return _with_second_pass(rows, origin, gram) if repays else None
-    lower = xp.linalg.cholesky(scaled)
-    targets = xp.linalg.solve(lower, gram[:, p:] / norms[:, None])
-    return xp.concat([lower.T * norms, targets], axis=1)
+    if bool(xp.all(squares > 0)):
+        norms = xp.sqrt(squares)
+        scaled = gram[:, :p] / norms / norms[:, None]
+        if not _count_weak(xp.linalg.eigvalsh(scaled)):
+            lower = xp.linalg.cholesky(scaled)
+            targets = xp.linalg.solve(lower, gram[:, p:] / norms[:, None])
+            return xp.concat([lower.T * norms, targets], axis=1)
+    return _with_second_pass(rows, origin, gram) if rows.n_present * p * p >= LEAST_WORK else None
+
+
+def _count_weak(eigenvalues: Array) -> int:
+    xp = namespace(eigenvalues)
+    return int(xp.count_nonzero(eigenvalues * CONDITION <= xp.max(eigenvalues)))
 
 
 def _with_second_pass(rows: Rows, origin: Array, gram: Array) -> Array | None:
@@ -54,25 +59,31 @@ def _with_second_pass(rows: Rows, origin: Array, gram: Array) -> Array | None:
     norms = xp.sqrt(xp.take(squares, used))
     among_used = xp.take(xp.take(gram, used, axis=0), used, axis=1)
     values, V = xp.linalg.eigh(among_used / norms / norms[:, None])  # ascending
-    weak = max(1, int(xp.count_nonzero(values * CONDITION <= values[-1])))
+    weak = max(1, _count_weak(values))
+    if weak > MOST_WEAK * p:
+        return None
     # The rotated columns are A W, and A is those times `back`. Constant columns stay exactly zero.
     W, back = full(gram, (p, V.shape[0]), 0.0), full(gram, (p, V.shape[0]), 0.0)
     ops.put(W, used, V / norms[:, None])
     ops.put(back, used, V * norms[:, None])
     products, stray = rows.reduce(
-        functools.partial(_remeasure, origin, W[:, :weak], constant),
+        functools.partial(_remeasure, origin, *map(rows.backend.asarray, (W[:, :weak], constant))),
         lambda a, b: Remeasured(*map(operator.add, a, b)),
     )
     if bool(stray > 0):
         return None
-    strong = W[:, weak:]
-    across = strong.T @ products[:p, :]
-    diagonal = xp.eye(strong.shape[1], dtype=xp.float64, device=gram.device) * values[weak:]
-    halves = [products[width:, :], across.T], [across, diagonal]
-    rotated = xp.concat([xp.concat(half, axis=1) for half in halves])
-    right = xp.concat([products[p:width, :].T, strong.T @ gram[:, p:]])
-    root, targets = _square_root(rotated, right)
-    R = ops.triangular_factor(xp.concat([root @ back.T, targets], axis=1))
+    # A step of block Cholesky: the strong directions are orthogonal, so their factor is diagonal.
+    products, roots = backend_of(gram).asarray(products), xp.sqrt(values[weak:, None])
+    across, targets = (W[:, weak:].T @ part / roots for part in (products[:p, :], gram[:, p:]))
+    strong = [across @ back[:, :weak].T + roots * back[:, weak:].T, targets]
+    among_weak, with_targets = products[width:, :], products[p:width, :].T
+    root, rest = _square_root(
+        among_weak - across.T @ across,
+        with_targets - across.T @ targets,
+        xp.sqrt(xp.linalg.diagonal(among_weak)),
+    )
+    halves = strong, [root @ back[:, :weak].T, rest]
+    R = ops.triangular_factor(xp.concat([xp.concat(half, axis=1) for half in halves]))
     return xp.concat([R, full(R, (p - R.shape[0], width), 0.0)])
 
 
@@ -87,12 +98,14 @@ def _remeasure(origin: Array, W: Array, constant: Array, block: Block) -> Remeas
     return Remeasured(products, stray)
 
 
-def _square_root(gram: Array, right: Array) -> tuple[Array, Array]:
-    """F and t with F'F = gram and F't = right. Unlike Cholesky's, it takes a singular matrix."""
+def _square_root(gram: Array, right: Array, lengths: Array) -> tuple[Array, Array]:
+    """F and t with F'F = gram and F't = right. Unlike Cholesky's, it takes a singular matrix.
+
+    `lengths` are the sizes at which the matrix's columns were rounded.
+    """
     xp = namespace(gram)
-    lengths = xp.sqrt(xp.linalg.diagonal(gram))
     lengths = xp.where(lengths > 0, lengths, 1.0)
     values, U = xp.linalg.eigh(gram / lengths / lengths[:, None])
-    roots = xp.where(values > NOISE * gram.shape[0], xp.sqrt(xp.abs(values)), 0.0)[:, None]
+    roots = xp.where(values > NOISE, xp.sqrt(xp.abs(values)), 0.0)[:, None]
     targets = xp.where(roots > 0, U.T @ (right / lengths[:, None]) / roots, 0.0)
     return roots * U.T * lengths, targets

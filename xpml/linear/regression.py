@@ -130,7 +130,7 @@ class LinearRegression(Regressor):
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            earlier = Factor(self._factor, self._origin, rows.n_features)
+            earlier = Factor.of(self._factor, self._origin, rows.n_features)
             factor = (earlier if self.fit_intercept else earlier.about_zero()).with_rows(rows)
             n = self.n_samples_seen_ + rows.n_present
             return self._adopt(table, rows, factor, self._solve(table, factor, n), n)
@@ -146,7 +146,7 @@ class LinearRegression(Regressor):
         rounding = 2.0**-23 if is_narrow(table.values) else EPS
         default = RankRule.default(n, factor.n_features, rounding)
         rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
-        return solve(factor, bool(self.fit_intercept), rule)
+        return solve(factor, bool(self.fit_intercept), rule).on(ops.current_job().backend)
 
     def _adopt(self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int) -> Self:
         dtype, d = float_type(table.values, rows.backend), rows.n_features
@@ -158,8 +158,8 @@ class LinearRegression(Regressor):
             rank_=int(fit.whitener.shape[1]),
             singular_=astype(fit.singular[: min(n, d)], dtype),
             n_samples_seen_=n,
-            _factor=factor.R,
-            _origin=factor.origin,
+            _factor=rows.backend.asarray(factor.R),
+            _origin=rows.backend.asarray(factor.origin),
             _coef=fit.coef,
             _level=fit.level,
         )
@@ -244,7 +244,8 @@ class LinearRegression(Regressor):
                 raise ValueError("inference takes one target; fit a model to each column of y")
             names = [f"x{j}" for j in range(rows.n_features)]
             names = list(table.columns.names) if table.columns and table.columns.any_text else names
-            (R, _, _), fit = self._least_squares(table, rows)
+            factor, fit = self._least_squares(table, rows)
+            R = rows.backend.asarray(factor.R)
             if not self._has_coefficients(R, fit):
                 raise ValueError(
                     "these rows give other coefficients than the model has; "

@@ -1,16 +1,18 @@
 """From the triangular factor to the coefficients of least norm."""
 
 import math
+import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
+from xpml.backend import Array, Backend, as_float64, full, namespace
 from xpml.linear.factor import Factor
 
 EPS = 2.0**-52
 # Centring magnifies a column's relative rounding by about |mean| / std. That factor is capped here.
 MOST_MAGNIFICATION = 1e3
 MOST_DRIFT = 1e-10  # of a whitened column; less is rounding, which a correction would only spread
+THREAD_COLUMNS = 200  # from so many on, an SVD takes far longer than starting a thread
 IN_NULL_SPACE = 1e-12  # a column with less of itself in the null space is not collinear
 
 
@@ -66,6 +68,11 @@ class Fit(NamedTuple):
     collinear: Array  # (d,) which columns the data cannot tell from others
     condition: float  # of the scaled columns, within the rank
 
+    def on(self, backend: Backend) -> "Fit":
+        """With its arrays beside the rows."""
+        *arrays, condition = self
+        return Fit._make([*map(backend.asarray, arrays), condition])
+
     def whiten(self, X: Array) -> Array:
         """Rows in the orthonormal columns, the constant one first."""
         rows = (as_float64(X) - self.x_origin - self.x_mean) @ self.whitener
@@ -80,14 +87,18 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     """Centre the columns, take their SVD, drop what the rule does not count, and invert that."""
     xp = namespace(factor.R)
     problem = _centre(factor, fit_intercept)
-    U, S, V, norms, _ = spectrum = _truncated_svd(problem, factor, rule)
+    tasks = lambda: _truncated_svd(problem, factor, rule), lambda: xp.linalg.svdvals(problem.A)
+    at_once = 2 if factor.n_features >= THREAD_COLUMNS else 1
+    spectrum, singular = ops.parallel_map(operator.call, tasks, at_once)
+    U, S, V, norms, _ = spectrum
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
     whitener = V / S / norms[:, None]
     if 0 < V.shape[1] < int(xp.count_nonzero(spectrum.varying)):
+        rows = xp.nonzero(collinear & spectrum.varying)[0]
         before = xp.astype(whitener, xp.float64, copy=True)
-        _to_least_norm(whitener, spectrum, collinear & spectrum.varying)
+        _to_least_norm(whitener, spectrum, rows)
         # Beside a nearly null direction the null space is inexact, and that move changes the fit.
-        drift = U.T @ (problem.A @ (whitener - before))
+        drift = U.T @ xp.take(problem.A, rows, axis=1) @ xp.take(whitener - before, rows, axis=0)
         whitener -= before @ xp.where(xp.abs(drift) > MOST_DRIFT, drift, 0.0)
     effects = U.T @ problem.b
     coef = whitener @ effects
@@ -102,7 +113,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
         whitener=whitener,
         constant=problem.constant,
         effects=effects,
-        singular=xp.linalg.svdvals(problem.A),
+        singular=singular,
         collinear=collinear,
         condition=float(S[0] / S[-1]) if V.shape[1] else 1.0,
     )
@@ -138,14 +149,13 @@ def _column_norms(A: Array) -> Array:
     return xp.where(largest > 0, largest * xp.sqrt(xp.sum((A / largest) ** 2, axis=0)), 1.0)
 
 
-def _to_least_norm(whitener: Array, spectrum: Spectrum, collinear: Array) -> None:
+def _to_least_norm(whitener: Array, spectrum: Spectrum, rows: Array) -> None:
     """From least norm in scaled columns to least norm in the columns' own units, in place.
 
-    Only collinear columns take part, or rounding in a column of large scale would leak into one
-    of small scale.
+    Only the collinear columns' `rows` take part, or rounding in a column of large scale would leak
+    into one of small scale.
     """
     xp, V, norms = namespace(whitener), spectrum.V, spectrum.norms
-    rows = xp.nonzero(collinear)[0]
     rows = xp.take(rows, xp.argsort(-xp.take(norms, rows)))  # QR is stable with large rows first
     independent = int(xp.count_nonzero(spectrum.varying)) - rows.shape[0]
     rank = V.shape[1] - independent  # of the collinear columns alone

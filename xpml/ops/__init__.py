@@ -14,7 +14,7 @@ from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import DIFFERENCES, KernelForm, kernel_tile, kernel_times, kernel_values
-from xpml.ops.linalg import shifted_gram, triangular_factor, weighted_columns
+from xpml.ops.linalg import for_algebra, shifted_gram, triangular_factor, weighted_columns
 from xpml.ops.projection import (
     Iterate,
     batch_dot,
@@ -64,6 +64,7 @@ __all__ = [
     "current_job",
     "distance_scorer",
     "exact_moments",
+    "for_algebra",
     "gradient_extremes",
     "host_job",
     "job",

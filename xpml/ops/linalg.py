@@ -1,12 +1,14 @@
 """The two passes of least squares: a Gram matrix, and a triangular factor."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend import Array, as_float64, full, namespace
+from xpml.backend import Array, as_float64, full, namespace, to_numpy
+from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import spans, tile_rows
 
@@ -41,6 +43,13 @@ def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Ar
 def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for weights in (None, make.doubles(301) ** 2):
         yield make.data(301, 19), make.doubles(301, 2), weights, make.doubles(21)
+
+
+def for_algebra(matrix: Array) -> Array:
+    """The matrix, on the host if it is so small that a GPU would only wait for its factors."""
+    small = math.prod(matrix.shape) <= tuning().host_entries
+    moved: Array = to_numpy(matrix) if small else matrix
+    return moved
 
 
 def triangular_factor(A: Array) -> Array:

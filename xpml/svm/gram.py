@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import Array, DType, as_float64, astype, full, namespace
+from xpml.backend import Array, DType, arange, as_float64, astype, full, namespace
 from xpml.kernels.embedding import Embedding
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
@@ -64,7 +64,11 @@ class ComputedGram(Gram):
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         if self.embedding.form.name == "linear":
             return self._through_w(rows, columns, weights)
-        total, batch = full(rows, rows.shape, 0.0), rows.shape[0]
+        batch, n = rows.shape[0], self.X.shape[0]
+        if rows.shape[1] > n:  # in regression, each row has two multipliers
+            every = namespace(rows).broadcast_to(arange(rows, n), (batch, n))
+            return ops.take_along(self.times(every, columns, weights), rows)
+        total = full(rows, rows.shape, 0.0)
         for part in ops.spans(
             columns.shape[1], GATHERED_TILES * ops.tile_rows(batch * self.width, 64)
         ):

@@ -49,7 +49,7 @@ def _assign(
         best, label, least, second = infinite, copies(np.int32(0), LANES), infinite, infinite
         group, group_stop = 0, min(run, k)
         for first in range(0, k, HEIGHT):
-            multiply_tile(left[first : first + HEIGHT], panel, tile)
+            multiply_tile(left[first : first + HEIGHT], panel, tile, None)
             for centre in range(first, min(first + HEIGHT, k)):
                 score = load(tile, (centre - first) * LANES, LANES)
                 best, label = min(score, best), select(score < best, centre, label)

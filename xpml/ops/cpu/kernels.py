@@ -9,6 +9,7 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
 from xpml.ops.cpu.vectors import (
     LANES,
+    bits,
     load,
     nearest_whole,
     polynomial,
@@ -27,6 +28,7 @@ _TERMS_32 = _TERMS_64[-8:]
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058277e-4
 _LOG2_E = 1 / math.log(2)
 FUSE = ("contract", "nnan", "nsz")  # reordering would undo the two parts of ln(2)
+CALL_STRIPS = 16  # in one compiled call, which Ctrl-C cannot interrupt
 STRIP_BYTES = 2**17  # of packed columns, which stay in the cache while all the rows pass
 
 
@@ -61,55 +63,92 @@ def _exponentiate(values: Array, factor: float, rest: Array) -> None:
         values[i] = rest[i - whole]
 
 
-@ops.kernel_times.twin("cpu")
-def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
-    """No kernel value ever leaves the nearest cache."""
-    (batch, m, width), (_, c, outputs) = A.shape, weights.shape
+@ops.kernel_tile.twin("cpu")
+def kernel_tile(A: Array, B: Array, form: KernelForm) -> Array:
+    """Each value is stored once, when it is finished."""
     if form.name != "rbf":
         decline()
-    out = np.zeros((batch, m, outputs))
-    # Sums in the kernel's precision run over no more columns than the definition's do.
-    strip = LANES * max(1, min(STRIP_BYTES // (width * A.itemsize), 1024) // LANES)
-    shapes = (width, strip), (outputs, strip), (HEIGHT, strip)
-    room = [aligned(shape, A.dtype) for shape in shapes]
-    for start in range(0, c, 16 * strip):
-        ops.stop_if_cancelled()
-        some = (frozen(a[:, start : start + 16 * strip]) for a in (B, weights))
-        _times(
-            frozen(A), *some, -float(form.gamma), room[0].reshape(-1, width, LANES), *room[1:], out
-        )
+    out = np.empty((*A.shape[:2], B.shape[1]), A.dtype)
+    _run(A, B, np.empty((*B.shape[:2], 0), A.dtype), form, np.empty((0, 0, 0)), out)
     return out
 
 
+@ops.kernel_times.twin("cpu")
+def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
+    """No kernel value ever leaves the nearest cache."""
+    if form.name != "rbf":
+        decline()
+    sums = np.zeros((*A.shape[:2], weights.shape[2]))
+    _run(A, B, weights, form, sums, np.empty((0, 0, 0), A.dtype))
+    return sums
+
+
+def _run(A: Array, B: Array, weights: Array, form: KernelForm, sums: Array, out: Array) -> None:
+    width, outputs = A.shape[2], weights.shape[2]
+    # Sums in the kernel's precision run over no more columns than the definition's do.
+    count = max(1, min(STRIP_BYTES // (width * A.itemsize), 1024, B.shape[1] + LANES - 1) // LANES)
+    shapes = (count, width, LANES), (outputs, count * LANES), (HEIGHT, count * LANES)
+    room = *(aligned(shape, A.dtype) for shape in shapes), np.empty((count, width + 1), np.int64)
+    arrays = *map(frozen, (A, B, weights)), sums, out
+    for span in ops.spans(B.shape[1], CALL_STRIPS * count * LANES):
+        ops.stop_if_cancelled()
+        _strips(*arrays, span.start, span.stop, -float(form.gamma), *room)
+
+
 @compiled(*FUSE)
-def _times(
-    A: Array, B: Array, weights: Array, factor: float,
-    packed: Array, vectors: Array, values: Array, out: Array,
+def _strips(
+    A: Array, B: Array, weights: Array, sums: Array, out: Array, begin: int, end: int,
+    factor: float, packed: Array, vectors: Array, values: Array, steps: Array,
 ) -> None:  # fmt: skip
+    """Add the values for B's rows from `begin` to `end` into `sums`, or store them in `out`.
+
+    A panel's row of `steps` lists the columns that it holds, and ends with their number.
+    """
     strip, narrow = values.shape[1], np.finfo(A.dtype).bits == 32
     for b in range(len(A)):
-        for start in range(0, B.shape[1], strip):
-            count = min(strip, B.shape[1] - start)
+        for start in range(begin, end, strip):
+            count = min(strip, end - start)
             padded = count + -count % LANES
-            for i in range(padded):
-                column = start + min(i, count - 1)
-                for j in range(B.shape[2]):
-                    packed[i // LANES, j, i % LANES] = B[b, column, j]
-                for t in range(len(vectors)):
-                    vectors[t, i] = weights[b, column, t] if i < count else 0
+            for panel in range(padded // LANES):
+                some = B[b, start + panel * LANES : min(start + (panel + 1) * LANES, end)]
+                steps[panel, -1] = _pack(some, packed[panel], steps[panel])
+            for t in range(len(vectors)):
+                for i in range(padded):
+                    vectors[t, i] = weights[b, start + i, t] if i < count else 0
             for first in range(0, A.shape[1], HEIGHT):
                 rows = A[b, first : first + HEIGHT]
-                for at in range(0, padded, LANES):
-                    multiply_tile(rows, packed[at // LANES], values[:, at:])
+                for panel in range(padded // LANES):
+                    held = steps[panel, : steps[panel, -1]]
+                    multiply_tile(rows, packed[panel], values[:, panel * LANES :], held)
                 for i in range(len(rows)):
-                    row, sums = values[i], load(vectors, 0, LANES) * 0.0
+                    row = values[i]
                     for at in range(0, padded, LANES):
-                        value = _rbf(load(row, at, LANES), factor, narrow)
-                        sums = sums + value * load(vectors, at, LANES)
-                        store(row, at, value)
-                    out[b, first + i, 0] += total(sums)
-                    for t in range(1, len(vectors)):
-                        sums = load(row, 0, LANES) * load(vectors[t], 0, LANES)
+                        store(row, at, _rbf(load(row, at, LANES), factor, narrow))
+                    if len(out):
+                        stored = out[b, first + i, start:]
+                        for at in range(count):
+                            stored[at] = row[at]
+                    for t in range(len(vectors)):
+                        terms = load(row, 0, LANES) * load(vectors[t], 0, LANES)
                         for at in range(LANES, padded, LANES):
-                            sums = sums + load(row, at, LANES) * load(vectors[t], at, LANES)
-                        out[b, first + i, t] += total(sums)
+                            terms = terms + load(row, at, LANES) * load(vectors[t], at, LANES)
+                        sums[b, first + i, t] += total(terms)
+
+
+@helper(*FUSE)
+def _pack(rows: Array, panel: Array, steps: Array) -> int:
+    """Up to LANES rows along the lanes, without the columns in which all of them are zero.
+
+    In images and one-hot data, that is about half. Returns how many columns are left.
+    """
+    for i in range(LANES):
+        row = rows[min(i, len(rows) - 1)]
+        for j in range(len(row)):
+            panel[j, i] = row[j]
+    held = 0
+    for j in range(len(panel)):
+        column = load(panel, j * LANES, LANES)
+        store(panel, held * LANES, column)
+        steps[held] = j
+        held += bits(column != 0) != 0
+    return held

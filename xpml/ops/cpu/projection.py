@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import LANES, copies, load, store, total
-from xpml.ops.projection import SHORT_SHARE, Iterate
+from xpml.ops.projection import SHORT_SHARE, Iterate, KktFigures
 
 FIRST_LOOK, LOOK = 12, 4  # steps before the gap is first looked at, and between looks
 RUN = LANES // 2  # the float32 in one register
@@ -76,15 +76,34 @@ def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
 @ops.gradient_extremes.twin("cpu")
 def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """With no temporaries."""
-    out = np.empty((2, len(x), 1))
-    _all_extremes(*map(frozen, (x, gradient, low, high)), out)
+    out = _figures(x, gradient, low, high, 0.0)
     return out[0], out[1]
 
 
+def _figures(x: Array, gradient: Array, low: Array, high: Array, share: float) -> Array:
+    """The two extremes, and then the five KKT figures."""
+    out = np.empty((7, len(x), 1))
+    _fill_figures(*map(frozen, (x, gradient, low, high)), share, out)
+    return out
+
+
 @compiled(*FAST)
-def _all_extremes(x: Array, g: Array, low: Array, high: Array, out: Array) -> None:
+def _fill_figures(
+    x: Array, g: Array, low: Array, high: Array, share: float, out: Array
+) -> None:
     for b in range(len(x)):
-        out[0, b, 0], out[1, b, 0] = _extremes(x[b], g[b], low[b], high[b])
+        out[0, b, 0], out[1, b, 0] = least, largest = _extremes(x[b], g[b], low[b], high[b])
+        near = share * (largest - least)
+        squares = active = mass = checksum = 0.0
+        for i in range(x.shape[1]):
+            rises = (x[b, i] < high[b, i]) & (g[b, i] <= largest - near)
+            falls = (x[b, i] > low[b, i]) & (g[b, i] >= least + near)
+            active += 1.0 if rises | falls else 0.0
+            squares += x[b, i] * x[b, i]
+            mass += abs(x[b, i])
+            checksum += x[b, i] * g[b, i]
+        out[2, b, 0], out[3, b, 0] = largest - least, math.sqrt(squares)
+        out[4, b, 0], out[5, b, 0], out[6, b, 0] = active, mass, checksum
 
 
 @helper(*FAST)
@@ -97,6 +116,12 @@ def _extremes(x: Array, g: Array, low: Array, high: Array) -> tuple[float, float
         least = rising if rising < least else least
         largest = falling if falling > largest else largest
     return least, largest
+
+
+@ops.kkt_figures.twin("cpu")
+def kkt_figures(x: Array, gradient: Array, low: Array, high: Array, share: float) -> KktFigures:
+    """In two passes, with no temporaries."""
+    return KktFigures(*_figures(x, gradient, low, high, share)[2:])
 
 
 @ops.projected_steps.twin("cpu")

@@ -182,7 +182,7 @@ def _screen(
             at = panel * LANES
             own_terms, own_offsets = load(query_terms, at, LANES), load(query_offsets, at, LANES)
             for first in range(strip_start, strip_stop, HEIGHT):
-                multiply_tile(words[first : first + HEIGHT], query_words[panel], tile)
+                multiply_tile(words[first : first + HEIGHT], query_words[panel], tile, None)
                 least = load(tile, 0, LANES) + offsets[first]
                 for row in range(1, HEIGHT):
                     offset = offsets[np.uint64(min(first + row, stop - 1))]

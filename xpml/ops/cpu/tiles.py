@@ -3,6 +3,7 @@
 Numba's vectoriser would keep the running sums in memory, so the loop is written as LLVM code.
 """
 
+import ctypes
 import math
 from typing import Any
 
@@ -31,9 +32,8 @@ I64 = ir.IntType(64)
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line, since a load across two lines costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + 64, np.uint8)
-    start = -room.__array_interface__["data"][0] % 64
-    return room[start : start + size].view(dtype).reshape(shape)
+    room = bytearray(size + 64)
+    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % 64)
 
 
 def panels(rows: Array) -> Array:
@@ -46,8 +46,8 @@ def panels(rows: Array) -> Array:
 
 
 @intrinsic
-def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
-    """out = left @ right, for HEIGHT rows of `left`.
+def multiply_tile(typing: Any, left: Any, right: Any, out: Any, steps: Any) -> Definition:
+    """out = left[:, steps] @ right, for HEIGHT rows of `left`; `steps` may be None for all.
 
     A `left` in C order may have fewer, and its last then fills the rest of `out`. Any other must
     be the transpose of HEIGHT adjacent columns, which one pointer then serves.
@@ -60,11 +60,15 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, c = (
             context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, values, strict=True)
+            for kind, value in zip(signature.args[:3], values[:3], strict=True)
         )
         lanes = 8 * REGISTER_BYTES // left.dtype.bitwidth
         word, result = (ir.VectorType(context.get_data_type(x.dtype), lanes) for x in (left, out))
         height, depth = cgutils.unpack_tuple(builder, a.shape)
+        listed = None
+        if steps != types.none:
+            listed = context.make_array(steps)(context, builder, values[3])
+            depth = listed.nitems
         last = builder.sub(height, I64(1))
         rows = [I64(i) for i in TILE]
         if left.layout == "C":
@@ -84,11 +88,15 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
             sums = [[cgutils.alloca_once_value(builder, word(None)) for _ in halves] for _ in TILE]
             with cgutils.for_range(builder, depth) as step:
                 ys = [builder.load(entry(b, step.index, at, word), align=1) for at in halves]
+                column = step.index
+                if listed is not None:
+                    column = builder.load(builder.gep(listed.data, [column]))
                 for row, pair in zip(rows, sums, strict=True):
-                    x = builder.load(entry(a, row, step.index, word.element))
+                    x = builder.load(entry(a, row, column, word.element))
                     x = emit_copies(builder, x, lanes)
                     for y, total in zip(ys, pair, strict=True):
-                        builder.store(_accumulate(builder, builder.load(total), x, y), total)
+                        new = _accumulate(builder, builder.load(total), x, y)
+                        builder.store(_in_order(builder, new), total)
                 body = builder.block
             _forbid_unrolling(body.terminator)
             for i, pair in enumerate(sums):
@@ -96,7 +104,14 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any) -> Definition:
                     value = builder.trunc(builder.load(total), result)
                     builder.store(value, entry(c, I64(i), at, result), align=1)
 
-    return types.void(left, right, out), emit
+    return types.void(left, right, out, steps), emit
+
+
+def _in_order(builder: Any, value: Any) -> Any:
+    """The value, finished before the next load. LLVM might load all factors first, and spill."""
+    if REGISTER_BYTES < 32:
+        return value
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0,~{memory}", [value], True)
 
 
 def _forbid_unrolling(branch: Any) -> None:
