@@ -26,6 +26,7 @@ VISIT_COST = 10  # of one point in a leaf, with its share of the nodes
 BUILD_COST = 300  # for each point
 SCAN_COST = 1500  # what a tile screen spends on each neighbour that it finds
 LEAST_PAIRS = 2**19  # fewer are scored before a tree is built
+TRIAL_PAIRS = 2**25  # and fewer than this before a trial has told whether to
 FAR = 0.42  # of the median distance; uniform rows reach this at some 14 columns
 SURE_COLUMNS = 3  # up to here a tree pays on any data
 BATCH_PAIRS = 2**18
@@ -105,6 +106,8 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
         return False
     if d <= SURE_COLUMNS:
         return True
+    if count * n < TRIAL_PAIRS:
+        return False
     sample = points.take(slice(None, None, min(TRIAL_SHARE, max(1, n // TRIAL_POINTS))))
     probes = queries if queries.X.shape[0] >= TRIAL_QUERIES else points
     probes = probes.take(slice(None, None, max(1, probes.X.shape[0] // TRIAL_QUERIES)))
