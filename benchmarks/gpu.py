@@ -15,6 +15,7 @@ import numpy as np
 
 import xpml
 from benchmarks import datasets
+from xpml.compare.shares import peaks_of, shares, work_of
 from xpml.compare.timing import describe_machine, time_in_turn, timed
 
 SKLEARN_SVC_ROWS = 6000  # beyond this, scikit-learn's SVC would use up the whole time limit
@@ -24,8 +25,12 @@ class Job(NamedTuple):
     goal: float  # seconds on an H100
     data: tuple  # X, then y and queries where they are needed
     module: str  # where scikit-learn has the same class
-    call: Callable  # (library, *data) -> an array or number to compare
+    fit: Callable  # (library, *data) -> the model
+    answer: Callable  # (model, *data) -> an array or number to compare
     torch: Callable | None = None  # (torch, *data)
+
+    def call(self, library, *data):
+        return self.answer(self.fit(library, *data), *data)
 
 
 def jobs(scale):
@@ -40,32 +45,42 @@ def jobs(scale):
     tall = np.random.default_rng(0).standard_normal((million, 101))
     return {
         "knn-mnist": Job(
-            0.05,
+            0.03,
             (X, y, Q),
             "neighbors",
-            lambda m, X, y, Q: m.KNeighborsClassifier(3).fit(X, y).predict(Q),
+            lambda m, X, y, Q: m.KNeighborsClassifier(3).fit(X, y),
+            lambda model, X, y, Q: model.predict(Q),
             lambda t, X, y, Q: y[t.cdist(Q, X).topk(3, largest=False).indices].mode().values,
         ),
         "kmeans-32d": Job(
-            0.04,
+            0.015,
             (datasets.blobs(million, centres=100)[0],),
             "cluster",
-            lambda m, X: m.KMeans(100, init=X[:100], max_iter=20, tol=0).fit(X).inertia_,
+            lambda m, X: m.KMeans(100, init=X[:100], max_iter=20, tol=0).fit(X),
+            lambda model, X: model.inertia_,
         ),
         "ols-tall": Job(
-            0.01,
+            0.004,
             (tall[:, 1:].copy(), tall[:, :9].sum(axis=1)),
             "linear_model",
-            lambda m, X, y: m.LinearRegression().fit(X, y).coef_,
+            lambda m, X, y: m.LinearRegression().fit(X, y),
+            lambda model, X, y: model.coef_,
             lambda t, X, y: t.linalg.lstsq(X, y[:, None]).solution,
         ),
         "ward-32d": Job(
-            0.1,
+            0.038,
             (datasets.blobs(int(scale * 20_000), dtype=np.float64)[0],),
             "cluster",
-            lambda m, X: m.AgglomerativeClustering(compute_distances=True).fit(X).distances_,
+            lambda m, X: m.AgglomerativeClustering(compute_distances=True).fit(X),
+            lambda model, X: model.distances_,
         ),
-        "svc-mnist": Job(3, (X, y), "svm", lambda m, X, y: m.SVC(C=10).fit(X, y).predict(X[:500])),
+        "svc-mnist": Job(
+            0.3,
+            (X, y),
+            "svm",
+            lambda m, X, y: m.SVC(C=10).fit(X, y),
+            lambda model, X, y: model.predict(X[:500]),
+        ),
     }
 
 
@@ -77,6 +92,8 @@ def measure(job, backend):
     resident = [backend.asarray(a) for a in job.data]
     ours = warm(lambda: job.call(xpml, *resident), backend)
     record = {"goal": job.goal, "on_device": ours.warm}
+    queries = len(job.data[2]) if len(job.data) == 3 else 0
+    record |= shares(work_of(job.fit(xpml, *resident), job.data[0], queries), ours.warm, backend)
     record["with_transfers"] = timed(
         lambda: xpml.to_numpy(job.call(xpml, *map(backend.asarray, job.data))), backend
     )[0]
@@ -116,6 +133,7 @@ def main():
     warnings.filterwarnings("ignore", "K-means stopped at max_iter")
     backend, results = xpml.get_backend(options.backend), {}
     report = {"machine": describe_machine(), "scale": options.scale, "results": results}
+    report["peaks"] = peaks_of(backend)._asdict()
     for name, job in jobs(options.scale).items():
         results[name] = measure(job, backend) | {"overtakes_at": overtaking_rows(job, backend)}
         print(name, results[name], flush=True)

@@ -112,5 +112,5 @@ def tune(monkeypatch):
 
 @pytest.fixture
 def small_tiles(tune):
-    """Small input then crosses the borders of tiles and blocks."""
-    tune(tile=2**10)
+    """Small input then crosses the borders of tiles and blocks, and K-means keeps bounds on it."""
+    tune(tile=2**10, bounded_work=0)

@@ -1,18 +1,21 @@
 """Code can be right and still leave a GPU idle. These budgets hold it to few waits and launches."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
 import xpml
+from benchmarks import gpu, launches
 from benchmarks.datasets import blobs, moons
 from tests import hostcuda
-from tests.support import labelled, normal
+from tests.support import every_estimator, labelled, name_of, normal
 from xpml import ops
 from xpml.cluster import matrix, ward
 from xpml.distance.index import Index
-from xpml.ops import Points, projection
+from xpml.ops import Points
+from xpml.ops.cuda import launching
 
 
 def spent(function, *args):
@@ -21,6 +24,12 @@ def spent(function, *args):
     with hostcuda.counted() as tally:
         function(*args)
     return tally
+
+
+@pytest.mark.parametrize("name", launches.BUDGETS)
+def test_the_workloads_at_a_small_size(mock_gpu, name):
+    found = launches.count(gpu.jobs(0.04)[name], mock_gpu)
+    assert launches.is_within(found, launches.BUDGETS[name]), found
 
 
 def test_hidden_waits_are_counted(mock_gpu):
@@ -57,8 +66,8 @@ def test_a_kmeans_iteration(mock_gpu):
             return spent(model.fit, X)
 
     ten = fit(12) - fit(2)
-    assert ten["waits"] <= 3 * 10
-    assert ten["launches"] <= 150 * 10
+    assert ten["waits"] <= 1 * 10
+    assert ten["launches"] <= 25 * 10
 
 
 def test_seeding_does_not_wait_for_each_centre(mock_gpu):
@@ -75,22 +84,20 @@ def test_a_linkage_round(mock_gpu, method, monkeypatch):
     tally = spent(xpml.linkage, mock_gpu.asarray(normal(2000, 10)), method)
     rounds = len(calls) // 2
     assert rounds < 100
-    assert tally["waits"] <= 8 * rounds
-    assert tally["launches"] <= 150 * rounds
+    assert tally["waits"] <= 5 * rounds
+    assert tally["launches"] <= 70 * rounds
 
 
 def test_single_linkage_waits_for_each_doubling(mock_gpu):
     assert spent(xpml.linkage, mock_gpu.asarray(blobs(2048, 10)[0]), "single")["waits"] <= 8 * 11
 
 
-def test_explicit_svm_steps(mock_gpu, monkeypatch):
-    counts, original = [], projection._steps
-    monkeypatch.setattr(projection, "_steps", lambda *a: counts.append(a[-1]) or original(*a))
+def test_an_svms_working_set(mock_gpu):
     X, y = labelled(4000, 8, classes=2)
-    tally = spent(xpml.SVC(C=10).fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
-    steps = sum(counts) // 2
-    assert tally["waits"] <= steps / 10
-    assert tally["launches"] <= 50 * steps
+    model = xpml.SVC(C=10)
+    tally = spent(model.fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
+    assert tally["waits"] <= 4 * model.n_iter_[0] + 15
+    assert tally["launches"] <= 200 * model.n_iter_[0]
 
 
 def test_class_pairs_are_solved_as_one_batch(mock_gpu):
@@ -112,3 +119,65 @@ def test_waits_do_not_grow_with_the_rows(mock_gpu, model):
     answer = fitted.predict if hasattr(fitted, "predict") else fitted.transform
     few, many = (spent(answer, mock_gpu.asarray(X[:n]))["waits"] for n in (10, 20_000))
     assert few == many <= 3
+
+
+def thin_launches(call, monkeypatch):
+    """Those that take megabytes through so few blocks that most of a card would idle."""
+    thin, launch = set(), launching.launch
+
+    def observe(name, blocks, size, device=None):
+        # One block takes one problem through all its projected steps.
+        if 0 < blocks < 64 and size >= 2**22 and name != "projected_steps":
+            thin.add((name, blocks, size))
+
+    def own_launch(name, dtype, blocks, arguments):
+        # Of the rows that these kernels look up, they read only a few.
+        looks_up = name in ("pair_distances", "rank_candidates", "nearest_in_tree")
+        observe(name, blocks, 0 if looks_up else sum(a.nbytes for a in arguments if a is not None))
+        launch(name, dtype, blocks, arguments)
+
+    monkeypatch.setattr(launching, "launch", own_launch)
+    with hostcuda.counted(observe):
+        call()
+    return thin
+
+
+def test_a_thin_launch_is_seen(mock_gpu, monkeypatch):
+    X = mock_gpu.asarray(normal(100_000, 8))
+    assert thin_launches(lambda: mock_gpu.xp.sum(X, axis=0), monkeypatch)
+
+
+def fit_and_answer(model, X, y):
+    model.fit(X, y)
+    for method in {"predict", "transform", "kneighbors"} & set(dir(model)):
+        getattr(model, method)(X[:3])
+
+
+PASSES = {name_of(m): functools.partial(fit_and_answer, m) for m in every_estimator()} | {
+    "SVC": lambda X, y: xpml.SVC(max_iter=2).fit(X, y % 2),
+    "SVR": lambda X, y: xpml.SVR(max_iter=2).fit(X, y),
+    "AgglomerativeClustering": lambda X, y: ward.Centroids(X, np.ones(len(y))),
+    "KMeans": lambda X, y: xpml.KMeans(3, init="uniform", n_init=1, max_iter=2).fit(X),
+    "inference": lambda X, y: xpml.LinearRegression().fit(X, y).inference(X, y, cov_type="HC1"),
+    "scores": xpml.calinski_harabasz_score,
+}
+
+
+@pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
+@pytest.mark.parametrize("name", PASSES)
+def test_no_pass_over_the_data_leaves_most_of_a_card_idle(mock_gpu, name, monkeypatch):
+    X, y = labelled(70_000, 8)
+    with ops.job(mock_gpu):
+        assert not thin_launches(lambda: PASSES[name](mock_gpu.asarray(X), y), monkeypatch)
+
+
+def test_sums_for_many_wide_centres_fill_a_card(mock_gpu, monkeypatch):
+    arrays = normal(8192, 768), normal(768), np.arange(8192) % 4096, np.ones(8192)
+    arguments = *map(mock_gpu.asarray, arrays), 4096
+    with ops.job(mock_gpu):
+        assert not thin_launches(lambda: ops.segment_sums(*arguments), monkeypatch)
+
+
+def test_a_query_against_many_rows_fills_a_card(mock_gpu, monkeypatch):
+    X = mock_gpu.asarray(normal(1_200_000, 2))
+    assert not thin_launches(lambda: xpml.NearestNeighbors().fit(X).kneighbors(X[:1]), monkeypatch)

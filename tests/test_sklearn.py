@@ -56,7 +56,8 @@ def test_the_checks_that_check_estimator_omits(model):
 
 @pytest.mark.parametrize("model", MODELS, ids=name_of)
 def test_every_parameter_of_the_namesake_is_taken_with_its_default(model):
-    theirs = dict(all_estimators())[name_of(model)]
+    if (theirs := dict(all_estimators()).get(name_of(model))) is None:
+        pytest.skip("scikit-learn has no such class")
     departures = {("SVC", "break_ties"), ("SVC", "probability"), ("LinearRegression", "tol")}
     ours = inspect.signature(type(model)).parameters
     for name, parameter in inspect.signature(theirs).parameters.items():

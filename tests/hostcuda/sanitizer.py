@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 
 from tests.hostcuda.build import HERE
-from xpml.ops.cuda import compiling
+from xpml.ops.cuda import launching
 from xpml.ops.registry import PRIMITIVES
 
 KERNELS = [name for name, primitive in PRIMITIVES.items() if "cuda" in primitive.twins]
@@ -24,10 +24,10 @@ class Sanitized:
         text, calls = ['#include "threads.h"'], []
         for name in names:
             for precision, dtype in PRECISIONS.items():
-                body = edit(compiling.source(name, dtype)).replace('extern "C"', "")
+                body = edit(launching.source(name, dtype)).replace('extern "C"', "")
                 key = f"{name}_{precision}"
                 text.append(f"namespace {key} {{\n{body}\n}}")
-                call = f"run({key}::{name}, atoi(v[2]), {compiling.THREADS})"
+                call = f"run({key}::{name}, atoi(v[2]), {launching.THREADS})"
                 calls.append(f'if (key == "{key}") return {call};')
         text += ["int main(int, char** v) { std::string key = v[1];", *calls, "return 2; }"]
         self.program = folder / "kernels"
@@ -38,6 +38,7 @@ class Sanitized:
 
     def __call__(self, name, dtype, blocks, arguments):
         check_signature(name, dtype, arguments)
+        arguments = [np.empty(0) if a is None else a for a in arguments]
         data = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arguments)
         command = [self.program, f"{name}_{np.dtype(dtype)}", str(min(blocks, MOST_BLOCKS))]
         options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
@@ -55,12 +56,15 @@ class Sanitized:
 
 def check_signature(name, dtype, arguments):
     """CuPy passes whatever it is given, so a wrong type would be read as garbage."""
-    declared = re.search(rf"void {name}\((.*?)\)", compiling.source(name, dtype), re.S)[1].split(
+    declared = re.search(rf"void {name}\((.*?)\)", launching.source(name, dtype), re.S)[1].split(
         ","
     )
     types = {"T": dtype, "Int": np.int64, "double": np.float64}
     for parameter, argument in zip(declared, arguments, strict=True):
         kind = parameter.split()[-2]
         assert isinstance(argument, np.generic) == ("*" not in kind), parameter
-        assert argument.dtype == types[kind.rstrip("*")], parameter
+        if argument is None:
+            continue
+        allowed = PRECISIONS.values() if kind == "void*" else [types[kind.rstrip("*")]]
+        assert argument.dtype in allowed, parameter
         assert argument.flags.c_contiguous, parameter

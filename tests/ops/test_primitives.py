@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 from tests.support import host, normal, plain_distances
-from xpml import ops
+from xpml import ops, to_numpy
 from xpml.ops.centres import two_lowest
 from xpml.ops.checking import find_fault
 from xpml.ops.kernels import kernel_sums
@@ -33,8 +33,11 @@ def _in_a_job(device):
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_every_twin_matches_its_definition(device, name, dtype):
     primitive = PRIMITIVES[name]
-    assert list(primitive.make_examples(Maker(device, dtype)))
-    assert find_fault(primitive, primitive.current_twin() or primitive, dtype) == ""
+    with ops.host_job():
+        assert list(primitive.make_examples(Maker(dtype)))
+    twin = primitive.current_twin() or primitive
+    # A checked twin that has failed before would only decline.
+    assert find_fault(primitive, getattr(twin, "function", twin), dtype) == ""
 
 
 @DTYPES
@@ -103,6 +106,81 @@ def test_segment_sums(device, dtype, d):
     found = ops.segment_sums(*map(device.asarray, (X, shift, labels, weights)), 15)
     assert_allclose(host(found.table, device)[:, :-1], expected, atol=1e-12)
     assert_array_equal(host(found.counts, device), np.bincount(labels, weights > 0, 15))
+
+
+@DTYPES
+def test_segment_sums_of_the_rows_that_moved(device, dtype):
+    X, before, weights = normal(333, 4).astype(dtype), np.arange(333) % 7, np.arange(333) % 3.0
+    X[before == 6] *= 1e30  # these stay, and so leave no rounding
+    after = np.where((before < 6) & (np.arange(333) % 2 == 0), np.arange(333) % 9, before)
+    terms = np.column_stack([X * weights[:, None], weights, weights > 0])[after != before]
+    expected = np.zeros((9, 6))
+    np.add.at(expected, after[after != before], terms)
+    np.subtract.at(expected, before[after != before], terms)
+    *arrays, before = map(device.asarray, (X, np.zeros(4), after, weights, before))
+    assert_allclose(host(ops.segment_sums(*arrays, 9, before).table, device), expected, atol=1e-12)
+
+
+@DTYPES
+@pytest.mark.parametrize("d", [1, 66, 67])
+@pytest.mark.parametrize("kind", ["plain", "groups", "ward"])
+def test_lowest_products(device, dtype, d, kind):
+    X, tags = normal(700, d), np.arange(700) % 3
+    costs = plain_distances(X[:270], X) ** 2
+    with ops.host_job():
+        rows = device.asarray(ops.augment_for_bounds(X, np.zeros(d), 1.0, dtype))
+    points = ops.Points(rows)
+    if kind == "groups":
+        points = points._replace(groups=device.asarray(tags))
+        costs[tags[:270, None] == tags] = np.inf
+    if kind == "ward":
+        points = points._replace(ward_terms=device.asarray(tags + 0.5))
+        costs /= tags[:270, None] + tags + 1
+    found = ops.lowest_products(points.take(slice(270)), points, ops.Forms(), 5)
+    values, columns = (host(a, device) for a in found)
+    assert (values <= np.take_along_axis(costs, columns, 1)).all()
+    assert_allclose(np.sort(values), np.sort(costs)[:, :5], atol=1e-4 * d)
+
+
+@DTYPES
+@pytest.mark.parametrize("width", [1, 68, 69])
+def test_kernel_times(device, dtype, width):
+    A, B = (normal(2, n, width, seed=n) * (normal(width) > -0.5) for n in (270, 600))
+    B[:, :200, ::2] = 0  # columns that a twin may skip
+    weights, values = normal(2, 600, 1), np.exp(np.minimum(A @ B.mT * -0.1, 0))
+    *factors, w = (device.asarray(a.astype(dtype)) for a in (A, B, weights))
+    form, tolerance = ops.KernelForm("rbf", 0.1), 1000 * np.finfo(dtype).eps
+    assert_allclose(host(ops.kernel_tile(*factors, form), device), values, atol=tolerance)
+    found = host(ops.kernel_times(*factors, w, form), device)
+    assert_allclose(found, values @ weights, atol=tolerance)
+
+
+def test_kkt_figures(device):
+    x, g = np.round(normal(2, 2500)).clip(-1, 1), normal(2, 2500, seed=1)
+    found = ops.kkt_figures(*map(device.asarray, (x, g, 0 * x - 1, 0 * x + 1)), 0.75)
+    for b, (gap, norm, active, mass, checksum) in enumerate(np.hstack([*map(to_numpy, found)])):
+        violations = g[b, x[b] > -1] - g[b, x[b] < 1, None]
+        rising, falling = (violations >= 0.75 * violations.max()).nonzero()
+        assert gap == violations.max()
+        assert active == len(set(rising)) + len(set(falling))
+        assert_allclose([norm**2, mass, checksum], [x[b] @ x[b], abs(x[b]).sum(), x[b] @ g[b]])
+
+
+@pytest.mark.parametrize("n", [3, 10_000, 2**14])
+def test_down_columns(device, n):
+    X = np.round(normal(n, 8) * 1e6)
+    for name in ("sum", "min", "max"):
+        found = ops.down_columns(getattr(device.xp, name), device.asarray(X))
+        assert_array_equal(host(found, device), getattr(X, name)(axis=0))
+
+
+@pytest.mark.parametrize("d", [40, 450])
+def test_shifted_gram_of_rows_with_runs_of_zeros(device, d):
+    X, y = normal(300, d) * np.repeat(normal(300, d // 10, seed=1) > 1, 10, axis=1), normal(300, 1)
+    X[:140, 10:] = 0
+    A = np.column_stack([np.ones(300), X, y])
+    found = ops.shifted_gram(*map(device.asarray, (X, y)), None, device.asarray(np.zeros(d + 1)))
+    assert_allclose(host(found, device), A[:, :-1].T @ A, atol=1e-11)
 
 
 @DTYPES

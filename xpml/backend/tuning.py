@@ -16,12 +16,14 @@ class Tuning(NamedTuple):
     block_rows: int  # the most rows in one block of a pass over the data
     resident_share: float  # data that take less of the free memory go to the device whole
     filtered_rows: float  # from so many rows on, K-means drops needless work, which takes a wait
+    bounded_work: float  # products in a block, from which it keeps bounds; they take a wait too
     tree_pairs: float  # of queries and points, from which a search may build a tree
     principal_pairs: float  # the same for principal directions
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together
     host_entries: int  # a matrix of at most so many entries is factorised on the host
     working_set: int  # multipliers in one block of an SVM
-    step_runs: tuple[int, ...]  # projected steps between one look at the gap and the next
+    step_runs: tuple[int, ...]  # portable projected steps between one look at the gap and the next
+    explicit_steps: int  # that are tried before implicit ones, each of which takes many waits
     kernel_columns: int  # in one tile of kernel values
 
 
@@ -31,12 +33,14 @@ CPU = Tuning(
     block_rows=2**16,
     resident_share=0,
     filtered_rows=0,
+    bounded_work=2**18,
     tree_pairs=0,
     principal_pairs=8e7,
     ordered_queries=768,
     host_entries=0,
     working_set=512,
     step_runs=(12, 16, 20, 24, 36, 36, 48, 48, 60),
+    explicit_steps=144,
     kernel_columns=512,
 )
 # torch splits each call over its own threads, so it wants more in a call.
@@ -47,12 +51,14 @@ GPU = Tuning(
     block_rows=2**62,
     resident_share=0.25,
     filtered_rows=math.inf,
+    bounded_work=2**35,
     tree_pairs=1e10,
     principal_pairs=math.inf,
     ordered_queries=math.inf,
     host_entries=2**19,
     working_set=1024,
     step_runs=(28, 44, 72, 96, 60),
+    explicit_steps=2000,
     kernel_columns=8192,
 )
 

@@ -1,14 +1,12 @@
 """Centres, and the exact choice of the nearest one for each row."""
 
-import math
 import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, arange, as_float64, full, namespace, to_numpy
+from xpml.backend import Array, arange, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
 from xpml.distance.coordinates import Coordinates
-from xpml.distance.index import in_unit
 from xpml.distance.metrics import Metric, unit_rows
 from xpml.ops import Assignment, SegmentSums
 
@@ -36,9 +34,11 @@ class Space(NamedTuple):
             means = xp.concat([directions, xp.zeros_like(means[:, :1])], axis=1)
         return xp.where(usable, means, fallback)
 
-    def sums(self, X: Array, labels: Array, weights: Array, k: int) -> SegmentSums:
+    def sums(
+        self, X: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    ) -> SegmentSums:
         """`segment_sums` of prepared rows about the coordinates' shift."""
-        return ops.segment_sums(X, self.coordinates.shift, labels, weights, k)
+        return ops.segment_sums(X, self.coordinates.shift, labels, weights, k, before)
 
     def errors(self, X: Array, centres: Array, labels: Array) -> Array:
         """What each prepared row adds to the inertia, from plain differences."""
@@ -65,38 +65,15 @@ class Centres:
     def largest_by_group(self, amounts: Array) -> Array:
         """The largest of each group's amounts, which are at least 0."""
         xp = namespace(amounts)
-        spare = full(amounts, self.groups * self.run - amounts.shape[0], 0.0)
-        return xp.max(xp.reshape(xp.concat([amounts, spare]), (self.groups, self.run)), axis=1)
+        if spare := self.groups * self.run - amounts.shape[0]:
+            amounts = xp.concat([amounts, full(amounts, spare, 0.0)])
+        return xp.max(xp.reshape(amounts, (self.groups, self.run)), axis=1)
 
     def assign(self, X: Array) -> Assignment:
         """The nearest centre of each prepared row; among equals the lowest index wins."""
-        xp = namespace(X)
-        found = ops.nearest_centres(X, self.values, self.forms, *self.coordinates, self.run)
-        to_others = found.lower[:, 0] if self.groups == 1 else xp.min(found.lower, axis=1)
-        doubtful = xp.nonzero(~(found.upper < as_float64(to_others)))[0]
-        if doubtful.shape[0]:
-            ops.put(found.labels, doubtful, self._settle(X, found, doubtful))
-            ops.put(found.upper, doubtful, full(X, doubtful.shape, math.inf))
-        return found
-
-    def _settle(self, X: Array, found: Assignment, doubtful: Array) -> Array:
-        """Among the centres that the bounds leave, by `pair_distances`, which twins round alike."""
-        xp, k, scale = namespace(X), self.values.shape[0], self.coordinates.scale
-        # Scaling is exact, and needed only where squares would leave float64's range.
-        unit = 1.0 if 2.0**-300 < scale < 2.0**300 else scale
-        centres, every = in_unit(self.values, unit), arange(X, k)
-
-        def tile(span: slice) -> Array:
-            rows, labels, upper, lower = (xp.take(a, doubtful[span], axis=0) for a in (X, *found))
-            pairs = arange(X, rows.shape[0] * k)
-            if rows.shape[0] >= ops.tuning().filtered_rows:
-                ruled_out = xp.take(as_float64(lower) > upper[:, None], every // self.run, axis=1)
-                pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
-            distances, rows = full(X, rows.shape[0] * k, math.inf), as_float64(rows) * unit
-            ops.put(distances, pairs, ops.pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
-            return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
-
-        return ops.map_tiles(tile, doubtful.shape[0], ops.tile_rows(max(centres.shape), 64))
+        shift, scale = self.coordinates
+        found = ops.nearest_centres(X, self.values, self.forms, shift, scale, self.run)
+        return ops.settle_centres(X, self.values, found, self.coordinates.unit, self.run)
 
 
 def block_inertia(space: Space, centres: Centres, block: Block) -> tuple[Array, Array]:

@@ -6,7 +6,6 @@ The result is that of the plain iteration.
 
 import functools
 import operator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from xpml.cluster.bounds import MovingCentres
 from xpml.cluster.centres import Centres, Space
 from xpml.cluster.empty import fill_empty_clusters
 from xpml.core.blocks import Block, BlockStates, Rows
-from xpml.core.progress import Report
+from xpml.core.progress import Report, silent
 from xpml.ops import Assignment, SegmentSums
 
 MOST_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
@@ -47,24 +46,11 @@ class Clustering(NamedTuple):
     last_move: float  # in the terms of `tol`; 0 if the run converged
 
 
-@dataclass(frozen=True)
-class Reassigned:
-    """What one pass did to the clusters, by the rows that changed theirs."""
-
-    arrived: SegmentSums
-    left: SegmentSums
-
-    def __add__(self, other: "Reassigned") -> "Reassigned":
-        return Reassigned(self.arrived + other.arrived, self.left + other.left)
-
-
 class Iteration(NamedTuple):
     """What the host needs to know of one iteration."""
 
-    rows_changed: float
     smallest_cluster: float  # its number of rows
-    squared_move: float  # summed over the centres
-    explained: float  # the part of the scatter that lies between the clusters
+    squared_move: float  # summed over the centres; exactly 0 if no row changed its cluster
 
 
 def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
@@ -77,18 +63,16 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
         # Assign each row to its nearest centre.
         step = functools.partial(_reassign, space, centres)
         changes, assignments = rows.sweep(step, operator.add, assignments)
-        sums = sums + changes.arrived - changes.left
+        sums += changes
         # Move each centre to the mean of its rows.
         before, centres = centres, centres.moved_to(space.means(sums, centres.now.values))
-        progress = _read_iteration(space, centres, sums, changes)
+        progress = _read_iteration(centres, sums)
         if progress.smallest_cluster == 0:
             filled = fill_empty_clusters(rows, space, before.now.values, sums, assignments)
             centres = before.moved_to(filled)
-            progress = _read_iteration(space, centres, sums, changes)
-        _report(setting, progress)
-        # A centre that was moved into an empty cluster has yet to take its rows.
-        at_rest = progress.rows_changed == 0 and progress.smallest_cluster > 0
-        converged = at_rest or progress.squared_move <= setting.tol * setting.variance
+            progress = _read_iteration(centres, sums)
+        _report(setting, sums)
+        converged = progress.squared_move <= setting.tol * setting.variance
         if converged:
             break
     assert assignments is not None
@@ -109,52 +93,46 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
 
 def _reassign(
     space: Space, centres: MovingCentres, block: Block, stored: Assignment | None
-) -> tuple[Reassigned, Assignment]:
-    """Bring a block's assignment up to date; `stored` may be overwritten."""
-    xp, (k, d) = namespace(block.X), centres.now.values.shape
-    if stored is None:
-        X = space.metric.prepare(block.X)
-        stored, nothing = centres.assign(X), SegmentSums.zeros(block.X, k, d)
-        return Reassigned(space.sums(X, stored.labels, block.row_weights(), k), nothing), stored
-    unsure = centres.unsure_rows(stored)
+) -> tuple[SegmentSums, Assignment]:
+    """Bring a block's assignment up to date, and give the change in the clusters' sums.
+
+    `stored` may be overwritten.
+    """
+    xp, n, (k, d) = namespace(block.X), block.X.shape[0], centres.now.values.shape
+    bounded = n * k * d >= ops.tuning().bounded_work
+    unsure = centres.unsure_rows(stored) if bounded and stored is not None else None
+    if stored is None or unsure is None or unsure.shape[0] > MOST_GATHERED * n:
+        X, before = space.metric.prepare(block.X), None if stored is None else stored.labels
+        fresh = centres.assign(X) if bounded else centres.now.assign(X)
+        return space.sums(X, fresh.labels, block.row_weights(), k, before), fresh
     if unsure.shape[0] == 0:
-        nothing = SegmentSums.zeros(block.X, k, d)
-        return Reassigned(nothing, nothing), stored
-    if unsure.shape[0] > MOST_GATHERED * block.X.shape[0]:
-        X, old = space.metric.prepare(block.X), stored.labels
-        stored = fresh = centres.assign(X)
-    else:
-        block, old = block.take(unsure), xp.take(stored.labels, unsure)
-        X = space.metric.prepare(block.X)
-        fresh = centres.assign(X)
-        for field, values in zip(stored, fresh, strict=True):
-            ops.put(field, unsure, values)
-    new, weights = fresh.labels, xp.where(fresh.labels != old, block.row_weights(), 0.0)
-    if unsure.shape[0] >= ops.tuning().filtered_rows:
-        changed = xp.nonzero(weights)[0]
-        X, weights, old, new = (xp.take(a, changed, axis=0) for a in (X, weights, old, new))
-    return Reassigned(space.sums(X, new, weights, k), space.sums(X, old, weights, k)), stored
+        return SegmentSums.zeros(block.X, k, d), stored
+    block, before = block.take(unsure), xp.take(stored.labels, unsure)
+    X = space.metric.prepare(block.X)
+    fresh = centres.assign(X)
+    for field, values in zip(stored, fresh, strict=True):
+        ops.put(field, unsure, values)
+    return space.sums(X, fresh.labels, block.row_weights(), k, before), stored
 
 
-def _read_iteration(
-    space: Space, centres: MovingCentres, sums: SegmentSums, changes: Reassigned
-) -> Iteration:
+def _read_iteration(centres: MovingCentres, sums: SegmentSums) -> Iteration:
     """On a device this is one wait."""
-    xp, weights = namespace(sums.table), sums.weights[:, None]
-    between = xp.where(weights > 0, (sums.totals * space.coordinates.scale) ** 2 / weights, 0.0)
-    figures = (
-        xp.sum(changes.arrived.counts),
-        xp.min(sums.counts),
-        xp.sum(centres.last_moves**2),
-        xp.sum(between),
+    counts, moves = to_numpy(namespace(sums.table).stack([sums.counts, centres.last_moves]))
+    return Iteration(float(counts.min()), float(moves @ moves))
+
+
+def _report(setting: Setting, sums: SegmentSums) -> None:
+    """The inertia is the rows' scatter, less the part that lies between the clusters."""
+    if setting.report is silent:
+        return
+    xp, weights, scale = (
+        namespace(sums.table),
+        sums.weights[:, None],
+        setting.space.coordinates.scale,
     )
-    return Iteration(*to_numpy(xp.stack(figures)).tolist())
-
-
-def _report(setting: Setting, progress: Iteration) -> None:
-    scale = setting.space.coordinates.scale
-    inertia = (setting.scatter - progress.explained) / scale / scale * setting.space.error_share
-    setting.report(f"inertia {inertia:.5g}, {progress.rows_changed:,.0f} rows moved", 1)
+    between = float(xp.sum(xp.where(weights > 0, (sums.totals * scale) ** 2 / weights, 0.0)))
+    inertia = (setting.scatter - between) / scale / scale * setting.space.error_share
+    setting.report(f"inertia {inertia:.5g}", 1)
 
 
 def _sum(space: Space, k: int, block: Block, stored: Assignment) -> tuple[SegmentSums, Assignment]:

@@ -57,7 +57,7 @@ def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator
     def corners(block: Block) -> Array:
         present = block.row_weights()[:, None] > 0
         both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
-        return as_float64(xp.stack([xp.max(side, axis=0) for side in both]))
+        return as_float64(xp.stack([ops.down_columns(xp.max, side) for side in both]))
 
     box = rows.reduce(corners, xp.maximum)
     shares = upload(box, random.random((k, rows.n_features)))

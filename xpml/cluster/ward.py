@@ -3,7 +3,8 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, namespace, to_numpy, upload
+from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
+from xpml.distance.coordinates import Coordinates
 from xpml.distance.index import Index
 from xpml.distance.search import without_self
 from xpml.ops import Points
@@ -18,9 +19,11 @@ class Centroids:
         xp = namespace(X)
         # Centroids round at the size of their offset. Where a column spans less than a factor
         # of two, subtracting its least value is exact, and removes that offset.
-        low, high = as_float64(xp.min(X, axis=0)), as_float64(xp.max(X, axis=0))
-        self.centroids = as_float64(X) - xp.where((high <= 2 * low) | (low >= 2 * high), low, 0.0)
+        low, high = to_numpy(xp.stack([ops.down_columns(end, X) for end in (xp.min, xp.max)]))
+        offset = np.where((high <= 2 * low) | (low >= 2 * high), low, 0).astype(np.float64)
+        self.centroids = as_float64(X) - upload(X, offset)
         self.ward_terms = 0.5 / sizes
+        self.coordinates = Coordinates.around(self.centroids)  # they suit all later centroids too
 
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, living = self.centroids, np.flatnonzero(active)
@@ -28,8 +31,12 @@ class Centroids:
         terms = self.ward_terms[living]
         # Between single rows, the height is the plain distance.
         points = Points(rows, ward_terms=None if (terms == 0.5).all() else upload(X, terms))
-        own = upload(X, np.searchsorted(living, slots))
-        heights, others = without_self(Index(points, 2.0).search(points.take(own), 2), own)
+        own, index = (
+            np.searchsorted(living, slots),
+            Index(points, 2.0, coordinates=self.coordinates),
+        )
+        found = index.search(points.take(upload(X, own)), 2)
+        heights, others = without_self(ops.Ranked(*map(NUMPY.asarray, found)), NUMPY.asarray(own))
         return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]
 
     def among(self, slots: np.ndarray) -> np.ndarray:

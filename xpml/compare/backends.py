@@ -111,8 +111,8 @@ def measure(
     backends: Sequence[str | Backend] | None,
     repeats: int,
     with_memory: bool,
-) -> tuple[Comparison, dict[str, ArrayLike]]:
-    """The comparison, and each backend's answer."""
+) -> tuple[Comparison, dict[str, ArrayLike], Any]:
+    """The comparison, each backend's answer, and the last fitted model."""
     working = (each for each in survey_backends().values() if isinstance(each, Backend))
     names = working if backends is None else backends
     chosen = [get_backend(name) for name in ([names] if isinstance(names, str) else names)]
@@ -140,7 +140,7 @@ def measure(
             apart,
             apart <= allowed,
         )
-    return comparison, answers
+    return comparison, answers, model
 
 
 def _prepared(estimator: Any, backend: Backend) -> Any:

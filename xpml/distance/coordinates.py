@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, DType, as_float64, namespace
+from xpml.backend import Array, DType, as_float64, namespace, to_numpy
 
 SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
 
@@ -32,13 +34,17 @@ class Coordinates(NamedTuple):
     @classmethod
     def around(cls, X: Array) -> "Coordinates":
         """The coordinates that suit the rows of X."""
-        xp = namespace(X)
-        shift = sample_median(X)
-        sizes = xp.sort(xp.max(xp.abs(even_sample(X) - shift), axis=1))
-        typical = sizes[3 * sizes.shape[0] // 4]
-        size = float(xp.where(typical > 0, typical, sizes[-1]))
+        sample = even_sample(X)
+        shift, xp = sample_median(sample), namespace(X)
+        sizes = np.sort(to_numpy(xp.max(xp.abs(sample - shift), axis=1)))
+        size = float(sizes[3 * len(sizes) // 4] or sizes[-1])
         exponent = math.frexp(size)[1] if math.isfinite(size) else 1000
         return cls(shift, 2.0 ** -min(max(exponent, -1000), 1000))
+
+    @property
+    def unit(self) -> float:
+        """1, or the scale if the data are so large or small that squares leave float64's range."""
+        return 1.0 if 2.0**-300 < self.scale < 2.0**300 else self.scale
 
     def augment(self, X: Array, dtype: DType, limit: float = ops.CLAMP) -> Array:
         """Rows whose products are lower bounds of their squared distances in these coordinates."""

@@ -23,15 +23,19 @@ MOST_STORED = 2**27  # entries; more are augmented as they are needed, so that a
 class Index:
     """A set of points, with the screens that have been built on it so far."""
 
-    def __init__(self, points: Points, p: float, reused: bool = False) -> None:
+    def __init__(
+        self, points: Points, p: float, reused: bool = False, coordinates: Coordinates | None = None
+    ) -> None:
         """An index that will be `reused` builds its screens even for a few queries."""
         self.points, self.p, self.reused = points, p, reused
+        if coordinates is not None:
+            self.coordinates = coordinates
         self._screens: dict[str, Screen | None] = {}
         self._tree_verdicts: dict[tuple[int, int], bool] = {}
 
     @functools.cached_property
     def coordinates(self) -> Coordinates:
-        """Coordinates that suit the points."""
+        """Coordinates that suit the points, unless some were given."""
         return Coordinates.around(self.points.X)
 
     def search(self, queries: Points, k: int) -> ops.Ranked:
@@ -104,10 +108,7 @@ class Index:
 
 def safe_unit(X: Array) -> float:
     """1, or for data so large or small that squares leave float64's range, a power of two."""
-    if X.dtype == namespace(X).float32:
-        return 1.0
-    scale = Coordinates.around(X).scale
-    return 1.0 if 2.0**-300 < scale < 2.0**300 else scale
+    return 1.0 if X.dtype == namespace(X).float32 else Coordinates.around(X).unit
 
 
 def in_unit(X: Array, unit: float) -> Array:

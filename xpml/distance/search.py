@@ -25,10 +25,10 @@ def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
     The others are checked against every point whose bound does not rule it out.
     """
     xp = namespace(queries.X)
-    best, least_unseen = screen.shortlist(queries, k)
-    kth = best.values[:, -1]
-    masks = (kth >= least_unseen) & (least_unseen < math.inf), least_unseen < COARSE * kth
-    unsettled, too_coarse = to_numpy(xp.stack(masks))
+    best, bound = screen.shortlist(queries, k)
+    kth, least_unseen = to_numpy(xp.stack([best.values[:, -1], bound]))
+    unsettled = (kth >= least_unseen) & (least_unseen < math.inf)
+    too_coarse = least_unseen < COARSE * kth
 
     def replace(rows: Array, found: ops.Ranked) -> None:
         ops.put(best.values, rows, found.values)

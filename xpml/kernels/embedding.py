@@ -29,7 +29,7 @@ class Embedding:
 
         def survey(span: slice) -> tuple[Array, Array]:
             z = as_float64(X[span, :]) - self.shift
-            return xp.any(z != 0, axis=0), xp.max(xp.sum(z * z, axis=1))
+            return ops.down_columns(xp.any, z != 0), xp.max(xp.sum(z * z, axis=1))
 
         varied, longest = map(xp.stack, zip(*ops.parallel_map(survey, parts), strict=True))
         self.longest = float(xp.max(longest))  # squared

@@ -66,8 +66,9 @@ def _with_second_pass(rows: Rows, origin: Array, gram: Array) -> Array | None:
     W, back = full(gram, (p, V.shape[0]), 0.0), full(gram, (p, V.shape[0]), 0.0)
     ops.put(W, used, V / norms[:, None])
     ops.put(back, used, V * norms[:, None])
+    directions, constant = map(rows.backend.asarray, (W[:, :weak], constant))
     products, stray = rows.reduce(
-        functools.partial(_remeasure, origin, *map(rows.backend.asarray, (W[:, :weak], constant))),
+        functools.partial(_remeasure, origin, directions, constant),
         lambda a, b: Remeasured(*map(operator.add, a, b)),
     )
     if bool(stray > 0):

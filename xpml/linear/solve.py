@@ -2,7 +2,8 @@
 
 import math
 import operator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, Backend, as_float64, full, namespace
@@ -87,9 +88,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     """Centre the columns, take their SVD, drop what the rule does not count, and invert that."""
     xp = namespace(factor.R)
     problem = _centre(factor, fit_intercept)
-    tasks = lambda: _truncated_svd(problem, factor, rule), lambda: xp.linalg.svdvals(problem.A)
-    at_once = 2 if factor.n_features >= THREAD_COLUMNS else 1
-    spectrum, singular = ops.parallel_map(operator.call, tasks, at_once)
+    spectrum, singular = _two_svds(problem, factor, rule)
     U, S, V, norms, _ = spectrum
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
     whitener = V / S / norms[:, None]
@@ -126,6 +125,17 @@ def _centre(factor: Factor, fit_intercept: bool) -> Centred:
     columns = xp.concat([R[:1, 1:] * float(not fit_intercept), R[1:, 1:]])
     constant = xp.abs(1 / R[0, 0]) * float(fit_intercept)
     return Centred(columns[:, :d], columns[:, d:], means[:d], means[d:], constant)
+
+
+def _two_svds(problem: Centred, factor: Factor, rule: RankRule) -> tuple[Spectrum, Array]:
+    """That of the scaled columns, and beside it the singular values of the plain ones."""
+    tasks: list[Callable[[], Any]] = [
+        lambda: _truncated_svd(problem, factor, rule),
+        lambda: namespace(problem.A).linalg.svdvals(problem.A),
+    ]
+    at_once = 2 if factor.n_features >= THREAD_COLUMNS else 1
+    spectrum, singular = ops.parallel_map(operator.call, tasks, at_once)
+    return spectrum, singular
 
 
 def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum:

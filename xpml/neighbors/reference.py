@@ -75,9 +75,12 @@ class Reference:
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
-        norms, columns = self._search(self._points(Q), k)
+        queries = self._points(Q)
+        norms, columns = self._search(queries, k)
         distances = self.metric.finish(in_unit(norms, 1 / self.unit))
-        check_no_overflow(distances[:, -1])
+        narrow = queries.X.dtype == self.index.points.X.dtype == namespace(Q).float32
+        if not narrow or self.metric.p < 1:  # otherwise float64 holds any distance
+            check_no_overflow(distances[:, -1])
         return ops.Ranked(distances, columns)
 
     def within(self, Q: Array, radius: float) -> Pairs:

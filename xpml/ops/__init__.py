@@ -6,7 +6,7 @@ and ``cuda/``. `job` chooses the twins, the tuning and the threads for one call 
 """
 
 from xpml.ops.augmented import CLAMP, CLAMP_64, augment, augment_for_bounds, left_factor
-from xpml.ops.centres import Assignment, nearest_centres
+from xpml.ops.centres import Assignment, nearest_centres, settle_centres
 from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
@@ -39,7 +39,7 @@ from xpml.ops.segments import SegmentSums, segment_sums
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.settling import SLACK, Shortlist, pair_costs, rank_candidates
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
-from xpml.ops.tiling import map_tiles, room_for_rows, spans, sum_tiles, tile_rows
+from xpml.ops.tiling import down_columns, map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 
 __all__ = [
@@ -63,6 +63,7 @@ __all__ = [
     "batch_times",
     "current_job",
     "distance_scorer",
+    "down_columns",
     "exact_moments",
     "for_algebra",
     "gradient_extremes",
@@ -99,6 +100,7 @@ __all__ = [
     "room_for_rows",
     "score_tiles",
     "segment_sums",
+    "settle_centres",
     "shifted_gram",
     "smallest",
     "spans",

@@ -41,8 +41,8 @@ def augment(
 
 @augment.examples()
 def _augment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X = make.data(9, 19)
-    yield X, make.doubles(19), 0.5, X.dtype, 0.9, 0.1, 1.0
+    for d in (3, 70):
+        yield make.data(69, d), make.doubles(d), 0.5, make.dtype, 0.9, 0.1, 1.0
 
 
 def augment_for_bounds(

@@ -1,4 +1,4 @@
-"""The first step of K-means: each row's nearest centre, with bounds on its distances."""
+"""The assignment step of K-means: each row's nearest centre, with bounds on its distances."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, arange, as_float64, full, namespace
 from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin
-from xpml.ops.jobs import current_job
+from xpml.ops.distances import pair_distances
+from xpml.ops.indexing import put
+from xpml.ops.jobs import current_job, tuning
 from xpml.ops.registry import Forms, Maker, primitive
 from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.tiling import map_tiles, spans, tile_rows
 
 
 class Assignment(NamedTuple):
@@ -61,6 +63,46 @@ def _padded_factor(centres: Array, shift: Array, scale: float, count: int) -> Ar
 def _centre_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for run in (14, 5):
         yield make.data(37, 9), make.doubles(14, 9), Forms(), make.doubles(9) / 4, 0.5, run
+
+
+@primitive
+def settle_centres(
+    X: Array, centres: Array, found: Assignment, unit: float, run: int
+) -> Assignment:
+    """Make every label certain, in place. One that was in doubt gets an infinite upper bound.
+
+    It is chosen among the centres that the bounds leave, by `pair_distances` of the rows times
+    `unit`, a power of two. Among equals the lowest index wins.
+    """
+    xp, k = namespace(X), centres.shape[0]
+    to_others = found.lower[:, 0] if run >= k else xp.min(found.lower, axis=1)
+    doubtful = xp.nonzero(~(found.upper < as_float64(to_others)))[0]
+    if not doubtful.shape[0]:
+        return found
+    centres, every = centres * unit, arange(X, k)
+
+    def tile(span: slice) -> Array:
+        rows, labels, upper, lower = (xp.take(a, doubtful[span], axis=0) for a in (X, *found))
+        pairs = arange(X, rows.shape[0] * k)
+        if rows.shape[0] >= tuning().filtered_rows:
+            ruled_out = xp.take(as_float64(lower) > upper[:, None], every // run, axis=1)
+            pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
+        distances, rows = full(X, rows.shape[0] * k, math.inf), as_float64(rows) * unit
+        put(distances, pairs, pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
+        return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
+
+    labels = map_tiles(tile, doubtful.shape[0], tile_rows(max(centres.shape), 64))
+    put(found.labels, doubtful, labels)
+    put(found.upper, doubtful, full(X, doubtful.shape, math.inf))
+    return found
+
+
+@settle_centres.examples()
+def _doubt_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    X, centres = make.data(301, 9), as_float64(make.indices(2, 14, 9))
+    found = nearest_centres(X, centres, Forms(), full(X, 9, 0.0), 1.0, 5)
+    found.labels[::3], found.lower[::3, :] = 7, 0
+    yield X, centres, found, 0.5, 5
 
 
 @primitive

@@ -8,34 +8,47 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Backend, DType, is_array, to_numpy
-from xpml.ops.jobs import TWIN_PACKAGES, current_job, job, without_twins
+from xpml.backend import NUMPY, Backend, DType, is_array, to_numpy
+from xpml.ops.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
 from xpml.ops.registry import PRIMITIVES, Declined, Maker, Primitive, decline, load_twins
 
 PRECISIONS = np.dtype("f4"), np.dtype("f8")
 
 
 def find_fault(primitive: Primitive[..., Any], twin: Callable[..., Any], dtype: DType) -> str:
-    """How the twin fails on the primitive's examples in this job; empty if it does not."""
-    # Two equal sets of arguments, since a primitive may overwrite some.
-    sets = [primitive.make_examples(Maker(current_job().backend, dtype)) for _ in range(2)]
+    """How the twin fails on the primitive's examples in this job; empty if it does not.
+
+    The definition runs on NumPy, so that a GPU compiles nothing for it.
+    """
+    backend = NUMPY if primitive.host_only else current_job().backend
     tolerance = max(primitive.tolerance, 1000 * float(np.finfo(dtype).eps))
-    for arguments, copies in zip(*sets, strict=True):
+    with definitions_on_host():
+        # Two equal sets of arguments, since a primitive may overwrite some.
+        examples, copies = (list(primitive.make_examples(Maker(dtype))) for _ in range(2))
+        answers = [primitive.essence(primitive.definition(*arguments)) for arguments in copies]
+    for arguments, expected in zip(examples, answers, strict=True):
         try:
-            found = twin(*arguments)
+            found = primitive.essence(_moved(twin(*_moved(arguments, backend)), NUMPY))
         except Declined:
             continue
         except MemoryError:
             raise
         except Exception as error:
             return f"failed to compile or run ({str(error).strip()[:200]})"
-        with without_twins():
-            expected = primitive.definition(*copies)
-        pairs = zip(*(_arrays(primitive.essence(each)) for each in (found, expected)), strict=True)
-        for a, b in (map(to_numpy, pair) for pair in pairs):
+        for pair in zip(_arrays(found), _arrays(expected), strict=True):
+            a, b = map(to_numpy, pair)
             if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=tolerance):
                 return "differs from its definition"
     return ""
+
+
+def _moved(value: Any, backend: Backend) -> Any:
+    """An array or its type, or a tuple or record with those in it, on this backend."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_moved(part, backend) for part in value)
+    if isinstance(value, np.dtype):
+        return getattr(backend.xp, value.name)
+    return backend.asarray(value) if is_array(value) else value
 
 
 def _arrays(value: Any) -> Iterator[Any]:

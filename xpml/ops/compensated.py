@@ -5,7 +5,7 @@ from typing import Any
 
 from xpml.backend import Array, as_float64, full, namespace
 from xpml.ops.registry import Maker, primitive
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.tiling import down_columns, spans, tile_rows
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves whose products are exact
 
@@ -30,11 +30,11 @@ def _dot(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
     """Sum of a b over the first axis, by halving."""
     xp = namespace(a[0])
     high, low = two_product(a[0], b[0])
-    low = xp.sum(low + (a[0] * b[1] + a[1] * b[0]), axis=0)
+    low = down_columns(xp.sum, low + (a[0] * b[1] + a[1] * b[0]))
     while (count := high.shape[0]) > 1:
         half = count // 2
         total, lost = two_sum(high[:half, :], high[count - half :, :])
-        low = low + xp.sum(lost, axis=0)
+        low = low + down_columns(xp.sum, lost)
         high = xp.concat([total, high[half : count - half, :]])
     return two_sum(high[0, :], low)
 

@@ -52,7 +52,7 @@ def merge_closest(
         heights.append(height)
 
 
-@merge_closest.examples()
+@merge_closest.examples(host_only=True)
 def _matrix_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for method in ("single", "complete", "average", "weighted", "ward"):
         D, sizes = make.random.random((30, 30)), make.random.uniform(1, 3, 30)
@@ -82,6 +82,6 @@ def union_find(nodes: Any, parents: Any, sizes: Any, n: int) -> None:
         sizes[new] += sizes[node]
 
 
-@number_merges.examples()
+@number_merges.examples(host_only=True)
 def _merge_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield np.array([[0, 1], [3, 4], [1, 4], [2, 0]]), 5

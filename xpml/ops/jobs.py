@@ -65,9 +65,9 @@ def host_job() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def without_twins() -> Iterator[None]:
-    """Inside a job: only the portable definitions run."""
-    token = _job.set(current_job()._replace(twins=None))
+def definitions_on_host() -> Iterator[None]:
+    """Inside a job: only the portable definitions run, on NumPy, with the job's tuning."""
+    token = _job.set(current_job()._replace(backend=NUMPY, twins=None, product_dtype=np.float32))
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
 
 SHORT_SHARE = 0.5  # the short length is taken once it is below this share of the long one
+FIRST_LOOK, LOOK = 12, 4  # steps before a twin first looks at the gap, and between its looks
 
 
 class Iterate(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, Generic, Never, ParamSpec, TypeVar
 
 import numpy as np
 
-from xpml.backend import Array, Backend, DType
+from xpml.backend import NUMPY, Array, DType
 from xpml.ops.jobs import current_job
 
 P = ParamSpec("P")
@@ -17,22 +17,22 @@ F = TypeVar("F")
 
 
 class Maker:
-    """Seeded arrays on a backend, for the examples of a primitive."""
+    """Seeded NumPy arrays, for the examples of a primitive."""
 
-    def __init__(self, backend: Backend, dtype: DType) -> None:
-        self.backend, self.dtype, self.random = backend, dtype, np.random.default_rng(0)
+    def __init__(self, dtype: DType) -> None:
+        self.dtype, self.random = np.dtype(dtype), np.random.default_rng(0)
 
     def data(self, *shape: int) -> Array:
         """Normal numbers in the precision that is being tried."""
-        return self.backend.asarray(self.random.standard_normal(shape).astype(self.dtype))
+        return NUMPY.asarray(self.doubles(*shape), self.dtype)
 
     def doubles(self, *shape: int) -> Array:
         """Normal numbers in float64."""
-        return self.backend.asarray(self.random.standard_normal(shape))
+        return NUMPY.asarray(self.random.standard_normal(shape))
 
     def indices(self, below: int, *shape: int) -> Array:
         """Whole numbers from 0."""
-        return self.backend.asarray(self.random.integers(below, size=shape, dtype=np.int64))
+        return NUMPY.asarray(self.random.integers(below, size=shape, dtype=np.int64))
 
 
 Examples = Callable[[Maker], Iterable[tuple[Any, ...]]]
@@ -51,6 +51,7 @@ class Primitive(Generic[P, R]):
         self.make_examples: Examples = lambda make: ()
         self.essence: Callable[[R], Any] = lambda result: result
         self.tolerance = 0.0
+        self.host_only = False  # whether it takes NumPy arrays on every backend
         PRIMITIVES[self.name] = self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -81,7 +82,10 @@ class Primitive(Generic[P, R]):
         return enter
 
     def examples(
-        self, essence: Callable[[R], Any] | None = None, tolerance: float = 0.0
+        self,
+        essence: Callable[[R], Any] | None = None,
+        tolerance: float = 0.0,
+        host_only: bool = False,
     ) -> Callable[[Examples], Examples]:
         """A decorator that enters a function giving arguments, of sizes that cross block borders.
 
@@ -90,7 +94,7 @@ class Primitive(Generic[P, R]):
         """
 
         def enter(function: Examples) -> Examples:
-            self.make_examples, self.tolerance = function, tolerance
+            self.make_examples, self.tolerance, self.host_only = function, tolerance, host_only
             self.essence = essence or self.essence
             return function
 

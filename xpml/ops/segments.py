@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, arange, as_float64, full, namespace
+from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import spans, tile_rows
 
@@ -43,23 +44,33 @@ class SegmentSums:
 
 
 @primitive
-def segment_sums(X: Array, shift: Array, labels: Array, weights: Array, k: int) -> SegmentSums:
-    """The sums of the rows X - shift for each of k labels.
+def segment_sums(
+    X: Array, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+) -> SegmentSums:
+    """The sums of the rows X - shift for each of k labels; or their change since `before`.
 
-    The result is the same from run to run, which rules out atomic additions.
+    A row that has kept its label changes nothing, not even by rounding. The result is the same from
+    run to run, which rules out atomic additions.
     """
-    xp = namespace(X)
-    d = X.shape[1]
-    table = full(X, (k, d + 2), 0.0)
+    xp, d = namespace(X), X.shape[1]
+    if before is not None and X.shape[0] >= tuning().filtered_rows:
+        moved = xp.nonzero(labels != before)[0]
+        X, labels, weights, before = (
+            xp.take(a, moved, axis=0) for a in (X, labels, weights, before)
+        )
+    table, every = full(X, (k, d + 2), 0.0), arange(X, k)[:, None]
     for span in spans(X.shape[0], tile_rows(2 * max(k, d), at_least=64)):
-        members = xp.where(arange(X, k)[:, None] == labels[span], weights[span], 0.0)
-        table[:, :d] += members @ (as_float64(X[span, :]) - shift)
-        table[:, d] += xp.sum(members, axis=1)
-        table[:, d + 1] += as_float64(xp.count_nonzero(members, axis=1))
+        signs = as_float64(every == labels[span])
+        if before is not None:
+            signs -= as_float64(every == before[span])
+        table[:, :d] += (signs * weights[span]) @ (as_float64(X[span, :]) - shift)
+        table[:, d] += signs @ weights[span]
+        table[:, d + 1] += signs @ as_float64(weights[span] != 0)
     return SegmentSums(table)
 
 
 @segment_sums.examples(lambda sums: sums.table)
 def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     weights = as_float64(make.indices(3, 301)) / 3
-    yield make.data(301, 5), make.doubles(5), make.indices(7, 301), weights, 7
+    for before in (None, make.indices(7, 301)):
+        yield make.data(301, 5), make.doubles(5), make.indices(7, 301), weights, 7, before

@@ -1,11 +1,13 @@
 """The second step of a neighbour search: the float64 costs of the points that a screen has left."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from xpml.backend import Array, arange, namespace
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import take_along
+from xpml.ops.registry import Maker, primitive
 from xpml.ops.screening import Points
 from xpml.ops.selection import Ranked, smallest
 
@@ -32,6 +34,7 @@ def pair_costs(queries: Points, points: Points, rows: Array, columns: Array, p: 
     return costs
 
 
+@primitive
 def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
     """The k of least cost among each query's candidates, where -1 stands for none."""
     xp = namespace(candidates)
@@ -40,3 +43,14 @@ def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, 
     costs = xp.where(candidates < 0, math.inf, xp.reshape(costs, candidates.shape))
     order = smallest(costs, candidates, k)
     return Ranked(take_along(costs, order), take_along(candidates, order))
+
+
+@rank_candidates.examples()
+def _candidate_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    X, terms = make.data(99, 9), make.doubles(99) ** 2 + 0.5
+    for p, every in (
+        (1.0, Points(X)),
+        (math.inf, Points(X, make.indices(3, 99))),
+        (2.0, Points(X, None, terms)),
+    ):
+        yield every.take(slice(37)), every.take(slice(70, 99)), make.indices(30, 37, 11) - 1, 9, p

@@ -10,6 +10,8 @@ from xpml.backend import Array, backend_of, namespace, require_memory
 from xpml.ops.jobs import tuning
 from xpml.ops.threads import parallel_map
 
+SIDE_BY_SIDE = 2**14  # columns that keep all of a GPU busy
+
 
 def tile_rows(width: int, at_least: int = 1) -> int:
     """How many rows of `width` entries fill a tile."""
@@ -46,3 +48,18 @@ def map_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Arra
 def sum_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
     """Add up function(span) over the spans of range(count), in parallel and in a fixed order."""
     return functools.reduce(operator.add, parallel_map(function, spans(count, rows)))
+
+
+def down_columns(reduce: Callable[..., Array], X: Array) -> Array:
+    """reduce(X, axis=0) for a sum, an extreme, ``any`` or ``all``, in two stages if X is tall.
+
+    CuPy gives each few columns one block, however long, so rows are first laid side by side.
+    """
+    xp, (n, d) = namespace(X), X.shape
+    abreast = SIDE_BY_SIDE // max(d, 1)
+    if abreast < 2 or n < 4 * abreast:
+        return reduce(X, axis=0)
+    whole = n - n % abreast
+    partial = reduce(xp.reshape(X[:whole, :], (-1, abreast * d)), axis=0)
+    parts = [xp.reshape(partial, (abreast, d))] + [X[whole:, :]] * (whole < n)
+    return reduce(xp.concat(parts), axis=0)

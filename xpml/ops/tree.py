@@ -40,7 +40,8 @@ class Tree(NamedTuple):
         return self._replace(points=points, of_points=Forms())
 
 
-def _boxes(tree: Tree) -> Boxes:
+def boxes_of(tree: Tree) -> Boxes:
+    """The portable tree, built on first use."""
     leaves = tree.of_rows.get(Boxes, lambda: split_at_medians(tree.points.X))
     return tree.of_points.get(Boxes, lambda: Boxes(tree.points, tree.p, leaves))
 
@@ -67,7 +68,7 @@ def _forecast_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @primitive
 def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
     """Each query's k nearest among the points of the leaves that it has visited."""
-    X, xp, boxes = queries.X, namespace(queries.X), _boxes(tree)
+    X, xp, boxes = queries.X, namespace(queries.X), boxes_of(tree)
     count = X.shape[0]
     nearest = Ranked(full(X, (count, k), 0.0), full(X, (count, k), 0, xp.int64))
     found = Shortlist(nearest, full(X, count, 0.0))
@@ -88,7 +89,7 @@ def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
 @primitive
 def pairs_in_tree(tree: Tree, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
     """Batches of (query, point) pairs, by query, that include all whose cost is <= the limit."""
-    return _boxes(tree).within(queries, limits)
+    return boxes_of(tree).within(queries, limits)
 
 
 def _example_trees(make: Maker) -> Iterator[tuple[Tree, Points]]:

@@ -6,7 +6,6 @@ from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram
 
 MOST_STEPS = 300  # explicit ones; after these, a new working set gains more than further steps
-FEW_STEPS = 144  # as many as are tried where implicit steps stand by
 IMPLICIT_STEPS = 30
 NEWTON_STEPS = 30
 HALVINGS = 24
@@ -17,11 +16,11 @@ LONGEST = 1e12  # in the same units; the inverse of a longer step would vanish i
 def solve_block(gram: Gram, block: Dual, goal: Array, implicit: bool) -> Array:
     """Multipliers that are no worse, and whose gap is at most `goal` if steps allow.
 
-    If `implicit`, those steps take over wherever a few explicit ones fall short.
+    If `implicit`, those steps take over wherever the explicit ones fall short.
     """
     xp, K, move = namespace(goal), gram.block(block.rows), block.displacement()
     start = ops.Iterate(move.coef, move.gradient, full(K, goal.shape, 1 / gram.max_value))
-    most = FEW_STEPS if implicit else MOST_STEPS
+    most = ops.tuning().explicit_steps if implicit else MOST_STEPS
     end = ops.projected_steps(K, move.low, move.high, start, goal, LONGEST / gram.max_value, most)
     move = move._replace(coef=end.point, gradient=end.gradient)
     if implicit and (unsolved := xp.nonzero((move.gap() > goal)[:, 0])[0]).shape[0]:

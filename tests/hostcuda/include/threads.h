@@ -30,7 +30,7 @@ int run(void (*kernel)(A...), unsigned blocks, unsigned threads) {
     long long sizes[sizeof...(A)];
     for (size_t i = 0; i < sizeof...(A); i++) {
         if (fread(&sizes[i], 8, 1, stdin) != 1) return 2;
-        bytes[i] = static_cast<char*>(malloc(sizes[i]));
+        bytes[i] = sizes[i] ? static_cast<char*>(malloc(sizes[i])) : nullptr;
         if (sizes[i] && fread(bytes[i], sizes[i], 1, stdin) != 1) return 2;
     }
     gridDim.x = blocks;
@@ -49,7 +49,7 @@ int run(void (*kernel)(A...), unsigned blocks, unsigned threads) {
     }
     for (auto& thread : team) thread.join();
     for (size_t i = 0; i < sizeof...(A); i++) {
-        fwrite(bytes[i], 1, sizes[i], stdout);
+        if (sizes[i]) fwrite(bytes[i], 1, sizes[i], stdout);
         free(bytes[i]);
     }
     return 0;

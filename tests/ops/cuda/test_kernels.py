@@ -17,7 +17,7 @@ from xpml import ops
 from xpml.backend import NUMPY, tuning_of
 from xpml.ops import jobs
 from xpml.ops.checking import CheckedTwin
-from xpml.ops.cuda import compiling, launchers
+from xpml.ops.cuda import launching, projection
 from xpml.ops.registry import PRIMITIVES
 
 SANITIZED = [
@@ -44,7 +44,7 @@ def program(request, tmp_path_factory):
 
 def use(launch, monkeypatch):
     """Let CUDA twins that have not been checked yet serve NumPy too, through `launch`."""
-    monkeypatch.setattr(compiling, "launch", launch)
+    monkeypatch.setattr(launching, "launch", launch)
     monkeypatch.setitem(jobs.TWIN_PACKAGES, "numpy", "cuda")
     for primitive in map(PRIMITIVES.get, KERNELS):
         fresh = CheckedTwin(primitive, primitive.twins["cuda"].function)
@@ -61,10 +61,10 @@ def test_nvrtc_compiles(name, architecture):
     except (ImportError, RuntimeError):
         need(False, "CuPy and NVRTC")
     for dtype in PRECISIONS.values():
-        program = nvrtc.createProgram(compiling.source(name, dtype), f"{name}.cu", [], [])
+        program = nvrtc.createProgram(launching.source(name, dtype), f"{name}.cu", [], [])
         try:
             # CuPy adds the last two options to every kernel.
-            options = [f"-arch={architecture}", *compiling.OPTIONS, "-ftz=true", "-default-device"]
+            options = [f"-arch={architecture}", *launching.OPTIONS, "-ftz=true", "-default-device"]
             nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program))
@@ -90,12 +90,20 @@ def test_twins_pass_the_primitives_own_tests(program, dtype, monkeypatch):
             cases.test_kernel_sums(NUMPY, dtype, form, function)
         for seed in range(3) if dtype == np.float32 else range(3, 6):
             cases.test_projection_against_a_root_finder(NUMPY, seed)
+        cases.test_lowest_products(NUMPY, dtype, 66, "groups")
+        cases.test_kernel_times(NUMPY, dtype, 68)
+        cases.test_kkt_figures(NUMPY)
+        cases.test_segment_sums_of_the_rows_that_moved(NUMPY, dtype)
+
+
+def test_twins_match_their_definitions(program, monkeypatch):
+    use(program, monkeypatch)
     assert ops.tuned_status(NUMPY) == f"on ({len(KERNELS)} of {len(KERNELS)} CUDA twins)"
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
 def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
-    launched, real_launch = set(), compiling.launch
+    launched, real_launch = set(), launching.launch
 
     def launch(name, dtype, blocks, arguments):
         check_signature(name, dtype, arguments)
@@ -107,6 +115,9 @@ def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
     rows = mock_gpu.asarray(X.astype(dtype))
     for model in [*every_estimator(), xpml.KNeighborsClassifier(p=1)]:
         answers(model.fit(rows, y), rows)
+    # Those take wide rows, millions of rows, and an ill-conditioned SVM; their checks run now.
+    assert set(KERNELS) - launched <= {"two_lowest", "nearest_in_tree", "project"}
+    ops.tuned_status(mock_gpu)
     assert launched == set(KERNELS)
 
 
@@ -134,9 +145,9 @@ def test_a_removed_barrier_and_an_off_by_one_are_caught(
 ):
     broken = sanitized(tmp_path, sanitizer, lambda text: text.replace(right, wrong), ["project"])
     v = normal(1, 300)
-    monkeypatch.setattr(compiling, "launch", broken)
+    monkeypatch.setattr(launching, "launch", broken)
     with pytest.raises(KernelFailure, match=report):
-        launchers.project.function(v, -(v**2), v**2)
+        projection.project.function(v, -(v**2), v**2)
 
 
 def fail_to_compile(*arguments):
@@ -160,6 +171,18 @@ def test_a_faulty_twin_warns_once_and_stands_down(launch, fault, monkeypatch):
     assert len(caught) == 1
     np.testing.assert_array_equal(found, [expected] * 2)
     assert re.search(f"project [^;]*{fault}", ops.tuned_status(NUMPY))
+
+
+def test_the_user_is_told_once_when_kernels_are_compiled(mock_gpu, monkeypatch, caplog):
+    def messages(cached_seconds):
+        monkeypatch.setattr(launching, "CACHED_SECONDS", cached_seconds)
+        launching._announce_compiling.cache_clear()
+        for name in ("project", "two_lowest"):
+            launching._compiled.__wrapped__(name, launching.DOUBLE)
+        return [message for message in caplog.messages if "compiling GPU kernels" in message]
+
+    assert len(messages(1e9)) == 0
+    assert len(messages(0)) == 1
 
 
 def test_tiles_follow_free_memory():

@@ -8,9 +8,8 @@ from xpml import ops
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import LANES, copies, load, store, total
-from xpml.ops.projection import SHORT_SHARE, Iterate, KktFigures
+from xpml.ops.projection import FIRST_LOOK, LOOK, SHORT_SHARE, Iterate, KktFigures
 
-FIRST_LOOK, LOOK = 12, 4  # steps before the gap is first looked at, and between looks
 RUN = LANES // 2  # the float32 in one register
 LEAST_PACKED = 128  # a smaller K lies near enough in the cache as it is
 MOST_STEPS = 2200  # bisection alone would pin down any float64 within this many
@@ -88,9 +87,7 @@ def _figures(x: Array, gradient: Array, low: Array, high: Array, share: float) -
 
 
 @compiled(*FAST)
-def _fill_figures(
-    x: Array, g: Array, low: Array, high: Array, share: float, out: Array
-) -> None:
+def _fill_figures(x: Array, g: Array, low: Array, high: Array, share: float, out: Array) -> None:
     for b in range(len(x)):
         out[0, b, 0], out[1, b, 0] = least, largest = _extremes(x[b], g[b], low[b], high[b])
         near = share * (largest - least)

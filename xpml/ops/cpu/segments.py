@@ -7,20 +7,27 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen
 
 
 @ops.segment_sums.twin("cpu")
-def segment_sums(X: Array, shift: Array, labels: Array, weights: Array, k: int) -> ops.SegmentSums:
-    """One pass in row order, which skips the rows that weigh nothing."""
-    total = np.zeros((k, X.shape[1] + 2))
-    _segment_sums(frozen(X), frozen(shift), frozen(labels), frozen(weights), total)
+def segment_sums(
+    X: Array, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+) -> ops.SegmentSums:
+    """One pass in row order, which skips the rows that add nothing."""
+    total, before = np.zeros((k, X.shape[1] + 2)), labels[:0] if before is None else before
+    _segment_sums(*map(frozen, (X, shift, labels, weights, before)), total)
     return ops.SegmentSums(total)
 
 
 @compiled()
-def _segment_sums(X: Array, shift: Array, labels: Array, weights: Array, total: Array) -> None:
+def _segment_sums(
+    X: Array, shift: Array, labels: Array, weights: Array, before: Array, total: Array
+) -> None:
     d = X.shape[1]
     for i in range(X.shape[0]):
-        label, weight = labels[i], weights[i]
-        if weight != 0:
+        if weights[i] == 0 or (len(before) and before[i] == labels[i]):
+            continue
+        for side in range(2 if len(before) else 1):
+            sums, sign = total[before[i] if side else labels[i]], 1.0 - 2 * side
+            weight = sign * weights[i]
             for j in range(d):
-                total[label, j] += weight * (X[i, j] - shift[j])
-            total[label, d] += weight
-            total[label, d + 1] += 1
+                sums[j] += weight * (X[i, j] - shift[j])
+            sums[d] += weight
+            sums[d + 1] += sign

@@ -111,7 +111,9 @@ def _in_order(builder: Any, value: Any) -> Any:
     """The value, finished before the next load. LLVM might load all factors first, and spill."""
     if REGISTER_BYTES < 32:
         return value
-    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0,~{memory}", [value], True)
+    return builder.asm(
+        ir.FunctionType(value.type, [value.type]), "", "=v,0,~{memory}", [value], True
+    )
 
 
 def _forbid_unrolling(branch: Any) -> None:

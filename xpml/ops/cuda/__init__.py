@@ -1,5 +1,8 @@
-"""CUDA twins of the primitives, for CuPy arrays. Each is a ``.cu`` file and a launcher."""
+"""CUDA twins of the primitives, for CuPy arrays. Importing this package enters them all.
 
-from xpml.ops.cuda import launchers
+Each is a launcher, and a kernel in the ``.cu`` file of the same name.
+"""
 
-__all__ = ["launchers"]
+from xpml.ops.cuda import centres, distances, kernels, linalg, projection, screening, tree
+
+__all__ = ["centres", "distances", "kernels", "linalg", "projection", "screening", "tree"]

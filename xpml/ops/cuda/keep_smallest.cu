@@ -1,41 +1,36 @@
-// One block for each row. Thread t owns the positions t, t + THREADS, ... of the k old values
-// followed by the tile's row, and knows the least that it has not given up yet. So the row is
-// read once, and after that only the share of each thread that gives up an entry.
-struct Entry {
-    T value;
-    Int position;
-};
-
-__device__ bool before(Entry a, Entry b) {
-    return a.value < b.value || (a.value == b.value && a.position < b.position);
-}
-
+// One block for each share of each row. Thread t owns the positions t, t + THREADS, ... of the old
+// values followed by the share's scores, and knows the least that it has not given up yet. So the
+// scores are read once, and after that only those of each thread that gives up an entry.
+// The old values may be null. A score's column is in `ids`, or if that is null, counts from `start`.
 extern "C" __global__ void keep_smallest(
-    const T* old_values, const Int* old_columns, const T* scores, T* values, Int* columns,
-    Int rows, Int width, Int k, Int start
+    const T* old_values, const Int* old_columns, const T* scores, const Int* ids,
+    T* values, Int* columns, Int rows, Int width, Int shares, Int k, Int start
 ) {
-    const Entry none = {(T)INFINITE, k + width};
-    const auto least = [](Entry a, Entry b) { return before(b, a) ? b : a; };
-    EACH_BLOCK(row, rows) {
+    const Int old = old_values ? k : 0;
+    EACH_BLOCK(task, rows * shares) {
+        const Int row = task / shares;
+        const Share share(width, task % shares, shares);
+        const Int count = old + share.end - share.begin, first = row * width + share.begin - old;
+        const Entry<T> none = {(T)INFINITE, count};
         const auto entry = [&](Int p) {
-            return Entry{p < k ? old_values[row * k + p] : scores[row * width + p - k], p};
+            return Entry<T>{p < old ? old_values[row * k + p] : scores[first + p], p};
         };
-        Entry mine = none;
-        EACH_IN_BLOCK(p, k + width) mine = least(mine, entry(p));
+        Entry<T> mine = none;
+        EACH_IN_BLOCK(p, count) if (entry(p) < mine) mine = entry(p);
         for (Int rank = 0; rank < k; rank++) {
-            const Entry best = across_block(mine, least);
-            const Int owner = best.position % THREADS;
-            Entry next = none;
-            for (Int p = owner + (Int)threadIdx.x * THREADS; p < k + width; p += THREADS * THREADS) {
-                if (before(best, entry(p))) next = least(next, entry(p));
+            const Entry<T> best = least_across_block(mine);
+            const Int p = best.position, owner = p % THREADS;
+            Entry<T> next = none;
+            for (Int i = owner + (Int)threadIdx.x * THREADS; i < count; i += THREADS * THREADS) {
+                if (best < entry(i) && entry(i) < next) next = entry(i);
             }
-            next = across_block(next, least);
-            if (threadIdx.x == owner) {
-                const Int p = best.position;
-                values[row * k + rank] = best.value;
-                columns[row * k + rank] = p < k ? old_columns[row * k + p] : start + p - k;
-                mine = next;
-            }
+            next = least_across_block(next);
+            if (threadIdx.x != owner) continue;
+            const Int counted = start + share.begin + p - old;
+            values[task * k + rank] = best.value;
+            columns[task * k + rank] =
+                p < old ? old_columns[row * k + p] : ids && p < count ? ids[first + p] : counted;
+            mine = next;
         }
     }
 }

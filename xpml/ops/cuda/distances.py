@@ -1,0 +1,75 @@
+"""Twins of `xpml.ops.distances`, `xpml.ops.augmented` and `xpml.ops.settling`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, DType
+from xpml.ops import Points, Ranked
+from xpml.ops.cuda.launching import DOUBLE, THREADS, floats, room, start, twin
+from xpml.ops.registry import decline
+
+POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
+MINKOWSKI_SIDE = 64
+MOST_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort
+
+
+def of_points(points: Points) -> tuple[Any, ...]:
+    """The arguments that make a kernel's `Points`."""
+    return *floats(points.X), points.groups, points.ward_terms
+
+
+@twin(ops.augment)
+def augment(
+    X: Array,
+    shift: Array,
+    scale: float,
+    dtype: DType,
+    shrink: float = 1.0,
+    floor: float = 0.0,
+    limit: float = math.inf,
+) -> Array:
+    """In one pass, with no float64 copy."""
+    (n, d), numbers = X.shape, map(float, (scale, shrink, floor, limit))
+    out, lanes = room(X, n, d + 2, dtype=dtype), 32 if d > 64 else 8 if d > 8 else 1
+    start("augment", dtype, n * lanes / THREADS, *floats(X), shift, out, n, d, lanes, *numbers)
+    return out
+
+
+@twin(ops.minkowski_tile)
+def minkowski_tile(A: Array, B: Array, p: float) -> Array:
+    """With no array of differences."""
+    if p not in POWERS:
+        decline()
+    (m, d), n = A.shape, B.shape[0]
+    out, blocks = room(A, m, n), math.ceil(m / MINKOWSKI_SIDE) * math.ceil(n / MINKOWSKI_SIDE)
+    start("minkowski_tile", A.dtype, blocks, A, B, out, m, n, d, float(p))
+    return out
+
+
+@twin(ops.pair_distances)
+def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
+    """Reads the rows where they lie."""
+    if p not in POWERS:
+        decline()
+    out = room(A, pairs := rows.shape[0], dtype=DOUBLE)
+    arguments = *floats(A), *floats(B), rows, columns, out, pairs, A.shape[1], float(p)
+    start("pair_distances", DOUBLE, pairs / THREADS, *arguments)
+    return out
+
+
+@twin(ops.rank_candidates)
+def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
+    """In one launch, with no sort."""
+    count, width = candidates.shape
+    if p not in POWERS or width > MOST_COUNTED:
+        decline()
+    k, together = min(int(k), width), max(1, THREADS // width)
+    costs = room(candidates, count, width, dtype=DOUBLE)
+    best = Ranked(room(costs, count, k), room(costs, count, k, dtype=np.int64))
+    arrays = *of_points(queries), *of_points(points), candidates, costs, *best
+    sizes = count, width, together, k, points.X.shape[1], float(p)
+    start("rank_candidates", DOUBLE, count / together, *arrays, *sizes)
+    return best

@@ -1,0 +1,87 @@
+"""Compiling and starting a kernel through CuPy."""
+
+import functools
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import Array, DType, contiguous, namespace
+from xpml.ops.checking import CheckedTwin
+from xpml.ops.registry import P, Primitive, R
+
+THREADS = 256
+FULL_CARD = 1024  # blocks that keep a large GPU busy
+MOST_BLOCKS = 2**20  # kernels stride over any more work
+NARROW = 68  # entries of a row that a thread keeps in registers; cuBLAS takes wider products
+# Nothing is fused unasked, since a^2 + b^2 must equal b^2 + a^2 for ties to stay ties.
+OPTIONS = ("--std=c++17", "--fmad=false")
+CACHED_SECONDS = 0.1  # a kernel that takes longer to load was not in CuPy's cache
+DOUBLE = np.dtype(np.float64)  # for a kernel that has no type T, so that it is compiled once
+
+
+def twin(primitive: Primitive[P, R]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that enters a launcher, to be checked on first use."""
+    return lambda launcher: primitive.twin("cuda")(CheckedTwin(primitive, launcher))
+
+
+def room(like: Array, *shape: int, dtype: DType = None) -> Array:
+    """An empty array for a kernel to fill, by default of `like`'s type."""
+    return namespace(like).empty(shape, dtype=like.dtype if dtype is None else dtype)
+
+
+def floats(x: Array) -> tuple[Array, int]:
+    """The two arguments for an array that a kernel reads in either precision: see `Floats`."""
+    return x, x.dtype.itemsize
+
+
+def start(name: str, dtype: DType, blocks: float, *arguments: Any) -> None:
+    """An int goes as a 64-bit integer, a float as a double, and None as a null pointer."""
+    forms: dict[type, Any] = {int: np.int64, float: np.float64, type(None): lambda null: null}
+    passed = [forms.get(type(argument), contiguous)(argument) for argument in arguments]
+    if blocks > 0:
+        launch(name, np.dtype(dtype), min(math.ceil(blocks), MOST_BLOCKS), passed)
+
+
+def launch(name: str, dtype: DType, blocks: int, arguments: Sequence[Any]) -> None:
+    """Start a kernel on the current device and stream. CuPy does not check the arguments."""
+    _compiled(name, dtype)((blocks,), (THREADS,), tuple(arguments))
+
+
+def source(name: str, dtype: DType) -> str:
+    """The whole text of a kernel for one type of data.
+
+    Headers are pasted in, so that CuPy's cache, which goes by the text, notices a change to one.
+    """
+
+    def read(file: str) -> str:
+        text = Path(__file__).with_name(file).read_text(encoding="utf-8")
+        return re.sub(r'#include "(.+)"', lambda found: read(found[1]), text)
+
+    number = "float" if dtype == np.float32 else "double"
+    constants = f"typedef {number} T;\nconst int THREADS = {THREADS}, NARROW = {NARROW};\n"
+    return constants + read("common.cuh") + read(f"{name}.cu")
+
+
+@functools.cache
+def _compiled(name: str, dtype: DType) -> Any:
+    import cupy
+
+    kernel, began = cupy.RawKernel(source(name, dtype), name, options=OPTIONS), time.monotonic()
+    kernel.compile()
+    if time.monotonic() - began > CACHED_SECONDS:
+        _announce_compiling()
+    return kernel
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("xpml").warning(
+        "xpml is compiling GPU kernels, so this call may take some seconds longer. "
+        "CuPy keeps them for later runs, in CUPY_CACHE_DIR or ~/.cupy."
+    )

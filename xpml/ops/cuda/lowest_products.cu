@@ -1,0 +1,38 @@
+// One thread for each query and each share of the points. It keeps that share's k lowest scores in
+// order, and the launcher merges the shares.
+#include "narrow.cuh"
+
+const int MOST_LISTED = 32;
+
+extern "C" __global__ void lowest_products(
+    const T* Q, const Int* query_groups, const double* query_terms,
+    const T* X, const Int* groups, const double* terms,
+    T* values, Int* columns, Int count, Int n, Int width, Int k, Int shares
+) {
+    EACH_BLOCK(task, parts(count, THREADS) * shares) {
+        const Int query = task / shares * THREADS + threadIdx.x, share = task % shares;
+        const Int own = query < count ? query : count - 1;
+        const T* augmented = Q + own * width;
+        Row left;
+        left.fill(width, [&](int j) {
+            return j < width - 2 ? -2 * augmented[j] : augmented[2 * width - 3 - j];
+        });
+        Entry<T> kept[MOST_LISTED];
+        for (int rank = 0; rank < k; rank++) kept[rank] = {(T)INFINITE, 0};
+        T worst = (T)INFINITE;
+        // Enlarged by more than float32's rounding, so that scores stay lower bounds.
+        const T own_term = terms ? query_terms[own] : 0, enlarged = 1 + 1e-6;
+        left.each_product(X, width, Share(n, share, shares), [&](Int point, T score) {
+            if (terms) score /= (own_term + (T)terms[point]) * enlarged;
+            if (!(score < worst) || (groups && groups[point] == query_groups[own])) return;
+            int place = k - 1;
+            for (; place > 0 && score < kept[place - 1].value; place--) kept[place] = kept[place - 1];
+            kept[place] = {score, point};
+            worst = kept[k - 1].value;
+        });
+        for (int rank = 0; query < count && rank < k; rank++) {
+            values[(query * shares + share) * k + rank] = kept[rank].value;
+            columns[(query * shares + share) * k + rank] = kept[rank].position;
+        }
+    }
+}

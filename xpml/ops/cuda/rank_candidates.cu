@@ -1,0 +1,33 @@
+// A block takes `together` queries, with a thread for each candidate. That finds its cost, and then
+// its rank, by counting the candidates that come before it.
+#include "distance.cuh"
+
+extern "C" __global__ void rank_candidates(
+    const void* Q, Int Q_bytes, const Int* query_groups, const double* query_terms,
+    const void* X, Int X_bytes, const Int* groups, const double* terms,
+    const Int* candidates, double* costs, double* values, Int* columns,
+    Int count, Int width, Int together, Int k, Int d, double p
+) {
+    const Points queries = {{Q, Q_bytes}, query_groups, query_terms};
+    const Points points = {{X, X_bytes}, groups, terms};
+    EACH_BLOCK(task, parts(count, together)) {
+        const Int first = task * together * width, left = count * width - first;
+        const Int size = left < together * width ? left : together * width;
+        EACH_IN_BLOCK(i, size) {
+            const Int at = first + i, point = candidates[at];
+            costs[at] = point < 0 ? INFINITE : pair_cost(queries, at / width, points, point, d, p);
+        }
+        __syncthreads();
+        EACH_IN_BLOCK(i, size) {
+            const Int at = first + i, query = at / width;
+            const Entry<double> mine = {costs[at], candidates[at]};
+            Int rank = 0;
+            for (Int other = query * width; other < (query + 1) * width; other++) {
+                const Entry<double> theirs = {costs[other], candidates[other]};
+                rank += other < at ? !(mine < theirs) : theirs < mine;
+            }
+            if (rank < k) values[query * k + rank] = mine.value;
+            if (rank < k) columns[query * k + rank] = mine.position;
+        }
+    }
+}
