@@ -88,6 +88,17 @@ def test_a_linkage_round(mock_gpu, method, monkeypatch):
     assert tally["launches"] <= 70 * rounds
 
 
+@pytest.mark.parametrize("method", ["single", "ward"])
+def test_linkage_walks_the_tree_in_few_columns(mock_gpu, tune, method):
+    X, launched = normal(12_000, 2) ** 3, set()
+    tune(tree_pairs=0)
+    ops.tuned_status(mock_gpu)  # which launches every twin
+    with hostcuda.counted(lambda name, *_: launched.add(name)):
+        found = xpml.linkage(mock_gpu.asarray(X), method)
+    assert "nearest_in_tree" in launched
+    np.testing.assert_allclose(found, xpml.linkage(X, method), rtol=1e-12)
+
+
 def test_single_linkage_waits_for_each_doubling(mock_gpu):
     assert spent(xpml.linkage, mock_gpu.asarray(blobs(2048, 10)[0]), "single")["waits"] <= 8 * 11
 

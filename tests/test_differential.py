@@ -200,7 +200,8 @@ CHECKS = {
 
 @pytest.mark.parametrize("kind", AWKWARD)
 @pytest.mark.parametrize("model", every_estimator(), ids=name_of)
-def test_against_plain_code(model, kind, quick_device):
+def test_against_plain_code(model, kind, quick_device, tune):
+    tune(bounded_work=0)  # as for large data
     random = np.random.default_rng(list(AWKWARD).index(kind))
     rows = AWKWARD[kind](random.normal(size=(N + QUERIES, 11)), random)
     X, y, w = rows[:N], random.integers(3, size=N), random.integers(4, size=N) * 1.0

@@ -29,7 +29,9 @@ REFERENCE_ERRORS = {
 
 @pytest.mark.parametrize(("d", "k"), [(2, 9), (70, 5), (64, 37)])
 @pytest.mark.parametrize("tol", [0, 1e-2])
-def test_lloyd_from_a_given_start_matches_sklearn(device, d, k, tol):
+@pytest.mark.parametrize("bounded_work", [0, np.inf])
+def test_lloyd_from_a_given_start_matches_sklearn(device, tune, bounded_work, d, k, tol):
+    tune(bounded_work=bounded_work)
     X, weights = blobs(400, d, 6, np.float64)[0], 1 + np.arange(400) % 3 * (tol == 0)
     ours = xpml.KMeans(k, init=X[:k], tol=tol).fit(device.asarray(X), sample_weight=weights)
     theirs = cluster.KMeans(k, init=X[:k], tol=tol).fit(X, sample_weight=weights)
