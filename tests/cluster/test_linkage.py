@@ -11,6 +11,7 @@ import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
 from xpml.cluster import rounds
+from xpml.cluster.spanning import spanning_tree
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
@@ -118,6 +119,16 @@ def test_a_chain_takes_few_rounds(method, monkeypatch):
     monkeypatch.setattr(rounds, "_most_urgent", lambda *a: searches.append(1) or most_urgent(*a))
     assert_allclose(xpml.linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
     assert len(searches) < 60
+
+
+def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds():
+    counts = []
+    with xpml.ops.host_job():
+        merges = spanning_tree(
+            np.arange(3000.0)[:, None], 2.0, lambda _, count: counts.append(count)
+        )
+    assert_array_equal(merges.heights, np.ones(2999))
+    assert len(counts) < 30
 
 
 def test_cutting():

@@ -58,7 +58,9 @@ def test_shares_set_the_textbook_work_against_the_peaks(capsys, monkeypatch):
     options = "--size", 100, "--only", "knn", "ols", "--backend", "numpy", "--json", "-"
     knn, ols = json.loads(bench(capsys, *options)[1])["results"][:2]
     rows, queries, columns = 100, 360, 64
-    assert knn["arithmetic_share"] * knn["warm"] == pytest.approx(2 * rows * queries * columns / 1e4)
+    assert knn["arithmetic_share"] * knn["warm"] == pytest.approx(
+        2 * rows * queries * columns / 1e4
+    )
     assert ols["arithmetic_share"] * ols["warm"] == pytest.approx(rows * columns**2 / 1e5)
     size = datasets.digits().X.itemsize * (rows + queries) * columns
     assert knn["bandwidth_share"] * knn["warm"] == pytest.approx(size / 1e3)

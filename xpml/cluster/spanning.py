@@ -47,7 +47,7 @@ def spanning_tree(X: Array, p: float, report: Report) -> Merges:
     """In each round, every component but the largest takes its shortest edge to another."""
     n = X.shape[0]
     index, every = Index(Points(X), p, reused=True), np.arange(n)
-    priority = np.random.default_rng(0).permutation(n)
+    random, priority = np.random.default_rng(0), np.zeros(n, np.int64)
     lists = NeighbourLists(index.search(index.points, min(LISTED + 1, n)))
     components, merges, n_components = every, [], n  # a component is named by one of its rows
     while n_components > 1:
@@ -73,8 +73,9 @@ def spanning_tree(X: Array, p: float, report: Report) -> Merges:
         mine, theirs = components[starts], components[ends]
         # Only edges of equal length can close a cycle. Drop the edge from A to B if B's own is
         # as long and B has the higher priority: every cycle then loses an edge, and keeps one.
+        # Priorities are drawn anew, or a row of tied components would end up in their order.
         edge_length = np.full(n, math.nan)
-        edge_length[mine] = lengths
+        edge_length[mine], priority[mine] = lengths, random.permutation(len(mine))
         kept = (edge_length[theirs] != lengths) | (priority[theirs] < priority[mine])
         merges.append((starts[kept], ends[kept], lengths[kept]))
         parents, count = every.copy(), int(kept.sum())

@@ -31,10 +31,8 @@ class Centroids:
         terms = self.ward_terms[living]
         # Between single rows, the height is the plain distance.
         points = Points(rows, ward_terms=None if (terms == 0.5).all() else upload(X, terms))
-        own, index = (
-            np.searchsorted(living, slots),
-            Index(points, 2.0, coordinates=self.coordinates),
-        )
+        own = np.searchsorted(living, slots)
+        index = Index(points, 2.0, coordinates=self.coordinates)
         found = index.search(points.take(upload(X, own)), 2)
         heights, others = without_self(ops.Ranked(*map(NUMPY.asarray, found)), NUMPY.asarray(own))
         return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]

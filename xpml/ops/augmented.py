@@ -41,7 +41,7 @@ def augment(
 
 @augment.examples()
 def _augment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for d in (3, 70):
+    for d in (3, 19, 70):
         yield make.data(69, d), make.doubles(d), 0.5, make.dtype, 0.9, 0.1, 1.0
 
 

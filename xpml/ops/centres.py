@@ -61,8 +61,8 @@ def _padded_factor(centres: Array, shift: Array, scale: float, count: int) -> Ar
 
 @nearest_centres.examples(tolerance=1e-2)
 def _centre_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for run in (14, 5):
-        yield make.data(37, 9), make.doubles(14, 9), Forms(), make.doubles(9) / 4, 0.5, run
+    for run in (70, 24):
+        yield make.data(301, 9), make.doubles(70, 9), Forms(), make.doubles(9) / 4, 0.5, run
 
 
 @primitive

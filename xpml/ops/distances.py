@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import array_api_compat as compat
+
 from xpml.backend import Array, as_float64, namespace
 from xpml.ops.registry import Maker, primitive
 from xpml.ops.tiling import map_tiles, tile_rows
@@ -58,7 +60,7 @@ def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 def minkowski_norm(differences: Array, p: float) -> Array:
     """The p-norm over the last axis."""
     xp, d = namespace(differences), differences.shape[-1]
-    if d > LONG_ROW and d % 4:
+    if d > LONG_ROW and d % 4 and compat.is_cupy_array(differences):
         differences = xp.concat([differences, 0 * differences[..., : -d % 4]], axis=-1)
     if p == 2:
         return xp.sqrt(xp.sum(differences * differences, axis=-1))

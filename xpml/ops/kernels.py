@@ -12,7 +12,7 @@ from xpml.ops.tiling import spans, tile_rows
 
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0
-NARROW = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
+FEW_COLUMNS = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
 DIFFERENCES = "rbf of plain rows"  # the name of a form that takes no product
 
 
@@ -58,10 +58,11 @@ def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
 def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for outputs, form in enumerate(FORMS, 1):
         yield make.data(2, 37, 5), make.data(2, 29, 5), make.data(2, 29, outputs), form
+    yield make.data(1, 270, 5), make.data(1, 530, 5), make.data(1, 530, 1) / 9, FORMS[0]
 
 
 def _transposed(B: Array) -> Array:
-    return contiguous(B.mT) if B.shape[2] < NARROW else B.mT
+    return contiguous(B.mT) if B.shape[2] < FEW_COLUMNS else B.mT
 
 
 def _products(A: Array, columns: Array, form: KernelForm) -> tuple[Array, KernelForm]:

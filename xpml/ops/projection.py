@@ -64,8 +64,8 @@ def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tup
 
 @gradient_extremes.examples()
 def _extreme_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    x = as_float64(make.indices(3, 2, 301))
-    yield x, make.doubles(2, 301), 0 * x, 0 * x + 2
+    x = as_float64(make.indices(3, 2, 1301))
+    yield x, make.doubles(2, 1301), 0 * x, 0 * x + 2
 
 
 class KktFigures(NamedTuple):
@@ -118,7 +118,7 @@ def projected_steps(
 
 @projected_steps.examples(lambda at: at.point, tolerance=1e-3)
 def _step_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for q in (30, 64):
+    for q in (30, 300):
         A, gradient = make.data(2, q, 3 * q), make.doubles(2, q)
         zero, length = 0 * gradient, full(A, (2, 1), 0.1)
         start = Iterate(zero, gradient, length)

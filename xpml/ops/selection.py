@@ -37,9 +37,9 @@ def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
 
 @keep_smallest.examples(lambda best: tuple(namespace(a).sort(a, axis=1) for a in best))
 def _keep_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    scores = make.data(2, 301)
-    start = Ranked(full(scores, (2, 3), math.inf, scores.dtype), make.indices(9, 2, 3))
-    yield start, scores, 9
+    for scores in (make.data(2, 301), make.data(2, 17_000)):
+        start = Ranked(full(scores, (2, 3), math.inf, scores.dtype), make.indices(9, 2, 3))
+        yield start, scores, 9
 
 
 def _promising(scores: Array, k: int) -> Ranked:

@@ -106,6 +106,7 @@ def _example_trees(make: Maker) -> Iterator[tuple[Tree, Points]]:
 def _nearest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for tree, queries in _example_trees(make):
         yield tree, queries, 3
+    yield tree, queries._replace(reach=full(queries.X, 37, 99.0)), 3
 
 
 def _distinct_pairs(batches: Iterator[tuple[Array, Array]]) -> np.ndarray:

@@ -6,11 +6,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, full, namespace
-from xpml.ops import CLAMP, Assignment, Forms, centres
+from xpml.ops import CLAMP, Assignment, Forms
 from xpml.ops.augmented import margin
-from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
 from xpml.ops.registry import decline
 
+LEAST_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
 RUN_ROWS = 64  # fewer rows for a thread would not repay its run's table
 # The runs' tables are cleared and summed on every call. They may have so many entries together, or
 # this share of the rows' entries.
@@ -27,13 +28,13 @@ def nearest_centres(
         decline()
     right = forms.get(("twin", dtype), lambda: ops.augment_for_bounds(centres, shift, scale, dtype))
     found = Assignment(room(X, n, dtype=np.int64), room(shift, n), room(right, n, 1))
-    tiny = (d + 4) * float(np.finfo(dtype).smallest_normal)
-    sizes = n, d, k, float(scale), margin(X, dtype), tiny, CLAMP
+    floor = 4 * (d + 4) * float(np.finfo(dtype).smallest_normal)
+    sizes = n, d, k, float(scale), margin(X, dtype), floor, CLAMP
     start("nearest_centres", dtype, n / THREADS, *floats(X), shift, right, *found, *sizes)
     return found
 
 
-@twin(centres.two_lowest)
+@twin(ops.centres.two_lowest)
 def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
     """One read of the tile."""
     k, rows = scores.shape
@@ -62,7 +63,7 @@ def segment_sums(
     (n, d), k = X.shape, int(k)
     entries = max(TABLE_ENTRIES, int(TABLE_SHARE * n * d))
     runs = max(1, min(n // RUN_ROWS, entries // (k * (d + 2))))
-    shares = min(k, math.ceil(FULL_CARD * THREADS / 8 / (runs * (d + 2))))
+    shares = min(k, math.ceil(LEAST_THREADS / (runs * (d + 2))))
     tables = room(shift, runs, k * (d + 2))
     arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, runs, shares
     start("segment_sums", DOUBLE, runs * shares * (d + 2) / THREADS, *arguments)

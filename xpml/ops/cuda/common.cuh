@@ -1,5 +1,6 @@
-// What every kernel begins with. The launcher has defined T, the data's type, and THREADS, the
-// size of a block. Offsets are 64-bit, and nothing is added atomically, so results repeat.
+// What every kernel begins with. launching.py has defined T, the data's type, and sizes such as
+// THREADS, a block's. Offsets are 64-bit, and nothing is added atomically, so results repeat.
+// No caller passes NaN, which fmin and fmax would drop.
 typedef long long Int;
 
 #define INFINITE (__longlong_as_double(0x7ff0000000000000LL))

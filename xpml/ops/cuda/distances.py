@@ -8,11 +8,10 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, DType
 from xpml.ops import Points, Ranked
-from xpml.ops.cuda.launching import DOUBLE, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, MINKOWSKI_SIDE, THREADS, floats, room, start, twin
 from xpml.ops.registry import decline
 
 POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
-MINKOWSKI_SIDE = 64
 MOST_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort
 
 
@@ -34,7 +33,8 @@ def augment(
     """In one pass, with no float64 copy."""
     (n, d), numbers = X.shape, map(float, (scale, shrink, floor, limit))
     out, lanes = room(X, n, d + 2, dtype=dtype), 32 if d > 64 else 8 if d > 8 else 1
-    start("augment", dtype, n * lanes / THREADS, *floats(X), shift, out, n, d, lanes, *numbers)
+    arrays = *floats(X), shift, *floats(out)
+    start("augment", DOUBLE, n * lanes / THREADS, *arrays, n, d, lanes, *numbers)
     return out
 
 

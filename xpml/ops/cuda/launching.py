@@ -12,13 +12,20 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, DType, contiguous, namespace
+from xpml.ops.boxes import FAN
 from xpml.ops.checking import CheckedTwin
 from xpml.ops.registry import P, Primitive, R
 
+# The sizes that launchers and kernels both use.
 THREADS = 256
+NARROW = 68  # entries of a row that a thread keeps in registers; cuBLAS takes wider products
+MOST_LISTED = 32  # scores that a thread keeps in order
+LARGEST_PROBLEM = 4 * THREADS  # whose projected steps fit a block's registers and shared memory
+MINKOWSKI_SIDE = 64  # of a block's tile of distances
+SIZES = f"{THREADS=}, {NARROW=}, {MOST_LISTED=}, {LARGEST_PROBLEM=}, {MINKOWSKI_SIDE=}, {FAN=}"
+
 FULL_CARD = 1024  # blocks that keep a large GPU busy
 MOST_BLOCKS = 2**20  # kernels stride over any more work
-NARROW = 68  # entries of a row that a thread keeps in registers; cuBLAS takes wider products
 # Nothing is fused unasked, since a^2 + b^2 must equal b^2 + a^2 for ties to stay ties.
 OPTIONS = ("--std=c++17", "--fmad=false")
 CACHED_SECONDS = 0.1  # a kernel that takes longer to load was not in CuPy's cache
@@ -50,7 +57,8 @@ def start(name: str, dtype: DType, blocks: float, *arguments: Any) -> None:
 
 def launch(name: str, dtype: DType, blocks: int, arguments: Sequence[Any]) -> None:
     """Start a kernel on the current device and stream. CuPy does not check the arguments."""
-    _compiled(name, dtype)((blocks,), (THREADS,), tuple(arguments))
+    passed = tuple(np.uintp(0) if argument is None else argument for argument in arguments)
+    _compiled(name, dtype)((blocks,), (THREADS,), passed)
 
 
 def source(name: str, dtype: DType) -> str:
@@ -64,8 +72,7 @@ def source(name: str, dtype: DType) -> str:
         return re.sub(r'#include "(.+)"', lambda found: read(found[1]), text)
 
     number = "float" if dtype == np.float32 else "double"
-    constants = f"typedef {number} T;\nconst int THREADS = {THREADS}, NARROW = {NARROW};\n"
-    return constants + read("common.cuh") + read(f"{name}.cu")
+    return f"typedef {number} T;\nconst int {SIZES};\n" + read("common.cuh") + read(f"{name}.cu")
 
 
 @functools.cache

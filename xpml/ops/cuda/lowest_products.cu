@@ -2,8 +2,6 @@
 // order, and the launcher merges the shares.
 #include "narrow.cuh"
 
-const int MOST_LISTED = 32;
-
 extern "C" __global__ void lowest_products(
     const T* Q, const Int* query_groups, const double* query_terms,
     const T* X, const Int* groups, const double* terms,
@@ -14,17 +12,17 @@ extern "C" __global__ void lowest_products(
         const Int own = query < count ? query : count - 1;
         const T* augmented = Q + own * width;
         Row left;
-        left.fill(width, [&](int j) {
+        left.fill(width, [&](int j) {  // `left_factor`: from [z, n, 1] to [-2z, 1, n]
             return j < width - 2 ? -2 * augmented[j] : augmented[2 * width - 3 - j];
         });
         Entry<T> kept[MOST_LISTED];
         for (int rank = 0; rank < k; rank++) kept[rank] = {(T)INFINITE, 0};
         T worst = (T)INFINITE;
         // Enlarged by more than float32's rounding, so that scores stay lower bounds.
-        const T own_term = terms ? query_terms[own] : 0, enlarged = 1 + 1e-6;
+        const T own_term = query_terms ? query_terms[own] : 0, enlarged = 1 + 1e-6;
         left.each_product(X, width, Share(n, share, shares), [&](Int point, T score) {
-            if (terms) score /= (own_term + (T)terms[point]) * enlarged;
-            if (!(score < worst) || (groups && groups[point] == query_groups[own])) return;
+            if (query_terms) score /= (own_term + (T)terms[point]) * enlarged;
+            if (!(score < worst) || (query_groups && groups[point] == query_groups[own])) return;
             int place = k - 1;
             for (; place > 0 && score < kept[place - 1].value; place--) kept[place] = kept[place - 1];
             kept[place] = {score, point};

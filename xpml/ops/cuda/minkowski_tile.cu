@@ -1,6 +1,6 @@
 // For p = 1, 2 or infinity. A block takes SIDE rows of A and of B, DEPTH columns at a time through
 // shared memory, and each thread keeps OWN x OWN running totals.
-const int LANES = 16, OWN = 4, SIDE = LANES * OWN, DEPTH = 16;
+const int SIDE = MINKOWSKI_SIDE, LANES = 16, OWN = SIDE / LANES, DEPTH = 16;
 static_assert(LANES * LANES == THREADS, "the threads of a block form a square");
 
 extern "C" __global__ void minkowski_tile(

@@ -7,7 +7,7 @@ static_assert(NARROW % CHAINS == 0, "a row is a whole number of steps");
 struct Row {
     T entries[NARROW];
 
-    // entry(j) for j below `width`, and then zeros.
+    // entry(j) for each j below `width` in turn, and then zeros.
     template <typename Source>
     __device__ void fill(Int width, Source entry) {
 #pragma unroll

@@ -2,7 +2,7 @@
 // are numbered level by level, so node i's children are FAN i + 1, ..., FAN i + FAN.
 #include "distance.cuh"
 
-const int FAN = 4, STACK = 64;  // each of up to 20 levels leaves three nodes waiting
+const int STACK = 64;  // each of up to 20 levels leaves three nodes waiting
 
 extern "C" __global__ void nearest_in_tree(
     const void* Q, Int Q_bytes, const Int* query_groups, const double* query_terms,
@@ -24,7 +24,7 @@ extern "C" __global__ void nearest_in_tree(
                 const double x = queries.X[query * d + j];
                 return fmax(fmax(low[node * d + j] - x, x - high[node * d + j]), 0.0);
             }, d, p);
-            return node_terms ? distance / sqrt(query_terms[query] + node_terms[node]) : distance;
+            return query_terms ? distance / sqrt(query_terms[query] + node_terms[node]) : distance;
         };
         const auto offer = [&](Entry<double> found) {
             Int place = k;
@@ -51,7 +51,7 @@ extern "C" __global__ void nearest_in_tree(
             }
             const int bottom = depth;  // the children lie above this, with the nearest on top
             for (Int child = FAN * node + 1; child <= FAN * node + FAN; child++) {
-                if (node_groups && node_groups[child] == query_groups[query]) continue;
+                if (query_groups && node_groups[child] == query_groups[query]) continue;
                 const Entry<double> waiting = {least_cost(child), child};
                 int place = depth++;
                 for (; place > bottom && stack[place - 1] < waiting; place--) {

@@ -2,12 +2,12 @@
 // Thread t owns the entries t, t + THREADS, ... The points, gradients and lengths change in place.
 #include "projection.cuh"
 
-const int OWN = 4, LARGEST = OWN * THREADS;  // entries of a thread, and of a problem
+const int OWN = LARGEST_PROBLEM / THREADS;  // entries of a thread
 
 // change = move K for the thread's entries, from only the rows of K that count.
 __device__ void times_matrix(const T* K, Int q, const double (&move)[OWN], T (&change)[OWN]) {
-    __shared__ int counts[THREADS], rows[LARGEST];
-    __shared__ T sizes[LARGEST];
+    __shared__ int counts[THREADS], rows[LARGEST_PROBLEM];
+    __shared__ T sizes[LARGEST_PROBLEM];
     int mine = 0, place = 0, count = 0;
     for (int u = 0; u < OWN; u++) mine += move[u] != 0, change[u] = 0;
     counts[threadIdx.x] = mine;
@@ -33,11 +33,12 @@ extern "C" __global__ void projected_steps(
     double* points, double* gradients, double* lengths, Int batch, Int q,
     Int most, Int first_look, Int look, double longest, double short_share
 ) {
-    __shared__ double target[LARGEST];
+    __shared__ double target[LARGEST_PROBLEM];
     EACH_BLOCK(b, batch) {
         const Box box = {low + b * q, high + b * q, q};
         double *x = points + b * q, *g = gradients + b * q;
-        double length = lengths[b], level = 0;
+        double length = lengths[b];
+        double level = 0;  // the last projection's shift over its length, which foretells the next
         for (Int step = 0; step < most; step++) {
             if (step >= first_look && step % look == 0) {
                 const Range range = box.extremes(x, g);

@@ -5,11 +5,10 @@ import math
 from xpml import ops
 from xpml.backend import Array, namespace
 from xpml.ops import Iterate
-from xpml.ops.cuda.launching import DOUBLE, THREADS, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, LARGEST_PROBLEM, room, start, twin
 from xpml.ops.projection import FIRST_LOOK, LOOK, SHORT_SHARE, KktFigures
 from xpml.ops.registry import decline
 
-LARGEST_PROBLEM = 4 * THREADS  # whose entries fit a block's registers and shared memory
 SHARE_ENTRIES = 2**10  # of a problem, for one block
 
 

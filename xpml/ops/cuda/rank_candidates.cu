@@ -15,7 +15,9 @@ extern "C" __global__ void rank_candidates(
         const Int size = left < together * width ? left : together * width;
         EACH_IN_BLOCK(i, size) {
             const Int at = first + i, point = candidates[at];
-            costs[at] = point < 0 ? INFINITE : pair_cost(queries, at / width, points, point, d, p);
+            const double cost =
+                point < 0 ? INFINITE : pair_cost(queries, at / width, points, point, d, p);
+            costs[at] = fmin(cost, INFINITE);  // a NaN would have no rank
         }
         __syncthreads();
         EACH_IN_BLOCK(i, size) {

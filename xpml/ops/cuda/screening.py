@@ -7,11 +7,11 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array
 from xpml.ops import Forms, Points, Ranked
-from xpml.ops.cuda.launching import FULL_CARD, NARROW, THREADS, room, start, twin
+from xpml.ops.cuda import launching
+from xpml.ops.cuda.launching import FULL_CARD, MOST_LISTED, NARROW, THREADS, room, twin
 from xpml.ops.registry import decline
 
 MOST_KEPT = 128  # each of the k smallest costs two passes through the block; beyond, sorting wins
-MOST_LISTED = 32  # that a thread keeps in order
 LEAST_QUERIES = 32  # fewer leave most threads of a block idle
 SHARE_POINTS, SHARE_SCORES = 2**7, 2**13  # a smaller share would not repay merging its results
 
@@ -29,7 +29,8 @@ def lowest_products(queries: Points, points: Points, forms: Forms, k: int) -> Ra
     sides = (
         array for side in (queries, points) for array in (side.X, side.groups, side.ward_terms)
     )
-    start("lowest_products", X.dtype, bands * shares, *sides, *found, count, n, width, k, shares)
+    sizes = count, n, width, k, shares
+    launching.start("lowest_products", X.dtype, bands * shares, *sides, *found, *sizes)
     return found if shares == 1 else _select(None, *found, k)
 
 
@@ -51,7 +52,7 @@ def _select(
     rows, width = scores.shape
     new = _room_for(scores, rows, shares * k)
     arguments = *(old or (None, None)), scores, ids, *new, rows, width, shares, k, first
-    start("keep_smallest", scores.dtype, rows * shares, *arguments)
+    launching.start("keep_smallest", scores.dtype, rows * shares, *arguments)
     return new
 
 
