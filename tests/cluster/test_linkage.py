@@ -122,11 +122,9 @@ def test_a_chain_takes_few_rounds(method, monkeypatch):
 
 
 def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds():
-    counts = []
+    X, counts = np.argsort(normal(3000, 1), axis=0) * 1.0, []
     with xpml.ops.host_job():
-        merges = spanning_tree(
-            np.arange(3000.0)[:, None], 2.0, lambda _, count: counts.append(count)
-        )
+        merges = spanning_tree(X, 2.0, lambda _, count: counts.append(count))
     assert_array_equal(merges.heights, np.ones(2999))
     assert len(counts) < 30
 

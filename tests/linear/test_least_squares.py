@@ -266,3 +266,13 @@ def test_a_column_whose_squares_vanish_is_not_taken_as_constant(monkeypatch):
     X = np.random.default_rng(0).normal(size=(300, 9)) * ([1e-200] + [1] * 8)
     monkeypatch.setattr(gram, "LEAST_WORK", 0)
     assert xpml.LinearRegression().fit(X, X[:, 0] * 1e200).coef_[0] == pytest.approx(1e200)
+
+
+def test_the_second_pass_leaves_a_null_direction_as_small_as_a_qr_does(device, monkeypatch):
+    monkeypatch.setattr("xpml.linear.gram.LEAST_WORK", 0)
+    X = np.round(normal(4000, 12) * 1000)
+    X[:, 1] = X[:, 0] + np.round(X[:, 1] / 25)  # barely a strong direction
+    X[:, 2] = X[:, 1] - X[:, 3]
+    model = xpml.LinearRegression(tol=0).fit(device.asarray(X), normal(4000))
+    singular = host(model.singular_, device)
+    assert singular[-1] < 5e-16 * singular[0]

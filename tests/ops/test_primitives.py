@@ -110,7 +110,7 @@ def test_segment_sums(device, dtype, d):
 
 @DTYPES
 def test_segment_sums_of_the_rows_that_moved(device, dtype):
-    X, before, weights = normal(333, 4).astype(dtype), np.arange(333) % 7, np.arange(333) % 3.0
+    X, before, weights = normal(333, 4).astype(dtype), np.arange(333) % 7, np.arange(333) % 5.0
     X[before == 6] *= 1e30  # these stay, and so leave no rounding
     after = np.where((before < 6) & (np.arange(333) % 2 == 0), np.arange(333) % 9, before)
     terms = np.column_stack([X * weights[:, None], weights, weights > 0])[after != before]
@@ -146,7 +146,7 @@ def test_lowest_products(device, dtype, d, kind):
 @pytest.mark.parametrize("width", [1, 68, 69])
 def test_kernel_times(device, dtype, width):
     A, B = (normal(2, n, width, seed=n) * (normal(width) > -0.5) for n in (270, 600))
-    B[:, :200, ::2] = 0  # columns that a twin may skip
+    B[:, :400] *= normal(400, width) > 1.8  # so that a twin may skip some columns
     weights, values = normal(2, 600, 1), np.exp(np.minimum(A @ B.mT * -0.1, 0))
     *factors, w = (device.asarray(a.astype(dtype)) for a in (A, B, weights))
     form, tolerance = ops.KernelForm("rbf", 0.1), 1000 * np.finfo(dtype).eps
