@@ -10,8 +10,7 @@ from sklearn import cluster, metrics
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.cluster import rounds
-from xpml.cluster.spanning import spanning_tree
+from xpml.cluster import rounds, spanning
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
@@ -121,12 +120,11 @@ def test_a_chain_takes_few_rounds(method, monkeypatch):
     assert len(searches) < 60
 
 
-def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds():
-    X, counts = np.argsort(normal(3000, 1), axis=0) * 1.0, []
-    with xpml.ops.host_job():
-        merges = spanning_tree(X, 2.0, lambda _, count: counts.append(count))
-    assert_array_equal(merges.heights, np.ones(2999))
-    assert len(counts) < 30
+def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds(monkeypatch):
+    calls, roots = [], spanning.roots
+    monkeypatch.setattr(spanning, "roots", lambda parents: calls.append(1) or roots(parents))
+    assert_array_equal(xpml.linkage(np.arange(3000.0)[:, None])[:, 2], np.ones(2999))
+    assert len(calls) < 30
 
 
 def test_cutting():

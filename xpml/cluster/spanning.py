@@ -73,7 +73,7 @@ def spanning_tree(X: Array, p: float, report: Report) -> Merges:
         mine, theirs = components[starts], components[ends]
         # Only edges of equal length can close a cycle. Drop the edge from A to B if B's own is
         # as long and B has the higher priority: every cycle then loses an edge, and keeps one.
-        # Priorities are drawn anew, or a row of tied components would end up in their order.
+        # Priorities are drawn anew, since a tied chain in their order would merge one pair a round.
         edge_length = np.full(n, math.nan)
         edge_length[mine], priority[mine] = lengths, random.permutation(len(mine))
         kept = (edge_length[theirs] != lengths) | (priority[theirs] < priority[mine])
