@@ -19,12 +19,42 @@ def mnist(part="train"):
     return images.reshape(-1, 784) / np.float32(255), labels.astype(np.int64)
 
 
-def libsvm(name, columns=None, folder="libsvm"):
-    """A file in LIBSVM's format, dense and in float64."""
+def sparse_libsvm(name, columns=None, folder="libsvm"):
+    """A file in LIBSVM's format, in float64 and with the 32-bit indices that LIBLINEAR needs."""
     from sklearn.datasets import load_svmlight_file
 
     X, y = load_svmlight_file(str(ROOT / folder / name), n_features=columns)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X, y
+
+
+def libsvm(name, columns=None, folder="libsvm"):
+    """The same, dense."""
+    X, y = sparse_libsvm(name, columns, folder)
     return X.toarray(), y
+
+
+def reuters(part="trn"):
+    """Sparse TF-IDF rows, and two classes; `part` is "trn" or "tst"."""
+    return sparse_libsvm(f"reuters.{part}.bz2", 8315, "reuters")
+
+
+def documents(n=100_000, words=100, vocabulary=2**20, topics=20, topical=0.2, seed=0):
+    """Sparse TF-IDF rows of length 1, and each row's topic.
+
+    Words follow Zipf's law. The share `topical` of them follows it in the topic's own order.
+    """
+    from scipy.sparse import csr_matrix
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    random = np.random.default_rng(seed)
+    labels = random.integers(topics, size=n)
+    rows = np.repeat(np.arange(n, dtype=np.int32), random.poisson(words, n))
+    ranks = (vocabulary ** random.random(len(rows))).astype(np.int64)
+    ranks += (random.random(len(rows)) < topical) * 50 * (1 + labels[rows])
+    columns = random.permutation(vocabulary).astype(np.int32)[ranks % vocabulary]
+    counts = csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(n, vocabulary))
+    return TfidfTransformer().fit_transform(counts), labels
 
 
 def casp():

@@ -52,7 +52,7 @@ def run(name, options, rate):
 
 
 def line(record):
-    parts = [f"{record['workload']:14} {record['seconds']:6.3f} s"]
+    parts = [f"{record['workload']:17} {record['seconds']:6.3f} s"]
     parts += [f"{peer} {seconds:.3f} s" for peer, seconds in record["peers"].items()]
     if record["ratio"]:
         parts.append(f"ratio {record['ratio']:.2f} (target {record['target']})")

@@ -41,6 +41,10 @@ def ijcnn1_test(count):
     return datasets.libsvm("ijcnn1.t.bz2")[0][:count]
 
 
+def short_texts(count):
+    return datasets.documents(count, words=30, vocabulary=50_000, topics=4, topical=0.1, seed=1)
+
+
 SECOND = {
     "knn-mnist": lambda: patches_by_brightness(5_000, 2),
     "knn-l1": lambda: patches_by_brightness(1_000, 1),
@@ -61,5 +65,12 @@ SECOND = {
     "ward-chain": lambda: linkage(helix(), "ward", "vector", rtol=1e-6),
     "ward-32d": lambda: linkage(ijcnn1_test(15_000), "ward", "matrix"),
     "ward-birch1": lambda: linkage(birch2()[::2], "ward", "vector", rtol=0.05),
+    "text-knn": lambda: workloads.cosine_neighbours((X := short_texts(24_000)[0])[4000:], X[:4000]),
+    "text-kmeans": lambda: workloads.text_kmeans(short_texts(30_000)[0], ("sklearn",)),
+    "text-svc": lambda: workloads.text_svc(*short_texts(6000)),
+    "text-svc-linear": lambda: workloads.text_svc(*short_texts(6000), kernel="linear"),
+    "linearsvc-text": lambda: workloads.linear_svc(*short_texts(200_000)),
+    "linearsvc-mnist": lambda: workloads.linear_svc(*datasets.blobs(100_000, 300, 10), C=0.1),
+    "linearsvr-tall": lambda: workloads.linear_svr(*map(datasets.standardised, datasets.california())),
     "single-birch1": lambda: linkage(birch2(), "single", None),
 }

@@ -281,3 +281,78 @@ workload("average-mnist", 9)(lambda: linkage(mnist_10k(), "average", "matrix"))
 workload("average-32d", 3)(lambda: linkage(blobs_20k(), "average", "matrix"))
 workload("single-mnist", 25)(lambda: linkage(mnist_10k(), "single", None))
 workload("single-birch1", 0.5)(lambda: linkage(birch1(), "single", None))
+
+
+def sparse_entries(X):
+    """A float64 copy of a sparse matrix, counted in float64: its indices take half as much."""
+    return X.nnz * 3 // 2
+
+
+def cosine_neighbours(X, Q):
+    def search(kind):
+        return kind(n_neighbors=5, metric="cosine").fit(X).kneighbors(Q)[0]
+
+    calls = estimators("neighbors", "NearestNeighbors", search, ("sklearn", "sklearnex"))
+    return Contest(*calls, close(0, 1e-12), sparse_entries(X))
+
+
+workload("text-knn", 2)(lambda: cosine_neighbours(datasets.reuters()[0], datasets.reuters("tst")[0]))
+
+
+def text_kmeans(X, libraries, **params):
+    """From the means of 20 groups of rows. Single rows would start with ties, which go by chance."""
+    start = np.vstack([X[i:1000:20].mean(axis=0).A for i in range(20)])
+
+    def fit(kind):
+        return kind(20, init=start, **params).fit(X).inertia_
+
+    calls = estimators("cluster", "KMeans", fit, libraries)
+    return Contest(*calls, close(1e-3), sparse_entries(X), start.nbytes)
+
+
+workload("text-kmeans", 1.5)(lambda: text_kmeans(datasets.reuters()[0], ("sklearnex", "sklearn")))
+# scikit-learn-intelex raises an error on 2^20 columns.
+workload("text-kmeans-large", 1.5)(lambda: text_kmeans(datasets.documents()[0], ("sklearn",)))
+
+
+def text_svc(X, y, **params):
+    contest = svm_fit("SVC", X, y, X[:2000], mostly_equal(0.998), **params)
+    return contest._replace(input_entries=sparse_entries(X))
+
+
+workload("text-svc", 2)(lambda: text_svc(*datasets.reuters()))
+workload("text-svc-linear", 2)(lambda: text_svc(*datasets.reuters(), kernel="linear"))
+
+
+def linear_svc(X, y, C=1.0):
+    """Only the fit is timed. Its objective must be LIBLINEAR's within 1e-4, or better."""
+
+    def objective(model):
+        signs = np.where(y[:, None] == model.classes_[-len(model.coef_) :], 1, -1)
+        slack = np.maximum(0, 1 - signs * (X @ model.coef_.T.astype(float) + model.intercept_))
+        return (np.sum(model.coef_**2) + np.sum(model.intercept_**2)) / 2 + C * np.sum(slack**2)
+
+    calls = estimators("svm", "LinearSVC", lambda kind: kind(C=C).fit(X, y), ("sklearn",))
+    entries = X.size if isinstance(X, np.ndarray) else sparse_entries(X)
+    result = 8 * len(np.unique(y)) * X.shape[1]
+    return Contest(*calls, lambda a, b: objective(a) <= 1.0001 * objective(b), entries, result)
+
+
+workload("linearsvc-text", 1.5)(lambda: linear_svc(*datasets.documents()))
+workload("linearsvc-mnist", 3)(lambda: linear_svc(*datasets.mnist(), C=0.1))
+
+
+def linear_svr(X, y):
+    def objective(model):
+        errors = np.abs(y - X @ model.coef_ - model.intercept_)
+        return (np.sum(model.coef_**2) + np.sum(model.intercept_**2)) / 2 + np.sum(errors)
+
+    calls = estimators("svm", "LinearSVR", lambda kind: kind().fit(X, y), ("sklearn",))
+    return Contest(*calls, lambda a, b: objective(a) <= 1.0001 * objective(b), X.size)
+
+
+@workload("linearsvr-tall", 1.5)
+def linearsvr_tall():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((100_000, 50))
+    return linear_svr(X, X @ random.standard_normal(50) + random.standard_t(3, len(X)))

@@ -114,3 +114,10 @@ def tune(monkeypatch):
 def small_tiles(tune):
     """Small input then crosses the borders of tiles and blocks, and K-means keeps bounds on it."""
     tune(tile=2**10, bounded_work=0)
+
+
+@pytest.fixture
+def always_sparse(monkeypatch):
+    """A sparse matrix stays so, however small and full it is."""
+    for name in ("HALF_FULL", "PARTLY_FULL"):
+        monkeypatch.setattr(f"xpml.core.validation.{name}", 2)

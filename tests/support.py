@@ -32,6 +32,17 @@ def labelled(n=60, d=4, classes=3, seed=0):
     return normal(n, d, seed=seed) + 1.2 * normal(classes, d, seed=seed + 1)[y], y
 
 
+def sparse_rows(n, d, seed=0):
+    """A fifth of the entries are normal numbers. One row and two columns are empty."""
+    import scipy.sparse
+
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n, d)) * (random.random((n, d)) < 0.2)
+    X[np.arange(n), np.arange(n) % d] += 1 + random.random(n)
+    X[1], X[:, [seed % d, (seed - 1) % d]] = 0, 0
+    return scipy.sparse.csr_array(X)
+
+
 def plain_distances(A, B, p=2):
     sizes = np.abs(A[:, None].astype(np.float64) - B)
     return sizes.max(axis=2) if p == np.inf else (sizes**p).sum(axis=2) ** (1 / p)
@@ -45,6 +56,8 @@ def every_estimator():
         xpml.KNeighborsRegressor(3, weights="distance"),
         xpml.SVC(tol=1e-10, probability=True, random_state=0),
         xpml.SVR(tol=1e-10),
+        xpml.LinearSVC(tol=1e-12),
+        xpml.LinearSVR(tol=1e-12),
         xpml.LinearRegression(),
         xpml.KMeans(3, random_state=0),
         xpml.MiniBatchKMeans(3, random_state=0),

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import ROOT, run_python
 
-LAYERS = "version backend ops core distance kernels neighbors svm linear cluster preprocessing"
-LAYERS += " model_selection saving compare plot cli __init__ __main__"
+LAYERS = "version backend ops core distance kernels neighbors svm linear_svm linear cluster"
+LAYERS += " preprocessing model_selection saving compare plot cli __init__ __main__"
 FILES = sorted((ROOT / "xpml").rglob("*.py"))
 
 
@@ -47,7 +47,7 @@ def test_imports_point_downwards():
 
 
 def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
-    algorithms = "core distance kernels neighbors svm linear cluster preprocessing"
+    algorithms = "core distance kernels neighbors svm linear_svm linear cluster preprocessing"
     for path in (path for path in FILES if layer_of(path) in algorithms.split()):
         assert not re.search(r"\.on_host|__new__", path.read_text("utf-8")), path
         if path.name != "sharing.py":

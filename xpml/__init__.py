@@ -22,6 +22,7 @@ from xpml.compare import Comparison, compare_backends
 from xpml.core.errors import ConvergenceWarning, NotFittedError
 from xpml.distance.pairwise import pairwise_distances
 from xpml.linear import Inference, LinearRegression
+from xpml.linear_svm import LinearSVC, LinearSVR
 from xpml.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from xpml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from xpml.preprocessing import Nystroem, StandardScaler
@@ -44,6 +45,8 @@ __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "LinearRegression",
+    "LinearSVC",
+    "LinearSVR",
     "MiniBatchKMeans",
     "NearestNeighbors",
     "NotFittedError",

@@ -21,6 +21,7 @@ from xpml.backend.selector import (
     get_backend,
     survey_backends,
 )
+from xpml.backend.sparse import Matrix, SparseRows
 from xpml.backend.tuning import Tuning, tuning_of
 
 __all__ = [
@@ -30,6 +31,8 @@ __all__ = [
     "Backend",
     "BackendUnavailableError",
     "DType",
+    "Matrix",
+    "SparseRows",
     "Tuning",
     "arange",
     "as_float64",

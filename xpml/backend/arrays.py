@@ -1,20 +1,24 @@
 """Small helpers on arrays of any library: find the namespace, make one beside another, move one."""
 
 import mmap
-from typing import Any
+from typing import Any, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
+from xpml.backend.sparse import Matrix, SparseRows
 
+M = TypeVar("M", Array, SparseRows, Matrix)
 _namespaces: dict[type, Namespace] = {}
 
 
-def namespace(x: Array) -> Namespace:
+def namespace(x: Matrix) -> Namespace:
     """The array API namespace of x, remembered by type because inner loops ask for it."""
     kind = type(x)
     if kind not in _namespaces:
+        if isinstance(x, SparseRows):
+            return namespace(x.values)
         _namespaces[kind] = compat.array_namespace(x)
     return _namespaces[kind]
 
@@ -87,13 +91,13 @@ def from_host(host: np.ndarray, xp: Namespace, device: Any) -> Array:
     return xp.asarray(host, device=device)
 
 
-def upload(like: Array, values: Any) -> Array:
+def upload(like: Matrix, values: Any) -> Array:
     """Host values as an array beside `like`."""
     host = np.asarray(values)
     return host if isinstance(like, np.ndarray) else from_host(host, namespace(like), like.device)
 
 
-def full(like: Array, shape: int | tuple[int, ...], value: float, dtype: DType = None) -> Array:
+def full(like: Matrix, shape: int | tuple[int, ...], value: float, dtype: DType = None) -> Array:
     """A constant array beside `like`; float64 unless `dtype` says otherwise."""
     if isinstance(like, np.ndarray):  # on small arrays, the wrapper costs more than the work
         return np.full(shape, value, np.float64 if dtype is None else dtype)
@@ -101,18 +105,22 @@ def full(like: Array, shape: int | tuple[int, ...], value: float, dtype: DType =
     return xp.full(shape, value, dtype=xp.float64 if dtype is None else dtype, device=like.device)
 
 
-def arange(like: Array, stop: int) -> Array:
+def arange(like: Matrix, stop: int) -> Array:
     """The int64 indices below `stop`, beside `like`."""
     xp = namespace(like)
     return xp.arange(stop, dtype=xp.int64, device=like.device)
 
 
-def astype(x: Array, dtype: DType) -> Array:
+def astype(x: M, dtype: DType) -> M:
     """x in `dtype`, copied only if it has another."""
-    return x if x.dtype == dtype else namespace(x).astype(x, dtype)
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, SparseRows):
+        return x.with_values(astype(x.values, dtype))
+    return namespace(x).astype(x, dtype)
 
 
-def as_float64(x: Array) -> Array:
+def as_float64(x: M) -> M:
     """x in float64, copied only if it is not."""
     return astype(x, namespace(x).float64)
 

@@ -21,6 +21,7 @@ from xpml.backend.arrays import (
     widen_bfloat,
 )
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
+from xpml.backend.sparse import Matrix, SparseRows
 
 _cuda_process: int | None = None
 
@@ -79,6 +80,13 @@ class Backend:
     @property
     def on_host(self) -> bool:
         return self.name in ("numpy", "torch")
+
+    def place(self, x: Matrix) -> Any:
+        """`asarray`, which also takes sparse rows."""
+        if isinstance(x, SparseRows):
+            values, columns, starts = map(self.asarray, x.arrays)
+            return SparseRows(values, columns, starts, x.width)
+        return self.asarray(x)
 
     def _plain(self, x: ArrayLike) -> ArrayLike:
         return x
@@ -211,6 +219,7 @@ NUMPY = Backend("numpy", namespace(np.empty(0)), "cpu")
 
 def backend_of(x: object) -> Backend:
     """The backend that holds x; lists and data frames count as NumPy."""
+    x = x.values if isinstance(x, SparseRows) else x
     if isinstance(x, np.ndarray | np.generic) or not is_array(x):
         return NUMPY
     array: Any = x

@@ -5,11 +5,12 @@ from typing import Any, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import ArrayLike, Backend, to_numpy
+from xpml.backend import ArrayLike, Backend, Matrix, to_numpy
 from xpml.cluster.kmeans import Quantiser
 from xpml.cluster.linkage import link, read_method
 from xpml.cluster.tree import apply_merges
-from xpml.core.estimator import Clusterer
+from xpml.core.estimator import Clusterer, DenseWhenRead
+from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number, refuse_option
 from xpml.core.validation import Table, float_type, read_table, with_known_length
@@ -71,6 +72,7 @@ class AgglomerativeClustering(Clusterer):
     array([0, 0, 1, 1])
     """
 
+    micro_centers_ = DenseWhenRead()
     _always_numpy = (*Clusterer._always_numpy, "linkage_matrix_")
     _saved = Layout(
         INPUT
@@ -82,7 +84,7 @@ class AgglomerativeClustering(Clusterer):
             "children_": "int64[l-1, 2] < l+l-1",
             "distances_": "shown[l-1]",
             "linkage_matrix_": "float64[l-1, 4]",
-            "micro_centers_": "shown[l, d] | absent",
+            "micro_centers_": "shown[l, d] | sparse shown[l, d] | absent",
             "micro_labels_": "int64[n] < l | absent",
         },
         _rules,
@@ -168,9 +170,7 @@ class AgglomerativeClustering(Clusterer):
                 **state,
             )
 
-    def _first_stage(
-        self, table: Table, metric: Metric
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _first_stage(self, table: Table, metric: Metric) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """The centres that have rows, their sizes, and each row's centre."""
         if not (metric.is_euclidean or metric.name == "cosine"):
             raise ValueError(
@@ -193,4 +193,5 @@ class AgglomerativeClustering(Clusterer):
         labels = to_numpy(model.labels_)
         sizes = np.bincount(labels, minlength=count)
         used = sizes > 0
-        return to_numpy(model.cluster_centers_)[used], sizes[used], (np.cumsum(used) - 1)[labels]
+        centres = take_rows(model.centres, np.flatnonzero(used))
+        return centres, sizes[used], (np.cumsum(used) - 1)[labels]

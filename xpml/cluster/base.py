@@ -1,40 +1,70 @@
 """What the two K-means estimators share: their starts, and all that a fitted one answers."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, as_float64, astype, namespace
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    Matrix,
+    SparseRows,
+    as_float64,
+    astype,
+    namespace,
+    require_memory,
+)
 from xpml.cluster.centres import Centres, Space, inertia
 from xpml.cluster.seeding import STARTS
 from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
 from xpml.core.errors import warn
-from xpml.core.estimator import Clusterer
+from xpml.core.estimator import Clusterer, DenseWhenRead
 from xpml.core.frames import check_same_columns, frame_columns
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
-from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.coordinates import SAMPLE_ROWS, Coordinates
 from xpml.distance.metrics import read_metric
+from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import distance_matrix
 
 CENTRE_FIELDS: Fields = INPUT | {
-    "cluster_centers_": "shown[k, d]",
-    "_centres": "float64[k, p]",
+    "cluster_centers_": "shown[k, d] | sparse shown[k, d]",
+    "_centres": "float64[k, p] | sparse float64[k, p]",
+    "_shift": "sparse float64[1, d] | absent",
     "_metric": {"euclidean", "cosine"},
 }
+CENTRE_COPIES = 8  # that an iteration holds at once
 
 
 def centre_rules(state: State, size: Sizes) -> Rules:
     """What must hold between the saved fields of any K-means."""
-    columns = size["d"] + (state["_metric"] == "cosine")
-    return {"_centres suit the metric": size["p"] == columns}
+    sparse = isinstance(state["_centres"], SparseRows)
+    columns = size["d"] + (state["_metric"] == "cosine" and not sparse)
+    return {
+        "_centres suit the metric": size["p"] == columns,
+        "just sparse _centres have a _shift": sparse == ("_shift" in state),
+    }
+
+
+class PlacedCentres(NamedTuple):
+    """Centres as the iteration has them: narrowed, prepared and dense."""
+
+    space: Space
+    values: Array
+
+    @classmethod
+    def of(cls, state: State, *more: Matrix) -> "PlacedCentres":
+        """From a fitted state. Sparse centres get room for the columns of `more` too."""
+        metric, centres = read_metric(state["_metric"]), state["_centres"]
+        narrowing = Narrowing.of(centres, *more, shift=state.get("_shift"))
+        if isinstance(centres, SparseRows):
+            centres = metric.prepare(narrowing(centres))
+        return cls(Space.around(centres, metric, narrowing), ops.as_dense(centres))
 
 
 class BaseKMeans(Clusterer, Transformer):
@@ -44,32 +74,42 @@ class BaseKMeans(Clusterer, Transformer):
     init: Any
     n_init: int | str
     metric: str
-    cluster_centers_: ArrayLike
-    _centres: Array  # float64, as the metric prepares rows
+    cluster_centers_ = DenseWhenRead()
+    _centres: Matrix  # float64; if dense, as the metric prepares rows
     _metric: str
-    _engine: Space
+    _engine: PlacedCentres
     _editable = ("cluster_centers_",)
 
     @property
     def _k(self) -> int:
         return check_integer("n_clusters", self.n_clusters)
 
-    def _open(self, table: Table, weights: ArrayLike) -> Rows:
+    def _open(self, table: Table, weights: ArrayLike) -> tuple[Rows, Space]:
         k = self._k
         check_choice("metric", self.metric, ("euclidean", "cosine"))
         if isinstance(self.init, str) or callable(self.init):
             check_choice("init", self.init, STARTS, "an array of centres")
         check_same_columns(table.columns, frame_columns(self.init))
-        rows = open_rows(table, None, weights)
+        given = [] if isinstance(self.init, str) else [self._given_start(table)]
+        narrow = Narrowing.around if self.metric == "euclidean" else Narrowing.of
+        narrowing = narrow(table.values, *given)
+        rows = narrowing.open(table, None, weights)
         if k > rows.n_present:
             raise ValueError(
                 f"n_clusters={k}, but X has n_samples={rows.n_present} rows with any weight; "
                 f"use at most {rows.n_present}"
             )
-        return rows
+        size, what = CENTRE_COPIES * 8 * k * rows.n_features, f"K-means with {k:,} centres"
+        require_memory(rows.backend, size, what, "use fewer clusters or fewer columns")
+        return rows, Space.of_rows(rows, read_metric(self.metric), narrowing)
 
-    def _space(self, rows: Rows) -> Space:
-        return Space.around(rows.sample(SAMPLE_ROWS).X, read_metric(self.metric))
+    def _given_start(self, table: Table) -> Matrix:
+        given: Matrix = read_table(self.init, "init").load(ops.current_job().backend)
+        if given.shape != (shape := (self._k, table.values.shape[1])):
+            raise ValueError(
+                f"init has shape {tuple(given.shape)}, but n_clusters and X call for {shape}"
+            )
+        return given
 
     def _count_starts(self, for_random: int) -> int:
         if isinstance(self.n_init, str):
@@ -85,20 +125,17 @@ class BaseKMeans(Clusterer, Transformer):
     def _start(self, rows: Rows, space: Space, random: np.random.Generator) -> Array:
         if isinstance(self.init, str):
             return STARTS[self.init](rows, space, self._k, random)
-        given = read_table(self.init, "init").load(rows.backend)
-        if given.shape != (self._k, rows.n_features):
-            raise ValueError(
-                f"init has shape {tuple(given.shape)}, but n_clusters and X call for "
-                f"{(self._k, rows.n_features)}"
-            )
-        return as_float64(space.metric.prepare(given))
+        given = space.narrowing(read_table(self.init, "init").load(rows.backend))
+        return ops.as_dense(as_float64(space.metric.prepare(given)))
 
     def _adopt(self, table: Table, rows: Rows, space: Space, centres: Array, **state: Any) -> Self:
         if not math.isfinite(state.get("inertia_", 0.0)):
             raise ValueError("squared distances overflow float64; scale X down")
-        shown = centres[:, : rows.n_features]
-        shown = namespace(centres).astype(shown, float_type(table.values, rows.backend), copy=True)
-        state |= {"cluster_centers_": shown, "_centres": centres, "_metric": space.metric.name}
+        shown = space.narrowing.widen(centres, are_points=True)
+        state |= {"cluster_centers_": astype(shown, float_type(table.values, rows.backend))}
+        state |= {"_centres": centres, "_metric": space.metric.name}
+        if isinstance(shown, SparseRows):
+            state |= {"_centres": shown, "_shift": space.narrowing.shift}
         return self._commit(table, **state)
 
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
@@ -107,11 +144,11 @@ class BaseKMeans(Clusterer, Transformer):
         values = read_edit(
             name, given, (read_table(given, name).values.shape[0], self.n_features_in_)
         )
-        centres = self._engine.metric.prepare(self._backend.asarray(values))
-        return {name: self._shown(name, values), "_centres": centres}
+        store = ops.as_sparse if self._works_sparsely() else self._engine.space.metric.prepare
+        return {name: self._shown(name, values), "_centres": store(self._backend.asarray(values))}
 
-    def _derive(self, state: State) -> Space:
-        return Space(read_metric(state["_metric"]), Coordinates.around(state["_centres"]))
+    def _derive(self, state: State) -> PlacedCentres:
+        return PlacedCentres.of(state)
 
     def _n_features_out(self) -> int:
         return int(self._centres.shape[0])
@@ -119,18 +156,22 @@ class BaseKMeans(Clusterer, Transformer):
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The nearest centre of each row; among equals the lowest index wins."""
-        centres, metric = Centres(self._centres, self._engine.coordinates), self._engine.metric
+        (metric, coordinates, narrowing), values = self._engine
+        centres, X = Centres(values, coordinates), narrowing(X)
 
         def tile(span: slice) -> Array:
             return astype(centres.assign(metric.prepare(X[span, :])).labels, namespace(X).int32)
 
-        return ops.map_tiles(tile, X.shape[0], 4 * ops.tile_rows(max(X.shape[1], 32)))
+        return ops.map_tiles(tile, X.shape[0], 4 * ops.tile_rows(max(ops.row_size(X), 32)))
 
     def _transform(self, X: Array) -> Array:
-        return distance_matrix(X, self._centres[:, : X.shape[1]], self._engine.metric, X.dtype)
+        space, centres = self._engine
+        rows = space.narrowing(X)
+        return distance_matrix(rows, centres[:, : rows.shape[1]], space.metric, X.dtype)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> float:
         """Minus the inertia of X under these centres."""
         with self._job():
-            rows = open_rows(self._read_query(X), None, sample_weight)
-            return -inertia(rows, self._engine, self._centres)
+            table = self._read_query(X)
+            space, centres = self._engine
+            return -inertia(space.narrowing.open(table, None, sample_weight), space, centres)

@@ -112,7 +112,7 @@ def _restart_starved(
         return state
     # Exponential waiting times, the shortest of which are a draw by weight.
     waits = random.exponential(size=X.shape[0]) / to_numpy(batch.row_weights())
-    rows = namespace(X).take(X, upload(X, np.argsort(waits)[: len(chosen)]), axis=0)
-    ops.put(state.centres, upload(X, chosen), as_float64(rows))
+    rows = ops.take_rows(X, upload(X, np.argsort(waits)[: len(chosen)]))
+    ops.put(state.centres, upload(X, chosen), ops.as_dense(as_float64(rows)))
     weights[chosen] = weights[~starved].min()
     return state._replace(weights=upload(X, weights))

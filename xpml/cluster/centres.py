@@ -4,10 +4,11 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, arange, full, namespace, to_numpy
+from xpml.backend import Array, Matrix, SparseRows, arange, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
-from xpml.distance.coordinates import Coordinates
+from xpml.distance.coordinates import SAMPLE_ROWS, Coordinates
 from xpml.distance.metrics import Metric, unit_rows
+from xpml.distance.narrowing import Narrowing
 from xpml.ops import Assignment, SegmentSums
 
 FEW_COLUMNS = 64  # with fewer, updating many bounds for a row costs as much as scoring it anew
@@ -18,11 +19,20 @@ class Space(NamedTuple):
 
     metric: Metric
     coordinates: Coordinates
+    narrowing: Narrowing  # which has been applied to all rows and centres in this space
 
     @classmethod
-    def around(cls, X: Array, metric: Metric) -> "Space":
-        """The space that suits rows like these."""
-        return cls(metric, Coordinates.around(metric.prepare(X)))
+    def around(cls, X: Matrix, metric: Metric, narrowing: Narrowing) -> "Space":
+        """The space that suits prepared rows like these."""
+        coordinates = Coordinates.around(X)
+        if isinstance(X, SparseRows):  # the narrowing has taken out any offset
+            coordinates = coordinates._replace(shift=full(X, X.width, 0.0))
+        return cls(metric, coordinates, narrowing)
+
+    @classmethod
+    def of_rows(cls, rows: Rows, metric: Metric, narrowing: Narrowing) -> "Space":
+        """The space that suits these narrowed rows."""
+        return cls.around(metric.prepare(rows.sample(SAMPLE_ROWS).X), metric, narrowing)
 
     def means(self, sums: SegmentSums, fallback: Array) -> Array:
         """The best centres for rows with these sums; the fallback where there is none."""
@@ -99,10 +109,11 @@ def variance_and_scatter(rows: Rows, space: Space) -> tuple[float, float]:
 
         def tile(span: slice) -> Array:
             rows = ops.augment(X[span, :], shift, scale, shift.dtype, limit=ops.CLAMP_64)
-            return weights[span] @ rows
+            return ops.weighted_sum(weights[span], rows)
 
-        return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1]))
+        return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(2 * ops.row_size(X)))
 
     totals = to_numpy(rows.reduce(moments, operator.add))
     means = totals[:-1] / totals[-1]
-    return max(0.0, float(means[-1] - means[:-1] @ means[:-1]) / rows.n_features), float(totals[-2])
+    total_variance = max(0.0, float(means[-1] - means[:-1] @ means[:-1]))
+    return total_variance / space.narrowing.width, float(totals[-2])

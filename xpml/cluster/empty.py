@@ -1,7 +1,8 @@
 """Giving each empty cluster one of the rows that are farthest from their centre."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from xpml import ops
 from xpml.backend import Array, as_float64, namespace
 from xpml.cluster.centres import Space
 from xpml.core.blocks import Block, BlockStates, Rows
@@ -14,13 +15,13 @@ class Candidates(NamedTuple):
     errors: Array
     labels: Array  # of the clusters that they would leave
     weights: Array
-    X: Array
+    X: Any  # dense or sparse
 
     def farthest(self, count: int) -> "Candidates":
         """Up to `count` with the most error."""
         xp = namespace(self.errors)
         order = xp.argsort(-self.errors, stable=True)[: min(count, self.errors.shape[0])]
-        return Candidates(*(xp.take(field, order, axis=0) for field in self))
+        return Candidates(*(ops.take_rows(field, order) for field in self))
 
 
 def fill_empty_clusters(
@@ -40,7 +41,7 @@ def fill_empty_clusters(
         return Candidates(errors, stored.labels, weights, X).farthest(empty.shape[0]), stored
 
     def merge(a: Candidates, b: Candidates) -> Candidates:
-        return Candidates(*map(xp.concat, zip(a, b, strict=True))).farthest(empty.shape[0])
+        return Candidates(*map(ops.join_rows, zip(a, b, strict=True))).farthest(empty.shape[0])
 
     far = rows.sweep(find, merge, assignments)[0]
     X, weights = as_float64(far.X), xp.where(far.errors > 0, far.weights, 0.0)  # 0 cannot help

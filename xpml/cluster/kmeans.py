@@ -104,12 +104,8 @@ class KMeans(BaseKMeans):
         runs, random = self._count_starts(10), random_generator(self.random_state)
         with self._job_for(X), progress(self.verbose, "K-means", "passes") as report:
             table = read_table(X)
-            rows = self._open(table, sample_weight)
-            xp, dtype, space = (
-                rows.backend.xp,
-                float_type(table.values, rows.backend),
-                self._space(rows),
-            )
+            rows, space = self._open(table, sample_weight)
+            xp, dtype = rows.backend.xp, float_type(table.values, rows.backend)
             setting = Setting(
                 rows, space, max_iter, tol, *variance_and_scatter(rows, space), report
             )
@@ -147,3 +143,8 @@ class Quantiser(KMeans):
 
     def _warn_if_short(self, best: Clustering) -> None:
         """The user has set none of the parameters that a warning would name."""
+
+    @property
+    def centres(self) -> Any:
+        """``cluster_centers_``, left sparse if the rows were."""
+        return self._state()["cluster_centers_"]

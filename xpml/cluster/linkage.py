@@ -10,6 +10,8 @@ from xpml.backend import (
     Array,
     ArrayLike,
     Backend,
+    Matrix,
+    SparseRows,
     as_float64,
     namespace,
     require_memory,
@@ -24,10 +26,12 @@ from xpml.core.errors import warn
 from xpml.core.frames import is_frame
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.progress import Report, progress
+from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
 from xpml.distance.duplicates import first_equal
 from xpml.distance.index import in_unit, safe_unit
 from xpml.distance.metrics import ROUNDING, Metric, check_dense, check_distances, read_metric
+from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW, distance_matrix
 
 METHODS = ("single", "complete", "average", "weighted", "ward")
@@ -46,7 +50,8 @@ def linkage(
 ) -> np.ndarray:
     """The exact dendrogram of some rows, as ``scipy.cluster.hierarchy.linkage`` gives it.
 
-    Single and Ward linkage take O(n d) memory. The others take one n x n matrix of float64.
+    Single and Ward linkage take O(n d) memory. The others take one n x n matrix of float64,
+    and so does Ward's on sparse rows that use more than n columns.
     Where distances are tied, the tree is one of the valid ones.
 
     Parameters
@@ -81,8 +86,9 @@ def linkage(
     refuse_option("optimal_ordering", optimal_ordering, False, remedy)
     check_dense(y, metric)
     with ops.job(place_of(y, backend)):
-        y = y if is_frame(y) else as_numbers(y, "y")
+        y = y if is_frame(y) or is_sparse(y) else as_numbers(y, "y")
         condensed = not is_frame(y) and y.ndim == 1
+        y = as_numbers(y, "y") if condensed else y
         measure = read_method(method, "precomputed" if condensed else metric, p)
         table = read_table(y[:, None] if condensed else y, "y")
         return link(table, method, measure, verbose, condensed=condensed)
@@ -129,9 +135,9 @@ def link(
     return linkage_matrix(merges, n)
 
 
-def _warn_if_distances(X: Array) -> None:
+def _warn_if_distances(X: Matrix) -> None:
     xp = namespace(X)
-    if X.shape[0] != X.shape[1]:
+    if isinstance(X, SparseRows) or X.shape[0] != X.shape[1]:
         return
     rounding = ROUNDING * xp.max(X)
     hollow = (rounding > 0) & (xp.max(xp.linalg.diagonal(X)) <= rounding)
@@ -151,7 +157,7 @@ def _shuffled(rows: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)
 
 
-def _link_rows(X: Array, method: str, metric: Metric, weights: Any, report: Report) -> Merges:
+def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report) -> Merges:
     xp, first = namespace(X), first_equal(X)
     is_copy = first != np.arange(len(first))
     copies, distinct = np.flatnonzero(is_copy), _shuffled(np.flatnonzero(~is_copy))
@@ -160,8 +166,11 @@ def _link_rows(X: Array, method: str, metric: Metric, weights: Any, report: Repo
     if len(distinct) == 1:
         return Merges(*at_zero)
     sizes = np.bincount(first, weights)[distinct].astype(np.float64)
-    X = xp.take(X, upload(X, distinct), axis=0)
-    if method in ("single", "ward"):
+    X = ops.take_rows(X, upload(X, distinct))
+    if method == "ward" and isinstance(X, SparseRows):
+        narrowed = Narrowing.of(X)(X)  # centroids are dense, so they may outgrow the distances
+        X = ops.as_dense(narrowed) if narrowed.shape[1] < len(distinct) else X
+    if method == "single" or (method == "ward" and not isinstance(X, SparseRows)):
         X = metric.prepare(X)
         unit = safe_unit(X)
         X = in_unit(X, unit)
@@ -172,9 +181,17 @@ def _link_rows(X: Array, method: str, metric: Metric, weights: Any, report: Repo
         heights = metric.finish(norms / unit)
     else:
         _require_matrix(len(distinct), method)
-        matrix = DistanceMatrix(distance_matrix(X, X, metric, xp.float64), method)
-        a, b, heights = merge_in_rounds(matrix, sizes, report)
+        D = distance_matrix(X, X, metric, xp.float64)
+        if method == "ward":
+            _to_ward_heights(D, upload(D, 0.5 / sizes))
+        a, b, heights = merge_in_rounds(DistanceMatrix(D, method), sizes, report)
     return Merges.join([at_zero, (distinct[a], distinct[b], heights)])
+
+
+def _to_ward_heights(D: Array, terms: Array) -> None:
+    """In place, from the distances between rows that each stand for 1 / (2 term) equal ones."""
+    for span in ops.spans(D.shape[0], ops.tile_rows(D.shape[0])):
+        D[span, :] /= namespace(D).sqrt(terms[span, None] + terms)
 
 
 def _link_distances(table: Table, n: int, condensed: bool, method: str, report: Report) -> Merges:
@@ -223,6 +240,6 @@ def _require_matrix(n: int, method: str) -> None:
         ops.current_job().backend,
         size + min(size, LARGE),  # with the temporaries of a round
         f"{method} linkage of {n:,} rows, with its matrix of distances,",
-        "Ward and single linkage on rows need no matrix, "
+        "single linkage, and Ward's on dense rows, need no matrix, "
         "nor does AgglomerativeClustering(n_micro_clusters=1000)",
     )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, astype, full
-from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
+from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, PlacedCentres, centre_rules
 from xpml.cluster.batches import Options, RunningMeans, absorb, draw_batches, run_batches
 from xpml.cluster.centres import Centres, Space, block_inertia
 from xpml.cluster.seeding import kmeans_plusplus
@@ -16,7 +16,6 @@ from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_flag, check_integer, check_number, random_generator
 from xpml.core.progress import progress
-from xpml.core.sources import open_rows
 from xpml.core.validation import Table, read_table
 
 
@@ -148,8 +147,7 @@ class MiniBatchKMeans(BaseKMeans):
         options, random = self._options(), random_generator(self.random_state)
         with self._job_for(X), progress(self.verbose, "K-means", "batches") as report:
             table = read_table(X)
-            rows = self._open(table, sample_weight)
-            space = self._space(rows)
+            rows, space = self._open(table, sample_weight)
             start = self._begin(rows, space, options, random)
             state, settled = run_batches(rows, space, options, start, random, report)
             if not settled and (options.max_no_improvement is not None or options.tol):
@@ -169,12 +167,13 @@ class MiniBatchKMeans(BaseKMeans):
         with self._job() if resumed else self._job_for(X):
             if resumed:
                 table = self._read_query(X)
-                rows, space = open_rows(table, None, sample_weight), self._engine
-                state = RunningMeans(self._centres, self._counts, self.n_steps_)
+                more = [table.load(self._backend)] if self._works_sparsely() else []
+                space, centres = PlacedCentres.of(self._state(), *more)
+                rows = space.narrowing.open(table, None, sample_weight)
+                state = RunningMeans(centres, self._counts, self.n_steps_)
             else:
                 table = read_table(X)
-                rows = self._open(table, sample_weight)
-                space = self._space(rows)
+                rows, space = self._open(table, sample_weight)
                 state = self._begin(rows, space, options, random)
             state = absorb(space, options, state, rows.sample(rows.n_rows), random)[0]
             return self._finish(table, rows, space, state, _seed=int(random.integers(2**63)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, DType, arange, as_float64, astype, namespace, to_numpy, upload
+from xpml.backend import Array, DType, arange, astype, namespace, to_numpy, upload
 from xpml.cluster.centres import Space
 from xpml.cluster.lloyd import Clustering, Setting, lloyd
 from xpml.core.blocks import Block
@@ -53,6 +53,7 @@ def relocate_centres(
 def _survey(setting: Setting, best: Clustering, random: np.random.Generator) -> _Options:
     centres, (k, d) = best.centres, best.centres.shape
     xp, directions = namespace(centres), upload(centres, random.standard_normal((k, d)))
+    directions = directions / setting.space.coordinates.scale
     for _ in range(SPLIT_PASSES):
         step = functools.partial(_halve, setting.space, centres, directions)
         sums = setting.rows.sweep(step, operator.add, best.assignments)[0]
@@ -70,9 +71,9 @@ def _halve(
     space: Space, centres: Array, directions: Array, block: Block, state: Assignment
 ) -> tuple[SegmentSums, Assignment]:
     """The sums of each cluster's rows on either side of a plane through its centre."""
-    xp, X = namespace(centres), space.metric.prepare(block.X)
-    offsets = as_float64(X) - xp.take(centres, state.labels, axis=0)
-    side = astype(xp.sum(offsets * xp.take(directions, state.labels, axis=0), axis=1) > 0, xp.int64)
+    X = space.metric.prepare(block.X)
+    ahead, behind = (space.errors(X, centres + s * directions, state.labels) for s in (1, -1))
+    side = astype(ahead < behind, state.labels.dtype)
     return space.sums(X, 2 * state.labels + side, block.row_weights(), 2 * centres.shape[0]), state
 
 

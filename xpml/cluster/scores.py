@@ -24,10 +24,9 @@ from xpml.core.blocks import Block
 from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
-from xpml.core.sources import open_rows
 from xpml.core.validation import place_of, read_table
-from xpml.distance.coordinates import SAMPLE_ROWS
 from xpml.distance.metrics import EUCLIDEAN, ROUNDING, check_dense, check_distances, read_metric
+from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
 
 
@@ -77,7 +76,7 @@ def silhouette_samples(
             check_distances(rows, square=True)
             tiles: DistanceTiles | _GivenTiles = _GivenTiles(rows, places)
         else:
-            ordered = xp.take(rows, places, axis=0)
+            ordered = ops.take_rows(rows, places)
             tiles = DistanceTiles(ordered, ordered, measure)
         # Rows are sorted by cluster, so a tile's columns belong to a short run of clusters.
         runs = []
@@ -160,14 +159,15 @@ def calinski_harabasz_score(
     200.0
     """
     with ops.job(place_of(X, backend)):
-        rows = open_rows(read_table(X))
+        table = read_table(X)
+        rows = (narrowing := Narrowing.around(table.values)).open(table)
         codes, sizes = _read_clusters(labels, rows.n_rows)
         xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
 
         def labels_of(block: Block) -> Array:
             return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
-        space = Space.around(rows.sample(SAMPLE_ROWS).X, EUCLIDEAN)
+        space = Space.of_rows(rows, EUCLIDEAN, narrowing)
         sums = rows.reduce(
             lambda b: space.sums(b.X, labels_of(b), b.row_weights(), k), operator.add
         )

@@ -6,7 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, contiguous, namespace, to_numpy, upload
+from xpml.backend import (
+    Array,
+    Matrix,
+    SparseRows,
+    as_float64,
+    contiguous,
+    full,
+    namespace,
+    to_numpy,
+    upload,
+)
 from xpml.cluster.centres import Space
 from xpml.core.blocks import Block, Rows
 from xpml.distance.coordinates import SAMPLE_ROWS
@@ -47,21 +57,38 @@ def draw(
 
 def random_rows(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
     """k distinct rows, likelier by weight."""
-    return as_float64(space.metric.prepare(draw(rows, k, Block.row_weights, random).X))
+    return _as_centres(space.metric.prepare(draw(rows, k, Block.row_weights, random).X))
+
+
+def _as_centres(rows: Matrix) -> Array:
+    return ops.as_dense(as_float64(rows))
 
 
 def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
     """k points from the smallest box around the rows."""
     xp = rows.backend.xp
 
-    def corners(block: Block) -> Array:
-        present = block.row_weights()[:, None] > 0
-        both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
-        return as_float64(xp.stack([ops.down_columns(xp.max, side) for side in both]))
-
-    box = rows.reduce(corners, xp.maximum)
-    shares = upload(box, random.random((k, rows.n_features)))
+    box = rows.reduce(_corners, xp.maximum)
+    varying = np.flatnonzero(to_numpy(box[0, :] != -box[1, :]))
+    draws = np.zeros((k, rows.n_features))
+    draws[:, varying] = random.random(
+        (k, len(varying))
+    )  # as many for a sparse X as for a dense one
+    shares = upload(box, draws)
     return space.metric.prepare(shares * box[1, :] - (1 - shares) * box[0, :])
+
+
+def _corners(block: Block) -> Array:
+    """The largest -x and the largest x in each column."""
+    xp = namespace(block.X)
+    if isinstance(block.X, SparseRows):
+        columns = ops.transposed(block.present().X)
+        floor = xp.where(columns.lengths < columns.width, full(columns, 1, 0.0), -math.inf)
+        each = [ops.run_totals(sign * columns.values, columns.starts, True) for sign in (-1, 1)]
+        return xp.maximum(xp.stack(each), floor) - (0.0 if columns.width else math.inf)
+    present = block.row_weights()[:, None] > 0
+    both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
+    return as_float64(xp.stack([ops.down_columns(xp.max, side) for side in both]))
 
 
 def kmeans_plusplus(
@@ -71,9 +98,11 @@ def kmeans_plusplus(
     xp, size = rows.backend.xp, size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
 
     def remoteness(X: Array) -> Array:
-        return xp.abs(
-            as_float64(space.coordinates.augment(space.metric.prepare(X), xp.float32)[:, -2])
+        shift, scale = space.coordinates
+        augmented: Matrix = ops.augment(
+            space.metric.prepare(X), shift, scale, xp.float32, limit=ops.CLAMP
         )
+        return as_float64(ops.norm_column(augmented))
 
     if rows.n_present <= size:
         sample = rows.sample(size)
@@ -84,10 +113,10 @@ def kmeans_plusplus(
     chosen = _plus_plus(
         space.coordinates.augment(X, xp.float64, ops.CLAMP_64), sample.row_weights(), k, random
     )
-    return as_float64(xp.take(X, chosen, axis=0))
+    return _as_centres(ops.take_rows(X, chosen))
 
 
-def _plus_plus(augmented: Array, weights: Array, k: int, random: np.random.Generator) -> Array:
+def _plus_plus(augmented: Matrix, weights: Array, k: int, random: np.random.Generator) -> Array:
     """Greedy k-means++: each centre is the best of a few rows drawn by their squared distance.
 
     One matrix product serves the candidates of several centres, and nothing waits for the device.
@@ -99,8 +128,9 @@ def _plus_plus(augmented: Array, weights: Array, k: int, random: np.random.Gener
         running = xp.cumulative_sum(odds)
         marks = upload(augmented, random.random(count)) * running[-1]
         found = xp.minimum(xp.searchsorted(running, marks, side="right"), m - 1)
-        left = ops.left_factor(xp.take(augmented, found, axis=0))
-        squares = ops.map_tiles(lambda s: augmented[s, :] @ left.T, m, ops.tile_rows(left.shape[1]))
+        left = ops.left_factor(ops.take_rows(augmented, found))
+        height = ops.tile_rows(ops.row_size(augmented))
+        squares = ops.map_tiles(lambda s: ops.inner_products(augmented[s, :], left), m, height)
         return found, xp.maximum(contiguous(squares.T), 0.0)
 
     first, squares = candidates(weights, 1)

@@ -122,7 +122,7 @@ def measure(
     for backend in dict.fromkeys([NUMPY, *chosen]):
         model = _prepared(estimator, backend)
         backend.asarray([0.0])  # starting the device is no part of a transfer
-        transfer, arrays = timed(lambda: [backend.asarray(t) for t in tables], backend)  # noqa: B023
+        transfer, arrays = timed(lambda: [backend.place(t) for t in tables], backend)  # noqa: B023
 
         def run(model: Any = model, arrays: list[ArrayLike] = arrays) -> ArrayLike:
             return answer(model.fit(arrays[0], y), arrays[-1])

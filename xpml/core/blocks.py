@@ -1,5 +1,6 @@
 """Rows in blocks. A method that is a step per block and a merge runs on any source of them."""
 
+import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,19 +10,20 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, free_memory, full, namespace
+from xpml.backend import Array, ArrayLike, Backend, SparseRows, free_memory, full, namespace
 from xpml.core.folds import take_rows
-from xpml.core.validation import Table, as_floats
+from xpml.core.validation import Table, as_floats, stored_numbers
 
 S = TypeVar("S")  # a summary of some rows
 N = TypeVar("N")  # what a block keeps from one pass to the next
 TILES_PER_BLOCK = 8  # enough that a block's fixed costs are small beside its products
+SPARSE_TILES = 64
 
 
 class Block(NamedTuple):
     """Consecutive rows, on the backend that works on them."""
 
-    X: Array  # (rows, d) float32 or float64
+    X: Any  # (rows, d) float32 or float64, dense or sparse
     y: Array | None  # (rows, targets) float64
     weights: Array | None  # (rows,) float64; None if every row counts once
     start: int  # the number of its first row
@@ -30,7 +32,7 @@ class Block(NamedTuple):
         """Some of the rows."""
         xp = namespace(self.X)
         y, weights = (None if a is None else xp.take(a, rows, axis=0) for a in self[1:3])
-        return Block(xp.take(self.X, rows, axis=0), y, weights, self.start)
+        return Block(ops.take_rows(self.X, rows), y, weights, self.start)
 
     @property
     def targets(self) -> Array:
@@ -54,7 +56,7 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
     """The rows of all."""
     xp, fields = namespace(blocks[0].X), zip(*(block[1:3] for block in blocks), strict=True)
     y, weights = (None if parts[0] is None else xp.concat(parts) for parts in fields)
-    return Block(xp.concat([block.X for block in blocks]), y, weights, blocks[0].start)
+    return Block(ops.join_rows([block.X for block in blocks]), y, weights, blocks[0].start)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ Step = Callable[[Block, N], tuple[S, N]] | Callable[[Block, N | None], tuple[S, 
 
 
 class Rows(ABC):
-    """A source of blocks: an array, a memory map or a Dask array."""
+    """A source of blocks: an array, a memory map, a sparse matrix or a Dask array."""
 
     backend: Backend
     n_rows: int
@@ -78,6 +80,15 @@ class Rows(ABC):
     total_weight: float
     n_features: int
     target_shape: tuple[int, ...] = ()  # y's shape after its first axis
+    is_sparse = False  # whether the blocks are
+
+    def densely(self) -> "Rows":
+        """The same rows in dense blocks, which are made one at a time."""
+        return self
+
+    def as_stored(self) -> "Rows":
+        """The inverse of `densely`."""
+        return self
 
     @abstractmethod
     def sweep(
@@ -132,11 +143,11 @@ class ArrayRows(Rows):
     ) -> None:
         """y and the weights are checked already. `start` is the number of the first row."""
         self.backend, self.weights, self.start = backend, weights, start
-        self.n_rows, self.n_features = table.values.shape
+        (self.n_rows, self.n_features), self.is_sparse = table.values.shape, table.is_sparse
         self.n_present = self.n_rows if weights is None else int(np.count_nonzero(weights))
         self.whole_weights = weights is None or not (weights % 1).any()
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
-        size, share = 8 * self.n_rows * self.n_features, ops.tuning().resident_share
+        size, share = 8 * stored_numbers(table.values), ops.tuning().resident_share
         resident = share > 0 and size < share * free_memory(backend)
         self.X, self.y = table.load(backend) if resident else table.values, None
         if y is not None:
@@ -145,6 +156,8 @@ class ArrayRows(Rows):
             self.y = y if y.ndim == 2 else y[:, None]
 
     def _spans(self) -> list[slice]:
+        if self.is_sparse:  # summaries are dense, and the sparse primitives share out their work
+            return ops.spans(self.n_rows, SPARSE_TILES * ops.tile_rows(ops.row_size(self.X)))
         rows = min(TILES_PER_BLOCK * ops.tile_rows(self.n_features), ops.tuning().block_rows)
         # Summaries are up to d x d, so fewer than a few d rows would not repay one.
         return ops.spans(self.n_rows, max(rows, 8 * self.n_features))
@@ -156,7 +169,18 @@ class ArrayRows(Rows):
         y, weights = (
             None if a is None else self.backend.asarray(part(a)) for a in (self.y, self.weights)
         )
-        return Block(as_floats(part(self.X), self.backend), y, weights, self.start + start)
+        X = as_floats(part(self.X), self.backend)
+        return Block(X if self.is_sparse else ops.as_dense(X), y, weights, self.start + start)
+
+    def densely(self) -> Rows:
+        view = copy.copy(self)
+        view.is_sparse = False
+        return view
+
+    def as_stored(self) -> Rows:
+        view = copy.copy(self)
+        view.is_sparse = isinstance(self.X, SparseRows)
+        return view
 
     def sweep(
         self, step: Step[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None

@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
@@ -14,9 +16,11 @@ from xpml.backend import (
     NUMPY,
     ArrayLike,
     Backend,
+    SparseRows,
     backend_of,
     get_backend,
     is_array,
+    namespace,
     to_numpy,
 )
 from xpml.core.edits import Watched, copied, edited_names, read_only, watch
@@ -30,11 +34,46 @@ from xpml.core.validation import Table, as_floats, float_type, is_compact, place
 SAVABLE: dict[str, type["Estimator"]] = {}  # xpml's own classes that declare `_saved`, by name
 
 
+class DenseWhenRead:
+    """A public matrix that the fitted state may hold as sparse rows; it is built when read."""
+
+    _building = threading.Lock()
+
+    def __init__(
+        self, is_vector: Callable[[Any], bool] = lambda model: False, blank: float = 0
+    ) -> None:
+        """A model may show its one row as a vector. `blank` stands where nothing is stored."""
+        self.is_vector, self.blank = is_vector, blank
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        """Python comes here only if the model has no attribute of this name yet."""
+        if model is None:
+            return self
+        name, state = self.name, vars(model)
+        if name not in state.get("_sparse", ()):
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
+        with self._building, ops.job(model._home):
+            if name not in state:
+                value = ops.as_dense(model._home.place(model._sparse[name]), name)
+                value = (
+                    namespace(value).where(value == 0, self.blank, value) if self.blank else value
+                )
+                value = value[0, :] if self.is_vector(model) else value
+                state[name] = read_only(value) if name in model._fixed else value
+                if name in (*model._editable, *model._fixed):
+                    state["_watched"] = model._watched | {name: watch(state[name])}
+        return state[name]
+
+
 class Estimator:
     """Stores its parameters untouched, and gets all its fitted attributes in one step.
 
     The fitted state is flat. Public arrays (``coef_``) are of the kind that ``fit`` was given,
     private ones (``_coef``) live on the working backend, and anything else is derived from them.
+    A matrix of either kind may be sparse rows; a public one is then declared `DenseWhenRead`.
     """
 
     backend: str | Backend | None
@@ -46,6 +85,7 @@ class Estimator:
     _saved: ClassVar[Layout]  # the fitted state, as a model file holds it
     _REQUIRED: ClassVar[object] = inspect.Parameter.empty  # the default of a parameter without one
     _watched: dict[str, Watched]
+    _sparse: dict[str, SparseRows]  # the fields that are
     _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
     _always_numpy: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
@@ -66,6 +106,8 @@ class Estimator:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._fixed and self.__sklearn_is_fitted__():
             raise AttributeError(self._why_fixed(name))
+        if name in vars(self).get("_sparse", ()):
+            getattr(self, name)  # so that the edit is noticed
         super().__setattr__(name, value)
 
     def _why_fixed(self, name: str) -> str:
@@ -167,6 +209,8 @@ class Estimator:
 
     def _install(self, backend: Backend, home: Backend, state: dict[str, Any]) -> None:
         def place(name: str, value: Any) -> Any:
+            if isinstance(value, SparseRows):
+                return backend.place(value)
             if not is_array(value):
                 return value
             if name in self._always_numpy:
@@ -176,26 +220,31 @@ class Estimator:
             return (backend if name.startswith("_") else home).asarray(value)
 
         fitted = {name: place(name, value) for name, value in state.items()}
+        sparse = {name: value for name, value in fitted.items() if isinstance(value, SparseRows)}
+        unread = {name for name in sparse if not name.startswith("_")}
         fitted |= {name: read_only(fitted[name]) for name in self._fixed if name in fitted}
         watched = {k: watch(fitted[k]) for k in (*self._editable, *self._fixed) if k in fitted}
+        watched = {name: was for name, was in watched.items() if name not in unread}
         with ops.job(backend):
             fitted |= {"_backend": backend, "_home": home, "_engine": self._derive(fitted)}
-        fitted["_watched"] = watched
+        fitted |= {"_watched": watched, "_sparse": sparse}
         old = getattr(self, "_fitted", ())
         kept = {name: value for name, value in vars(self).items() if name not in old}
-        self.__dict__ = kept | fitted | {"_fitted": tuple(fitted)}
+        present = {name: value for name, value in fitted.items() if name not in unread}
+        self.__dict__ = kept | present | {"_fitted": tuple(fitted)}
 
     def _derive(self, state: State) -> object:
         """Build ``_engine``, which serves predictions and is never saved, from the state."""
         return None
 
     def _state(self) -> dict[str, Any]:
-        derived = ("_backend", "_home", "_engine", "_watched")
-        return {name: vars(self)[name] for name in self._fitted if name not in derived}
+        derived = ("_backend", "_home", "_engine", "_watched", "_sparse")
+        fields = self._sparse | vars(self)
+        return {name: fields[name] for name in self._fitted if name not in derived}
 
     def _host_state(self) -> dict[str, Any]:
         self._follow_edits()
-        return {name: _on_the_host(value) for name, value in self._state().items()}
+        return {name: _on_the_host(value) for name, value in (self._state() | self._sparse).items()}
 
     def _follow_edits(self) -> None:
         """Bring the private state in line with what the user has done to the public one."""
@@ -206,6 +255,8 @@ class Estimator:
                     self._watched[name].value[...] = self._watched[name].entries
             raise ValueError(f"{self._why_fixed(refused[0])}. The edit has been undone")
         if edited:
+            for name in self._editable:
+                getattr(self, name)  # which builds it, if it has not been read
             with ops.job(self._backend):
                 state = self._state() | self._state_after_edits(edited)
             self._install(self._backend, self._home, state)
@@ -233,7 +284,7 @@ class Estimator:
         self._check_fitted()
         self._follow_edits()
         check_same_columns(columns := self._fitted_columns(), frame_columns(X))
-        table = read_table(X)
+        table = read_table(X, keep_sparse=True)
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
@@ -251,6 +302,10 @@ class Estimator:
     def _is_lazy(self) -> bool:
         """Whether the model itself holds a Dask array that predictions need."""
         return False
+
+    def _works_sparsely(self) -> bool:
+        """Whether the model holds sparse rows, and so takes its queries as such."""
+        return bool(self._sparse)
 
     def _takes_pairs(self) -> bool:
         """Whether X's columns are training rows, so that folds must cut both axes."""
@@ -322,6 +377,8 @@ class Clusterer(Estimator):
 
 
 def _on_the_host(value: Any) -> Any:
+    if isinstance(value, SparseRows):
+        return NUMPY.place(value)
     if isinstance(value, Table):
         rows = to_numpy(value.values)
         return rows if is_compact(rows) else as_floats(rows, NUMPY)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import is_dask_array
 
-from xpml.backend import ArrayLike, backend_of, is_array, namespace, to_numpy, upload
+from xpml import ops
+from xpml.backend import ArrayLike, SparseRows, backend_of, is_array, namespace, to_numpy, upload
 from xpml.core.errors import warn
 from xpml.core.frames import as_frame, collected, is_frame
 from xpml.core.labels import present_values, read_labels
 from xpml.core.parameters import check_choice, check_integer, plain_number
-from xpml.core.validation import computed, is_sparse, with_known_length
+from xpml.core.sparse_input import is_sparse, with_sound_indices
+from xpml.core.validation import computed, with_known_length
 
 
 class Fold(NamedTuple):
@@ -125,6 +127,9 @@ def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:
     """Some rows of whatever a user passed, as the same kind of thing."""
     if X is None:
         return None
+    if isinstance(X, SparseRows):
+        with ops.job(backend_of(X)):
+            return ops.take_rows(X, upload(X, rows.astype(np.int64)))
     if hasattr(X, "iloc"):
         return X.take(rows, axis=axis)
     if is_array(X) and not isinstance(X, np.ndarray):
@@ -135,7 +140,7 @@ def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:
     if is_frame(X):
         return (as_frame(X)[rows] if axis == 0 else as_frame(X)[:, rows.tolist()]).to_native()
     if is_sparse(X):
-        X = X.tocsr()
+        X = with_sound_indices(X, "X").tocsr()
     elif not is_dask_array(X):
         X = np.asanyarray(X)
     return X[rows] if axis == 0 else X[:, rows.tolist()]

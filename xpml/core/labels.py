@@ -1,11 +1,13 @@
 """Class labels: encoded on the host as 0, 1, ..., and decoded where the codes live."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.frames import collected
+from xpml.core.parameters import check_choice, check_number
 from xpml.core.validation import check_finite, check_length, computed, one_column, require_target
 
 
@@ -75,3 +77,19 @@ def decode_labels(classes: np.ndarray, codes: Array) -> Array:
         return namespace(codes).take(upload(codes, classes), codes)
     labels = classes[to_numpy(codes)]
     return upload(codes, labels) if classes.dtype.kind == "u" else labels
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What ``class_weight`` makes of each class, whose rows' weights sum to `totals`."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if not isinstance(class_weight, Mapping):
+        check_choice("class_weight", class_weight, ["balanced"], "a dict")
+        factors: np.ndarray = totals.sum() / (np.count_nonzero(totals) * totals)
+        return np.where(totals > 0, factors, 0.0)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}")
+    given = {label: class_weight.get(label, 1.0) for label in labels}
+    return np.array([check_number(f"class_weight[{c!r}]", w) for c, w in given.items()])

@@ -5,6 +5,7 @@
     real[n, d]        finite, and in the model's precision: float32 or float64
     shown[d]          in that precision too, but only for display, so it may have overflowed
     compact[n, d]     finite, and booleans, small integers or float16
+    sparse real[n, d] sparse rows of that shape, with entries of that kind
     labels[k]         class labels of any type; text[d] is an array of str
     count = d         a whole number that gives a size
     a | b             either; a field that may be left out says "absent"

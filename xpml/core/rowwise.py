@@ -30,7 +30,10 @@ def rowwise(method: Callable[[E, ArrayLike], ArrayLike]) -> Callable[[E, ArrayLi
 
 
 def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]) -> ArrayLike:
-    """Stack ``method(model, rows)`` over the table, where the table lives."""
+    """Stack ``method(model, rows)`` over the table, where the table lives.
+
+    The rows are sparse if the model was fitted on sparse ones, and else dense.
+    """
     X, backend = table.values, model._backend
     if table.is_lazy:
         on_chunk = functools.partial(map_rows, _for_workers(model), method=method)
@@ -42,16 +45,24 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
     n, d = X.shape
     with ops.job(backend):
         scale = max(1, ops.tuning().tile // CHUNK_ENTRIES)
-        parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // d)))
+        sparse = model._works_sparsely()
+        size = ops.row_size(X) if sparse else d
+        parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // size)))
         result = None
         for span in parts:
-            part = send_home(method(model, as_floats(X[span, :], backend)), table.home)
+            rows = (ops.as_sparse if sparse else ops.as_dense)(_chunk(table, span, backend))
+            part = send_home(method(model, rows), table.home)
             if len(parts) == 1:
                 return part
             with backend_of(part).current():
                 result = ops.room_for_rows(n, part) if result is None else result
                 result[span, ...] = part
     return result
+
+
+def _chunk(table: Table, span: slice, backend: Backend) -> Any:
+    with table.home.current():
+        return as_floats(table.values[span, :], backend)
 
 
 def _for_workers(model: E) -> E:

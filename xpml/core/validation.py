@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
@@ -15,6 +14,8 @@ from xpml.backend import (
     ArrayLike,
     Backend,
     DType,
+    Matrix,
+    SparseRows,
     backend_of,
     contiguous,
     format_bytes,
@@ -27,14 +28,18 @@ from xpml.backend import (
 )
 from xpml.core.errors import DataConversionWarning, warn
 from xpml.core.frames import Columns, frame_columns, frame_values, is_frame
+from xpml.core.sparse_input import is_sparse, read_sparse, with_sound_indices
 
 LARGE = 2**28  # bytes; smaller copies are made without telling
+# Dense arithmetic is some 30 times quicker for each entry. So a sparse matrix is worked on densely
+# if it is half full, or if it is a thirty-second full and has at most FEW_CELLS.
+HALF_FULL, PARTLY_FULL, FEW_CELLS = 1 / 2, 1 / 32, 2**24
 
 
 class Table(NamedTuple):
     """A user's X as a 2-D array of real numbers, still where it was and in its own type."""
 
-    values: ArrayLike
+    values: ArrayLike  # or sparse rows
     home: Backend  # where it lives, and so where results go
     columns: Columns | None = None  # of a data frame
 
@@ -43,23 +48,37 @@ class Table(NamedTuple):
         """Whether it is a Dask array."""
         return bool(compat.is_dask_array(self.values))
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it holds sparse rows."""
+        return isinstance(self.values, SparseRows)
+
+    def dense(self, name: str = "X") -> "Table":
+        """The table with its zeros written out, for what cannot do without them."""
+        return self._replace(values=_densify(self.values, name)) if self.is_sparse else self
+
     def is_ready_for(self, backend: Backend) -> bool:
         """Whether `load` needs no copy."""
         X = self.values
         in_order = not hasattr(X, "flags") or X.flags.c_contiguous
         return backend == self.home and X.dtype == float_type(X, backend) and in_order
 
-    def load(self, backend: Backend) -> Array:
-        """The whole table on `backend`, as floats in C order."""
+    def load(self, backend: Backend) -> Any:
+        """The whole table on `backend`, as floats in C order or as sparse rows."""
         if self.is_lazy:
             raise TypeError(
                 "this step needs all rows at once and does not take a Dask array; "
                 "pass X.compute(), or a subsample of it"
             )
-        size = (4 if is_narrow(self.values) else 8) * math.prod(self.values.shape)
+        size = (4 if is_narrow(self.values) else 8) * stored_numbers(self.values)
         if not self.is_ready_for(backend):
             require_memory(backend, size, "a copy of X", "use fewer rows or float32")
         return as_floats(self.values, backend)
+
+
+def stored_numbers(X: ArrayLike) -> int:
+    """How many X holds; for a sparse matrix, its indices count as half as many again."""
+    return X.entries * 3 // 2 if isinstance(X, SparseRows) else math.prod(X.shape)
 
 
 def place_of(X: Any, backend: str | Backend | None) -> Backend:
@@ -77,24 +96,26 @@ def _type_name(dtype: DType) -> str:
     return str(dtype)
 
 
-def is_narrow(x: Array) -> bool:
+def is_narrow(x: Matrix) -> bool:
     """Whether results for x are float32: its type is a float of at most 32 bits."""
     return _type_name(x.dtype).endswith(("float32", "float16", ">f4"))
 
 
-def is_compact(x: Array) -> bool:
+def is_compact(x: Matrix) -> bool:
     """Whether x's entries take less room than the floats that they stand for."""
     small = ("bool", "int8", "int16", "int32", "float16")
     return _type_name(x.dtype).endswith(small)
 
 
-def float_type(x: Array, backend: Backend) -> DType:
+def float_type(x: Matrix, backend: Backend) -> DType:
     """The type of results for x."""
     return backend.xp.float32 if is_narrow(x) else backend.xp.float64
 
 
-def as_floats(x: ArrayLike, backend: Backend) -> Array:
+def as_floats(x: ArrayLike, backend: Backend) -> Any:
     """x on `backend`, as float32 or float64 in C order; copied only if it is not so already."""
+    if isinstance(x, SparseRows):
+        return backend.place(x)
     dtype = float_type(x, backend)
     if isinstance(x, np.ndarray) and not (x.dtype.isnative and x.dtype.itemsize <= 8):
         x = x.astype(float_type(x, NUMPY))
@@ -102,12 +123,15 @@ def as_floats(x: ArrayLike, backend: Backend) -> Array:
         return contiguous(backend.asarray(x, dtype))
 
 
-def read_table(X: Any, name: str = "X") -> Table:
+def read_table(X: Any, name: str = "X", keep_sparse: bool = False) -> Table:
     """Check that X is a non-empty 2-D table of finite numbers.
 
-    A Dask array's values are checked later, block by block, as they are computed.
+    A Dask array's values are checked later, block by block, as they are computed. A sparse matrix
+    that is rather full is made dense, unless `keep_sparse`.
     """
-    values = as_numbers(X, name)
+    if isinstance(X, SparseRows):
+        return Table(X, backend_of(X))
+    values = _sparse_rows(X, name) if is_sparse(X) and X.ndim == 2 else as_numbers(X, name)
     if values.ndim != 2:
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, but it must be 2-D with one row per sample. "
@@ -120,9 +144,14 @@ def read_table(X: Any, name: str = "X") -> Table:
                 f"{name} has 0 {what}(s) (shape={tuple(values.shape)}) "
                 "while a minimum of 1 is required."
             )
-    if compat.is_dask_array(values):
+    if not isinstance(values, SparseRows) and compat.is_dask_array(values):
         values = with_known_length(values) if np.isnan(values.shape[1]) else values
         return Table(values, backend_of(values._meta))
+    if isinstance(values, SparseRows):
+        cells = math.prod(values.shape)
+        filled = values.entries >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
+        table = Table(values, backend_of(values))
+        return table.dense(name) if filled and not keep_sparse else table
     table = Table(values, backend_of(values), frame_columns(X))
     check_finite(values, name, table.columns)
     return table
@@ -143,7 +172,7 @@ def as_numbers(x: Any, name: str) -> ArrayLike:
     if x is None:
         raise ValueError(f"Expected array-like (array or non-string sequence), got None for {name}")
     if is_sparse(x):
-        x = _densify(x, name)
+        x = _densify(_sparse_rows(x, name), name) if x.ndim == 2 else x.toarray()
     elif is_frame(x):
         x = frame_values(x, name)
     elif isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
@@ -152,9 +181,13 @@ def as_numbers(x: Any, name: str) -> ArrayLike:
         x = _host_numbers(x, name)
     elif not compat.is_dask_array(x):
         x = _on_device(x)
+    _refuse_complex(x, name)
+    return x
+
+
+def _refuse_complex(x: ArrayLike, name: str) -> None:
     if "complex" in _type_name(x.dtype):
         raise ValueError(f"Complex data not supported: {name} is {x.dtype}; use its real part")
-    return x
 
 
 def _host_numbers(x: Any, name: str) -> np.ndarray:
@@ -181,21 +214,26 @@ def _on_device(x: ArrayLike) -> ArrayLike:
     return home.asarray(x)
 
 
-def is_sparse(x: Any) -> bool:
-    """Whether x is a sparse matrix of SciPy's or CuPy's."""
-    libraries = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return any(library and library.issparse(x) for library in libraries)
+def _sparse_rows(X: Any, name: str) -> SparseRows:
+    """A 2-D sparse matrix of finite numbers."""
+    _refuse_complex(X, name)
+    X = with_sound_indices(X, name)
+    with ops.job(home := backend_of(X.data)):
+        rows = read_sparse(X, name, float_type(X, home))
+        if (faulty := home.xp.nonzero(~home.xp.isfinite(rows.values))[0]).shape[0]:
+            at = int(faulty[0])
+            place = f"row {int(ops.owners(rows.starts)[at])}, column {int(rows.columns[at])}"
+            raise _not_finite(name, float(rows.values[at]), place)
+    return rows
 
 
-def _densify(X: Any, name: str) -> ArrayLike:
-    X = X.tocsr() if X.format in ("dok", "lil") else X  # these keep no array of their entries
+def _densify(X: SparseRows, name: str) -> Array:
+    with ops.job(backend_of(X)):
+        dense = ops.as_dense(X, what := f"the sparse {name}")
     size = math.prod(X.shape) * (4 if is_narrow(X) else 8)
-    what = f"the sparse {name} of shape {X.shape}, made dense,"
-    require_memory(backend_of(X.data), size, what, "use fewer columns or float32")
-    if size > LARGE:
-        warn(f"{what} takes {format_bytes(size)}", DataConversionWarning)
-    with backend_of(X.data).current():
-        return X.toarray(order="C")
+    if size > LARGE and X.entries < HALF_FULL * math.prod(X.shape):
+        warn(f"{what}, made dense, takes {format_bytes(size)}", DataConversionWarning)
+    return dense
 
 
 def check_finite(x: Array, name: str, columns: Columns | None = None, first_row: int = 0) -> None:
@@ -220,8 +258,12 @@ def check_finite(x: Array, name: str, columns: Columns | None = None, first_row:
     place = f"row {first_row + faulty.start + row}"
     if x.ndim == 2:
         place += f", column {column if columns is None else columns.names[column]!r}"
-    kind = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
-    raise ValueError(f"{name} contains {kind}, first at {place}; drop those rows or fill them in")
+    raise _not_finite(name, block[row, column], place)
+
+
+def _not_finite(name: str, value: float, place: str) -> ValueError:
+    kind = "NaN (a missing value)" if np.isnan(value) else "infinity"
+    return ValueError(f"{name} contains {kind}, first at {place}; drop those rows or fill them in")
 
 
 def check_length(values: Array, name: str, n_rows: int) -> None:

@@ -1,25 +1,55 @@
 """Coordinates in which taking squared distances as a matrix product loses few digits."""
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, as_float64, namespace, to_numpy
+from xpml.backend import DType, Matrix, SparseRows, arange, as_float64, namespace, to_numpy
+from xpml.backend.arrays import M
 
 SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
+OFFSET = 8  # a median this many times beyond the rows' spread would cost products some digits
 
 
-def even_sample(X: Array, size: int = SAMPLE_ROWS) -> Array:
+def even_sample(X: M, size: int = SAMPLE_ROWS) -> M:
     """Up to `size` evenly spaced rows, in float64."""
-    return as_float64(X[:: -(-X.shape[0] // size), :])
+    step = -(-X.shape[0] // size)
+    if isinstance(X, SparseRows):
+        return as_float64(ops.take_rows(X, arange(X, -(-X.shape[0] // step)) * step))
+    return as_float64(X[::step, :])
 
 
-def sample_median(X: Array) -> Array:
-    """A central value that each column really takes, so that a constant column becomes 0."""
-    sample = even_sample(X)
-    return namespace(X).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
+def sample_median(X: M) -> M:
+    """A central value that each column really takes, so that a constant column becomes 0.
+
+    For sparse rows it is one sparse row. It has entries only in columns that are at least half
+    full, so that subtracting it leaves the rows sparse.
+    """
+    xp, sample = namespace(X), even_sample(X)
+    middle = sample.shape[0] // 2
+    if not isinstance(sample, SparseRows):
+        return xp.sort(sample, axis=0, stable=False)[middle, :]
+    columns, reach = xp.sort(sample.columns, stable=False), max(middle - 1, 0)
+    count = max(sample.entries - reach, 0)
+    frequent = columns[:count][columns[:count] == columns[sample.entries - count :]]
+    if not frequent.shape[0]:
+        return ops.empty_row(sample)
+    chosen = xp.sort(xp.unique_values(frequent))
+    medians = ops.as_sparse(sample_median(ops.as_dense(ops.take_columns(sample, chosen)))[None, :])
+    return replace(medians, columns=xp.take(chosen, medians.columns), width=sample.width)
+
+
+def central_row(X: M) -> M:
+    """`sample_median`; for sparse rows only its offsets, since subtracting takes a sort."""
+    median = sample_median(X)
+    if not isinstance(median, SparseRows):
+        return median
+    sizes = ops.largest_sizes(ops.minus(even_sample(X), median))
+    typical = float(np.median(to_numpy(sizes)))
+    return ops.only_entries(median, namespace(X).abs(median.values) > OFFSET * typical)
 
 
 class Coordinates(NamedTuple):
@@ -28,15 +58,15 @@ class Coordinates(NamedTuple):
     A median, unlike a mean, is not drawn away by an outlier, and a power of two scales exactly.
     """
 
-    shift: Array
+    shift: Any  # a vector, or one sparse row
     scale: float
 
     @classmethod
-    def around(cls, X: Array) -> "Coordinates":
+    def around(cls, X: Matrix) -> "Coordinates":
         """The coordinates that suit the rows of X."""
         sample = even_sample(X)
-        shift, xp = sample_median(sample), namespace(X)
-        sizes = np.sort(to_numpy(xp.max(xp.abs(sample - shift), axis=1)))
+        shift = central_row(sample)
+        sizes = np.sort(to_numpy(ops.largest_sizes(ops.minus(sample, shift))))
         size = float(sizes[3 * len(sizes) // 4] or sizes[-1])
         exponent = math.frexp(size)[1] if math.isfinite(size) else 1000
         return cls(shift, 2.0 ** -min(max(exponent, -1000), 1000))
@@ -46,6 +76,6 @@ class Coordinates(NamedTuple):
         """1, or the scale if the data are so large or small that squares leave float64's range."""
         return 1.0 if 2.0**-300 < self.scale < 2.0**300 else self.scale
 
-    def augment(self, X: Array, dtype: DType, limit: float = ops.CLAMP) -> Array:
+    def augment(self, X: M, dtype: DType, limit: float = ops.CLAMP) -> M:
         """Rows whose products are lower bounds of their squared distances in these coordinates."""
         return ops.augment_for_bounds(X, self.shift, self.scale, dtype, limit)

@@ -3,22 +3,22 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, namespace, to_numpy, upload
+from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace, to_numpy, upload
 from xpml.distance.coordinates import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
 
 
-def has_many_equal(X: Array) -> bool:
+def has_many_equal(X: Matrix) -> bool:
     """Whether a sample of the rows holds three equal ones. Few rows count as distinct."""
     if X.shape[0] <= SAMPLE_ROWS:
         return False
     chosen = np.random.default_rng(0).choice(X.shape[0], SAMPLE_ROWS, replace=False)
-    first = first_equal(namespace(X).take(X, upload(X, chosen), axis=0))
+    first = first_equal(ops.take_rows(X, upload(X, chosen)))
     return bool(np.bincount(first).max() >= 3)
 
 
-def earlier_copies(X: Array) -> np.ndarray:
+def earlier_copies(X: Matrix) -> np.ndarray:
     """For each row, how many rows before it are equal to it; on the host."""
     first = first_equal(X)
     order = np.argsort(first, kind="stable")
@@ -27,30 +27,40 @@ def earlier_copies(X: Array) -> np.ndarray:
     return copies
 
 
-def first_equal(X: Array) -> np.ndarray:
+def first_equal(X: Matrix) -> np.ndarray:
     """For each row, the lowest row that equals it; on the host.
 
     Rows are sorted by a random projection and compared with the first of their run. If unequal
     rows share a projection, some duplicates may go unnoticed, which costs callers only time.
     """
-    xp, (n, d) = namespace(X), X.shape
-    shift, direction = sample_median(X), upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
-
-    def project(span: slice) -> Array:
-        # Not a matrix product, whose rounding can depend on a row's position.
-        return xp.sum((as_float64(X[span, :]) - shift) * direction, axis=1)
-
-    keys = to_numpy(ops.map_tiles(project, n, ops.tile_rows(d)))
+    n, keys = X.shape[0], to_numpy(_projection(X))
     _, heads, runs = np.unique(keys, return_index=True, return_inverse=True)
     first: np.ndarray = heads[runs]
     later = np.flatnonzero(first != np.arange(n))
 
     def differs(span: slice) -> Array:
         rows = later[span]
-        a, b = (xp.take(X, upload(X, side), axis=0) for side in (rows, first[rows]))
-        return xp.any(a != b, axis=1)
+        mine, theirs = upload(X, rows), upload(X, first[rows])
+        if isinstance(X, SparseRows):
+            return ops.pair_distances(X, X, mine, theirs, 1.0) != 0
+        return namespace(X).any(ops.take_rows(X, mine) != ops.take_rows(X, theirs), axis=1)
 
     if len(later):
-        unequal = later[to_numpy(ops.map_tiles(differs, len(later), ops.tile_rows(d)))]
+        unequal = later[
+            to_numpy(ops.map_tiles(differs, len(later), ops.tile_rows(ops.row_size(X))))
+        ]
         first[unequal] = unequal
     return first
+
+
+def _projection(X: Matrix) -> Array:
+    """Not a matrix product, whose rounding can depend on a row's position."""
+    xp, (n, d) = namespace(X), X.shape
+    if isinstance(X, SparseRows):  # a direction that need not be stored
+        return ops.run_totals(as_float64(X.values) * xp.sin(as_float64(X.columns) + 1), X.starts)
+    shift, direction = sample_median(X), upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
+
+    def tile(span: slice) -> Array:
+        return xp.sum((as_float64(X[span, :]) - shift) * direction, axis=1)
+
+    return ops.map_tiles(tile, n, ops.tile_rows(d))

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, as_float64, namespace
+from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.backend.arrays import M
 from xpml.distance.coordinates import Coordinates
 from xpml.distance.principal import PrincipalScreen, principal_directions
 from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
@@ -27,6 +28,9 @@ class Index:
         self, points: Points, p: float, reused: bool = False, coordinates: Coordinates | None = None
     ) -> None:
         """An index that will be `reused` builds its screens even for a few queries."""
+        self.is_sparse = isinstance(points.X, SparseRows)
+        # Margins for rounding grow with the columns, which may be too many for float32.
+        points = points._replace(X=as_float64(points.X)) if self.is_sparse else points
         self.points, self.p, self.reused = points, p, reused
         if coordinates is not None:
             self.coordinates = coordinates
@@ -56,7 +60,10 @@ class Index:
         (n, d), count = self.points.X.shape, queries.X.shape[0]
         job, screens = ops.current_job(), self._screens
         storable = n * d <= max(MOST_STORED, 16 * job.tuning.tile)
-        if storable and self._tree_pays(queries, k):
+        if self.is_sparse and self.p == 2:
+            options = self.points, self.coordinates, self.points.X.dtype
+            return self._kept("product", lambda: ProductScreen(*options, store=True))
+        if storable and not self.is_sparse and self._tree_pays(queries, k):
             return self._kept("tree", lambda: TreeScreen(ops.Tree.on(self.points, self.p)))
         if self.p != 2:
             return self._kept("minkowski", lambda: MinkowskiScreen(self.points, self.p))
@@ -106,11 +113,11 @@ class Index:
         return int(self.points.X.shape[0])
 
 
-def safe_unit(X: Array) -> float:
+def safe_unit(X: Matrix) -> float:
     """1, or for data so large or small that squares leave float64's range, a power of two."""
     return 1.0 if X.dtype == namespace(X).float32 else Coordinates.around(X).unit
 
 
-def in_unit(X: Array, unit: float) -> Array:
+def in_unit(X: M, unit: float) -> M:
     """X times what `safe_unit` gave."""
-    return X if unit == 1 else as_float64(X) * unit
+    return X if unit == 1 else ops.scaled(X, unit)

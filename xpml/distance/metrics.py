@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, backend_of, namespace
+from xpml.backend import Array, Matrix, SparseRows, as_float64, backend_of, namespace
 from xpml.core.parameters import check_choice, check_number
-from xpml.core.validation import is_sparse
+from xpml.core.sparse_input import is_sparse
 
 Values = TypeVar("Values", np.ndarray, Array)
 ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
@@ -38,19 +38,16 @@ class Metric(NamedTuple):
         """Whether it is the plain Euclidean distance."""
         return self.p == 2 and self.name in ("euclidean", "l2", "minkowski")
 
-    def prepare(self, X: Array) -> Array:
+    def prepare(self, X: Matrix) -> Any:
         """The rows between which the p-norm is taken."""
-        if self.name not in ("cosine", "correlation"):
-            return X
-
-        def tile(span: slice) -> Array:
-            rows = as_float64(X[span, :])
-            if self.name == "correlation":
-                rows = rows - rows[:, :1]  # so that a constant row becomes exactly zero
-                rows = rows - namespace(X).mean(rows, axis=1, keepdims=True)
-            return _directions(rows)
-
-        return ops.map_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1]))
+        if self.name == "cosine":
+            return ops.map_row_tiles(_directions, X)
+        if self.name == "correlation":
+            dense = ops.as_dense(
+                X, 'for metric="correlation", which centres each row, the sparse X'
+            )
+            return ops.map_row_tiles(lambda rows: _directions(_centred(rows)), dense)
+        return X
 
     def finish(self, norms: Values) -> Values:
         """From p-norms to distances; never decreasing."""
@@ -85,9 +82,31 @@ def unit_rows(X: Array) -> Array:
     return X / xp.maximum(xp.sqrt(xp.sum(X * X, axis=1, keepdims=True)), 1.0)
 
 
-def _directions(X: Array) -> Array:
+def row_lengths(X: SparseRows) -> Array:
+    """Euclidean, without overflow."""
+    largest = ops.largest_sizes(X)
+    return largest * namespace(X).sqrt(ops.squared_norms(_over(X, largest)))
+
+
+def _over(X: SparseRows, divisors: Array) -> SparseRows:
+    """Each row over its own number; one of 0 counts as 1."""
+    divisors = namespace(X).where(divisors > 0, divisors, 1.0)
+    return X.with_values(as_float64(X.values) / ops.spread(divisors, X.starts))
+
+
+def _centred(X: Array) -> Array:
+    X = as_float64(X) - as_float64(X[:, :1])  # so that a constant row becomes exactly zero
+    return X - namespace(X).mean(X, axis=1, keepdims=True)
+
+
+def _directions(X: Matrix) -> Matrix:
     """Unit rows. Zero rows point along an axis of their own, at distance 1 from all others."""
     xp = namespace(X)
+    if isinstance(X, SparseRows):
+        lengths = row_lengths(X)
+        rows = ops.join_columns(_over(X, lengths), as_float64(lengths == 0)[:, None])
+        return ops.without_zeros(rows)
+    X = as_float64(X)
     return xp.concat([unit_rows(X), as_float64(xp.all(X == 0, axis=1, keepdims=True))], axis=1)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from xpml import ops
 from xpml.backend import (
@@ -9,6 +10,8 @@ from xpml.backend import (
     ArrayLike,
     Backend,
     DType,
+    Matrix,
+    SparseRows,
     as_float64,
     astype,
     backend_of,
@@ -34,9 +37,11 @@ OVERFLOW = (
 class DistanceTiles:
     """Tiles of the float64 distance matrix between the rows of A and the rows of B."""
 
-    def __init__(self, A: Array, B: Array, metric: Metric) -> None:
+    def __init__(self, A: Matrix, B: Matrix, metric: Metric) -> None:
         self.metric = metric
         same = A is B
+        if isinstance(A, SparseRows) != isinstance(B, SparseRows):
+            A, B = ops.as_sparse(A), ops.as_sparse(B)
         B = metric.prepare(B)
         self.unit = safe_unit(B)
         self.B = in_unit(B, self.unit)
@@ -46,22 +51,24 @@ class DistanceTiles:
             self.shift = Coordinates.around(self.B).shift
             self.right = self._augment(self.B)
 
-    def _augment(self, X: Array) -> Array:
+    def _augment(self, X: Matrix) -> Any:
         return ops.augment(X, self.shift, 1.0, namespace(X).float64)
 
     def band(self, rows: slice) -> Callable[[slice], Array]:
         """A function from a span of B to the distances between those `rows` of A and that span."""
         xp, A = namespace(self.A), self.A[rows, :]
-        left = ops.left_factor(self._augment(A)) if self.by_product else None
+        if self.by_product:
+            # Rows that cancel have nearly the same norm, so the left one's stands for both.
+            least_sound = 2 * CANCELLED * ops.norm_column(augmented := self._augment(A))[:, None]
+            left = ops.left_factor(augmented)
 
         def norms(columns: slice) -> Array:
             ops.stop_if_cancelled()
             B = self.B[columns, :]
-            if left is None:
+            if not self.by_product:
                 return ops.minkowski_tile(as_float64(A), as_float64(B), self.metric.p)
-            squares = xp.reshape(left @ self.right[columns, :].T, (A.shape[0], -1))
-            # Rows that cancel have nearly the same norm, so the left one's stands for both.
-            sound = xp.reshape(squares > 2 * CANCELLED * left[:, -1:], (-1,))
+            squares = ops.inner_products(left, self.right[columns, :])
+            sound = xp.reshape(squares > least_sound, (-1,))
             places, flat = xp.nonzero(~sound)[0], xp.reshape(xp.sqrt(squares), (-1,))
             if places.shape[0]:
                 i, j = places // B.shape[0], places % B.shape[0]
@@ -137,7 +144,7 @@ def _checked_distances(D: Array, square: bool) -> Array:
         return namespace(D).maximum(D, 0.0) if check_distances(D, square) < 0 else D
 
 
-def distance_matrix(A: Array, B: Array, metric: Metric, dtype: DType) -> Array:
+def distance_matrix(A: Matrix, B: Matrix, metric: Metric, dtype: DType) -> Array:
     """All distances between the rows of A and of B."""
     m, n = A.shape[0], B.shape[0]
     size, what = m * n * namespace(A).finfo(dtype).bits // 8, f"a {m:,} x {n:,} matrix of distances"
@@ -158,7 +165,8 @@ def distance_matrix(A: Array, B: Array, metric: Metric, dtype: DType) -> Array:
             largest.append(namespace(A).max(tile))
         return namespace(A).stack(largest)
 
-    height = max(tile_side(), ops.tile_rows(4 * max(width, A.shape[1])))
+    copied = 0 if isinstance(A, SparseRows) else A.shape[1]
+    height = max(tile_side(), ops.tile_rows(4 * max(width, copied)))
     check_no_overflow(namespace(A).concat(list(ops.parallel_map(fill, ops.spans(m, height)))))
     return out
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from xpml import ops
-from xpml.backend import Array, Backend, DType, as_float64, astype, namespace
+from xpml.backend import Array, Backend, DType, Matrix, as_float64, astype, namespace
 from xpml.kernels.embedding import Embedding
 from xpml.kernels.forms import call_kernel
 
@@ -29,25 +29,28 @@ class Columns(Protocol):
 class NamedColumns:
     """Of a kernel that xpml computes."""
 
-    def __init__(self, vectors: Array, form: ops.KernelForm) -> None:
+    def __init__(self, vectors: Matrix, form: ops.KernelForm) -> None:
         self.vectors, self.embedding, self.forms = vectors, Embedding(vectors, form), ops.Forms()
 
     def error(self, dtype: DType) -> float:
         return self.embedding.error(dtype)
 
-    def _factors(self, X: Array, dtype: DType) -> tuple[Array, Array]:
+    def _factors(self, X: Matrix, dtype: DType) -> tuple[Matrix, Matrix]:
         right = self.forms.get(dtype, lambda: self.embedding.right(self.vectors, dtype))
-        return self.embedding.left(self.embedding.right(X, dtype))[None, ...], right[None, ...]
+        return self.embedding.left(self.embedding.right(X, dtype)), right
 
     def values(self, X: Array) -> Array:
-        factors = self._factors(X, namespace(X).float64)
-        return ops.kernel_tile(*factors, self.embedding.function)[0, ...]
+        left, right = map(ops.batch_of_one, self._factors(X, namespace(X).float64))
+        return ops.kernel_tile(left, right, self.embedding.function)[0, ...]
 
     def times(self, X: Array, dtype: DType) -> Times:
         (left, right), function = self._factors(X, dtype), self.embedding.function
-        return lambda span, weights: ops.kernel_times(
-            left, right[:, span, :], astype(weights, dtype)[None, ...], function
-        )[0, ...]
+
+        def product(span: slice, weights: Array) -> Array:
+            A, B, vectors = map(ops.batch_of_one, (left, right[span, :], astype(weights, dtype)))
+            return ops.kernel_times(A, B, vectors, function)[0, ...]
+
+        return product
 
 
 class GivenColumns:

@@ -1,12 +1,13 @@
 """A kernel as a function of one matrix product of suitably embedded rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, as_float64, astype, full, namespace, to_numpy, upload
-from xpml.distance.coordinates import sample_median
+from xpml.backend import Array, DType, Matrix, SparseRows, astype, full, namespace, to_numpy, upload
+from xpml.distance.coordinates import central_row
 
 IDLE_SHARE = 0.05  # constant columns are left out of the products once they are this common
 # With a row this many squared kernel widths from the centre, a product would cancel too many
@@ -21,41 +22,32 @@ class Embedding:
     only the intercept, and an offset in the data then costs no digits.
     """
 
-    def __init__(self, X: Array, form: ops.KernelForm) -> None:
-        xp, (n, d) = namespace(X), X.shape
-        self.form = form
-        self.shift = sample_median(X) if form.name in ("rbf", "linear") else full(X, d, 0.0)
-        parts = ops.spans(n, ops.tile_rows(d))
-
-        def survey(span: slice) -> tuple[Array, Array]:
-            z = as_float64(X[span, :]) - self.shift
-            return ops.down_columns(xp.any, z != 0), xp.max(xp.sum(z * z, axis=1))
-
-        varied, longest = map(xp.stack, zip(*ops.parallel_map(survey, parts), strict=True))
-        self.longest = float(xp.max(longest))  # squared
-        used = np.flatnonzero(to_numpy(xp.any(varied, axis=0)))
+    def __init__(self, X: Matrix, form: ops.KernelForm) -> None:
+        self.form, self.is_sparse, d = form, isinstance(X, SparseRows), X.shape[1]
+        zero = ops.empty_row(X) if isinstance(X, SparseRows) else full(X, d, 0.0)
+        self.shift = central_row(X) if form.name in ("rbf", "linear") else zero
+        self.longest, used = _survey(X, self.shift)
         self.columns = None
         self.by_differences = form.name == "rbf" and not form.gamma * self.longest < FAR
         if not self.by_differences and 0 < len(used) < (1 - IDLE_SHARE) * d:
             self.columns = upload(X, np.append(used, [d, d + 1]) if form.name == "rbf" else used)
 
-    def right(self, X: Array, dtype: DType) -> Array:
+    def right(self, X: Matrix, dtype: DType) -> Any:
         """Rows for the right side of the product."""
         if self.by_differences:
             return astype(X, dtype)
 
-        def tile(span: slice) -> Array:
+        def tile(rows: Matrix) -> Matrix:
             if self.form.name == "rbf":  # a row far enough to be clamped has kernel values of 0
-                rows = ops.augment(
-                    X[span, :], self.shift, math.sqrt(self.form.gamma), dtype, limit=ops.CLAMP
-                )
+                scale = math.sqrt(self.form.gamma)
+                rows = ops.augment(rows, self.shift, scale, dtype, limit=ops.CLAMP)
             else:
-                rows = astype(as_float64(X[span, :]) - self.shift, dtype)
+                rows = astype(ops.minus(rows, self.shift), dtype)
             return rows if self.columns is None else namespace(X).take(rows, self.columns, axis=1)
 
-        return ops.map_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1]))
+        return ops.map_row_tiles(tile, X)
 
-    def left(self, right: Array) -> Array:
+    def left(self, right: Matrix) -> Any:
         """The same rows for the left side."""
         return (
             ops.left_factor(right) if self.form.name == "rbf" and not self.by_differences else right
@@ -80,10 +72,27 @@ class Embedding:
         """How far rounding in `dtype` typically moves the worst kernel value."""
         name, gamma, _, degree = self.form
         limits = namespace(self.shift).finfo(dtype)
+        if limits.bits < 64 and (self.by_differences or self.is_sparse):
+            return math.inf  # these are taken only in float64
         if self.by_differences:
-            return float(limits.eps) if limits.bits == 64 else math.inf
+            return float(limits.eps)
         reach = math.sqrt(float(limits.max))
         if not all(1 / reach < (value or 1) < reach for value in (self.size, self.longest)):
             return math.inf
         growth = {"linear": 1.0, "poly": 1.0 + degree}.get(name, 1 + gamma * self.longest)
         return float(limits.eps) * self.size * growth
+
+
+def _survey(X: Matrix, shift: Matrix) -> tuple[float, np.ndarray]:
+    """The largest squared distance from the shift; and of dense rows, the columns that vary."""
+    xp = namespace(X)
+    if isinstance(X, SparseRows):
+        return float(xp.max(ops.squared_norms(ops.minus(X, shift)))), np.arange(0)
+
+    def tile(span: slice) -> tuple[Array, Array]:
+        z = ops.minus(X[span, :], shift)
+        return ops.down_columns(xp.any, z != 0), xp.max(xp.sum(z * z, axis=1))
+
+    parts = ops.spans(X.shape[0], ops.tile_rows(X.shape[1]))
+    varied, longest = map(xp.stack, zip(*ops.parallel_map(tile, parts), strict=True))
+    return float(xp.max(longest)), np.flatnonzero(to_numpy(xp.any(varied, axis=0)))

@@ -10,7 +10,10 @@ from xpml import ops
 from xpml.backend import (
     Array,
     Backend,
+    Matrix,
+    SparseRows,
     as_float64,
+    full,
     namespace,
     upload,
 )
@@ -42,28 +45,33 @@ def gamma_of_sigma(sigma: Any, kernel: Any, gamma: Any, default_gamma: Any) -> f
     return 0.5 / check_number("sigma", sigma, strictly=True) ** 2
 
 
-def entry_variance(X: Array, weights: np.ndarray) -> float:
+def entry_variance(X: Matrix, weights: np.ndarray) -> float:
     """The variance of all of X's entries, with each row counted by its weight."""
     xp, shares = namespace(X), upload(X, weights / weights.sum())
-    origin = as_float64(X[int(np.argmax(weights)), 0])
+    heaviest = int(np.argmax(weights))
+    origin = 0.0 if isinstance(X, SparseRows) else as_float64(X[heaviest, 0])
 
     def average(term: Callable[[Array], Array]) -> Array:
         def tile(span: slice) -> Array:
-            values = xp.mean(term(as_float64(X[span, :]) - origin), axis=1)
+            if isinstance(rows := as_float64(X[span, :]), SparseRows):
+                zeros = as_float64(rows.width - rows.lengths) * term(full(X, 1, 0.0))
+                values = (ops.run_totals(term(rows.values), rows.starts) + zeros) / rows.width
+            else:
+                values = xp.mean(term(rows - origin), axis=1)
             return xp.sum(xp.where(shares[span] > 0, shares[span] * values, 0.0))
 
-        return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(X.shape[1]))
+        return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(ops.row_size(X)))
 
     mean = average(lambda entries: entries)
     return float(average(lambda entries: (entries - mean) ** 2))
 
 
-def call_kernel(function: Callable[..., Any], A: Array, B: Array, home: Backend) -> Array:
-    """A user's kernel, which sees the kind of array that the user passed."""
+def call_kernel(function: Callable[..., Any], A: Matrix, B: Matrix, home: Backend) -> Array:
+    """A user's kernel, which sees dense rows in the kind of array that the user passed."""
+    A, B = ops.as_dense(A), ops.as_dense(B)
     with home.current():
-        values = read_table(
-            function(home.asarray(A), home.asarray(B)), "the kernel's result"
-        ).values
+        result = function(home.asarray(A), home.asarray(B))
+        values = read_table(result, "the kernel's result").dense().values
     if values.shape != (A.shape[0], B.shape[0]):
         raise ValueError(
             f"the kernel function returned shape {tuple(values.shape)} for {A.shape[0]} and "

@@ -30,7 +30,9 @@ class Remeasured(NamedTuple):
 def gram_factor(rows: Rows, origin: Array) -> Array | None:
     """R of [1, X, y] about the origin; None if only a QR would give it accurately."""
     gram = ops.for_algebra(
-        rows.reduce(lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add)
+        rows.as_stored().reduce(
+            lambda b: ops.shifted_gram(b.X, b.targets, b.weights, origin), operator.add
+        )
     )
     xp, p = namespace(gram), gram.shape[0]
     squares = xp.linalg.diagonal(gram[:, :p])

@@ -1,17 +1,20 @@
 """The least squares estimator."""
 
+import functools
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, Backend, SparseRows, astype, namespace, to_numpy
 from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
-from xpml.core.estimator import Regressor
+from xpml.core.estimator import DenseWhenRead, Regressor, clone
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_number, refuse_option
 from xpml.core.rowwise import rowwise
 from xpml.core.sources import open_rows
 from xpml.core.validation import Table, float_type, is_narrow, read_table, require_target
+from xpml.kernels.linear import LinearFunctions
+from xpml.linear import iterative
 from xpml.linear.factor import Factor, central_row, factorise
 from xpml.linear.inference import COVARIANCES
 from xpml.linear.refinement import refine
@@ -19,15 +22,36 @@ from xpml.linear.report import Inference, Question, infer
 from xpml.linear.solve import EPS, Fit, RankRule, solve
 
 SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
+MOST_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
+DIRECT_FIELDS = ("_coef", "_origin", "_factor", "singular_", "rank_")
 
 
 def _rules(state: State, size: Sizes) -> Rules:
-    targets = state["coef_"].shape[:-1]
+    targets, sparse = state["intercept_"].shape, "_slopes" in state
+    shape = (size["t"],) if isinstance(state["coef_"], SparseRows) else targets
+    found = {name in state for name in DIRECT_FIELDS} | {"_shift" not in state, not sparse}
     return {
-        "intercept_ suits coef_": state["intercept_"].shape == targets,
+        "intercept_ suits coef_": state["coef_"].shape[:-1] == shape,
         "a flat coef_ has one target": targets or size["t"] == 1,
-        "_factor and rank_ suit the columns": max(size["r"] - 1, state["rank_"]) <= size["d"],
+        "there is either a factor, or _slopes and _shift": len(found) == 1,
+        "_factor and rank_ suit the columns": max(size.get("r", 0) - 1, state.get("rank_", 0))
+        <= size["d"],
     }
+
+
+class FromTheFactor:
+    """An attribute that an iterative fit lacks, and gets by factorising after all."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        try:
+            return vars(model._factorised())[self.name]
+        except (MemoryError, ValueError) as error:
+            raise AttributeError(f"{self.name} is not available: {error}") from error
 
 
 class LinearRegression(Regressor):
@@ -40,7 +64,8 @@ class LinearRegression(Regressor):
     fit_intercept : bool, default True
     tol : float, optional
         Singular values of the centred columns, scaled to length 1, that are below this share of
-        the largest count as zero. The default is the precision of the data.
+        the largest count as zero. The default is the precision of the data. For a wide sparse X,
+        which is solved iteratively, it is the relative error at which to stop, by default 1e-12.
     copy_X, n_jobs
         Have no effect: X is never changed, and threads follow the limit set for BLAS.
     positive : False
@@ -53,7 +78,7 @@ class LinearRegression(Regressor):
     coef_ : array of shape (d,) or (targets, d)
     intercept_ : array of shape () or (targets,)
     rank_, singular_
-        Of the centred X.
+        Of the centred X. After an iterative fit, they are computed when they are first read.
     n_samples_seen_, n_features_in_, feature_names_in_
 
     Examples
@@ -65,7 +90,10 @@ class LinearRegression(Regressor):
     """
 
     _many_targets = True
-    coef_: ArrayLike
+    coef_ = DenseWhenRead(is_vector=lambda model: model._is_flat)
+    rank_, singular_ = FromTheFactor(), FromTheFactor()
+    _engine: LinearFunctions
+    intercept_: ArrayLike
     n_samples_seen_: int
     _factor: Array
     _origin: Array
@@ -75,14 +103,16 @@ class LinearRegression(Regressor):
     _saved = Layout(
         INPUT
         | {
-            "_coef": "float64[d, t]",
             "_level": "float64[t]",
-            "_origin": "float64[d+t]",
-            "_factor": "float64[r, 1+d+t]",
-            "coef_": "shown[d] | shown[t, d]",
+            "_coef": "float64[d, t] | absent",
+            "_origin": "float64[d+t] | absent",
+            "_factor": "float64[r, 1+d+t] | absent",
+            "_slopes": "sparse float64[t, d] | absent",
+            "_shift": "sparse float64[1, d] | absent",
+            "coef_": "shown[d] | shown[t, d] | sparse shown[t, d]",
             "intercept_": "shown[] | shown[t]",
-            "singular_": "shown[q]",
-            "rank_": "count",
+            "singular_": "shown[q] | absent",
+            "rank_": "count | absent",
             "n_samples_seen_": "count",
         },
         _rules,
@@ -112,15 +142,56 @@ class LinearRegression(Regressor):
         if self.tol is not None:
             check_number("tol", self.tol)
         require_target(y)
-        return open_rows(table, y, weights)
+        return open_rows(table, y, weights).densely()
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Minimise the weighted sum of squared residuals. X is not kept."""
+        """Minimise the weighted sum of squared residuals. Only a wide sparse X is kept."""
         with self._job_for(X):
             table = read_table(X)
             rows = self._open(table, y, sample_weight)
-            factor, fit = self._least_squares(table, rows)
-            return self._adopt(table, rows, factor, fit, rows.n_present)
+            if table.is_sparse and min(table.values.shape) * rows.n_features > MOST_FACTOR:
+                return self._fit_iteratively(table, rows)
+            return self._fit_directly(table, rows)
+
+    def _fit_directly(self, table: Table, rows: Rows) -> Self:
+        return self._adopt(table, rows, *self._least_squares(table, rows), rows.n_present)
+
+    def _fit_iteratively(self, table: Table, rows: Rows) -> Self:
+        tol = iterative.TOL if self.tol is None else float(self.tol)
+        present = rows.as_stored().sample(rows.n_present)
+        slopes, shift, level = iterative.fit_iteratively(present, bool(self.fit_intercept), tol)
+        dtype = float_type(table.values, rows.backend)
+        intercept = astype(level - ops.inner_products(slopes, shift)[:, 0], dtype)
+        direct = clone(self).set_params(tol=None)
+        return self._commit(
+            table,
+            coef_=astype(slopes, dtype),
+            intercept_=intercept if rows.target_shape else intercept[0],
+            n_samples_seen_=rows.n_present,
+            _slopes=slopes,
+            _shift=shift,
+            _level=level,
+            _refit=functools.cache(lambda: direct._fit_directly(table.dense(), rows)),
+        )
+
+    def _factorised(self) -> "LinearRegression":
+        """This model, or after an iterative fit one of the same rows that has their factor."""
+        with self._job():
+            if "_factor" in vars(self):
+                return self
+            if "_refit" not in vars(self):
+                raise ValueError("this model was solved iteratively, and a copy lacks its rows")
+            model: LinearRegression = vars(self)["_refit"]()
+            return model
+
+    def _host_state(self) -> State:
+        return {name: value for name, value in super()._host_state().items() if name != "_refit"}
+
+    def _shallow_copy(self) -> Self:
+        copy = super()._shallow_copy()
+        vars(copy).pop("_refit", None)
+        copy._fitted = tuple(name for name in self._fitted if name != "_refit")
+        return copy
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far. The result is that of one `fit` on all, to rounding."""
@@ -130,7 +201,8 @@ class LinearRegression(Regressor):
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            earlier = Factor.of(self._factor, self._origin, rows.n_features)
+            direct = self._factorised()
+            earlier = Factor.of(direct._factor, direct._origin, rows.n_features)
             factor = (earlier if self.fit_intercept else earlier.about_zero()).with_rows(rows)
             n = self.n_samples_seen_ + rows.n_present
             return self._adopt(table, rows, factor, self._solve(table, factor, n), n)
@@ -164,32 +236,43 @@ class LinearRegression(Regressor):
             _level=fit.level,
         )
 
+    def _derive(self, state: State) -> LinearFunctions:
+        if "_slopes" in state:
+            return LinearFunctions(state["_slopes"], state["_shift"], state["_level"])
+        d, origin = state["n_features_in_"], state["_origin"]
+        return LinearFunctions(state["_coef"].T, origin[:d], state["_level"] + origin[d:])
+
+    @property
+    def _is_flat(self) -> bool:
+        """Whether y was a vector."""
+        was = self._watched.get("intercept_")  # the user may have put a plain number in its place
+        return not (self.intercept_ if was is None else was.value).ndim
+
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
-        (d, targets), origin = self._coef.shape, to_numpy(self._origin)
         shapes = {name: tuple(self._watched[name].value.shape) for name in self._editable}
         given = {name: read_edit(name, vars(self)[name], shapes[name]) for name in shapes}
-        coef = given["coef_"].reshape(targets, d).T if "coef_" in edited else to_numpy(self._coef)
-        level = given["intercept_"].ravel() + origin[:d] @ coef - origin[d:]
-        return {"_coef": coef, "_level": level} | {k: self._shown(k, given[k]) for k in edited}
+        w, origin = self._engine.w, self._engine.origin
+        assert origin is not None
+        if "coef_" in edited:
+            w = ops.stored_like(self._backend.asarray(given["coef_"].reshape(w.shape)), w)
+        at_origin = to_numpy(ops.inner_products(w, ops.as_row(origin)))[:, 0]
+        state = {"_level": given["intercept_"].ravel() + at_origin}
+        state |= {name: self._shown(name, given[name]) for name in edited}
+        if isinstance(w, SparseRows):
+            return state | {"_slopes": w}
+        y_origin = to_numpy(self._origin)[self.n_features_in_ :]
+        return state | {"_coef": w.T, "_level": state["_level"] - y_origin}
 
     def _check_targets(self, rows: Rows) -> None:
-        given, seen = (rows.target_shape or (1,))[0], self._coef.shape[1]
+        given, seen = (rows.target_shape or (1,))[0], self._level.shape[0]
         if given != seen:
             raise ValueError(f"y has {given} columns, but fit saw {seen}")
-
-    def _fitted_values(self, X: Array) -> Array:
-        d = X.shape[1]
-        return (as_float64(X) - self._origin[:d]) @ self._coef + self._level + self._origin[d:]
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row."""
-
-        def tile(span: slice) -> Array:
-            return astype(self._fitted_values(X[span, :]), X.dtype)
-
-        values = ops.map_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1], at_least=16))
-        return values if self.coef_.ndim == 2 else values[:, 0]
+        values = self._engine.values(X, X.dtype)
+        return values[:, 0] if self._is_flat else values
 
     def inference(
         self,
@@ -240,7 +323,7 @@ class LinearRegression(Regressor):
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            if self._coef.shape[1] > 1:
+            if self._level.shape[0] > 1:
                 raise ValueError("inference takes one target; fit a model to each column of y")
             names = [f"x{j}" for j in range(rows.n_features)]
             names = list(table.columns.names) if table.columns and table.columns.any_text else names
@@ -257,7 +340,9 @@ class LinearRegression(Regressor):
     def _has_coefficients(self, R: Array, fit: Fit) -> bool:
         """Whether the model's fitted values are those of `fit`, on the rows whose factor is R."""
         xp, centre = namespace(R), fit.x_origin[None, :]
-        level = fit.predict(centre) - self._fitted_values(centre)
-        apart = xp.max(xp.abs(R[:, :-1] @ xp.concat([level, fit.coef - self._coef])))
+        level = fit.predict(centre) - self._engine(centre)
+        apart = xp.max(
+            xp.abs(R[:, :-1] @ xp.concat([level, fit.coef - ops.as_dense(self._engine.w).T]))
+        )
         rounding = 4 * EPS * xp.abs(fit.y_origin[0] * R[0, 0])  # of y's own offset
         return bool(apart <= SAME_FIT * xp.max(xp.abs(R[:, -1])) + rounding)

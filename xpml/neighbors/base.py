@@ -19,7 +19,7 @@ NEIGHBOR_FIELDS: Fields = INPUT | {
     "n_samples_fit_": "count = n",
     "effective_metric_": "str",
     "effective_metric_params_": "dict",
-    "_X": "real[n, d] | compact[n, d]",
+    "_X": "real[n, d] | compact[n, d] | sparse real[n, d]",
 }
 
 
@@ -42,7 +42,7 @@ class NeighborsBase(Estimator):
     metric_params: dict[str, Any] | None
     n_samples_fit_: int
     effective_metric_: str
-    _X: Array  # a Table, or entries narrower than floats, if the rows are streamed
+    _X: Any  # dense or sparse; a Table, or entries narrower than floats, if the rows are streamed
     _engine: Searcher
     _fixed = ("effective_metric_", "effective_metric_params_", "n_samples_fit_")
 

@@ -71,7 +71,8 @@ class Reference:
         return ops.Ranked(norms, xp.reshape(rows, columns.shape))
 
     def _points(self, Q: Array) -> Points:
-        return Points(in_unit(self.metric.prepare(Q), self.unit))
+        rows = self.metric.prepare(ops.stored_like(Q, self.index.points.X))
+        return Points(in_unit(rows, self.unit))
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""

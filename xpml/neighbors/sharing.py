@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, namespace
+from xpml.backend import Array, ArrayLike, Matrix, SparseRows, namespace
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows, take_square
 from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
@@ -34,7 +34,9 @@ class RememberingReference:
         return self.reference.within(Q, radius)
 
 
-def _equal(A: Array, B: Array) -> bool:
+def _equal(A: Matrix, B: Matrix) -> bool:
+    if isinstance(A, SparseRows) and isinstance(B, SparseRows):
+        return all(map(_equal, A.arrays, B.arrays))
     return A is B or (A.shape == B.shape and bool(namespace(A).all(A == B)))
 
 

@@ -5,15 +5,30 @@ what follows. Each has one portable definition, which is its specification. Twin
 and ``cuda/``. `job` chooses the twins, the tuning and the threads for one call of the public API.
 """
 
-from xpml.ops.augmented import CLAMP, CLAMP_64, augment, augment_for_bounds, left_factor
+from xpml.ops.augmented import (
+    CLAMP,
+    CLAMP_64,
+    augment,
+    augment_for_bounds,
+    left_factor,
+    norm_column,
+)
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
 from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
+from xpml.ops.conjugate import column_dots, conjugate_step
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, host_job, job, tuning
-from xpml.ops.kernels import DIFFERENCES, KernelForm, kernel_tile, kernel_times, kernel_values
+from xpml.ops.kernels import (
+    DIFFERENCES,
+    KernelForm,
+    batch_of_one,
+    kernel_tile,
+    kernel_times,
+    kernel_values,
+)
 from xpml.ops.linalg import for_algebra, shifted_gram, triangular_factor, weighted_columns
 from xpml.ops.projection import (
     Iterate,
@@ -25,6 +40,7 @@ from xpml.ops.projection import (
     projected_steps,
 )
 from xpml.ops.registry import Forms
+from xpml.ops.runs import owners, run_totals, scatter_sums, spread, starts_of
 from xpml.ops.screening import (
     Points,
     Scorer,
@@ -38,6 +54,30 @@ from xpml.ops.screening import (
 from xpml.ops.segments import SegmentSums, segment_sums
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.settling import SLACK, Shortlist, pair_costs, rank_candidates
+from xpml.ops.sparse import (
+    as_dense,
+    as_row,
+    as_sparse,
+    empty_row,
+    from_entries,
+    join_columns,
+    join_rows,
+    largest_sizes,
+    map_row_tiles,
+    minus,
+    only_entries,
+    places_among,
+    row_size,
+    scaled,
+    squared_norms,
+    stored_like,
+    take_columns,
+    take_rows,
+    transposed,
+    used_columns,
+    without_zeros,
+)
+from xpml.ops.sparse_products import inner_products, times, transposed_times, weighted_sum
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.tiling import down_columns, map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
@@ -57,40 +97,58 @@ __all__ = [
     "SegmentSums",
     "Shortlist",
     "Tree",
+    "as_dense",
+    "as_row",
+    "as_sparse",
     "augment",
     "augment_for_bounds",
     "batch_dot",
+    "batch_of_one",
     "batch_times",
+    "column_dots",
+    "conjugate_step",
     "current_job",
     "distance_scorer",
     "down_columns",
+    "empty_row",
     "exact_moments",
     "for_algebra",
+    "from_entries",
     "gradient_extremes",
     "host_job",
+    "inner_products",
     "job",
+    "join_columns",
+    "join_rows",
     "keep_smallest",
     "kernel_tile",
     "kernel_times",
     "kernel_values",
     "kkt_figures",
     "lance_williams",
+    "largest_sizes",
     "left_factor",
     "lowest",
     "lowest_distances",
     "lowest_products",
     "lowest_scores",
+    "map_row_tiles",
     "map_tiles",
     "merge_closest",
     "minkowski_tile",
+    "minus",
     "nearest_centres",
     "nearest_in_tree",
+    "norm_column",
     "number_merges",
     "one_thread",
+    "only_entries",
+    "owners",
     "pair_costs",
     "pair_distances",
     "pairs_in_tree",
     "parallel_map",
+    "places_among",
     "product_scorer",
     "project",
     "projected_steps",
@@ -98,20 +156,36 @@ __all__ = [
     "put_along",
     "rank_candidates",
     "room_for_rows",
+    "row_size",
+    "run_totals",
+    "scaled",
+    "scatter_sums",
     "score_tiles",
     "segment_sums",
     "settle_centres",
     "shifted_gram",
     "smallest",
     "spans",
+    "spread",
+    "squared_norms",
+    "starts_of",
     "stop_if_cancelled",
+    "stored_like",
     "sum_tiles",
     "take_along",
+    "take_columns",
+    "take_rows",
     "tile_rows",
+    "times",
+    "transposed",
+    "transposed_times",
     "tree_pays",
     "triangular_factor",
     "tuned_status",
     "tuning",
     "two_sum",
+    "used_columns",
     "weighted_columns",
+    "weighted_sum",
+    "without_zeros",
 ]

@@ -7,9 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from xpml.backend import Array, DType, as_float64, astype, full, namespace
+from xpml.backend import Array, DType, Matrix, SparseRows, as_float64, astype, full, namespace
+from xpml.backend.arrays import M
+from xpml.ops.indexing import put
 from xpml.ops.registry import Maker, primitive
-from xpml.ops.tiling import map_tiles, tile_rows
+from xpml.ops.sparse import join_columns, map_row_tiles, minus, squared_norms
 
 # Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
 # finite in float32.
@@ -19,14 +21,14 @@ CLAMP_64 = 2.0**480  # the same for float64
 
 @primitive
 def augment(
-    X: Array,
-    shift: Array,
+    X: Any,
+    shift: Any,
     scale: float,
     dtype: DType,
     shrink: float = 1.0,
     floor: float = 0.0,
     limit: float = math.inf,
-) -> Array:
+) -> Any:
     """Rows [z, shrink |z|^2 - floor, 1] in `dtype`, with z = (x - shift) scale taken in float64.
 
     z is clamped to within `limit`. That never lengthens a difference, so it keeps a lower bound
@@ -39,36 +41,61 @@ def augment(
     return xp.concat([z, norms, full(X, (X.shape[0], 1), 1.0, dtype)], axis=1)
 
 
+@augment.for_sparse
+def _sparse_augment(
+    X: SparseRows,
+    shift: Matrix,
+    scale: float,
+    dtype: DType,
+    shrink: float = 1.0,
+    floor: float = 0.0,
+    limit: float = math.inf,
+) -> SparseRows:
+    xp, Z = namespace(X), minus(X, shift)
+    Z = Z.with_values(astype(xp.minimum(xp.maximum(Z.values * scale, -limit), limit), dtype))
+    norms = squared_norms(Z) * shrink - floor
+    return join_columns(Z, xp.stack([norms, xp.ones_like(norms)], axis=1))
+
+
 @augment.examples()
 def _augment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for d in (3, 19, 70):
         yield make.data(69, d), make.doubles(d), 0.5, make.dtype, 0.9, 0.1, 1.0
 
 
-def augment_for_bounds(
-    X: Array, shift: Array, scale: float, dtype: DType, limit: float = CLAMP
-) -> Array:
+def augment_for_bounds(X: M, shift: Matrix, scale: float, dtype: DType, limit: float = CLAMP) -> M:
     """Augmented rows whose products are lower bounds of |z - z'|^2, rounding included.
 
     Unless a row is clamped, the bound falls short by at most ``2 margin (|z|^2 + |z'|^2)``.
     """
-    d = X.shape[1]
-    floor = 4 * (d + 4) * float(namespace(X).finfo(dtype).smallest_normal)
-    shrink = 1 - margin(X, dtype)
-
-    def tile(span: slice) -> Array:
-        return augment(X[span, :], shift, scale, dtype, shrink, floor, limit)
-
-    return map_tiles(tile, X.shape[0], tile_rows(d))
+    options = scale, dtype, 1 - margin(X, dtype), underflow(X, dtype), limit
+    return map_row_tiles(lambda rows: augment(rows, shift, *options), X)
 
 
-def margin(X: Array, dtype: DType) -> float:
+def margin(X: Matrix, dtype: DType) -> float:
     """More than all the rounding in a product of X's rows, as a share of the two squared norms."""
     return float(2 * (X.shape[1] + 4) * namespace(X).finfo(dtype).eps)
 
 
-def left_factor(augmented: Array) -> Array:
+def underflow(X: Matrix, dtype: DType) -> float:
+    """More than such a product loses in terms that are too small for `dtype`."""
+    return 4 * (X.shape[1] + 4) * float(namespace(X).finfo(dtype).smallest_normal)
+
+
+def norm_column(augmented: Matrix) -> Array:
+    """The squared norms that augmented rows hold."""
+    if isinstance(augmented, SparseRows):
+        return namespace(augmented).take(augmented.values, augmented.starts[1:] - 2)
+    return augmented[:, -2]
+
+
+def left_factor(augmented: M) -> M:
     """From [z, n, 1] to [-2z, 1, n], whose product with [z', n', 1] is n + n' - 2 z.z'."""
+    if isinstance(augmented, SparseRows):
+        xp, values, ends = namespace(augmented), augmented.values * -2, augmented.starts[1:]
+        put(values, ends - 2, xp.take(augmented.values, ends - 1))
+        put(values, ends - 1, xp.take(augmented.values, ends - 2))
+        return augmented.with_values(values)
     left = augmented * -2
     left[..., -2], left[..., -1] = augmented[..., -1], augmented[..., -2]
     return left

@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, arange, as_float64, full, namespace
-from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin
+from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, full, namespace
+from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
 from xpml.ops.jobs import current_job, tuning
 from xpml.ops.registry import Forms, Maker, primitive
-from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import map_tiles, spans, tile_rows
+from xpml.ops.sparse import minus, row_size, scaled, squared_norms, take_rows
+from xpml.ops.sparse_products import sparse_times
+from xpml.ops.threads import parallel_map, stop_if_cancelled
+from xpml.ops.tiling import map_tiles, spans, sum_tiles, tile_rows
 
 
 class Assignment(NamedTuple):
@@ -24,7 +26,7 @@ class Assignment(NamedTuple):
 
 @primitive
 def nearest_centres(
-    X: Array, centres: Array, forms: Forms, shift: Array, scale: float, run: int
+    X: Any, centres: Array, forms: Forms, shift: Array, scale: float, run: int
 ) -> Assignment:
     """Distances are in the coordinates (x - shift) scale, and a group has `run` centres.
 
@@ -41,9 +43,47 @@ def nearest_centres(
     height = 2 * tile_rows(max(left.shape), at_least=128)
     tiles = map(tile, spans(X.shape[0], height))
     labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
-    norms = norms + xp.take(left[:, -1], labels)
-    tiny = 32 * (X.shape[1] + 4) * float(xp.finfo(dtype).smallest_normal)
-    most = as_float64(best + norms * (2.1 * margin(X, dtype)) + tiny)
+    return _with_bounds(X, labels, best, others, norms + xp.take(left[:, -1], labels))
+
+
+@nearest_centres.for_sparse
+def _nearest_to_sparse(
+    X: SparseRows, centres: Array, forms: Forms, shift: Array, scale: float, run: int
+) -> Assignment:
+    """The rows are not augmented, which would copy them: their norms are added afterwards."""
+    xp, k, groups = namespace(X), centres.shape[0], -(-centres.shape[0] // run)
+    W, centre_norms = forms.get("sparse", lambda: _by_columns(centres, shift, scale))
+    X, shrink, floor = minus(X, shift), 1 - margin(X, xp.float64), underflow(X, xp.float64)
+
+    def tile(span: slice) -> tuple[Array, ...]:
+        rows = X[span, :]
+        rows = rows.with_values(xp.minimum(xp.maximum(rows.values * scale, -CLAMP), CLAMP))
+        norms, scores = squared_norms(rows), full(X, (groups * run, rows.shape[0]), math.inf)
+        scores[:k, :] = ((norms[:, None] + centre_norms) * shrink - 2 * sparse_times(rows, W)).T
+        return *two_lowest(scores - floor, groups), norms
+
+    tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
+    labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
+    return _with_bounds(X, labels, best, others, norms + xp.take(centre_norms, labels))
+
+
+def _by_columns(centres: Array, shift: Array, scale: float) -> tuple[Array, Array]:
+    """The centres in the coordinates, as columns; and their squared norms."""
+    xp, (k, d) = namespace(centres), centres.shape
+    W = xp.empty((d, k), dtype=xp.float64, device=centres.device)
+
+    def fill(span: slice) -> Array:
+        z = xp.minimum(xp.maximum((centres[:, span] - shift[span]) * scale, -CLAMP), CLAMP)
+        W[span, :] = z.T
+        return xp.vecdot(z, z)
+
+    return W, sum_tiles(fill, d, tile_rows(4 * k))
+
+
+def _with_bounds(X: Matrix, labels: Array, best: Array, others: Array, norms: Array) -> Assignment:
+    """From scores that are lower bounds of squares; `norms` sums those of a row and its centre."""
+    xp = namespace(X)
+    most = as_float64(best + norms * (2.1 * margin(X, best.dtype)) + 8 * underflow(X, best.dtype))
     upper = xp.where(norms < CLAMP**2 / 2, xp.sqrt(most), math.inf)
     return Assignment(labels, upper, xp.sqrt(xp.maximum(others, 0.0)))
 
@@ -67,7 +107,7 @@ def _centre_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 
 @primitive
 def settle_centres(
-    X: Array, centres: Array, found: Assignment, unit: float, run: int
+    X: Matrix, centres: Array, found: Assignment, unit: float, run: int
 ) -> Assignment:
     """Make every label certain, in place. One that was in doubt gets an infinite upper bound.
 
@@ -79,19 +119,22 @@ def settle_centres(
     doubtful = xp.nonzero(~(found.upper < as_float64(to_others)))[0]
     if not doubtful.shape[0]:
         return found
-    centres, every = centres * unit, arange(X, k)
+    centres, every = centres if unit == 1 else centres * unit, arange(X, k)
 
     def tile(span: slice) -> Array:
-        rows, labels, upper, lower = (xp.take(a, doubtful[span], axis=0) for a in (X, *found))
+        rows, labels, upper, lower = (
+            take_rows(X, doubtful[span]),
+            *(xp.take(a, doubtful[span], axis=0) for a in found),
+        )
         pairs = arange(X, rows.shape[0] * k)
         if rows.shape[0] >= tuning().filtered_rows:
             ruled_out = xp.take(as_float64(lower) > upper[:, None], every // run, axis=1)
             pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
-        distances, rows = full(X, rows.shape[0] * k, math.inf), as_float64(rows) * unit
+        distances, rows = full(X, rows.shape[0] * k, math.inf), scaled(rows, unit)
         put(distances, pairs, pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
         return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
 
-    labels = map_tiles(tile, doubtful.shape[0], tile_rows(max(centres.shape), 64))
+    labels = map_tiles(tile, doubtful.shape[0], tile_rows(max(k, row_size(X)), 64))
     put(found.labels, doubtful, labels)
     put(found.upper, doubtful, full(X, doubtful.shape, math.inf))
     return found

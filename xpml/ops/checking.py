@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Backend, DType, is_array, to_numpy
+from xpml.backend import NUMPY, Backend, DType, SparseRows, is_array, to_numpy
 from xpml.ops.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
 from xpml.ops.registry import PRIMITIVES, Declined, Maker, Primitive, decline, load_twins
 
@@ -48,11 +48,13 @@ def _moved(value: Any, backend: Backend) -> Any:
         return getattr(value, "_make", tuple)(_moved(part, backend) for part in value)
     if isinstance(value, np.dtype):
         return getattr(backend.xp, value.name)
-    return backend.asarray(value) if is_array(value) else value
+    return backend.place(value) if is_array(value) or isinstance(value, SparseRows) else value
 
 
 def _arrays(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
+    if isinstance(value, SparseRows):
+        yield from value.arrays
+    elif isinstance(value, tuple):
         for part in value:
             yield from _arrays(part)
     elif is_array(value):

@@ -4,19 +4,17 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import array_api_compat as compat
-
-from xpml.backend import Array, as_float64, namespace
+from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, namespace
+from xpml.ops.norms import minkowski_norm
 from xpml.ops.registry import Maker, primitive
+from xpml.ops.runs import run_totals, spread
+from xpml.ops.sparse import as_sparse, row_size, sparse_take, squared_norms
+from xpml.ops.sparse_products import sparse_distances
 from xpml.ops.tiling import map_tiles, tile_rows
-
-# CuPy sums longer rows in an order that depends on their alignment, so they are padded to keep
-# equal rows at equal distances.
-LONG_ROW = 2048
 
 
 @primitive
-def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
+def pair_distances(A: Matrix, B: Matrix, rows: Array, columns: Array, p: float) -> Array:
     """|A[rows[i]] - B[columns[i]]|_p for each i, in float64.
 
     Near ties are decided by these, so a twin must give the very bits that this gives on NumPy.
@@ -30,6 +28,30 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
     return map_tiles(tile, rows.shape[0], tile_rows(4 * A.shape[1]))
 
 
+@pair_distances.for_sparse
+def _sparse_pairs(A: SparseRows, B: Matrix, rows: Array, columns: Array, p: float) -> Array:
+    """B may be a few dense rows, such as centres. A pair costs only the sparse row's entries."""
+    if isinstance(B, SparseRows) or p != 2:
+        return sparse_distances(A, as_sparse(B), rows, columns, p)
+    xp, (k, d) = namespace(A), B.shape
+    flat = xp.reshape(B, (-1,))
+    norms = map_tiles(lambda span: squared_norms(B[span, :]), k, tile_rows(d))
+    filled = map_tiles(lambda s: as_float64(xp.count_nonzero(B[s, :], axis=1)), k, tile_rows(d))
+
+    def tile(span: slice) -> Array:
+        X, others = sparse_take(A, rows[span]), columns[span]
+        met = as_float64(xp.take(flat, spread(others * d, X.starts) + astype(X.columns, xp.int64)))
+        inside, covered, count = (
+            run_totals(terms, X.starts)
+            for terms in ((as_float64(X.values) - met) ** 2, met**2, as_float64(met != 0))
+        )
+        # What lies outside the sparse row's columns is a difference, but exactly 0 if nothing does.
+        outside = xp.maximum(xp.take(norms, others) - covered, 0.0)
+        return xp.sqrt(inside + xp.where(count < xp.take(filled, others), outside, 0.0))
+
+    return map_tiles(tile, rows.shape[0], tile_rows(row_size(A)))
+
+
 @pair_distances.examples()
 def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for p in (1.0, 2.0):
@@ -37,7 +59,7 @@ def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 
 
 @primitive
-def minkowski_tile(A: Array, B: Array, p: float) -> Array:
+def minkowski_tile(A: Any, B: Any, p: float) -> Array:
     """All distances |a - b|_p, of shape (len(A), len(B)), in the type that A and B share."""
     xp = namespace(A)
     width = min(B.shape[0], tile_rows(2 * A.shape[1]))
@@ -57,23 +79,9 @@ def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
         yield make.data(3, 19), make.data(67, 19), p
 
 
-def minkowski_norm(differences: Array, p: float) -> Array:
-    """The p-norm over the last axis."""
-    xp, d = namespace(differences), differences.shape[-1]
-    if d > LONG_ROW and d % 4 and compat.is_cupy_array(differences):
-        differences = xp.concat([differences, 0 * differences[..., : -d % 4]], axis=-1)
-    if p == 2:
-        return xp.sqrt(xp.sum(differences * differences, axis=-1))
-    sizes = xp.abs(differences)
-    if p == 1:
-        return xp.sum(sizes, axis=-1)
-    largest = xp.max(sizes, axis=-1)
-    if p == math.inf:
-        return largest
-    # Plain powers keep exact ties exact; where they leave the range, scale by the largest.
-    plain = xp.sum(sizes**p, axis=-1)
-    unit = xp.where(largest > 0, largest, 1.0)
-    scaled = largest * xp.sum((sizes / unit[..., None]) ** p, axis=-1) ** (1 / p)
-    limits = xp.finfo(sizes.dtype)
-    in_range = (plain > float(limits.smallest_normal / limits.eps)) & (plain < math.inf)
-    return xp.where(in_range, plain ** (1 / p), scaled)
+@minkowski_tile.for_sparse
+def _sparse_tile(A: SparseRows, B: SparseRows, p: float) -> Array:
+    m, n = A.shape[0], B.shape[0]
+    pairs = arange(A, m * n)
+    distances = sparse_distances(A, B, pairs // n, pairs % n, p)
+    return astype(namespace(A).reshape(distances, (m, n)), A.dtype)

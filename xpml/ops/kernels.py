@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, as_float64, contiguous, full, namespace
+from xpml.backend import Array, Matrix, SparseRows, as_float64, contiguous, full, namespace
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
+from xpml.ops.sparse_products import sparse_products
 from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.tiling import map_tiles, spans, tile_rows
 
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0
@@ -28,10 +29,23 @@ class KernelForm(NamedTuple):
 FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "linear")]
 
 
+def batch_of_one(X: Matrix) -> Any:
+    """Rows as the two primitives below take them. Sparse rows always count as such a batch."""
+    return X if isinstance(X, SparseRows) else X[None, ...]
+
+
 @primitive
-def kernel_tile(A: Array, B: Array, form: KernelForm) -> Array:
+def kernel_tile(A: Any, B: Any, form: KernelForm) -> Array:
     """All values form(a . b) for rows A (batch, m, w) and B (batch, c, w): (batch, m, c)."""
     return kernel_values(*_products(A, _transposed(B), form))
+
+
+@kernel_tile.for_sparse
+def _sparse_tile(A: SparseRows, B: SparseRows, form: KernelForm) -> Array:
+    def tile(span: slice) -> Array:
+        return kernel_values(*_sparse_products(A[span, :], B, form))
+
+    return map_tiles(tile, A.shape[0], _sparse_height(B.shape[0]))[None, ...]
 
 
 @kernel_tile.examples()
@@ -41,7 +55,7 @@ def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 
 
 @primitive
-def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
+def kernel_times(A: Any, B: Any, weights: Array, form: KernelForm) -> Array:
     """`kernel_tile` times weights (batch, c, t) of the same type: (batch, m, t) in float64."""
     batch, m, _ = A.shape
     total = full(A, (batch, m, weights.shape[2]), 0.0)
@@ -52,6 +66,21 @@ def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
             products, function = _products(A[:, span, :], columns, form)
             total[:, span, :] += kernel_sums(products, some, function)
     return total
+
+
+@kernel_times.for_sparse
+def _sparse_times(A: SparseRows, B: SparseRows, weights: Array, form: KernelForm) -> Array:
+    width = min(B.shape[0], tuning().kernel_columns)
+
+    def tile(span: slice) -> Array:
+        rows, total = A[span, :], full(A, (1, span.stop - span.start, weights.shape[2]), 0.0)
+        for part in spans(B.shape[0], width) if width else ():
+            stop_if_cancelled()
+            products, function = _sparse_products(rows, B[part, :], form)
+            total += kernel_sums(products[None, ...], weights[:, part, :], function)
+        return total[0, ...]
+
+    return map_tiles(tile, A.shape[0], _sparse_height(width))[None, ...]
 
 
 @kernel_times.examples()
@@ -71,6 +100,17 @@ def _products(A: Array, columns: Array, form: KernelForm) -> tuple[Array, Kernel
         return A @ columns, form
     each = [minkowski_tile(A[i, ...], columns[i, ...].T, 2.0) for i in range(A.shape[0])]
     return namespace(A).stack(each) ** 2, form._replace(name="rbf")
+
+
+def _sparse_height(width: int) -> int:
+    """Tall tiles, since each lists the other side's entries by column."""
+    return tile_rows(width // 2, at_least=256)
+
+
+def _sparse_products(A: SparseRows, B: SparseRows, form: KernelForm) -> tuple[Array, KernelForm]:
+    if form.name != DIFFERENCES:
+        return sparse_products(A, B), form
+    return minkowski_tile(A, B, 2.0) ** 2, form._replace(name="rbf")
 
 
 @primitive

@@ -7,9 +7,12 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend import Array, as_float64, full, namespace, to_numpy
+from xpml.backend import Array, SparseRows, as_float64, full, namespace, to_numpy
 from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
+from xpml.ops.runs import spread
+from xpml.ops.sparse import minus, transposed
+from xpml.ops.sparse_products import sparse_products, sparse_times
 from xpml.ops.tiling import spans, tile_rows
 
 
@@ -26,17 +29,32 @@ def weighted_columns(
 
 
 @primitive
-def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
+def shifted_gram(X: Any, y: Array, weights: Array | None, origin: Array) -> Array:
     """[1, X]'[1, X, y] of the `weighted_columns`, in float64."""
     xp, (n, d) = namespace(origin), X.shape
     total = full(origin, (d + 1, origin.shape[0] + 1), 0.0)
     for span in spans(n, tile_rows(4 * d, at_least=512)):
         ones, A, targets = weighted_columns(X, y, weights, origin, span)
         thin = xp.concat([ones, targets], axis=1)  # apart from A, which spares a copy of that
-        across, corner = A.T @ thin, ones.T @ thin
-        total[:1, :] += xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
-        total[1:, :] += xp.concat([across[:, :1], A.T @ A, across[:, 1:]], axis=1)
+        total += _bordered(A.T @ A, A.T @ thin, ones.T @ thin)
     return total
+
+
+@shifted_gram.for_sparse
+def _sparse_gram(X: SparseRows, y: Array, weights: Array | None, origin: Array) -> Array:
+    xp, (n, d) = namespace(origin), X.shape
+    X, roots = minus(X, origin[:d]), full(X, n, 1.0) if weights is None else xp.sqrt(weights)
+    columns = transposed(X.with_values(X.values * spread(roots, X.starts)))
+    thin = xp.concat([roots[:, None], (y - origin[d:]) * roots[:, None]], axis=1)
+    inner = sparse_products(columns, columns)
+    return _bordered(inner, sparse_times(columns, thin), roots[None, :] @ thin)
+
+
+def _bordered(inner: Array, across: Array, corner: Array) -> Array:
+    """[1, X]'[1, X, y] from X'X, X'[1, y] and 1'[1, y]."""
+    xp = namespace(inner)
+    first = xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
+    return xp.concat([first, xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)])
 
 
 @shifted_gram.examples()

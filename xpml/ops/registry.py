@@ -4,11 +4,11 @@ import functools
 import importlib
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Never, ParamSpec, TypeVar
+from typing import Any, Generic, Never, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, DType
+from xpml.backend import NUMPY, Array, DType, SparseRows
 from xpml.ops.jobs import current_job
 
 P = ParamSpec("P")
@@ -34,6 +34,12 @@ class Maker:
         """Whole numbers from 0."""
         return NUMPY.asarray(self.random.integers(below, size=shape, dtype=np.int64))
 
+    def sparse(self, rows: int, columns: int) -> SparseRows:
+        """Normal numbers in rows that range from empty to full."""
+        filled = self.random.random((rows, columns)) < np.linspace(0, 1, rows)[:, None] ** 3
+        places, starts = filled.nonzero()[1], np.append(0, filled.sum(axis=1).cumsum())
+        return SparseRows(self.data(len(places)), places.astype(np.int32), starts, columns)
+
 
 Examples = Callable[[Maker], Iterable[tuple[Any, ...]]]
 
@@ -41,13 +47,15 @@ Examples = Callable[[Maker], Iterable[tuple[Any, ...]]]
 class Primitive(Generic[P, R]):
     """A step of an algorithm. Its portable definition is its specification.
 
-    A call goes to the job's twin if there is one, unless that twin calls `decline`.
+    A call goes to the job's twin if there is one, unless that twin calls `decline`. Twins
+    take dense rows, so a call with sparse ones goes to the sparse form: by default the definition.
     """
 
     def __init__(self, definition: Callable[P, R]) -> None:
         functools.update_wrapper(self, definition)
         self.name, self.definition = definition.__name__, definition
         self.twins: dict[str, Callable[..., Any]] = {}  # by their package
+        self.sparse_form: Callable[..., Any] | None = definition  # None if the twins are for those
         self.make_examples: Examples = lambda make: ()
         self.essence: Callable[[R], Any] = lambda result: result
         self.tolerance = 0.0
@@ -55,9 +63,13 @@ class Primitive(Generic[P, R]):
         PRIMITIVES[self.name] = self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        if self.sparse_form is not None and _are_sparse(args[0]):
+            result = self.sparse_form(*args, **kwargs)
+            return result
         if (twin := self.current_twin()) is not None:
             try:
-                result: R = twin(*args, **kwargs)
+                result = twin(*args, **kwargs)
             except Declined:
                 pass
             else:
@@ -81,6 +93,11 @@ class Primitive(Generic[P, R]):
 
         return enter
 
+    def for_sparse(self, function: F) -> F:
+        """A decorator that enters the step for sparse rows, written with the sparse primitives."""
+        self.sparse_form = cast(Callable[..., Any], function)
+        return function
+
     def examples(
         self,
         essence: Callable[[R], Any] | None = None,
@@ -101,6 +118,11 @@ class Primitive(Generic[P, R]):
         return enter
 
 
+def _are_sparse(rows: Any) -> bool:
+    """For a matrix, or a record whose field X is one."""
+    return type(getattr(rows, "X", rows)) is SparseRows
+
+
 def decline() -> Never:
     """A twin calls this to leave an input to the portable definition."""
     raise Declined
@@ -116,6 +138,13 @@ PRIMITIVES: dict[str, Primitive[..., Any]] = {}
 def primitive(definition: Callable[P, R]) -> Primitive[P, R]:
     """A decorator that enters a function into the table."""
     return Primitive(definition)
+
+
+def sparse_primitive(definition: Callable[P, R]) -> Primitive[P, R]:
+    """The same for a function whose twins take sparse rows."""
+    entered = Primitive(definition)
+    entered.sparse_form = None
+    return entered
 
 
 @functools.cache

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, DType, astype, full, namespace
+from xpml.backend import Array, DType, Matrix, astype, full, namespace
 from xpml.ops.augmented import augment_for_bounds, left_factor
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.registry import Forms, Maker, primitive
 from xpml.ops.selection import Ranked, keep_smallest
+from xpml.ops.sparse import take_rows
+from xpml.ops.sparse_products import inner_products
 from xpml.ops.threads import stop_if_cancelled
 from xpml.ops.tiling import spans, tile_rows
 
@@ -20,7 +22,7 @@ Scorer = Callable[[slice], Array]  # from a span of the points to the queries' s
 class Points(NamedTuple):
     """Rows, and what else decides the cost of pairing two of them."""
 
-    X: Array
+    X: Any  # dense or sparse
     groups: Array | None = None  # numbered from 0; two points of one group are infinitely far apart
     # 1 / 2n for a cluster of n rows. Ward's cost is distance / sqrt(the sum of both terms).
     ward_terms: Array | None = None
@@ -30,7 +32,7 @@ class Points(NamedTuple):
         """Some of the points."""
 
         def part(a: Array) -> Array:
-            return a[rows, ...] if isinstance(rows, slice) else namespace(a).take(a, rows, axis=0)
+            return a[rows, ...] if isinstance(rows, slice) else take_rows(a, rows)
 
         return Points(part(self.X), *(None if a is None else part(a) for a in self[1:]))
 
@@ -52,13 +54,13 @@ def lowest_distances(queries: Points, points: Points, forms: Forms, k: int, p: f
     return lowest_scores(scorer, queries, points, k, points.X.dtype)
 
 
-def product_scorer(queries: Array, points: Array) -> Scorer:
+def product_scorer(queries: Matrix, points: Matrix) -> Scorer:
     """For augmented rows."""
     left = left_factor(queries)
-    return lambda span: left @ points[span, :].T
+    return lambda span: inner_products(left, points[span, :])
 
 
-def distance_scorer(queries: Array, points: Array, p: float) -> Scorer:
+def distance_scorer(queries: Matrix, points: Matrix, p: float) -> Scorer:
     """Minkowski distances, in the points' precision."""
     xp = namespace(queries)
     dtype = xp.result_type(queries.dtype, points.dtype)
@@ -89,14 +91,14 @@ def score_tiles(
     width = tile_rows(max(queries.X.shape[0], 64), at_least=least_width)
     for span in spans(points.X.shape[0], width):
         stop_if_cancelled()
-        scores, others = scorer(span), points.take(span)
-        if queries.ward_terms is not None and others.ward_terms is not None:
+        scores = scorer(span)
+        if queries.ward_terms is not None and points.ward_terms is not None:
             # Enlarged by more than float32's rounding, so that scores stay lower bounds.
-            both = queries.ward_terms, others.ward_terms
+            both = queries.ward_terms, points.ward_terms[span]
             mine, theirs = (astype(terms * (1 + 1e-6), scores.dtype) for terms in both)
             scores /= mine[:, None] + theirs
-        if queries.groups is not None:
-            scores = xp.where(queries.groups[:, None] == others.groups, math.inf, scores)
+        if queries.groups is not None and points.groups is not None:
+            scores = xp.where(queries.groups[:, None] == points.groups[span], math.inf, scores)
         yield span, scores
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from xpml.backend import Array, arange, as_float64, full, namespace
+from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
 from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
+from xpml.ops.runs import scatter_sums, spread
+from xpml.ops.sparse import minus, take_rows
 from xpml.ops.tiling import spans, tile_rows
 
 
@@ -45,7 +47,7 @@ class SegmentSums:
 
 @primitive
 def segment_sums(
-    X: Array, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    X: Any, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
 ) -> SegmentSums:
     """The sums of the rows X - shift for each of k labels; or their change since `before`.
 
@@ -66,6 +68,26 @@ def segment_sums(
         table[:, :d] += (signs * weights[span]) @ (as_float64(X[span, :]) - shift)
         table[:, d] += signs @ weights[span]
         table[:, d + 1] += signs @ as_float64(weights[span] != 0)
+    return SegmentSums(table)
+
+
+@segment_sums.for_sparse
+def _sparse_sums(
+    X: SparseRows, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+) -> SegmentSums:
+    xp, d, counts = namespace(X), X.width, as_float64(weights != 0)
+    if before is not None:  # a row that has moved counts twice, once negatively
+        moved = xp.nonzero(labels != before)[0]
+        X = take_rows(X, xp.concat([moved, moved]))
+        labels = xp.concat([xp.take(labels, moved), xp.take(before, moved)])
+        weights, counts = (
+            xp.concat([xp.take(a, moved), -xp.take(a, moved)]) for a in (weights, counts)
+        )
+    X = minus(X, shift)
+    places = spread(labels * (d + 2), X.starts) + astype(X.columns, xp.int64)
+    totals = scatter_sums(X.values * spread(weights, X.starts), places, k * (d + 2))
+    table = xp.reshape(totals, (k, d + 2))
+    table[:, d], table[:, d + 1] = (scatter_sums(a, labels, k) for a in (weights, counts))
     return SegmentSums(table)
 
 

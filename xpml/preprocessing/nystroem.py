@@ -11,6 +11,7 @@ from xpml.cluster.kmeans import Quantiser
 from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
 from xpml.core.errors import warn
+from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
@@ -71,13 +72,14 @@ class Nystroem(Transformer):
            [0.368, 1.   ]])
     """
 
+    components_ = DenseWhenRead()
     _whitener: Array
     _editable = ("components_", "normalization_")
     _engine: Columns
     _saved = Layout(
         INPUT
         | {
-            "components_": "real[c, d]",
+            "components_": "real[c, d] | sparse real[c, d]",
             "component_indices_": "int64[c] | none",
             "normalization_": "shown[c, c]",
             "_whitener": "float64[c, c]",
@@ -139,7 +141,7 @@ class Nystroem(Transformer):
         X = rows.pick(chosen).X
         if not by_kmeans:
             return X, chosen
-        return Quantiser(count, tol=KMEANS_TOL, random_state=random).fit(X).cluster_centers_, None
+        return Quantiser(count, tol=KMEANS_TOL, random_state=random).fit(X).centres, None
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Choose the landmarks, and find the inverse root of their kernel matrix."""
@@ -147,6 +149,7 @@ class Nystroem(Transformer):
             table = read_table(X)
             form, rows = self._kernel_form(table.values.shape[1]), open_rows(table)
             xp, (landmarks, chosen) = rows.backend.xp, self._choose(rows)
+            landmarks = ops.as_dense(landmarks) if callable(self.kernel) else landmarks
             K = kernel_columns(landmarks, form, self.kernel, table.home).values(landmarks)
             if not bool(xp.all(xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
@@ -174,7 +177,7 @@ class Nystroem(Transformer):
 
     def _derive(self, state: dict[str, Any]) -> Columns:
         given, form = state["components_"], ops.KernelForm(*state["_form"])
-        landmarks = ops.current_job().backend.asarray(given)
+        landmarks = ops.current_job().backend.place(given)
         return kernel_columns(landmarks, form, state.get("_kernel"), backend_of(given))
 
     def _n_features_out(self) -> int:

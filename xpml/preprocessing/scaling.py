@@ -1,56 +1,78 @@
 """Columns with mean 0 and variance 1."""
 
-from typing import Any, NamedTuple, Self
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, full, namespace, to_numpy
-from xpml.core.blocks import Block, Rows
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    Backend,
+    Matrix,
+    SparseRows,
+    as_float64,
+    astype,
+    full,
+    namespace,
+    to_numpy,
+)
 from xpml.core.edits import read_edit
+from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_flag, check_number
-from xpml.core.rowwise import rowwise
-from xpml.core.sources import open_rows
+from xpml.core.rowwise import map_rows
+from xpml.core.sparse_input import is_sparse, write_sparse
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
 from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
+from xpml.distance.narrowing import Narrowing
+from xpml.preprocessing.moments import Moments, merge, summarise
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this share of its mean is only rounding
-
-
-class Moments(NamedTuple):
-    """Of some rows, about a fixed origin."""
-
-    weight: Array  # ()
-    mean: Array  # (d,)
-    squares: Array  # (d,) the weighted sum of squares about the mean
-
-
-def summarise(block: Block, origin: Array) -> Moments:
-    """Two passes over each tile, while it is in the cache."""
-    xp, weights = namespace(origin), block.row_weights()
-    total = Moments(full(origin, (), 0.0), xp.zeros_like(origin), xp.zeros_like(origin))
-    for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
-        X, w = as_float64(block.X[span, :]) - origin, weights[span]
-        weight = xp.sum(w)
-        mean = w @ X / xp.where(weight > 0, weight, 1.0)
-        X -= mean
-        X *= X
-        total = merge(total, Moments(weight, mean, w @ X))
-    return total
-
-
-def merge(a: Moments, b: Moments) -> Moments:
-    """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
-    weight, apart = a.weight + b.weight, b.mean - a.mean
-    share = b.weight / namespace(weight).where(weight > 0, weight, 1.0)
-    squares = a.squares + b.squares + apart * apart * a.weight * share
-    return Moments(weight, a.mean + apart * share, squares)
+# After a fit on sparse rows each vector is one sparse row. In the scales, a blank stands for 1.
+SHOWN, VECTOR = "shown[d] | sparse shown[1, d] | none", "float64[d] | sparse float64[1, d]"
 
 
 def _rules(state: State, size: Sizes) -> Rules:
-    return {"_scale and _weight are positive": state["_scale"].min() > 0 and state["_weight"] > 0}
+    scale = state["_scale"].values if isinstance(state["_scale"], SparseRows) else state["_scale"]
+    kinds = {type(state[name]) for name in ("_origin", "_mean", "_squares", "_shift", "_scale")}
+    return {
+        "_scale and _weight are positive": np.all(to_numpy(scale) > 0) and state["_weight"] > 0,
+        "the private vectors are all sparse or all dense": len(kinds) == 1,
+    }
+
+
+def _vector(stored: Matrix, blank: float = 0.0) -> Array:
+    if not isinstance(stored, SparseRows):
+        return stored
+    values = ops.as_dense(stored)[0, :]
+    return namespace(values).where(values == 0, blank, values)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """z = (x - shift) / scale."""
+
+    shift: Matrix
+    scale: Matrix
+
+    @functools.cached_property
+    def vectors(self) -> tuple[Array, Array]:
+        """Both, dense."""
+        return _vector(self.shift), _vector(self.scale, 1.0)
+
+    def scales_of(self, X: SparseRows) -> Array:
+        """The scale of each entry."""
+        xp = namespace(X)
+        if not isinstance(self.scale, SparseRows):
+            return xp.take(self.scale, X.columns)
+        with_blank = xp.concat([full(X, 1, 1.0), self.scale.values])
+        return xp.take(with_blank, ops.places_among(X, self.scale.columns) + 1)
 
 
 class StandardScaler(Transformer):
@@ -59,6 +81,8 @@ class StandardScaler(Transformer):
     Parameters
     ----------
     with_mean, with_std : bool, default True
+    sparse_output : bool, default False
+        Whether a sparse X gives a sparse result, in CSR format. It needs ``with_mean=False``.
     copy : bool, default True
         Has no effect: X is never changed.
     backend : str, optional
@@ -77,26 +101,22 @@ class StandardScaler(Transformer):
            [ 1.,  0.]])
     """
 
-    _origin: Array
+    mean_, var_ = DenseWhenRead(lambda model: True), DenseWhenRead(lambda model: True)
+    scale_ = DenseWhenRead(lambda model: True, blank=1.0)
+    _origin: Matrix
     _weight: Array
-    _mean: Array
-    _squares: Array
-    _shift: Array
-    _scale: Array
+    _mean: Matrix
+    _squares: Matrix
+    _engine: Scaling
     _editable = ("mean_", "var_", "scale_", "n_samples_seen_")
     _saved = Layout(
         INPUT
+        | dict.fromkeys(("mean_", "var_", "scale_"), SHOWN)
+        | dict.fromkeys(("_origin", "_mean", "_squares", "_shift", "_scale"), VECTOR)
         | {
-            "mean_": "shown[d] | none",
-            "var_": "shown[d] | none",
-            "scale_": "shown[d] | none",
             "n_samples_seen_": "count | nonnegative",
-            "_origin": "float64[d]",
             "_weight": "float64[]",
-            "_mean": "float64[d]",
-            "_squares": "float64[d]",
-            "_shift": "float64[d]",
-            "_scale": "float64[d]",
+            "_sparse_output": "bool | absent",
         },
         _rules,
     )
@@ -107,26 +127,32 @@ class StandardScaler(Transformer):
         copy: bool = True,
         with_mean: bool = True,
         with_std: bool = True,
+        sparse_output: bool = False,
         backend: str | Backend | None = None,
     ) -> None:
         self.copy = copy
         self.with_mean = with_mean
         self.with_std = with_std
+        self.sparse_output = sparse_output
         self.backend = backend
 
     def _check_options(self) -> None:
         check_flag("with_mean", self.with_mean)
         check_flag("with_std", self.with_std)
+        if check_flag("sparse_output", self.sparse_output) and self.with_mean:
+            raise ValueError(
+                "sparse_output=True needs with_mean=False, since centring fills the zeros"
+            )
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Find the weighted means and variances."""
         self._check_options()
         with self._job_for(X):
             table = read_table(X)
-            rows = open_rows(table, None, sample_weight)
-            origin = sample_median(rows.sample(SAMPLE_ROWS).X)
+            rows = (narrowing := Narrowing.of(table.values)).open(table, None, sample_weight)
+            origin = _vector(sample_median(rows.sample(SAMPLE_ROWS).X))
             moments = rows.reduce(lambda block: summarise(block, origin), merge)
-            return self._adopt(table, rows, origin, moments)
+            return self._adopt(table, narrowing, origin, moments)
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far."""
@@ -135,39 +161,60 @@ class StandardScaler(Transformer):
         self._check_options()
         with self._job():
             table = self._read_query(X)
-            rows, origin = open_rows(table, None, sample_weight), self._origin
-            before = Moments(self._weight, self._mean, self._squares)
+            earlier = [ops.as_row(vector) for vector in (self._origin, self._mean, self._squares)]
+            more = [table.load(self._backend)] if isinstance(self._mean, SparseRows) else []
+            narrowing = Narrowing.of(*earlier, *more)
+            origin, mean, squares = (ops.as_dense(narrowing(row))[0, :] for row in earlier)
+            rows = narrowing.open(table, None, sample_weight)
             added = rows.reduce(lambda block: summarise(block, origin), merge)
-            return self._adopt(table, rows, origin, merge(before, added))
+            moments = merge(Moments(self._weight, mean, squares), added)
+            return self._adopt(table, narrowing, origin, moments)
 
-    def _adopt(self, table: Table, rows: Rows, origin: Array, moments: Moments) -> Self:
+    def _adopt(self, table: Table, narrowing: Narrowing, origin: Array, moments: Moments) -> Self:
         centre, divide, seen = self.with_mean, self.with_std, float(moments.weight)
-        xp, dtype = namespace(origin), float_type(table.values, rows.backend)
+        xp, dtype = namespace(origin), float_type(table.values, ops.current_job().backend)
         mean, variance = origin + moments.mean, moments.squares / moments.weight
         if not bool(xp.all(xp.isfinite(variance))):
             raise ValueError("the variance of a column overflows float64; scale X down")
         deviation = xp.sqrt(variance)
         scale = xp.where(deviation > CONSTANT * xp.abs(mean), deviation, 1.0)
+
+        def stored(vector: Array, blank: float = 0.0) -> Matrix:
+            if narrowing.shift is None:
+                return vector
+            row: SparseRows = narrowing.widen(
+                xp.where(vector == blank, 0.0, vector)[None, :], False
+            )
+            return row
+
         return self._commit(
             table,
-            mean_=astype(mean, dtype) if centre or divide else None,
-            var_=astype(variance, dtype) if divide else None,
-            scale_=astype(scale, dtype) if divide else None,
+            mean_=astype(stored(mean), dtype) if centre or divide else None,
+            var_=astype(stored(variance), dtype) if divide else None,
+            scale_=astype(stored(scale, 1.0), dtype) if divide else None,
             n_samples_seen_=int(seen) if seen.is_integer() else seen,
-            _origin=origin,
+            _origin=stored(origin),
             _weight=moments.weight,
-            _mean=moments.mean,
-            _squares=moments.squares,
-            _shift=mean * float(centre),
-            _scale=scale if divide else xp.ones_like(scale),
+            _mean=stored(moments.mean),
+            _squares=stored(moments.squares),
+            _shift=stored(mean * float(centre)),
+            _scale=stored(scale if divide else xp.ones_like(scale), 1.0),
+            **({"_sparse_output": True} if self.sparse_output else {}),
         )
+
+    def _derive(self, state: State) -> Scaling:
+        return Scaling(state["_shift"], state["_scale"])
 
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
         """`transform` follows mean_ and scale_, and `partial_fit` goes on from the other three."""
         d, given = self.n_features_in_, vars(self)
-        origin, mean, shift = map(to_numpy, (self._origin, self._mean, self._shift))
+        origin, mean, squares = (
+            to_numpy(_vector(v)) for v in (self._origin, self._mean, self._squares)
+        )
+        shift, scale = map(to_numpy, self._engine.vectors)
         weight = check_number("n_samples_seen_", given["n_samples_seen_"], strictly=True)
-        state = {"_weight": np.array(weight), "_squares": self._squares / self._weight * weight}
+        state = {"_origin": origin, "_mean": mean, "_shift": shift, "_scale": scale}
+        state |= {"_weight": np.array(weight), "_squares": squares / float(self._weight) * weight}
         if "mean_" in edited and given["mean_"] is not None:
             values = read_edit("mean_", given["mean_"], (d,))
             # A mean of exactly 0 leaves no trace of whether the fit was to subtract it.
@@ -188,13 +235,48 @@ class StandardScaler(Transformer):
     def _n_features_out(self) -> None:
         return None
 
+    def _works_sparsely(self) -> bool:
+        return False
+
     def _transform(self, X: Array) -> Array:
+        shift, scale = self._engine.vectors
+
         def tile(span: slice) -> Array:
-            return astype((as_float64(X[span, :]) - self._shift) / self._scale, X.dtype)
+            return astype((as_float64(X[span, :]) - shift) / scale, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1]))
 
-    @rowwise
+    def _inverse(self, X: Array) -> Array:
+        shift, scale = self._engine.vectors
+        return astype(as_float64(X) * scale + shift, X.dtype)
+
+    def transform(self, X: ArrayLike) -> ArrayLike:
+        """The standardised columns."""
+        if not self._keeps_sparse(X):
+            return super().transform(X)
+        if self._output_library() != "default":
+            raise ValueError(
+                f"{self._output_library()} output cannot hold a sparse matrix; use "
+                'sparse_output=False, or set_output(transform="default")'
+            )
+        return self._on_entries(X, operator.truediv)
+
     def inverse_transform(self, X: ArrayLike) -> ArrayLike:
         """Back to the original units."""
-        return astype(as_float64(X) * self._scale + self._shift, X.dtype)
+        if self._keeps_sparse(X):
+            return self._on_entries(X, operator.mul)
+        with self._job():
+            return map_rows(self, self._read_query(X), type(self)._inverse)
+
+    def _keeps_sparse(self, X: ArrayLike) -> bool:
+        return "_sparse_output" in vars(self) and is_sparse(X)
+
+    def _on_entries(self, X: ArrayLike, combine: Callable[[Array, Array], Array]) -> ArrayLike:
+        with self._job():
+            table = self._read_query(X)
+            rows = table.load(self._backend)
+            values = astype(
+                combine(as_float64(rows.values), self._engine.scales_of(rows)), rows.dtype
+            )
+            with table.home.current():
+                return write_sparse(table.values.with_values(table.home.asarray(values)), X)

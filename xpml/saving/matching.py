@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpml.backend import SparseRows
 from xpml.core.estimator import Estimator
 from xpml.core.layout import Field, State
 from xpml.core.validation import is_compact
@@ -76,6 +77,10 @@ def _matches(value: Any, field: Field, bound: Bound) -> bool:
 
 
 def _matches_option(value: Any, option: str, bound: Bound) -> bool:
+    if isinstance(value, SparseRows) != option.startswith("sparse "):
+        return False
+    entries = value.values if isinstance(value, SparseRows) else value
+    option = option.removeprefix("sparse ")
     parsed = NOTATION.fullmatch(option)
     assert parsed is not None, option
     kind, shape, size, limit = parsed.groups()
@@ -83,11 +88,11 @@ def _matches_option(value: Any, option: str, bound: Bound) -> bool:
         return SCALARS[kind](value) and (size is None or _has_size(int(value), size, bound))
     axes = shape.split(", ") if shape else []
     return (
-        isinstance(value, np.ndarray | np.generic)
+        isinstance(entries, np.ndarray | np.generic)
         and not np.ma.isMaskedArray(value)
         and value.ndim == len(axes)
         and all(_has_size(n, axis, bound) for n, axis in zip(value.shape, axes, strict=True))
-        and _has_entries(np.asarray(value), kind, bound)
+        and _has_entries(np.asarray(entries), kind, bound)
         and (limit is None or not value.size or int(value.max()) < _total(limit, bound))
     )
 
@@ -124,6 +129,8 @@ def _has_entries(array: np.ndarray, kind: str, bound: Bound) -> bool:
 
 
 def _describe(value: Any) -> str:
+    if isinstance(value, SparseRows):
+        return f"sparse {value.dtype}{list(value.shape)}"
     if not isinstance(value, np.ndarray):
         return "missing" if value is ABSENT else f"{value!r:.80}"
     numeric = value.size and value.dtype.kind in "if"

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Backend, get_backend, is_array, to_numpy
+from xpml.backend import NUMPY, Backend, SparseRows, get_backend, is_array, to_numpy
 from xpml.core.estimator import SAVABLE, Estimator
+from xpml.core.sparse_input import MOST_INDEX, is_in_order, is_sparse
 from xpml.core.transformer import Transformer
+from xpml.core.validation import read_table
 from xpml.saving.archive import PLAIN_KINDS, Arrays
 from xpml.saving.matching import check_model
 from xpml.saving.versions import upgrade
@@ -78,6 +80,10 @@ class Encoder:
             case Mapping():
                 pairs = ((key, item, f"{where}[{key!r}]") for key, item in value.items())
                 return {"dict": [[self._value(k, at), self._value(v, at)] for k, v, at in pairs]}
+            case SparseRows():
+                return {"sparse": [value.width, *(self._member(to_numpy(a)) for a in value.arrays)]}
+            case _ if is_sparse(value):  # a parameter, such as K-means' first centres
+                return self._value(NUMPY.place(read_table(value, where, True).values), where)
             case np.ma.MaskedArray():
                 return {"masked": self._items([value.data, np.ma.getmaskarray(value)], where)}
             case _ if hasattr(value, "fit"):
@@ -177,6 +183,8 @@ class Decoder:
                 return dict(self._value(pairs))
             case [("array", str(name))]:
                 return self._member(name)
+            case [("sparse", [int(width), str(values), str(columns), str(starts)])]:
+                return _sound_rows(*map(self._member, (values, columns, starts)), width=width)
             case [("scalar", str(name))]:
                 return self._member(name).reshape(())[()]
             case [("masked", [dict(data), {"array": str(name)}])]:
@@ -194,3 +202,19 @@ class Decoder:
         if name not in self.unused:
             raise ValueError(f"the array {name} is missing, or used twice")
         return self.unused.pop(name)
+
+
+def _sound_rows(*arrays: np.ndarray, width: int) -> SparseRows:
+    """Sparse rows from a file, checked before any kernel reads them."""
+    values, columns, starts = arrays
+    rows = SparseRows(values, columns, starts, width)
+    if not (
+        (values.ndim, starts.ndim, columns.shape) == (1, 1, values.shape)
+        and (values.dtype.kind, columns.dtype.name, starts.dtype.name) == ("f", "int32", "int64")
+        and starts[[0, -1] if len(starts) else []].tolist() == [0, len(values)]
+        and (starts[1:] >= starts[:-1]).all()
+        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < width <= MOST_INDEX
+        and is_in_order(rows)
+    ):
+        raise ValueError("a sparse matrix has indices that are out of range or out of order")
+    return rows

@@ -6,18 +6,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, as_float64, astype, backend_of, namespace, upload
-from xpml.core.estimator import Estimator
+from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, backend_of, namespace, upload
+from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.folds import take_rows, take_square
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
 from xpml.core.validation import Table, read_table, read_weights
-from xpml.distance.coordinates import sample_median
+from xpml.distance.coordinates import central_row
+from xpml.distance.narrowing import Narrowing
 from xpml.kernels.columns import Columns, GivenColumns, kernel_columns
 from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, entry_variance, gamma_of_sigma, read_kernel
+from xpml.kernels.linear import LinearFunctions
 from xpml.svm.batches import Settings, solve_all
-from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine, LinearMachine
+from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine
 from xpml.svm.problems import Plan, Solution
 from xpml.svm.training import TrainingRows
 
@@ -28,10 +30,10 @@ ON_BOUNDARY = 1e-14
 SVM_FIELDS: Fields = INPUT | {  # s support vectors, m machines, c rows of coefficients
     "shape_fit_": ("count = n", "count = d"),
     "support_": "int32[s] < n",
-    "support_vectors_": "real[s, d] | real[0, 0]",
+    "support_vectors_": "real[s, d] | real[0, 0] | sparse real[s, d]",
     "dual_coef_": "shown[c, s]",
     "intercept_": "shown[m]",
-    "coef_": "shown[m, d] | absent",
+    "coef_": "shown[m, d] | sparse shown[m, d] | absent",
     "gamma_": "float",
     "objective_": "float",
     "kkt_gap_": "float",
@@ -39,8 +41,8 @@ SVM_FIELDS: Fields = INPUT | {  # s support vectors, m machines, c rows of coeff
     "_form": ({"linear", "poly", "rbf", "sigmoid", "precomputed"}, *KERNEL_NUMBERS),
     "_coef": "float64[c, s]",
     "_intercept": "float64[m]",
-    "_w": "float64[m, d] | absent",
-    "_origin": "float64[d] | absent",
+    "_w": "float64[m, d] | sparse float64[m, d] | absent",
+    "_origin": "float64[d] | sparse float64[1, d] | absent",
 }
 
 
@@ -89,7 +91,9 @@ class BaseSVM(Estimator):
     cache_size: float
     verbose: int
     max_iter: int
-    _engine: KernelMachine | LinearMachine
+    support_vectors_ = DenseWhenRead()
+    coef_ = DenseWhenRead()
+    _engine: KernelMachine | LinearFunctions
 
     def _read_targets(self, y: ArrayLike, n_rows: int) -> Any:
         raise NotImplementedError
@@ -118,9 +122,9 @@ class BaseSVM(Estimator):
         if table.is_lazy:
             raise TypeError(
                 "an SVM needs all its rows at once and cannot be fitted on a Dask array; fit on a "
-                "subsample, or use Nystroem features with LinearRegression"
+                "subsample, or use LinearSVC or LinearSVR, on Nystroem features for a kernel"
             )
-        n = table.values.shape[0]
+        n, table = table.values.shape[0], table.dense() if self._takes_pairs() else table
         targets, weights = self._read_targets(y, n), read_weights(sample_weight, n)
         weights = np.ones(n) if weights is None else weights
         rows = self._without_absent(table.load(ops.current_job().backend), weights)
@@ -160,13 +164,13 @@ class BaseSVM(Estimator):
         support = solved["support_"]
         coef, intercept = upload(X, solved["_coef"]), upload(X, solved["_intercept"])
         vectors = X[:0, :0] if self._takes_pairs() else take_rows(X, support)
+        vectors = ops.as_dense(vectors) if callable(self.kernel) else vectors
         state = solved | ({"_kernel": self.kernel} if callable(self.kernel) else {})
         if form.name == "linear":
-            origin = sample_median(X)  # about which `Embedding` takes the kernel
-            expansion = Expansion(coef, solved["_counts"])
-            w = expansion(lambda run, weights: (as_float64(vectors[run, :]) - origin).T @ weights).T
+            origin = central_row(X)  # about which `Embedding` takes the kernel
+            w = _normal_vectors(ops.minus(vectors, origin), Expansion(coef, solved["_counts"]))
             state |= {"_w": w, "_origin": origin, "coef_": astype(w, X.dtype)}
-            intercept = intercept - w @ origin
+            intercept = intercept - ops.inner_products(w, ops.as_row(origin))[:, 0]
         return state | {
             "support_": support.astype(np.int32),
             "support_vectors_": vectors,
@@ -177,10 +181,10 @@ class BaseSVM(Estimator):
             "_form": tuple(form),
         }
 
-    def _derive(self, state: State) -> KernelMachine | LinearMachine:
+    def _derive(self, state: State) -> KernelMachine | LinearFunctions:
         backend, form = ops.current_job().backend, ops.KernelForm(*state["_form"])
         if form.name == "linear":
-            return LinearMachine(state["_w"], state["_origin"], state["_intercept"])
+            return LinearFunctions(state["_w"], state["_origin"], state["_intercept"])
         columns: Columns | None = None
         if state["_coef"].shape[1] and form.name == "precomputed":
             columns = GivenColumns(
@@ -188,7 +192,7 @@ class BaseSVM(Estimator):
             )
         elif state["_coef"].shape[1]:
             vectors, home = (
-                backend.asarray(state["support_vectors_"]),
+                backend.place(state["support_vectors_"]),
                 backend_of(state["support_"]),
             )
             columns = kernel_columns(vectors, form, state.get("_kernel"), home)
@@ -209,15 +213,24 @@ class BaseSVM(Estimator):
                 near_zero[span.start] = xp.min(sizes, axis=1) < FLOAT32_ERROR
             return answer(values)
 
-        result = ops.map_tiles(tile, X.shape[0], machine.tile_rows(X.shape[1]))
+        result = ops.map_tiles(tile, X.shape[0], machine.tile_rows(X))
         if not bool(xp.all(xp.stack(finite))):
             raise ValueError(OVERFLOW)
         if is_classifier and machine.is_narrow(X):
             # float32's rounding differs with the number of rows, and must not decide a sign.
             rows = xp.nonzero(xp.concat([near_zero[start] for start in sorted(near_zero)]))[0]
             if rows.shape[0]:
-                ops.put(result, rows, self._decide(as_float64(xp.take(X, rows, axis=0)), answer))
+                ops.put(result, rows, self._decide(as_float64(ops.take_rows(X, rows)), answer))
         return result
+
+
+def _normal_vectors(vectors: Matrix, expansion: Expansion) -> Matrix:
+    """Each linear machine's w, as sparse as the support vectors."""
+    narrowing = Narrowing.of(vectors)
+    rows = narrowing(vectors)
+    w = expansion(lambda run, weights: ops.times(ops.transposed(rows[run, :]), weights)).T
+    widened: Matrix = narrowing.widen(w, are_points=False)
+    return widened
 
 
 def summary(solutions: Sequence[Solution], tol: float) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace, upload
+from xpml.backend import Array, full, namespace, upload
 from xpml.kernels.columns import Columns, Times
 
 FEW_COEFFICIENTS = 2**12  # with zeros, so many take less time than a product for each class
@@ -64,9 +64,9 @@ class KernelMachine:
         """Whether these rows are evaluated in float32."""
         return self.narrow and bool(X.dtype == namespace(X).float32)
 
-    def tile_rows(self, width: int) -> int:
-        """How many rows of this width to pass at once."""
-        least = QUERY_ROWS if width < WIDE else WIDE_QUERY_ROWS
+    def tile_rows(self, X: Array) -> int:
+        """How many rows like these to pass at once."""
+        least = QUERY_ROWS if X.shape[1] < WIDE else WIDE_QUERY_ROWS
         per_row = max(self.expansion.coef.shape[1], 8 * self.intercept.shape[0])
         most = 8 * ops.tile_rows(8 * self.intercept.shape[0])
         return min(most, ops.tile_rows(per_row, at_least=least))
@@ -77,21 +77,3 @@ class KernelMachine:
             return full(X, (X.shape[0], 1), 0.0) + self.intercept
         dtype = ops.current_job().product_dtype if self.is_narrow(X) else xp.float64
         return self.expansion(self.columns.times(X, dtype)) + self.intercept
-
-
-class LinearMachine:
-    """Decision values (x - origin) . w + intercept."""
-
-    def __init__(self, w: Array, origin: Array, intercept: Array) -> None:
-        self.w, self.origin, self.intercept = w, origin, intercept
-
-    def tile_rows(self, width: int) -> int:
-        """How many rows of this width to pass at once."""
-        return ops.tile_rows(max(width, self.w.shape[0]), at_least=16)
-
-    def __call__(self, X: Array) -> Array:
-        return (as_float64(X) - self.origin) @ self.w.T + self.intercept
-
-    def is_narrow(self, X: Array) -> bool:
-        """Never, since one product is cheap in float64."""
-        return False

@@ -17,7 +17,7 @@ from xpml.backend import (
     require_memory,
 )
 from xpml.core.estimator import Classifier
-from xpml.core.labels import decode_labels, encode_labels
+from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_number, random_generator
 from xpml.core.rowwise import map_rows, rowwise
@@ -186,24 +186,12 @@ class SVC(BaseSVM, Classifier):
         if (self.multiclass, self.decision_function_shape) == ("ovr", "ovo"):
             raise ValueError(NO_PAIRS)
 
-    def _class_factors(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        if self.class_weight is None:
-            return np.ones(len(classes))
-        if not isinstance(self.class_weight, Mapping):
-            check_choice("class_weight", self.class_weight, ["balanced"], "a dict")
-            factors: np.ndarray = totals.sum() / (np.count_nonzero(totals) * totals)
-            return np.where(totals > 0, factors, 0.0)
-        labels = classes.tolist()
-        unknown = [label for label in self.class_weight if label not in labels]
-        if unknown and any(label not in self.class_weight for label in labels):
-            raise ValueError(f"class_weight names {unknown}, but the classes are {labels}")
-        given = {label: self.class_weight.get(label, 1.0) for label in labels}
-        return np.array([check_number(f"class_weight[{c!r}]", w) for c, w in given.items()])
-
     def _pose(self, targets: tuple[np.ndarray, np.ndarray], weights: np.ndarray) -> Plan:
         self._check_options()
         classes, codes = targets
-        factors = self._class_factors(classes, np.bincount(codes, weights, len(classes)))
+        factors = class_factors(
+            self.class_weight, classes, np.bincount(codes, weights, len(classes))
+        )
         costs = weights * factors[codes]
         present = np.flatnonzero(costs)
         present = present[np.argsort(codes[present], kind="stable")]

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, full, require_memory
+from xpml.backend import Array, Backend, SparseRows, full, require_memory
 from xpml.distance.duplicates import first_equal
 from xpml.kernels.embedding import Embedding
 from xpml.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
 from xpml.svm.problems import Problem
+from xpml.svm.sparse_gram import SparseGram
 
 STORE_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
 STORE_USES = 3  # one problem alone needs only a part of the matrix
@@ -22,7 +23,7 @@ COARSEST = 1e-2  # as a share of the kernel's size; float32 that is coarser lead
 class TrainingRows:
     """Gives the kernel matrix of X for one kernel after another."""
 
-    def __init__(self, X: Array, home: Backend) -> None:
+    def __init__(self, X: Any, home: Backend) -> None:
         self.X, self.home = X, home
         first = first_equal(X)
         self.first = None if np.array_equal(first, np.arange(len(first))) else first
@@ -46,11 +47,16 @@ class TrainingRows:
         embedding = Embedding(X, form)
         if math.isinf(embedding.error(xp.float64)):
             raise ValueError(OVERFLOW)
+        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
+        room = cache_size * 2**20 / (4 * n * n)  # for so many matrices of float32
+        if isinstance(X, SparseRows):
+            sparse = SparseGram(X, embedding)
+            if uses < STORE_USES or room < 2:
+                return sparse
+            return StoredGram(sparse.whole(), xp.float64, sparse.max_value, sparse)
         if embedding.error(job.product_dtype) > COARSEST * embedding.size:
             return ComputedGram(X, embedding, xp.float64)
         computed = ComputedGram(X, embedding, job.product_dtype)
-        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
-        room = cache_size * 2**20 / (4 * n * n)
         if computed.embedded is None or d < STORE_COLUMNS or uses < STORE_USES or room < 1:
             return computed
         return StoredGram(

@@ -6,13 +6,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.ops import CLAMP, Assignment, Forms
-from xpml.ops.augmented import margin
+from xpml.ops.augmented import margin, underflow
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
 from xpml.ops.cpu.vectors import LANES, copies, lane, load, select, store
 
 CALL_WORK = 2**32  # products in one compiled call, which Ctrl-C cannot interrupt
-TINY = float(np.finfo(np.float32).smallest_normal)
 
 
 @ops.nearest_centres.twin("cpu")
@@ -25,27 +24,27 @@ def nearest_centres(
     def factor() -> Array:
         return frozen(ops.left_factor(ops.augment_for_bounds(centres, shift, scale, np.float32)))
 
-    left, share = forms.get("twin", factor), margin(X, np.float32)
+    left, rounding = forms.get("twin", factor), (margin(X, np.float32), underflow(X, np.float32))
     found = Assignment(np.empty(n, np.int64), np.empty(n), np.empty((n, groups), np.float32))
     shapes = (LANES, d), (d + 2, LANES), (HEIGHT, LANES), (groups, 2, LANES)
     room = [aligned(shape, np.float32) for shape in shapes]
     for span in ops.spans(n, max(LANES, CALL_WORK // left.size)):
         ops.stop_if_cancelled()
         results = (field[span] for field in found)
-        _assign(frozen(X[span]), frozen(shift), scale, share, left, run, *room, *results)
+        _assign(frozen(X[span]), frozen(shift), scale, *rounding, left, run, *room, *results)
     return found
 
 
 @compiled(*FAST)
 def _assign(
-    X: Array, shift: Array, scale: float, share: float, left: Array, run: int,
+    X: Array, shift: Array, scale: float, share: float, floor: float, left: Array, run: int,
     rows: Array, panel: Array, tile: Array, by_group: Array,
     labels: Array, upper: Array, lower: Array,
 ) -> None:  # fmt: skip
     """`by_group` holds each group's lowest score and its second lowest."""
     k, d, infinite = len(left), X.shape[1], copies(np.float32(np.inf), LANES)
     for start in range(0, len(X), LANES):
-        _augment_panel(X[start : start + LANES], shift, scale, share, rows, panel)
+        _augment_panel(X[start : start + LANES], shift, scale, share, floor, rows, panel)
         best, label, least, second = infinite, copies(np.int32(0), LANES), infinite, infinite
         group, group_stop = 0, min(run, k)
         for first in range(0, k, HEIGHT):
@@ -62,7 +61,7 @@ def _assign(
         for i in range(min(LANES, len(X) - start)):
             labels[start + i] = own = lane(label, i)
             norms = abs(panel[d, i]) + left[own, d + 1]
-            most = lane(best, i) + norms * 2.1 * share + 32 * (d + 4) * TINY
+            most = lane(best, i) + norms * 2.1 * share + 8 * floor
             upper[start + i] = math.sqrt(most) if norms < CLAMP**2 / 2 else math.inf
             for group in range(len(by_group)):
                 other = by_group[group, np.int64(0 <= own - group * run < run), i]
@@ -71,7 +70,7 @@ def _assign(
 
 @helper(*FAST)
 def _augment_panel(
-    X: Array, shift: Array, scale: float, share: float, rows: Array, panel: Array
+    X: Array, shift: Array, scale: float, share: float, floor: float, rows: Array, panel: Array
 ) -> None:
     """`augment_for_bounds`, with the rows along the lanes."""
     d, norms = X.shape[1], copies(np.float32(0), LANES)
@@ -85,5 +84,5 @@ def _augment_panel(
         z = min(max(load(panel, j * LANES, LANES), -CLAMP), CLAMP)
         store(panel, j * LANES, z)
         norms = norms + z * z
-    store(panel, d * LANES, norms * (1 - share) - 4 * (d + 4) * TINY)
+    store(panel, d * LANES, norms * (1 - share) - floor)
     store(panel, (d + 1) * LANES, copies(np.float32(1), LANES))

@@ -1,13 +1,14 @@
 """Twins of `xpml.ops.centres` and `xpml.ops.segments`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, full, namespace
 from xpml.ops import CLAMP, Assignment, Forms
-from xpml.ops.augmented import margin
+from xpml.ops.augmented import margin, underflow
 from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
 from xpml.ops.registry import decline
 
@@ -28,8 +29,7 @@ def nearest_centres(
         decline()
     right = forms.get(("twin", dtype), lambda: ops.augment_for_bounds(centres, shift, scale, dtype))
     found = Assignment(room(X, n, dtype=np.int64), room(shift, n), room(right, n, 1))
-    floor = 4 * (d + 4) * float(np.finfo(dtype).smallest_normal)
-    sizes = n, d, k, float(scale), margin(X, dtype), floor, CLAMP
+    sizes = n, d, k, float(scale), margin(X, dtype), underflow(X, dtype), CLAMP
     start("nearest_centres", dtype, n / THREADS, *floats(X), shift, right, *found, *sizes)
     return found
 
@@ -45,9 +45,7 @@ def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
 
 
 @twin(ops.settle_centres)
-def settle_centres(
-    X: Array, centres: Array, found: Assignment, unit: float, run: int
-) -> Assignment:
+def settle_centres(X: Any, centres: Array, found: Assignment, unit: float, run: int) -> Assignment:
     """With no wait for the number of rows in doubt."""
     arrays = *floats(X), centres, found.labels, found.upper, *floats(found.lower)
     sizes = *X.shape, centres.shape[0], int(run), float(unit)

@@ -50,7 +50,7 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
 
 
 @twin(ops.pair_distances)
-def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) -> Array:
+def pair_distances(A: Any, B: Any, rows: Array, columns: Array, p: float) -> Array:
     """Reads the rows where they lie."""
     if p not in POWERS:
         decline()

@@ -1,0 +1,96 @@
+"""From SciPy's and CuPy's sparse matrices to checked sparse rows, and back."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, DType, SparseRows, astype, backend_of, namespace
+
+MOST_INDEX = 2**31 - 8  # an int32 numbers the rows and the columns, with a few to spare
+LIBRARIES = ("scipy.sparse", "cupyx.scipy.sparse")
+
+
+def is_sparse(x: Any) -> bool:
+    """Whether x is a sparse matrix of SciPy's or CuPy's."""
+    return any(library and library.issparse(x) for library in map(sys.modules.get, LIBRARIES))
+
+
+def with_sound_indices(X: Any, name: str) -> Any:
+    """X in the format csr, csc or coo. Broken index arrays are refused: no kernel checks one."""
+    with backend_of(getattr(X, "data", None)).current():
+        if X.format in ("csr", "csc", "bsr"):
+            _check_compressed(X, name)
+        if X.format in ("csr", "csc"):
+            return X
+        X = X if X.format == "coo" else X.tocoo()
+        for indices, what, count in zip((X.row, X.col), ("row", "column"), X.shape, strict=True):
+            _check_indices(indices, X.data.shape[0], count, what, name)
+        return X
+
+
+def _check_compressed(X: Any, name: str) -> None:
+    xp, starts, stored = namespace(X.data), X.indptr, X.data.shape[0]
+    shape = np.floor_divide(X.shape, X.blocksize).tolist() if X.format == "bsr" else X.shape
+    lines, count = shape[::-1] if X.format == "csc" else shape
+    if starts.shape != (lines + 1,) or not xp.isdtype(starts.dtype, "integral"):
+        raise _broken(name, f"its indptr is {starts.dtype}{list(starts.shape)} for {lines} lines")
+    if not bool((starts[0] == 0) & (starts[-1] <= stored) & xp.all(starts[1:] >= starts[:-1])):
+        raise _broken(name, f"its indptr does not ascend from 0 to at most its {stored} entries")
+    what = "row" if X.format == "csc" else "column"
+    _check_indices(X.indices, stored, count, what, name, used=int(starts[-1]))
+
+
+def _check_indices(
+    indices: Array, stored: int, count: int, what: str, name: str, used: int | None = None
+) -> None:
+    xp = namespace(indices)
+    if indices.shape != (stored,) or not xp.isdtype(indices.dtype, "integral"):
+        found = f"{indices.dtype}{list(indices.shape)}"
+        raise _broken(name, f"its {what} indices are {found} for {stored} entries")
+    for end in (xp.min, xp.max) if indices[:used].shape[0] else ():
+        if not 0 <= (index := int(end(indices[:used]))) < count:
+            raise _broken(name, f"it has the {what} index {index}, but {count} {what}s")
+
+
+def _broken(name: str, fault: str) -> ValueError:
+    return ValueError(
+        f"the sparse matrix {name} is broken: {fault}; build it again from its entries"
+    )
+
+
+def read_sparse(X: Any, name: str, dtype: DType) -> SparseRows:
+    """A matrix `with_sound_indices` as rows of this float type, copied only as far as need be."""
+    if max(X.shape) > MOST_INDEX:
+        raise ValueError(
+            f"the sparse matrix {name} has shape {X.shape}; use at most {MOST_INDEX:,} rows and "
+            "columns, for instance by hashing into fewer"
+        )
+    xp, (n, d) = namespace(X.data), map(int, X.shape)
+    if X.format == "coo":
+        rows = ops.from_entries(astype(X.data, dtype), X.row, X.col, (n, d))
+    else:
+        starts, used = astype(X.indptr, xp.int64), slice(int(X.indptr[-1]))
+        values, indices = astype(X.data[used], dtype), astype(X.indices[used], xp.int32)
+        rows = SparseRows(values, indices, starts, d)
+        if X.format == "csc":
+            rows = ops.from_entries(values, indices, ops.owners(starts), (n, d))
+        elif not is_in_order(rows):
+            rows = ops.from_entries(values, ops.owners(starts), indices, (n, d))
+    rows = ops.without_zeros(rows)
+    return rows.with_values(xp.ones_like(rows.values)) if X.dtype == bool else rows
+
+
+def is_in_order(X: SparseRows) -> bool:
+    """Whether the columns ascend within each row: they may fall only where a row starts."""
+    xp = namespace(X)
+    falls = xp.nonzero(X.columns[1:] <= X.columns[:-1])[0] + 1
+    return bool(xp.all(xp.take(X.starts, xp.searchsorted(X.starts, falls)) == falls))
+
+
+def write_sparse(X: SparseRows, like: Any) -> Any:
+    """X as a CSR matrix of the library of `like`; or as a CSR array, if that is a sparse array."""
+    library = next(m for m in map(sys.modules.get, LIBRARIES) if m and m.issparse(like))
+    kind = library.csr_matrix if library.isspmatrix(like) else library.csr_array
+    return kind(X.arrays, shape=X.shape, copy=True)

@@ -1,0 +1,80 @@
+"""Leaving out the columns that sparse rows do not use, so that vectors beside them are short."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xpml import ops
+from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.core.blocks import Rows
+from xpml.core.sources import open_rows
+from xpml.core.validation import Table
+from xpml.distance.coordinates import central_row
+from xpml.distance.metrics import row_lengths
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """Between the user's columns and those in which a model works. For dense rows they are one."""
+
+    width: int  # the user's
+    shift: SparseRows | None  # the row that becomes the origin
+
+    @staticmethod
+    def of(X: Any, *more: Matrix, shift: SparseRows | None = None) -> "Narrowing":
+        """To the columns that any of these use, if X is sparse."""
+        if not isinstance(X, SparseRows):
+            return Narrowing(X.shape[1], None)
+        backend, shift = ops.current_job().backend, ops.empty_row(X) if shift is None else shift
+        every = [backend.place(rows) for rows in (X, *map(ops.as_sparse, more), shift)]
+        return _ToUsedColumns(X.width, every[-1], ops.used_columns(*every))
+
+    @staticmethod
+    def around(X: Any, *more: Matrix) -> "Narrowing":
+        """The same, with the offsets of sparse rows taken out."""
+        if not isinstance(X, SparseRows):
+            return Narrowing.of(X)
+        X = ops.current_job().backend.place(X)
+        return Narrowing.of(X, *more, shift=central_row(X))
+
+    def __call__(self, X: Matrix) -> Any:
+        """Rows in the model's columns."""
+        return ops.as_dense(X)
+
+    def open(self, table: Table, y: Any = None, weights: Any = None) -> Rows:
+        """`open_rows` in the model's columns."""
+        return open_rows(table, y, weights).densely()
+
+    def widen(self, vectors: Array, are_points: bool) -> Any:
+        """Dense vectors in the user's columns. Points, unlike directions, get the shift back."""
+        return vectors[:, : self.width]
+
+
+@dataclass(frozen=True)
+class _ToUsedColumns(Narrowing):
+    """A last column holds the length of all that lies outside the used ones.
+
+    So inner products with the fitted rows are kept, and Euclidean distances from them too.
+    """
+
+    shift: SparseRows
+    columns: Array
+
+    def __call__(self, X: Matrix) -> SparseRows:
+        X, count = ops.as_sparse(X), self.columns.shape[0]
+        X = ops.minus(X, self.shift) if self.shift.entries else X
+        places = ops.places_among(X, self.columns)
+        inside = ops.only_entries(replace(X, columns=places, width=count), places >= 0)
+        if inside.entries == X.entries:
+            return replace(inside, width=count + 1)
+        rest = row_lengths(ops.only_entries(X, places < 0))
+        return ops.without_zeros(ops.join_columns(as_float64(inside), rest[:, None]))
+
+    def open(self, table: Table, y: Any = None, weights: Any = None) -> Rows:
+        X = self(table.load(ops.current_job().backend))
+        return open_rows(table._replace(values=X), y, weights)
+
+    def widen(self, vectors: Array, are_points: bool) -> SparseRows:
+        rows = ops.as_sparse(vectors[:, : self.columns.shape[0] + 1])  # the last column is zero
+        columns = namespace(vectors).take(self.columns, rows.columns)
+        rows = replace(rows, columns=columns, width=self.width)
+        return ops.minus(rows, ops.scaled(self.shift, -1.0)) if are_points else rows

@@ -1,0 +1,206 @@
+"""What LinearSVC and LinearSVR share: solving their machines in batches, and keeping the result."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, full, namespace
+from xpml.core.blocks import Block, Rows
+from xpml.core.edits import read_edit
+from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.estimator import DenseWhenRead, Estimator
+from xpml.core.layout import INPUT, Fields, State
+from xpml.core.parameters import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    random_generator,
+)
+from xpml.core.progress import Report, progress
+from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
+from xpml.distance.narrowing import Narrowing
+from xpml.kernels.linear import LinearFunctions
+from xpml.linear_svm.directions import loss_diagonal
+from xpml.linear_svm.losses import Margins, RowLoss
+from xpml.linear_svm.newton import Solution, minimise
+from xpml.linear_svm.penalties import Lasso, Ridge
+
+BATCH_TILES = 24  # that one vector for each machine of a batch may fill; a solve holds some ten
+LINEAR_FIELDS: Fields = INPUT | {  # m machines
+    "_w": "float64[m, d] | sparse float64[m, d]",
+    "_intercept": "float64[m]",
+    "n_iter_": "count",
+    "objective_": "float",
+    "duality_gap_": "float",
+}
+
+
+class Settings(NamedTuple):
+    """An estimator's parameters, as far as the solver needs them."""
+
+    C: float
+    squared: bool
+    lasso: bool
+    bias: float  # 0 without an intercept
+    tol: float
+    max_iter: int
+
+
+class TrainingSet(NamedTuple):
+    """What the user passed to ``fit``, checked."""
+
+    table: Table
+    narrowing: Narrowing
+    rows: Rows  # narrowed, with one column of targets
+    about_targets: Any  # as the subclass's `_read_targets` gives it
+
+
+class Plan(NamedTuple):
+    """The machines of one fit."""
+
+    machines: int
+    margins: Callable[[slice, Block], Margins]  # of some machines, for C = 1
+    state: State  # the fitted attributes that are known already
+
+
+class BaseLinearSVM(Estimator):
+    """A subclass says which scores are free for each row, and what a violation costs."""
+
+    C: float
+    dual: bool | str
+    fit_intercept: bool
+    intercept_scaling: float
+    max_iter: int
+    random_state: Any
+    tol: float
+    verbose: int
+    duality_gap_: float
+    _engine: LinearFunctions
+    _editable = ("coef_", "intercept_")
+    coef_: ClassVar[DenseWhenRead]
+
+    def _objective(self) -> tuple[bool, bool]:
+        """Whether the loss is squared, and whether the penalty is the lasso's."""
+        raise NotImplementedError
+
+    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, Any]:
+        raise NotImplementedError
+
+    def _plan(self, about_targets: Any) -> Plan:
+        raise NotImplementedError
+
+    def _settings(self) -> Settings:
+        if isinstance(self.dual, str):
+            check_choice("dual", self.dual, ["auto"], "True or False")
+        random_generator(self.random_state)
+        scaling = check_number("intercept_scaling", self.intercept_scaling, strictly=True)
+        return Settings(
+            check_number("C", self.C, strictly=True),
+            *self._objective(),
+            scaling * check_flag("fit_intercept", self.fit_intercept),
+            check_number("tol", self.tol, strictly=True),
+            check_integer("max_iter", self.max_iter, 0),
+        )
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+        """Minimise the objective. A row's weight multiplies its C."""
+        self._settings()
+        with self._job_for(X):
+            return self._fit_from(self._read_training_set(X, y, sample_weight), None)
+
+    def _read_training_set(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> TrainingSet:
+        table = read_table(X, keep_sparse=True)
+        table = table._replace(values=with_known_length(table.values))
+        n, narrowing = table.values.shape[0], Narrowing.of(table.values)
+        weights = read_weights(weights, n)
+        targets, about = self._read_targets(y, np.ones(n) if weights is None else weights)
+        return TrainingSet(table, narrowing, narrowing.open(table, targets, weights), about)
+
+    def _fit_from(self, training: TrainingSet, start: LinearFunctions | None) -> Self:
+        """`start` is of a fit on the same rows, with the same machines."""
+        (table, narrowing, rows, about), settings = training, self._settings()
+        plan, xp = self._plan(about), rows.backend.xp
+        at_once = max(1, BATCH_TILES * ops.tile_rows(1) // max(rows.n_rows, rows.n_features))
+        parts, intercepts, figures = [], [], []
+        with progress(self.verbose, "Linear SVM", "steps") as report:
+            for batch in ops.spans(plan.machines, at_once):
+                W = _first_weights(training, start, batch, settings.bias)
+                W, *more = _solve(rows, plan, batch, W, settings, report)
+                parts.append(narrowing.widen(W[1:, :].T, are_points=False))
+                intercepts.append(settings.bias * W[0, :])
+                figures.append(more)
+                del W
+        objective, gap, steps = np.concatenate(figures, axis=1)
+        _warn_if_short(gap.max(), steps[gap.argmax()], settings)
+        w, intercept = ops.join_rows(parts), xp.concat(intercepts)
+        dtype = float_type(table.values, rows.backend)
+        return self._commit(
+            table,
+            coef_=self._as_coef(astype(w, dtype)),
+            intercept_=astype(intercept, dtype),
+            n_iter_=int(steps.max()),
+            objective_=float(objective.sum()),
+            duality_gap_=float(gap.max()),
+            _w=w,
+            _intercept=intercept,
+            **plan.state,
+        )
+
+    def _as_coef(self, w: Matrix) -> Matrix:
+        return w
+
+    def _derive(self, state: State) -> LinearFunctions:
+        return LinearFunctions(state["_w"], None, state["_intercept"])
+
+    def _state_after_edits(self, edited: list[str]) -> State:
+        state = {}
+        for name in edited:
+            values = read_edit(name, vars(self)[name], tuple(self._watched[name].value.shape))
+            state[name], given = self._shown(name, values), self._backend.asarray(values)
+            if name == "coef_":
+                w = self._engine.w
+                state["_w"] = ops.stored_like(namespace(given).reshape(given, w.shape), w)
+            else:
+                state["_intercept"] = given
+        return state
+
+    def _scores(self, X: Matrix, dtype: Any) -> Array:
+        scores = self._engine.values(X, dtype)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _first_weights(
+    training: TrainingSet, start: LinearFunctions | None, batch: slice, bias: float
+) -> Array:
+    like = training.rows.backend.asarray(np.empty(0))
+    W = full(like, (1 + training.rows.n_features, batch.stop - batch.start), 0.0)
+    if start is not None:
+        W[0, :] = start.intercept[batch] / (bias or 1.0)
+        W[1:, :] = ops.as_dense(as_float64(training.narrowing(start.w[batch, :]))).T
+    return W
+
+
+def _solve(
+    rows: Rows, plan: Plan, batch: slice, W: Array, settings: Settings, report: Report
+) -> Solution:
+    def pose(block: Block) -> Margins:
+        low, high, cost = plan.margins(batch, block)
+        return Margins(low, high, settings.C * cost * block.row_weights()[:, None])
+
+    loss = RowLoss(rows, pose, settings.squared, settings.bias)
+    penalty = Lasso(loss_diagonal(loss)) if settings.lasso else Ridge()
+    return minimise(loss, penalty, W, settings.tol, settings.max_iter, report)
+
+
+def _warn_if_short(gap: float, steps: int, settings: Settings) -> None:
+    if gap <= settings.tol:
+        return
+    remedy = "raise max_iter or tol" if steps >= settings.max_iter else "raise tol"
+    warn(
+        f"the solver stopped after {steps:.0f} Newton steps with a relative duality gap of "
+        f"{gap:.2g}, above tol={settings.tol}; {remedy}, scale the columns of X, or lower C",
+        ConvergenceWarning,
+    )

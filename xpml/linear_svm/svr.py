@@ -1,0 +1,101 @@
+"""Linear support vector regression."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import NUMPY, ArrayLike, Backend, Matrix, SparseRows, namespace
+from xpml.core.blocks import Block
+from xpml.core.estimator import DenseWhenRead, Regressor
+from xpml.core.layout import Layout
+from xpml.core.parameters import check_choice, check_number
+from xpml.core.rowwise import rowwise
+from xpml.core.validation import one_column, read_targets
+from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM, Plan
+from xpml.linear_svm.losses import Margins
+
+LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
+
+
+class LinearSVR(BaseLinearSVM, Regressor):
+    """Linear support vector regression: minimises ``|w|^2 / 2 + C sum(loss)``, as LIBLINEAR does.
+
+    Parameters
+    ----------
+    epsilon : float, default 0.0
+        Errors within it are free.
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default "epsilon_insensitive"
+        ``max(0, |y - f(x)| - epsilon)``, or its square.
+    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, backend
+        As for `LinearSVC`.
+
+    Attributes
+    ----------
+    coef_ : array of shape (d,)
+    intercept_ : array of shape (1,)
+    objective_, duality_gap_, n_iter_
+        As for `LinearSVC`.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.LinearSVR(C=100).fit([[0], [1], [2], [3]], [1, 3, 50, 7]).predict([[4]]).round(1)
+    array([9.])
+    """
+
+    coef_ = DenseWhenRead(is_vector=lambda model: True)
+    _saved = Layout(
+        LINEAR_FIELDS | {"coef_": "shown[d] | sparse shown[1, d]", "intercept_": "shown[m]"},
+        lambda state, size: {"there is one machine": size["m"] == 1},
+    )
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.tol = tol
+        self.C = C
+        self.loss = loss
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.dual = dual
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.backend = backend
+
+    def _objective(self) -> tuple[bool, bool]:
+        return check_choice("loss", self.loss, LOSSES) == LOSSES[1], False
+
+    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, None]:
+        return one_column(read_targets(y, len(weights), NUMPY)), None
+
+    def _plan(self, about_targets: None) -> Plan:
+        return Plan(1, functools.partial(_margins, check_number("epsilon", self.epsilon)), {})
+
+    def _as_coef(self, w: Matrix) -> Matrix:
+        return w if isinstance(w, SparseRows) else w[0, :]
+
+    @rowwise
+    def predict(self, X: ArrayLike) -> ArrayLike:
+        """The target of each row."""
+        return self._scores(X, X.dtype)
+
+
+def _margins(epsilon: float, batch: slice, block: Block) -> Margins:
+    y = block.targets
+    return Margins(y - epsilon, y + epsilon, namespace(y).ones_like(y))

@@ -1,0 +1,59 @@
+"""Twins of `xpml.ops.runs` and `xpml.ops.sparse_products`."""
+
+from typing import Any
+
+from xpml import ops
+from xpml.backend import Array, SparseRows, namespace
+from xpml.ops import sparse_products as sparse
+from xpml.ops.cuda.distances import POWERS
+from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, floats, room, start, twin
+from xpml.ops.registry import decline
+
+
+def _of_rows(X: SparseRows) -> tuple[Any, ...]:
+    """The arguments that make a kernel's `Sparse`."""
+    return *floats(X.values), X.columns, X.starts
+
+
+def _blocks(runs: int, outputs: int) -> float:
+    """For `merge_runs`: a thread for each result, and a block for each run if they are few."""
+    return max(runs * outputs / THREADS, min(runs, FULL_CARD))
+
+
+@twin(ops.run_totals)
+def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
+    """In one launch, with no padding."""
+    out = room(values, runs := starts.shape[0] - 1, dtype=DOUBLE)
+    start("run_totals", DOUBLE, _blocks(runs, 1), *floats(values), starts, out, runs, int(largest))
+    return out
+
+
+@twin(sparse.sparse_times)
+def sparse_times(X: SparseRows, W: Array) -> Array:
+    """Likewise."""
+    out = room(W, X.shape[0], W.shape[1])
+    start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), W, out, *out.shape)
+    return out
+
+
+@twin(sparse.sparse_products)
+def sparse_products(A: SparseRows, B: SparseRows) -> Array:
+    """Sorts B's entries by column, so that nothing grows with the width."""
+    xp, out = namespace(A), room(A.values, A.shape[0], B.shape[0], dtype=DOUBLE)
+    order = xp.argsort(B.columns, stable=True)
+    columns, values, rows = (xp.take(a, order) for a in (B.columns, B.values, ops.owners(B.starts)))
+    ranges = (xp.searchsorted(columns, A.columns, side=side) for side in ("left", "right"))
+    arrays = *floats(A.values), A.starts, *ranges, *floats(values), rows, out
+    start("sparse_products", DOUBLE, A.shape[0], *arrays, *out.shape)
+    return out
+
+
+@twin(sparse.sparse_distances)
+def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
+    """Reads the rows where they lie."""
+    if p not in POWERS:
+        decline()
+    out = room(rows, pairs := rows.shape[0], dtype=DOUBLE)
+    arrays = *_of_rows(A), *_of_rows(B), rows, columns, out
+    start("sparse_distances", DOUBLE, pairs / THREADS, *arrays, pairs, float(p))
+    return out

@@ -1,0 +1,13 @@
+// Neighbouring threads have neighbouring outputs of one row, so they read W's rows together.
+#include "sparse.cuh"
+
+extern "C" __global__ void sparse_times(
+    const void* values, Int bytes, const int* columns, const Int* starts, const double* W,
+    double* out, Int n, Int outputs
+) {
+    const Sparse X = {{values, bytes}, columns, starts};
+    const auto term = [&](Int at, Int output) {
+        return X.values[at] * W[X.columns[at] * outputs + output];
+    };
+    merge_runs(starts, n, outputs, out, term, [](double a, double b) { return a + b; });
+}

@@ -1,0 +1,106 @@
+"""Runs of unequal length in one flat array. Run i lies from starts[i] to starts[i + 1]."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
+from xpml.ops.indexing import put
+from xpml.ops.registry import Maker, primitive
+from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.tiling import spans, tile_rows
+
+
+def starts_of(lengths: Array) -> Array:
+    """Where runs of these lengths start, and where the last ends."""
+    xp = namespace(lengths)
+    return xp.concat([full(lengths, 1, 0, xp.int64), xp.cumulative_sum(astype(lengths, xp.int64))])
+
+
+def spread(per_run: Array, starts: Array) -> Array:
+    """Each run's number, once for each of its entries."""
+    if isinstance(per_run, np.ndarray):
+        return np.repeat(per_run, np.diff(np.asarray(starts)))
+    # CuPy repeats by an array of counts only on the host.
+    xp = namespace(starts)
+    return xp.take(per_run, xp.searchsorted(starts, arange(starts, int(starts[-1])) + 1) - 1)
+
+
+def owners(starts: Array) -> Array:
+    """The run that each entry belongs to."""
+    return spread(arange(starts, starts.shape[0] - 1), starts)
+
+
+def equal_runs(ascending: Array) -> Array:
+    """The starts of the runs of equal keys."""
+    xp, count = namespace(ascending), ascending.shape[0]
+    if not count:
+        return full(ascending, 1, 0, xp.int64)
+    ends = full(ascending, 1, True, xp.bool)
+    return astype(xp.nonzero(xp.concat([ends, ascending[1:] != ascending[:-1], ends]))[0], xp.int64)
+
+
+def reduce_runs(starts: Array, reduce: Callable[[Array, Array], Array], out: Array) -> Array:
+    """Set out[i] for each run that is not empty. Runs of like length are padded to one table.
+
+    `reduce(positions, real)` gets two arrays of shape (runs, length); `real` is false on padding.
+    A run's padding depends on its own length alone, and so does the order of its sums.
+    """
+    xp, edges = namespace(starts), to_numpy(starts)
+    lengths = np.diff(edges)
+    powers = np.where(lengths > 0, np.frexp(lengths - 1)[1], -1)
+    outputs = 1 if out.ndim == 1 else out.shape[1]
+    for power in np.unique(powers[powers >= 0]).tolist():
+        alike, steps = np.flatnonzero(powers == power), arange(starts, 2**power)
+        for span in spans(len(alike), tile_rows(2**power * outputs)):
+            stop_if_cancelled()
+            runs = alike[span]
+            first, last = (upload(starts, a)[:, None] for a in (edges[runs], edges[runs + 1] - 1))
+            positions = xp.minimum(first + steps, last)
+            put(out, upload(starts, runs), reduce(positions, first + steps <= last))
+    return out
+
+
+def look_up(values: Array, positions: Array) -> Array:
+    """values[positions], for positions of any shape."""
+    xp = namespace(values)
+    found = xp.take(values, xp.reshape(positions, (-1,)), axis=0)
+    return xp.reshape(found, (*positions.shape, *values.shape[1:]))
+
+
+@primitive
+def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
+    """Each run's sum in float64, or its `largest` value; 0 for an empty run."""
+    xp = namespace(values)
+
+    def total(positions: Array, real: Array) -> Array:
+        table = as_float64(look_up(values, positions))
+        return xp.max(table, axis=1) if largest else xp.sum(xp.where(real, table, 0.0), axis=1)
+
+    return reduce_runs(starts, total, full(values, starts.shape[0] - 1, 0.0))
+
+
+@run_totals.examples()
+def _total_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    X = make.sparse(9, 700)
+    for largest in (False, True):
+        yield X.values, X.starts, largest
+
+
+@primitive
+def scatter_sums(values: Array, places: Array, size: int) -> Array:
+    """A float64 vector of `size`, with the sum of the values that belong in each place.
+
+    The result is the same from run to run, which rules out atomic additions.
+    """
+    xp, order = namespace(values), namespace(values).argsort(places, stable=True)
+    places, out = xp.take(places, order), full(values, size, 0.0)
+    runs = equal_runs(places)
+    put(out, xp.take(places, runs[:-1]), run_totals(xp.take(values, order), runs))
+    return out
+
+
+@scatter_sums.examples()
+def _scatter_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.data(99), make.indices(40, 99), 45

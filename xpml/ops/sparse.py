@@ -1,0 +1,258 @@
+"""Building and rearranging sparse rows. What takes a `Matrix` serves dense rows too."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xpml.backend import (
+    Array,
+    Matrix,
+    SparseRows,
+    arange,
+    as_float64,
+    astype,
+    backend_of,
+    full,
+    namespace,
+    require_memory,
+)
+from xpml.backend.arrays import M
+from xpml.ops.indexing import put
+from xpml.ops.registry import Maker, sparse_primitive
+from xpml.ops.runs import equal_runs, owners, run_totals, spread, starts_of
+from xpml.ops.threads import parallel_map
+from xpml.ops.tiling import map_tiles, spans, tile_rows
+
+TABLE_SHARE = 8  # columns are looked up in a table if it has at most so many for each entry
+
+
+def row_size(X: Matrix) -> int:
+    """The entries in a typical row, by which tiles are cut."""
+    return 1 + X.entries // max(X.shape[0], 1) if isinstance(X, SparseRows) else X.shape[1]
+
+
+def from_entries(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> SparseRows:
+    """From entries in any order. Repeated ones are summed, and zeros are dropped."""
+    xp = namespace(values)
+    places = astype(rows, xp.int64) * shape[1] + astype(columns, xp.int64)
+    order = xp.argsort(places, stable=True)
+    places, values = xp.take(places, order), xp.take(values, order)
+    if (runs := equal_runs(places)).shape[0] <= places.shape[0]:
+        places, values = xp.take(places, runs[:-1]), astype(run_totals(values, runs), values.dtype)
+    return without_zeros(_at_places(values, places, shape))
+
+
+def _at_places(values: Array, places: Array, shape: tuple[int, int]) -> SparseRows:
+    """`places` ascend, and count through the rows one after another."""
+    xp, (n, d) = namespace(values), shape
+    starts = astype(xp.searchsorted(places, arange(values, n + 1) * d), xp.int64)
+    return SparseRows(values, astype(places % d, xp.int32), starts, d)
+
+
+def empty_row(like: SparseRows) -> SparseRows:
+    """One row of zeros, as wide as these."""
+    int64 = like.starts.dtype
+    return SparseRows(full(like, 0, 0.0), like.columns[:0], full(like, 2, 0, int64), like.width)
+
+
+def as_row(vector: Matrix) -> Matrix:
+    """A vector as a matrix of one row, which a sparse one is already."""
+    return vector if isinstance(vector, SparseRows) else vector[None, :]
+
+
+def only_entries(X: SparseRows, wanted: Array) -> SparseRows:
+    """Without the entries for which `wanted` is false."""
+    xp = namespace(X)
+    if bool(xp.all(wanted)):
+        return X
+    kept = xp.nonzero(wanted)[0]
+    starts = astype(xp.searchsorted(kept, X.starts), xp.int64)
+    return SparseRows(xp.take(X.values, kept), xp.take(X.columns, kept), starts, X.width)
+
+
+def without_zeros(X: SparseRows) -> SparseRows:
+    """The same matrix with no stored zero."""
+    return only_entries(X, X.values != 0)
+
+
+def as_sparse(X: Matrix) -> SparseRows:
+    """X as sparse rows."""
+    if isinstance(X, SparseRows):
+        return X
+    xp, (n, d) = namespace(X), X.shape
+
+    def tile(span: slice) -> SparseRows:
+        flat = xp.reshape(X[span, :], (-1,))
+        places = xp.nonzero(flat != 0)[0]
+        return _at_places(xp.take(flat, places), places, (span.stop - span.start, d))
+
+    return join_rows([tile(span) for span in spans(n, tile_rows(d))])
+
+
+def as_dense(X: Matrix, what: str = "a sparse matrix") -> Array:
+    """X as an array, or a refusal that speaks of `what` if that will not fit."""
+    if not isinstance(X, SparseRows):
+        return X
+    xp, (n, d) = namespace(X), X.shape
+    size, what = n * d * xp.finfo(X.dtype).bits // 8, f"{what} of shape {X.shape}, made dense,"
+    require_memory(backend_of(X), size, what, "use fewer columns or float32")
+    flat = xp.zeros(n * d, dtype=X.dtype, device=X.device)
+    put(flat, owners(X.starts) * d + astype(X.columns, xp.int64), X.values)
+    return xp.reshape(flat, (n, d))
+
+
+def stored_like(X: Matrix, other: Matrix) -> Matrix:
+    """X, sparse or dense as `other` is."""
+    return as_sparse(X) if isinstance(other, SparseRows) else as_dense(X)
+
+
+def take_rows(X: M, rows: Array) -> M:
+    """The rows of these numbers, which lie beside X."""
+    if isinstance(X, SparseRows):
+        return sparse_take(X, rows)
+    return namespace(X).take(X, rows, axis=0)
+
+
+@sparse_primitive
+def sparse_take(X: SparseRows, rows: Array) -> SparseRows:
+    """The rows of these numbers."""
+    xp = namespace(X)
+    first = xp.take(X.starts, rows)
+    starts = starts_of(xp.take(X.starts, rows + 1) - first)
+    offsets = spread(first - starts[:-1], starts)
+    positions = offsets + arange(X, offsets.shape[0])
+    return SparseRows(xp.take(X.values, positions), xp.take(X.columns, positions), starts, X.width)
+
+
+@sparse_take.examples()
+def _take_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.sparse(9, 40), make.indices(9, 14)
+
+
+def join_rows(parts: Sequence[M]) -> M:
+    """The rows of all, which are all sparse or all dense."""
+    first, xp = parts[0], namespace(parts[0])
+    if not isinstance(first, SparseRows):
+        return xp.concat(parts)
+    if len(parts) == 1:
+        return first
+    values, columns, lengths = (
+        xp.concat([getattr(part, name) for part in parts])
+        for name in ("values", "columns", "lengths")
+    )
+    return SparseRows(values, columns, starts_of(lengths), first.width)
+
+
+def map_row_tiles(function: Callable[[Any], Any], X: M) -> M:
+    """Stack function(rows) over tiles of X, in parallel. Sparse rows must give sparse rows."""
+    n: int = X.shape[0]
+    height: int = tile_rows(row_size(X))
+    if isinstance(X, SparseRows):
+        parts: list[SparseRows] = [*parallel_map(lambda s: function(X[s, :]), spans(n, height))]
+        return join_rows(parts)
+    return map_tiles(lambda span: function(X[span, :]), n, height)
+
+
+def join_columns(X: M, more: Array) -> M:
+    """X with a few dense columns on its right."""
+    xp = namespace(X)
+    if not isinstance(X, SparseRows):
+        return xp.concat([X, more], axis=1)
+    n, count = more.shape
+    starts = X.starts + count * arange(X, n + 1)
+    old = arange(X, X.entries) + count * owners(X.starts)
+    new = xp.reshape(starts[1:, None] - count + arange(X, count), (-1,))
+    values, columns = (full(X, X.entries + n * count, 0, a.dtype) for a in (X.values, X.columns))
+    put(values, old, X.values)
+    put(values, new, xp.reshape(astype(more, X.dtype), (-1,)))
+    put(columns, old, X.columns)
+    put(columns, new, astype(X.width + arange(X, n * count) % count, xp.int32))
+    return SparseRows(values, columns, starts, X.width + count)
+
+
+def transposed(X: M) -> M:
+    """X', which for sparse rows is a copy with a row for every column."""
+    return sparse_transpose(X) if isinstance(X, SparseRows) else X.T
+
+
+@sparse_primitive
+def sparse_transpose(X: SparseRows) -> SparseRows:
+    """X'."""
+    xp, (n, d) = namespace(X), X.shape
+    order = xp.argsort(X.columns, stable=True)
+    every = astype(arange(X, d + 1), xp.int32)
+    starts = astype(xp.searchsorted(xp.take(X.columns, order), every), xp.int64)
+    rows = astype(xp.take(owners(X.starts), order), xp.int32)
+    return SparseRows(xp.take(X.values, order), rows, starts, n)
+
+
+@sparse_transpose.examples()
+def _transpose_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield (make.sparse(9, 40),)
+
+
+def minus(X: M, row: Matrix) -> M:
+    """X - row in float64, for a vector or one sparse row. Sparse rows gain that row's entries."""
+    xp = namespace(X)
+    if not isinstance(X, SparseRows):
+        return as_float64(X) - as_dense(row)
+    row = as_sparse(as_row(row))
+    if not row.entries:
+        return as_float64(X)
+    return difference(X, sparse_take(row, full(X, X.shape[0], 0, xp.int64)))
+
+
+def difference(A: SparseRows, B: SparseRows) -> SparseRows:
+    """A - B in float64."""
+    xp = namespace(A)
+    values = xp.concat([as_float64(A.values), -as_float64(B.values)])
+    rows = xp.concat([owners(A.starts), owners(B.starts)])
+    return from_entries(values, rows, xp.concat([A.columns, B.columns]), A.shape)
+
+
+def squared_norms(X: Matrix) -> Array:
+    """Of the rows, in float64."""
+    if isinstance(X, SparseRows):
+        return run_totals(as_float64(X.values) ** 2, X.starts)
+    return namespace(X).sum(as_float64(X) ** 2, axis=1)
+
+
+def largest_sizes(X: Matrix) -> Array:
+    """Each row's largest absolute value."""
+    xp = namespace(X)
+    if isinstance(X, SparseRows):
+        return run_totals(xp.abs(X.values), X.starts, True)
+    return xp.max(xp.abs(X), axis=1)
+
+
+def scaled(X: M, factor: float) -> M:
+    """X times a number, in float64."""
+    if isinstance(X, SparseRows):
+        return X.with_values(as_float64(X.values) * factor)
+    return as_float64(X) * factor
+
+
+def used_columns(*matrices: SparseRows) -> Array:
+    """Those in which any has an entry, ascending."""
+    xp = namespace(matrices[0])
+    columns = xp.sort(xp.concat([X.columns for X in matrices]), stable=False)
+    return xp.take(columns, equal_runs(columns)[:-1])
+
+
+def places_among(X: SparseRows, chosen: Array) -> Array:
+    """For each entry, its column's position in the ascending `chosen`; -1 if it is not there."""
+    xp, count = namespace(X), chosen.shape[0]
+    if X.width <= TABLE_SHARE * X.entries:
+        table = full(X, X.width, -1, xp.int32)
+        put(table, chosen, astype(arange(X, count), xp.int32))
+        return xp.take(table, X.columns)
+    if not count:
+        return full(X, X.entries, -1, xp.int32)
+    places = xp.minimum(xp.searchsorted(chosen, X.columns), count - 1)
+    return astype(xp.where(xp.take(chosen, places) == X.columns, places, -1), xp.int32)
+
+
+def take_columns(X: SparseRows, chosen: Array) -> SparseRows:
+    """The columns of these ascending numbers."""
+    places = places_among(X, chosen)
+    return only_entries(replace(X, columns=places, width=chosen.shape[0]), places >= 0)

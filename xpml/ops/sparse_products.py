@@ -1,0 +1,128 @@
+"""The arithmetic of sparse rows: products and distances, always in float64."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace
+from xpml.ops.norms import minkowski_norm
+from xpml.ops.registry import Forms, Maker, sparse_primitive
+from xpml.ops.runs import look_up, reduce_runs, scatter_sums, spread
+from xpml.ops.sparse import (
+    as_dense,
+    as_sparse,
+    difference,
+    row_size,
+    sparse_take,
+    take_columns,
+    transposed,
+    used_columns,
+)
+from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.tiling import map_tiles, spans, sum_tiles, tile_rows
+
+SIDE = 256  # rows; so few share few columns
+
+
+def times(X: Matrix, W: Array) -> Array:
+    """X @ W in float64, for W of shape (d, t) in float64."""
+    if isinstance(X, SparseRows):
+        return sparse_times(X, W)
+    return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], _dense_height(X))
+
+
+def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -> Array:
+    """X'U in float64; or the same for the `squares` of X's entries."""
+
+    def terms(values: Array) -> Array:
+        return as_float64(values) ** 2 if squares else values
+
+    if isinstance(X, SparseRows):
+        columns = forms.get("transposed", lambda: transposed(X))
+        return sparse_times(columns.with_values(terms(columns.values)), U)
+    return sum_tiles(
+        lambda span: U[span, :].T @ as_float64(terms(X[span, :])), X.shape[0], _dense_height(X)
+    ).T
+
+
+def _dense_height(X: Array) -> int:
+    """Of a tile that stays in the cache between its conversion and its product."""
+    return tile_rows(2 * X.shape[1], at_least=16)
+
+
+def weighted_sum(weights: Array, X: Matrix) -> Array:
+    """Of the rows, in float64."""
+    if isinstance(X, SparseRows):
+        return scatter_sums(X.values * spread(weights, X.starts), X.columns, X.width)
+    return weights @ as_float64(X)
+
+
+def inner_products(A: Matrix, B: Matrix) -> Array:
+    """A @ B.T; in float64 if either is sparse."""
+    if isinstance(A, SparseRows) or isinstance(B, SparseRows):
+        return sparse_products(as_sparse(A), as_sparse(B))
+    return A @ B.T
+
+
+@sparse_primitive
+def sparse_times(X: SparseRows, W: Array) -> Array:
+    """X @ W, for W of shape (d, t) in float64."""
+    xp = namespace(X)
+
+    def total(positions: Array, real: Array) -> Array:
+        values = xp.where(real, as_float64(look_up(X.values, positions)), 0.0)
+        return xp.sum(values[:, :, None] * look_up(W, look_up(X.columns, positions)), axis=1)
+
+    return reduce_runs(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
+
+
+@sparse_times.examples()
+def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for outputs in (1, 3, 19):
+        yield make.sparse(9, 700), make.doubles(700, outputs)
+
+
+@sparse_primitive
+def sparse_products(A: SparseRows, B: SparseRows) -> Array:
+    """A @ B.T. A few rows of each are multiplied densely, on the columns that they share."""
+    out, side = full(A, (A.shape[0], B.shape[0]), 0.0), max(SIDE, math.isqrt(tile_rows(8)))
+    for columns in spans(B.shape[0], side):
+        right = as_float64(B[columns, :])
+        used = used_columns(right)
+        for rows in spans(A.shape[0], side):
+            left = take_columns(as_float64(A[rows, :]), used)
+            shared = used_columns(left)
+            for span in spans(shared.shape[0], 8 * tile_rows(side)) if left.entries else ():
+                stop_if_cancelled()
+                a = as_dense(take_columns(left, shared[span]))
+                b = as_dense(take_columns(right, namespace(used).take(used, shared[span])))
+                out[rows, columns] += a @ b.T
+    return out
+
+
+@sparse_products.examples()
+def _product_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.sparse(9, 40), make.sparse(300, 40)
+    yield make.sparse(300, 40), make.sparse(9, 40)
+
+
+@sparse_primitive
+def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
+    """|A[rows[i]] - B[columns[i]]|_p for each i, from plain differences."""
+    xp = namespace(A)
+
+    def tile(span: slice) -> Array:
+        D = difference(sparse_take(A, rows[span]), sparse_take(B, columns[span]))
+
+        def norm(positions: Array, real: Array) -> Array:
+            return minkowski_norm(xp.where(real, look_up(D.values, positions), 0.0), p)
+
+        return reduce_runs(D.starts, norm, full(A, D.shape[0], 0.0))
+
+    return map_tiles(tile, rows.shape[0], tile_rows(row_size(A) + row_size(B)))
+
+
+@sparse_distances.examples()
+def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for p in (1.0, 2.0, 3.0, math.inf):
+        yield make.sparse(5, 40), make.sparse(7, 40), make.indices(5, 30), make.indices(7, 30), p
