@@ -71,6 +71,8 @@ SECOND = {
     "text-svc-linear": lambda: workloads.text_svc(*short_texts(6000), kernel="linear"),
     "linearsvc-text": lambda: workloads.linear_svc(*short_texts(200_000)),
     "linearsvc-mnist": lambda: workloads.linear_svc(*datasets.blobs(100_000, 300, 10), C=0.1),
-    "linearsvr-tall": lambda: workloads.linear_svr(*map(datasets.standardised, datasets.california())),
+    "linearsvr-tall": lambda: workloads.linear_svr(
+        *map(datasets.standardised, datasets.california())
+    ),
     "single-birch1": lambda: linkage(birch2(), "single", None),
 }

@@ -296,7 +296,9 @@ def cosine_neighbours(X, Q):
     return Contest(*calls, close(0, 1e-12), sparse_entries(X))
 
 
-workload("text-knn", 2)(lambda: cosine_neighbours(datasets.reuters()[0], datasets.reuters("tst")[0]))
+workload("text-knn", 2)(
+    lambda: cosine_neighbours(datasets.reuters()[0], datasets.reuters("tst")[0])
+)
 
 
 def text_kmeans(X, libraries, **params):

@@ -65,6 +65,8 @@ def test_small_tiles_change_nothing(model, quick_device, request):
 
 
 def test_a_large_offset_changes_no_answer(model, device):
+    if hasattr(model, "intercept_scaling"):
+        pytest.skip("its intercept is penalised")
     rows = np.round(X * 64) / 64  # so that adding the offset is exact
     expected = answers(clone(model).fit(rows, y), rows)
     moved = device.asarray(rows + 2.0**30)
@@ -118,7 +120,7 @@ def test_a_failed_fit_names_the_cell_and_changes_nothing(model, device, value):
         (X.astype(str), "numbers only"),
         (X * 1j, "Complex"),
         ([[1, 2], [3]], "equal length"),
-        (scipy.sparse.csr_array((10**6, 10**7)), r"needs 80,000\.0 GB"),
+        (scipy.sparse.csr_array(X * 1j), "Complex"),
     ],
 )
 def test_bad_input_is_refused(model, rows, message):
@@ -201,6 +203,8 @@ def test_what_will_not_fit_is_refused(monkeypatch):
         xpml.NearestNeighbors().fit(line).radius_neighbors(radius=1e9)
     with pytest.raises(MemoryError, match="a copy of X"):
         xpml.linkage(np.broadcast_to(np.uint8(0), (4, 10**7)))
+    with pytest.raises(MemoryError, match=r"correlation.*needs 80,000\.0 GB"):
+        xpml.NearestNeighbors(metric="correlation").fit(scipy.sparse.csr_array((10**6, 10**7)))
 
 
 @pytest.mark.parametrize(

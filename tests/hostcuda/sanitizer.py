@@ -59,7 +59,7 @@ def check_signature(name, dtype, arguments):
     declared = re.search(rf"void {name}\((.*?)\)", launching.source(name, dtype), re.S)[1].split(
         ","
     )
-    types = {"T": dtype, "Int": np.int64, "double": np.float64}
+    types = {"T": dtype, "Int": np.int64, "int": np.int32, "double": np.float64}
     for parameter, argument in zip(declared, arguments, strict=True):
         kind = parameter.split()[-2]
         assert isinstance(argument, np.generic) == ("*" not in kind), parameter

@@ -5,11 +5,14 @@ is there already stands for the files that users have, and is never written agai
 """
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import scipy.sparse
 
 import xpml
-from tests.support import answers, every_estimator, labelled, name_of
+from tests.support import answers, every_estimator, labelled, name_of, sparse_rows
+from xpml.core.estimator import clone
 from xpml.saving.versions import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -34,6 +37,13 @@ def models_and_queries():
     yield "KMeans-cosine", xpml.KMeans(2, init=X[:2], metric="cosine").fit(X), X[::4]
     yield "AgglomerativeClustering-two-stage", stages.fit(X), X[::4]
     yield "KNeighborsRegressor-targets", nearest.fit(X, X[:, :2]), X[::4]
+    rows = sparse_rows(24, 12)
+    wide = scipy.sparse.csr_array((rows.data, rows.indices * 9, rows.indptr), (24, 108))
+    for estimator in [*every_estimator(), clone(linear).set_params(class_weight=None)]:
+        name = name_of(estimator) + "-linear" * (getattr(estimator, "kernel", "") == "linear")
+        with mock.patch("xpml.linear.regression.MOST_FACTOR", 0):
+            estimator.fit(wide, y)
+        yield f"{name}-sparse", estimator, wide.toarray()[::4] + 0.1
 
 
 def plain_answers(model, X):

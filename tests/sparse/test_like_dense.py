@@ -47,6 +47,12 @@ def fitted_arrays(model):
     return {name: getattr(model, name) for name in names.split() if hasattr(model, name)}
 
 
+def for_test(name, X):
+    """By the cosine, rows that share no column with any centre are tied, and rounding decides."""
+    shared = (1 + normal(X.shape[0], 1) ** 2) * (np.arange(X.shape[1]) == 3)
+    return X + scipy.sparse.csr_array(shared) if "cosine" in name else X
+
+
 def assert_alike(found, expected, Q, tolerance=1e-6):
     assert_same_answers(answers(found, Q), answers(expected, Q.toarray()), tolerance)
     assert_same_answers(fitted_arrays(found), fitted_arrays(expected), tolerance)
@@ -55,7 +61,7 @@ def assert_alike(found, expected, Q, tolerance=1e-6):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", MODELS)
 def test_every_estimator(name, seed, device):
-    X, Q = sparse_rows(48, (17, 70)[seed], seed), sparse_rows(9, (17, 70)[seed], seed + 9)
+    X, Q = (for_test(name, sparse_rows(n, (17, 70)[seed], seed + n)) for n in (48, 9))
     expected = clone(MODELS[name]).fit(X.toarray(), Y)
     model = clone(MODELS[name]).set_params(backend=device).fit(X, Y)
     assert_alike(model, expected, Q, 1e-5)
@@ -65,15 +71,16 @@ def test_every_estimator(name, seed, device):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_across_tiles_and_in_float32(name, quick_device, small_tiles):
-    X, y = sparse_rows(300, 40).astype(np.float32), np.arange(300) % 3
+    X, Q = (for_test(name, sparse_rows(n, 40, n)).astype(np.float32) for n in (300, 70))
+    y = np.arange(300) % 3
     if name in ("lasso", "hinge", "LinearSVR"):
         X, y = X[:100], y[:100]
     expected = clone(MODELS[name]).fit(X.toarray(), y)
     model = clone(MODELS[name]).set_params(backend=quick_device).fit(X, y)
-    assert_alike(model, expected, sparse_rows(70, 40, 5).astype(np.float32), 2e-4)
+    assert_alike(model, expected, Q, 2e-4)
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if "Linear" not in n and n not in MORE])
+@pytest.mark.parametrize("name", [n for n in MODELS if "LinearS" not in n and n not in MORE])
 def test_a_column_with_a_large_offset(name, device):
     X = sparse_rows(48, 17).toarray()
     X[:, 4] = 2.0**30 + np.round(64 * normal(48)) / 64
@@ -93,10 +100,11 @@ def test_weights(name, device):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_kmeans_from_a_given_start_that_leaves_a_cluster_empty(metric, device):
-    X, start, weights = sparse_rows(48, 17), normal(4, 17), 1.0 + np.arange(48) % 4
+    X, Q = (for_test(metric, sparse_rows(n, 17, n)) for n in (48, 9))
+    start, weights = normal(4, 17), 1.0 + np.arange(48) % 4
     start[3] = start[2]
     model = xpml.KMeans(4, init=start, metric=metric, backend=device)
-    expected, Q = clone(model).fit(X.toarray(), sample_weight=weights), sparse_rows(9, 17, 1)
+    expected = clone(model).fit(X.toarray(), sample_weight=weights)
     assert_alike(model.fit(X, sample_weight=weights), expected, Q)
     assert model.score(Q) == pytest.approx(expected.score(Q.toarray()))
 

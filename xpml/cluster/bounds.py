@@ -6,6 +6,7 @@ A centre that moves by m changes any distance to it by at most m.
 
 from typing import NamedTuple
 
+from xpml import ops
 from xpml.backend import Array, as_float64, astype, full, namespace
 from xpml.cluster.centres import Centres
 from xpml.ops import Assignment
@@ -34,7 +35,12 @@ class MovingCentres(NamedTuple):
     def moved_to(self, values: Array) -> "MovingCentres":
         """After one more move."""
         xp, coordinates = namespace(values), self.now.coordinates
-        moves = xp.sqrt(xp.sum(((values - self.now.values) * coordinates.scale) ** 2, axis=1))
+
+        def lengths(span: slice) -> Array:
+            moves = (values[span, :] - self.now.values[span, :]) * coordinates.scale
+            return xp.sqrt(xp.sum(moves**2, axis=1))
+
+        moves = ops.map_tiles(lengths, values.shape[0], ops.tile_rows(values.shape[1]))
         new = Centres(values, coordinates, self.now.most_groups)
         longest = new.largest_by_group(moves)
         return MovingCentres(new, moves, self.travelled + moves, self.group_travelled + longest)

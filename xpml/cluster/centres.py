@@ -36,6 +36,14 @@ class Space(NamedTuple):
 
     def means(self, sums: SegmentSums, fallback: Array) -> Array:
         """The best centres for rows with these sums; the fallback where there is none."""
+        k, d = fallback.shape
+        return ops.map_tiles(
+            lambda s: self._means(SegmentSums(sums.table[s, :]), fallback[s, :]),
+            k,
+            ops.tile_rows(d),
+        )
+
+    def _means(self, sums: SegmentSums, fallback: Array) -> Array:
         xp, weights = namespace(fallback), sums.weights[:, None]
         means, usable = self.coordinates.shift + sums.totals / weights, weights > 0
         if self.metric.name == "cosine":

@@ -59,29 +59,21 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     most_groups = max(1, MOST_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
     centres = MovingCentres.starting_at(Centres(start, space.coordinates, most_groups))
     sums, assignments = SegmentSums.zeros(start, k, d), None
+    del start  # centres of text are large, so none is held longer than it is needed
     for n_iter in range(1, setting.max_iter + 1):  # noqa: B007
-        # Assign each row to its nearest centre.
-        step = functools.partial(_reassign, space, centres)
-        changes, assignments = rows.sweep(step, operator.add, assignments)
-        sums += changes
-        # Move each centre to the mean of its rows.
-        before, centres = centres, centres.moved_to(space.means(sums, centres.now.values))
-        progress = _read_iteration(centres, sums)
-        if progress.smallest_cluster == 0:
-            filled = fill_empty_clusters(rows, space, before.now.values, sums, assignments)
-            centres = before.moved_to(filled)
-            progress = _read_iteration(centres, sums)
+        assignments = _assign_rows(setting, centres, sums, assignments)
+        centres, progress = _move_centres(setting, centres, sums, assignments)
         _report(setting, sums)
         converged = progress.squared_move <= setting.tol * setting.variance
         if converged:
             break
     assert assignments is not None
-    final = centres.now.values
+    del sums
     if progress.smallest_cluster:  # running sums carry the rounding of all rows that passed through
-        final = space.means(
-            rows.sweep(functools.partial(_sum, space, k), operator.add, assignments)[0], final
-        )
-    centres = centres.moved_to(as_float64(astype(final, dtype)))
+        sums = rows.sweep(functools.partial(_sum, space, k), operator.add, assignments)[0]
+        centres = centres.moved_to(space.means(sums, centres.now.values))
+        del sums
+    centres = centres.moved_to(as_float64(astype(centres.now.values, dtype)))
     errors, assignments = rows.sweep(
         functools.partial(_errors, space, centres), operator.add, assignments
     )
@@ -89,6 +81,31 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     inertia, sizes = float(np.sum(to_numpy(on_host.totals))), to_numpy(on_host.weights)
     last_move = 0.0 if converged else progress.squared_move / (setting.variance or 1.0)
     return Clustering(centres.now.values, assignments, inertia, sizes, n_iter, last_move)
+
+
+def _assign_rows(
+    setting: Setting,
+    centres: MovingCentres,
+    sums: SegmentSums,
+    assignments: BlockStates[Assignment] | None,
+) -> BlockStates[Assignment]:
+    """Assign each row to its nearest centre, and bring the clusters' sums up to date in place."""
+    step = functools.partial(_reassign, setting.space, centres)
+    changes, assignments = setting.rows.sweep(step, operator.add, assignments)
+    sums += changes
+    return assignments
+
+
+def _move_centres(
+    setting: Setting, before: MovingCentres, sums: SegmentSums, assignments: BlockStates[Assignment]
+) -> tuple[MovingCentres, Iteration]:
+    """Move each centre to the mean of its rows."""
+    rows, space, values = setting.rows, setting.space, before.now.values
+    centres = before.moved_to(space.means(sums, values))
+    if (progress := _read_iteration(centres, sums)).smallest_cluster > 0:
+        return centres, progress
+    centres = before.moved_to(fill_empty_clusters(rows, space, values, sums, assignments))
+    return centres, _read_iteration(centres, sums)
 
 
 def _reassign(

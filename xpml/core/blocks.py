@@ -17,7 +17,7 @@ from xpml.core.validation import Table, as_floats, stored_numbers
 S = TypeVar("S")  # a summary of some rows
 N = TypeVar("N")  # what a block keeps from one pass to the next
 TILES_PER_BLOCK = 8  # enough that a block's fixed costs are small beside its products
-SPARSE_TILES = 64
+SPARSE_FILL = 64  # entries in a sparse block, for each column
 
 
 class Block(NamedTuple):
@@ -133,6 +133,8 @@ class Rows(ABC):
 class ArrayRows(Rows):
     """The rows of one array. One that is too large for the device goes over a block at a time."""
 
+    is_one_block = False
+
     def __init__(
         self,
         table: Table,
@@ -156,8 +158,11 @@ class ArrayRows(Rows):
             self.y = y if y.ndim == 2 else y[:, None]
 
     def _spans(self) -> list[slice]:
-        if self.is_sparse:  # summaries are dense, and the sparse primitives share out their work
-            return ops.spans(self.n_rows, SPARSE_TILES * ops.tile_rows(ops.row_size(self.X)))
+        if self.is_one_block:
+            return [slice(0, self.n_rows)]
+        if self.is_sparse:  # summaries are dense, so a block has many entries for each column
+            entries = max(TILES_PER_BLOCK * ops.tile_rows(1), SPARSE_FILL * self.n_features)
+            return ops.spans(self.n_rows, max(1, entries // ops.row_size(self.X)))
         rows = min(TILES_PER_BLOCK * ops.tile_rows(self.n_features), ops.tuning().block_rows)
         # Summaries are up to d x d, so fewer than a few d rows would not repay one.
         return ops.spans(self.n_rows, max(rows, 8 * self.n_features))
@@ -175,6 +180,12 @@ class ArrayRows(Rows):
     def densely(self) -> Rows:
         view = copy.copy(self)
         view.is_sparse = False
+        return view
+
+    def as_one_block(self) -> Rows:
+        """The same rows, for a step that needs all at once."""
+        view = copy.copy(self)
+        view.is_one_block = True
         return view
 
     def as_stored(self) -> Rows:

@@ -1,13 +1,12 @@
 """What LinearSVC and LinearSVR share: solving their machines in batches, and keeping the result."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, full, namespace
-from xpml.core.blocks import Block, Rows
+from xpml.backend import Array, ArrayLike, Matrix, astype, namespace
+from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.estimator import DenseWhenRead, Estimator
@@ -19,16 +18,12 @@ from xpml.core.parameters import (
     check_number,
     random_generator,
 )
-from xpml.core.progress import Report, progress
+from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.linear import LinearFunctions
-from xpml.linear_svm.directions import loss_diagonal
-from xpml.linear_svm.losses import Margins, RowLoss
-from xpml.linear_svm.newton import Solution, minimise
-from xpml.linear_svm.penalties import Lasso, Ridge
+from xpml.linear_svm.fitting import Pose, Settings, Solver
 
-BATCH_TILES = 24  # that one vector for each machine of a batch may fill; a solve holds some ten
 LINEAR_FIELDS: Fields = INPUT | {  # m machines
     "_w": "float64[m, d] | sparse float64[m, d]",
     "_intercept": "float64[m]",
@@ -36,17 +31,6 @@ LINEAR_FIELDS: Fields = INPUT | {  # m machines
     "objective_": "float",
     "duality_gap_": "float",
 }
-
-
-class Settings(NamedTuple):
-    """An estimator's parameters, as far as the solver needs them."""
-
-    C: float
-    squared: bool
-    lasso: bool
-    bias: float  # 0 without an intercept
-    tol: float
-    max_iter: int
 
 
 class TrainingSet(NamedTuple):
@@ -62,7 +46,7 @@ class Plan(NamedTuple):
     """The machines of one fit."""
 
     machines: int
-    margins: Callable[[slice, Block], Margins]  # of some machines, for C = 1
+    pose: Pose
     state: State  # the fitted attributes that are known already
 
 
@@ -109,7 +93,8 @@ class BaseLinearSVM(Estimator):
         """Minimise the objective. A row's weight multiplies its C."""
         self._settings()
         with self._job_for(X):
-            return self._fit_from(self._read_training_set(X, y, sample_weight), None)
+            training = self._read_training_set(X, y, sample_weight)
+            return self._fit_with(self._solver(training), training)
 
     def _read_training_set(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> TrainingSet:
         table = read_table(X, keep_sparse=True)
@@ -119,20 +104,22 @@ class BaseLinearSVM(Estimator):
         targets, about = self._read_targets(y, np.ones(n) if weights is None else weights)
         return TrainingSet(table, narrowing, narrowing.open(table, targets, weights), about)
 
-    def _fit_from(self, training: TrainingSet, start: LinearFunctions | None) -> Self:
-        """`start` is of a fit on the same rows, with the same machines."""
+    def _solver(self, training: TrainingSet, warm: bool = False) -> Solver:
+        return Solver(
+            training.rows, self._plan(training.about_targets).pose, self._settings(), warm
+        )
+
+    def _fit_with(self, solver: Solver, training: TrainingSet) -> Self:
         (table, narrowing, rows, about), settings = training, self._settings()
         plan, xp = self._plan(about), rows.backend.xp
-        at_once = max(1, BATCH_TILES * ops.tile_rows(1) // max(rows.n_rows, rows.n_features))
-        parts, intercepts, figures = [], [], []
+
+        def solve(batch: slice) -> tuple[Matrix, Array, list[np.ndarray]]:
+            W, *figures = solver.solve(batch, settings, report)
+            return narrowing.widen(W[:-1, :].T, False), settings.bias * W[-1, :], figures
+
         with progress(self.verbose, "Linear SVM", "steps") as report:
-            for batch in ops.spans(plan.machines, at_once):
-                W = _first_weights(training, start, batch, settings.bias)
-                W, *more = _solve(rows, plan, batch, W, settings, report)
-                parts.append(narrowing.widen(W[1:, :].T, are_points=False))
-                intercepts.append(settings.bias * W[0, :])
-                figures.append(more)
-                del W
+            solved = ops.parallel_map(solve, solver.batches(plan.machines), solver.at_once)
+            parts, intercepts, figures = zip(*solved, strict=True)
         objective, gap, steps = np.concatenate(figures, axis=1)
         _warn_if_short(gap.max(), steps[gap.argmax()], settings)
         w, intercept = ops.join_rows(parts), xp.concat(intercepts)
@@ -170,29 +157,6 @@ class BaseLinearSVM(Estimator):
     def _scores(self, X: Matrix, dtype: Any) -> Array:
         scores = self._engine.values(X, dtype)
         return scores[:, 0] if scores.shape[1] == 1 else scores
-
-
-def _first_weights(
-    training: TrainingSet, start: LinearFunctions | None, batch: slice, bias: float
-) -> Array:
-    like = training.rows.backend.asarray(np.empty(0))
-    W = full(like, (1 + training.rows.n_features, batch.stop - batch.start), 0.0)
-    if start is not None:
-        W[0, :] = start.intercept[batch] / (bias or 1.0)
-        W[1:, :] = ops.as_dense(as_float64(training.narrowing(start.w[batch, :]))).T
-    return W
-
-
-def _solve(
-    rows: Rows, plan: Plan, batch: slice, W: Array, settings: Settings, report: Report
-) -> Solution:
-    def pose(block: Block) -> Margins:
-        low, high, cost = plan.margins(batch, block)
-        return Margins(low, high, settings.C * cost * block.row_weights()[:, None])
-
-    loss = RowLoss(rows, pose, settings.squared, settings.bias)
-    penalty = Lasso(loss_diagonal(loss)) if settings.lasso else Ridge()
-    return minimise(loss, penalty, W, settings.tol, settings.max_iter, report)
 
 
 def _warn_if_short(gap: float, steps: int, settings: Settings) -> None:

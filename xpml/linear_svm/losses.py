@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from xpml import ops
-from xpml.backend import Array, SparseRows, full, namespace
+from xpml.backend import Array, namespace
 from xpml.core.blocks import Block, BlockStates, Rows
+from xpml.linear_svm.bases import Basis
 
 S = TypeVar("S")
 FIRST_CURVATURE = 2.0  # the most for a row of weight 1, per unit of typical violation
@@ -35,7 +36,7 @@ class Margins(NamedTuple):
 class Sums(NamedTuple):
     """What the rows add up to at one point. With the slopes g, the dual takes gain - spread."""
 
-    gradient: Array  # (1 + d, machines): [bias, X]'g
+    gradient: Array  # the weights A'g
     loss: Array  # (machines,)
     gain: Array  # -g . (the nearest free scores), which grows in proportion to g
     spread: Array  # the sum of g^2 / (4 cost) for a squared loss, and else 0
@@ -54,15 +55,12 @@ class Standing:
 
 
 class RowLoss:
-    """The summed loss of a batch of machines, as a function of their weights W (1 + d, machines).
-
-    W's first row belongs to a constant column of `bias`.
-    """
+    """The summed loss of a batch of machines, as a function of their weights in some basis."""
 
     def __init__(
-        self, rows: Rows, pose: Callable[[Block], Margins], squared: bool, bias: float
+        self, rows: Rows, pose: Callable[[Block], Margins], squared: bool, basis: Basis
     ) -> None:
-        self.rows = rows
+        self.rows, self.basis = rows, basis
         self.states: BlockStates[Standing]
 
         def begin(block: Block, _: Standing | None) -> tuple[Array, Standing]:
@@ -77,7 +75,7 @@ class RowLoss:
         # At first, a typical violation lies on the parabola, which is soft however large C is.
         softness = xp.maximum(sums[0, :] / rows.total_weight / FIRST_CURVATURE, 2.0)
         first = 1 / xp.where(typical > 0, typical, 1.0) / softness
-        self.shape = Shape(squared, bias, 0 * first + 2 if squared else first)
+        self.shape = Shape(squared, 0 * first + 2 if squared else first)
 
     def each(
         self,
@@ -94,15 +92,16 @@ class RowLoss:
 
     def measure(self, W: Array) -> Sums:
         """Move to W."""
+        basis = self.basis
 
         def step(shape: Shape, block: Block, standing: Standing) -> Sums:
-            scores, margins, xp = shape.times(block.X, W), standing.margins, namespace(W)
+            scores, margins, xp = basis.times(block.X, W), standing.margins, namespace(W)
             standing.scores, standing.curved_forms = scores + standing.offsets, ops.Forms()
             violations = margins.violations(standing.scores)
             unit = shape.slopes(violations)
             slopes = margins.cost * unit
             return Sums(
-                shape.transposed_times(block.X, slopes, standing.forms),
+                basis.transposed_times(block.X, slopes, standing.forms),
                 shape.loss(margins, scores),
                 ops.column_dots(slopes, violations - standing.scores),
                 ops.column_dots(slopes, unit) / 4 if shape.squared else xp.zeros_like(W[0, :]),
@@ -112,15 +111,17 @@ class RowLoss:
 
     def value(self, W: Array) -> Array:
         """At another point, without moving there."""
+        basis = self.basis
         return self.each(
-            lambda shape, block, standing: shape.loss(standing.margins, shape.times(block.X, W)),
+            lambda shape, block, standing: shape.loss(standing.margins, basis.times(block.X, W)),
         )
 
     def aim(self, direction: Array) -> None:
         """Prepare for `along`."""
+        basis = self.basis
 
         def step(shape: Shape, block: Block, standing: Standing) -> int:
-            standing.change = shape.times(block.X, direction)
+            standing.change = basis.times(block.X, direction)
             return 0
 
         self.each(step)
@@ -158,10 +159,9 @@ class RowLoss:
 
 
 class Shape(NamedTuple):
-    """All that a block needs to know besides its own rows."""
+    """Of the loss, as a function of the violation."""
 
     squared: bool
-    bias: float
     stiffness: Array  # (machines,): the second derivative of the parabola
 
     def loss(self, margins: Margins, scores: Array) -> Array:
@@ -180,13 +180,3 @@ class Shape(NamedTuple):
         if not self.squared:
             curved = curved & (xp.abs(self.stiffness * violations) < 1)
         return xp.where(curved, self.stiffness, 0.0)
-
-    def times(self, X: Array | SparseRows, W: Array) -> Array:
-        """[bias, X] W."""
-        return ops.times(X, W[1:, :]) + self.bias * W[0, :]
-
-    def transposed_times(self, X: Array | SparseRows, U: Array, forms: ops.Forms) -> Array:
-        """[bias, X]'U."""
-        xp = namespace(U)
-        first = self.bias * (full(U, (1, U.shape[0]), 1.0) @ U)
-        return xp.concat([first, ops.transposed_times(X, U, forms)])

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml import ops
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.progress import Report
 from xpml.linear_svm.directions import newton_direction
@@ -45,7 +44,12 @@ class Standing(NamedTuple):
 
 
 def minimise(
-    loss: RowLoss, penalty: Penalty, W: Array, tol: float, max_iter: int, report: Report
+    loss: RowLoss,
+    penalty: Penalty,
+    W: Array,
+    tol: float,
+    max_iter: int | np.ndarray,
+    report: Report,
 ) -> Solution:
     """From the weights W, until each machine's relative duality gap is at most `tol`."""
     steps, updates, idle = np.zeros((3, W.shape[1]), np.int64)
@@ -69,7 +73,7 @@ def minimise(
         gradient = sums.gradient + penalty.slopes(W)
         del sums
         direction = newton_direction(loss, penalty.curvatures(W), gradient, going)
-        slope = to_numpy(ops.column_dots(gradient, direction))
+        slope = to_numpy(loss.basis.dots(gradient, direction))
         lengths = _line_search(_derivatives(loss, penalty, W, direction), slope)
         penalty.learn(upload(W, lengths))
         W = W + upload(W, lengths) * direction
@@ -81,7 +85,7 @@ def minimise(
 def _standing(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Standing:
     exact = penalty.exact(W)
     objective = penalty.value(exact) + (sums.loss if exact is W else loss.value(exact))
-    lagrangian = penalty.tangent(W) + ops.column_dots(sums.gradient, W) + sums.gain - sums.spread
+    lagrangian = penalty.tangent(W) + loss.basis.dots(sums.gradient, W) + sums.gain - sums.spread
     figures = [objective, penalty.dual(sums), namespace(W).abs(objective - lagrangian)]
     if not np.isfinite(table := to_numpy(namespace(W).stack(figures))).all():
         raise ValueError("sums over X overflow float64; scale its columns, or lower C")

@@ -1,10 +1,11 @@
-"""What the weights cost. Each penalty is of W (1 + d, machines), and gives one figure a machine."""
+"""What the weights cost. A penalty takes a column for each machine, and gives a figure for each."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
+from xpml.linear_svm.bases import Basis
 from xpml.linear_svm.losses import Sums
 
 FIRST_STIFFNESS = 0.1  # of the lasso's parabolas, as a share of the loss's curvature
@@ -45,11 +46,14 @@ class Penalty(Protocol):
 class Ridge:
     """|w|^2 / 2."""
 
+    def __init__(self, basis: Basis) -> None:
+        self.dots = basis.dots
+
     def exact(self, W: Array) -> Array:
         return W
 
     def value(self, W: Array) -> Array:
-        return ops.column_dots(W, W) / 2
+        return self.dots(W, W) / 2
 
     tangent = value
 
@@ -60,7 +64,7 @@ class Ridge:
         return full(W, (1, W.shape[1]), 1.0)
 
     def along(self, W: Array, direction: Array) -> Callable[[Array], Array]:
-        first, second = ops.column_dots(W, direction), ops.column_dots(direction, direction)
+        first, second = self.dots(W, direction), self.dots(direction, direction)
         return lambda lengths: namespace(W).stack([first + lengths * second, second])
 
     def dual(self, sums: Sums) -> Array:

@@ -16,7 +16,6 @@ from xpml.ops.augmented import (
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
 from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
-from xpml.ops.conjugate import column_dots, conjugate_step
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.indexing import put, put_along, take_along
@@ -29,7 +28,13 @@ from xpml.ops.kernels import (
     kernel_times,
     kernel_values,
 )
-from xpml.ops.linalg import for_algebra, shifted_gram, triangular_factor, weighted_columns
+from xpml.ops.linalg import (
+    column_dots,
+    for_algebra,
+    shifted_gram,
+    triangular_factor,
+    weighted_columns,
+)
 from xpml.ops.projection import (
     Iterate,
     batch_dot,
@@ -40,7 +45,7 @@ from xpml.ops.projection import (
     projected_steps,
 )
 from xpml.ops.registry import Forms
-from xpml.ops.runs import owners, run_totals, scatter_sums, spread, starts_of
+from xpml.ops.runs import add_at, owners, run_totals, spread, starts_of
 from xpml.ops.screening import (
     Points,
     Scorer,
@@ -77,7 +82,13 @@ from xpml.ops.sparse import (
     used_columns,
     without_zeros,
 )
-from xpml.ops.sparse_products import inner_products, times, transposed_times, weighted_sum
+from xpml.ops.sparse_products import (
+    inner_products,
+    sparse_gram_times,
+    times,
+    transposed_times,
+    weighted_sum,
+)
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.tiling import down_columns, map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
@@ -97,6 +108,7 @@ __all__ = [
     "SegmentSums",
     "Shortlist",
     "Tree",
+    "add_at",
     "as_dense",
     "as_row",
     "as_sparse",
@@ -106,7 +118,6 @@ __all__ = [
     "batch_of_one",
     "batch_times",
     "column_dots",
-    "conjugate_step",
     "current_job",
     "distance_scorer",
     "down_columns",
@@ -159,13 +170,13 @@ __all__ = [
     "row_size",
     "run_totals",
     "scaled",
-    "scatter_sums",
     "score_tiles",
     "segment_sums",
     "settle_centres",
     "shifted_gram",
     "smallest",
     "spans",
+    "sparse_gram_times",
     "spread",
     "squared_norms",
     "starts_of",

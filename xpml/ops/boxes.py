@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from xpml.backend import Array, arange, as_float64, contiguous, full, namespace
-from xpml.ops.norms import minkowski_norm
 from xpml.ops.indexing import take_along
+from xpml.ops.norms import minkowski_norm
 from xpml.ops.screening import Points
 from xpml.ops.selection import smallest
 from xpml.ops.settling import SLACK

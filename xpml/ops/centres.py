@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, full, namespace
+from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, full, namespace
 from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
@@ -43,7 +43,14 @@ def nearest_centres(
     height = 2 * tile_rows(max(left.shape), at_least=128)
     tiles = map(tile, spans(X.shape[0], height))
     labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
-    return _with_bounds(X, labels, best, others, norms + xp.take(left[:, -1], labels))
+    return _with_bounds(
+        labels,
+        best,
+        others,
+        norms + xp.take(left[:, -1], labels),
+        margin(X, dtype),
+        underflow(X, dtype),
+    )
 
 
 @nearest_centres.for_sparse
@@ -53,37 +60,42 @@ def _nearest_to_sparse(
     """The rows are not augmented, which would copy them: their norms are added afterwards."""
     xp, k, groups = namespace(X), centres.shape[0], -(-centres.shape[0] // run)
     W, centre_norms = forms.get("sparse", lambda: _by_columns(centres, shift, scale))
-    X, shrink, floor = minus(X, shift), 1 - margin(X, xp.float64), underflow(X, xp.float64)
+    X, floor = minus(X, shift), underflow(X, xp.float32)
+    share = margin(X, xp.float64) + 2 * float(xp.finfo(xp.float32).eps)  # W is rounded to float32
 
     def tile(span: slice) -> tuple[Array, ...]:
         rows = X[span, :]
         rows = rows.with_values(xp.minimum(xp.maximum(rows.values * scale, -CLAMP), CLAMP))
         norms, scores = squared_norms(rows), full(X, (groups * run, rows.shape[0]), math.inf)
-        scores[:k, :] = ((norms[:, None] + centre_norms) * shrink - 2 * sparse_times(rows, W)).T
+        scores[:k, :] = (
+            (norms[:, None] + centre_norms) * (1 - share) - 2 * sparse_times(rows, W)
+        ).T
         return *two_lowest(scores - floor, groups), norms
 
     tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
     labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
-    return _with_bounds(X, labels, best, others, norms + xp.take(centre_norms, labels))
+    return _with_bounds(labels, best, others, norms + xp.take(centre_norms, labels), share, floor)
 
 
 def _by_columns(centres: Array, shift: Array, scale: float) -> tuple[Array, Array]:
     """The centres in the coordinates, as columns; and their squared norms."""
     xp, (k, d) = namespace(centres), centres.shape
-    W = xp.empty((d, k), dtype=xp.float64, device=centres.device)
+    W = xp.empty((d, k), dtype=xp.float32, device=centres.device)
 
     def fill(span: slice) -> Array:
         z = xp.minimum(xp.maximum((centres[:, span] - shift[span]) * scale, -CLAMP), CLAMP)
-        W[span, :] = z.T
+        W[span, :] = astype(z, xp.float32).T
         return xp.vecdot(z, z)
 
     return W, sum_tiles(fill, d, tile_rows(4 * k))
 
 
-def _with_bounds(X: Matrix, labels: Array, best: Array, others: Array, norms: Array) -> Assignment:
-    """From scores that are lower bounds of squares; `norms` sums those of a row and its centre."""
-    xp = namespace(X)
-    most = as_float64(best + norms * (2.1 * margin(X, best.dtype)) + 8 * underflow(X, best.dtype))
+def _with_bounds(
+    labels: Array, best: Array, others: Array, norms: Array, share: float, floor: float
+) -> Assignment:
+    """From squares that were lowered by `floor` and by a `share` of `norms`, to cover rounding."""
+    xp = namespace(labels)
+    most = as_float64(best + norms * (2.1 * share) + 8 * floor)
     upper = xp.where(norms < CLAMP**2 / 2, xp.sqrt(most), math.inf)
     return Assignment(labels, upper, xp.sqrt(xp.maximum(others, 0.0)))
 

@@ -13,7 +13,7 @@ from xpml.ops.registry import Maker, primitive
 from xpml.ops.runs import spread
 from xpml.ops.sparse import minus, transposed
 from xpml.ops.sparse_products import sparse_products, sparse_times
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.tiling import down_columns, spans, tile_rows
 
 
 def weighted_columns(
@@ -82,3 +82,15 @@ def triangular_factor(A: Array) -> Array:
     else:
         R = namespace(A).linalg.qr(A, mode="r" if compat.is_torch_array(A) else "reduced")[1]
     return R
+
+
+@primitive
+def column_dots(A: Array, B: Array) -> Array:
+    """The inner product of each column of A with the same of B. Both are tall, and float64."""
+    return down_columns(namespace(A).sum, A * B)
+
+
+@column_dots.examples()
+def _dot_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for columns in (1, 7):
+        yield make.doubles(301, columns), make.doubles(301, columns)

@@ -89,18 +89,18 @@ def _total_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 
 
 @primitive
-def scatter_sums(values: Array, places: Array, size: int) -> Array:
-    """A float64 vector of `size`, with the sum of the values that belong in each place.
+def add_at(totals: Array, places: Array, values: Array) -> Array:
+    """Add each value to its place in the float64 vector `totals`, in place. Places may repeat.
 
     The result is the same from run to run, which rules out atomic additions.
     """
     xp, order = namespace(values), namespace(values).argsort(places, stable=True)
-    places, out = xp.take(places, order), full(values, size, 0.0)
-    runs = equal_runs(places)
-    put(out, xp.take(places, runs[:-1]), run_totals(xp.take(values, order), runs))
-    return out
+    runs = equal_runs(places := xp.take(places, order))
+    distinct = xp.take(places, runs[:-1])
+    put(totals, distinct, xp.take(totals, distinct) + run_totals(xp.take(values, order), runs))
+    return totals
 
 
-@scatter_sums.examples()
-def _scatter_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.data(99), make.indices(40, 99), 45
+@add_at.examples()
+def _addition_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.doubles(45), make.indices(40, 99), make.data(99)

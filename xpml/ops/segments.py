@@ -7,8 +7,8 @@ from typing import Any
 from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
 from xpml.ops.jobs import tuning
 from xpml.ops.registry import Maker, primitive
-from xpml.ops.runs import scatter_sums, spread
-from xpml.ops.sparse import minus, take_rows
+from xpml.ops.runs import add_at, spread
+from xpml.ops.sparse import as_sparse, minus, row_size, take_rows
 from xpml.ops.tiling import spans, tile_rows
 
 
@@ -40,6 +40,11 @@ class SegmentSums:
 
     def __add__(self, other: "SegmentSums") -> "SegmentSums":
         return SegmentSums(self.table + other.table)
+
+    def __iadd__(self, other: "SegmentSums") -> "SegmentSums":
+        table = self.table
+        table += other.table
+        return self
 
     def __sub__(self, other: "SegmentSums") -> "SegmentSums":
         return SegmentSums(self.table - other.table)
@@ -75,20 +80,19 @@ def segment_sums(
 def _sparse_sums(
     X: SparseRows, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
 ) -> SegmentSums:
-    xp, d, counts = namespace(X), X.width, as_float64(weights != 0)
-    if before is not None:  # a row that has moved counts twice, once negatively
-        moved = xp.nonzero(labels != before)[0]
-        X = take_rows(X, xp.concat([moved, moved]))
-        labels = xp.concat([xp.take(labels, moved), xp.take(before, moved)])
-        weights, counts = (
-            xp.concat([xp.take(a, moved), -xp.take(a, moved)]) for a in (weights, counts)
-        )
-    X = minus(X, shift)
-    places = spread(labels * (d + 2), X.starts) + astype(X.columns, xp.int64)
-    totals = scatter_sums(X.values * spread(weights, X.starts), places, k * (d + 2))
-    table = xp.reshape(totals, (k, d + 2))
-    table[:, d], table[:, d + 1] = (scatter_sums(a, labels, k) for a in (weights, counts))
-    return SegmentSums(table)
+    xp, d = namespace(X), X.width
+    rows = arange(X, X.shape[0]) if before is None else xp.nonzero(labels != before)[0]
+    table, offsets = full(X, k * (d + 2), 0.0), as_sparse(shift[None, :])
+    sides = [(labels, 1.0)] if before is None else [(labels, 1.0), (before, -1.0)]
+    for span in spans(rows.shape[0], tile_rows(row_size(X))):
+        some, shares = minus(take_rows(X, rows[span]), offsets), xp.take(weights, rows[span])
+        terms = some.with_values(some.values * spread(shares, some.starts))
+        for side, sign in sides:
+            first = xp.take(side, rows[span]) * (d + 2)
+            places = spread(first, some.starts) + astype(some.columns, xp.int64)
+            values = xp.concat([terms.values, shares, as_float64(shares != 0)]) * sign
+            add_at(table, xp.concat([places, first + d, first + d + 1]), values)
+    return SegmentSums(xp.reshape(table, (k, d + 2)))
 
 
 @segment_sums.examples(lambda sums: sums.table)

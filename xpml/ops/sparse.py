@@ -235,7 +235,12 @@ def scaled(X: M, factor: float) -> M:
 def used_columns(*matrices: SparseRows) -> Array:
     """Those in which any has an entry, ascending."""
     xp = namespace(matrices[0])
-    columns = xp.sort(xp.concat([X.columns for X in matrices]), stable=False)
+    columns, width = xp.concat([X.columns for X in matrices]), matrices[0].width
+    if width <= TABLE_SHARE * columns.shape[0]:
+        used = full(columns, width, False, xp.bool)
+        put(used, columns, xp.ones_like(columns, dtype=xp.bool))  # repeated writes agree
+        return astype(xp.nonzero(used)[0], xp.int32)
+    columns = xp.sort(columns, stable=False)
     return xp.take(columns, equal_runs(columns)[:-1])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.registry import Forms, Maker, sparse_primitive
-from xpml.ops.runs import look_up, reduce_runs, scatter_sums, spread
+from xpml.ops.runs import add_at, look_up, reduce_runs, spread
 from xpml.ops.sparse import (
     as_dense,
     as_sparse,
@@ -33,16 +33,14 @@ def times(X: Matrix, W: Array) -> Array:
 
 def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -> Array:
     """X'U in float64; or the same for the `squares` of X's entries."""
-
-    def terms(values: Array) -> Array:
-        return as_float64(values) ** 2 if squares else values
-
     if isinstance(X, SparseRows):
-        columns = forms.get("transposed", lambda: transposed(X))
-        return sparse_times(columns.with_values(terms(columns.values)), U)
-    return sum_tiles(
-        lambda span: U[span, :].T @ as_float64(terms(X[span, :])), X.shape[0], _dense_height(X)
-    ).T
+        return sparse_transposed_times(X, U, forms, squares)
+
+    def tile(span: slice) -> Array:
+        rows = as_float64(X[span, :])
+        return U[span, :].T @ (rows * rows if squares else rows)
+
+    return sum_tiles(tile, X.shape[0], _dense_height(X)).T
 
 
 def _dense_height(X: Array) -> int:
@@ -53,7 +51,7 @@ def _dense_height(X: Array) -> int:
 def weighted_sum(weights: Array, X: Matrix) -> Array:
     """Of the rows, in float64."""
     if isinstance(X, SparseRows):
-        return scatter_sums(X.values * spread(weights, X.starts), X.columns, X.width)
+        return add_at(full(X, X.width, 0.0), X.columns, X.values * spread(weights, X.starts))
     return weights @ as_float64(X)
 
 
@@ -66,20 +64,50 @@ def inner_products(A: Matrix, B: Matrix) -> Array:
 
 @sparse_primitive
 def sparse_times(X: SparseRows, W: Array) -> Array:
-    """X @ W, for W of shape (d, t) in float64."""
+    """X @ W, for W of shape (d, t) in either precision."""
     xp = namespace(X)
 
     def total(positions: Array, real: Array) -> Array:
         values = xp.where(real, as_float64(look_up(X.values, positions)), 0.0)
-        return xp.sum(values[:, :, None] * look_up(W, look_up(X.columns, positions)), axis=1)
+        return xp.sum(
+            values[:, :, None] * as_float64(look_up(W, look_up(X.columns, positions))), axis=1
+        )
 
     return reduce_runs(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
 @sparse_times.examples()
 def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for outputs in (1, 3, 19):
-        yield make.sparse(9, 700), make.doubles(700, outputs)
+    for outputs in (1, 3, 7, 19):
+        yield make.sparse(9, 700), make.data(700, outputs)
+
+
+@sparse_primitive
+def sparse_transposed_times(X: SparseRows, U: Array, forms: Forms, squares: bool) -> Array:
+    """As `transposed_times`."""
+    columns = forms.get("transposed", lambda: transposed(X))
+    return sparse_times(
+        columns.with_values(as_float64(columns.values) ** 2) if squares else columns, U
+    )
+
+
+@sparse_transposed_times.examples()
+def _transposed_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for outputs in (1, 3, 7):
+        U = make.doubles(9, outputs) * as_float64(make.indices(2, 9, 1))
+        yield make.sparse(9, 40), U, Forms(), outputs == 3
+
+
+@sparse_primitive
+def sparse_gram_times(X: SparseRows, V: Array, forms: Forms) -> Array:
+    """X'X V."""
+    return sparse_transposed_times(X, sparse_times(X, V), forms, False)
+
+
+@sparse_gram_times.examples()
+def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for outputs in (1, 3, 9):
+        yield make.sparse(9, 40), make.doubles(40, outputs), Forms()
 
 
 @sparse_primitive

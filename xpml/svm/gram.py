@@ -111,9 +111,8 @@ class StoredGram(Gram):
     def __init__(self, K: Array, dtype: DType, size: float, source: Gram | None = None) -> None:
         """`source` is where K came from, if it can give more digits."""
         self.K, self.dtype, self.max_value, self.source, self.width = K, dtype, size, source, 1
-        self.rounding = (
-            float(namespace(K).finfo(dtype).eps) * size if source is None else source.rounding
-        )
+        stored = float(namespace(K).finfo(dtype).eps) * size
+        self.rounding = stored if source is None else max(stored, source.rounding)
 
     @classmethod
     def given(cls, K: Array) -> "StoredGram":
@@ -138,18 +137,18 @@ class StoredGram(Gram):
             return self.source.exact()
         return StoredGram(self.K, namespace(self.K).float64, self.max_value)
 
-    def _values(self, rows: Array, columns: Array) -> Array:
+    def values(self, rows: Array, columns: Array) -> Array:
         xp = namespace(rows)
         places = rows[:, :, None] * self.K.shape[1] + columns[:, None, :]
         values = xp.take(xp.reshape(self.K, (-1,)), xp.reshape(places, (-1,)))
         return astype(xp.reshape(values, places.shape), self.dtype)
 
     def block(self, rows: Array) -> Array:
-        return self._values(rows, rows)
+        return self.values(rows, rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         xp, weights = namespace(rows), astype(weights, self.dtype)
-        batch, n = rows.shape[0], self.K.shape[0]
+        batch, n = rows.shape[0], self.K.shape[1]
         # Whole rows of K are read many times faster than scattered entries.
         whole = 8 * rows.shape[1] > n
 
@@ -158,7 +157,7 @@ class StoredGram(Gram):
                 values = xp.take(self.K, xp.reshape(columns[:, span], (-1,)), axis=0)
                 values = astype(xp.reshape(values, (batch, -1, n)), self.dtype)
             else:
-                values = self._values(columns[:, span], rows)
+                values = self.values(columns[:, span], rows)
             return as_float64((weights[:, None, span] @ values)[:, 0, :])
 
         height = ops.tile_rows(batch * (n if whole else rows.shape[1]), at_least=16)

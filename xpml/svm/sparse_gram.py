@@ -1,10 +1,15 @@
 """The kernel matrix of sparse rows. They have no batch axis, so problems take their turns."""
 
+import itertools
+import math
+
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, SparseRows, namespace
+from xpml.backend import Array, DType, SparseRows, astype, namespace, to_numpy, upload
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.embedding import Embedding
-from xpml.svm.gram import Gram
+from xpml.svm.gram import Gram, StoredGram
 
 
 class SparseGram(Gram):
@@ -19,16 +24,27 @@ class SparseGram(Gram):
     def exact(self) -> Gram:
         return self
 
-    def _values(self, rows: SparseRows) -> Array:
-        return ops.kernel_tile(rows, self.embedding.left(rows), self.embedding.function)
+    def values(self, A: SparseRows, B: SparseRows) -> Array:
+        """Between embedded rows."""
+        return ops.kernel_tile(self.embedding.left(A), B, self.embedding.function)[0, ...]
 
-    def whole(self) -> Array:
-        """All of K."""
-        return self._values(self.rows)[0, ...]
+    def whole(self, dtype: DType) -> Array:
+        """All of K, from the tiles on and above its diagonal."""
+        n, side = self.rows.shape[0], 2 * math.isqrt(ops.tile_rows(1))
+        K = namespace(self.rows).empty((n, n), dtype=dtype, device=self.rows.device)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            values = astype(self.values(self.rows[rows, :], self.rows[columns, :]), dtype)
+            K[rows, columns], K[columns, rows] = values, values.T
+
+        tiles = itertools.combinations_with_replacement(ops.spans(n, side), 2)
+        list(ops.parallel_map(fill, list(tiles)))
+        return K
 
     def block(self, rows: Array) -> Array:
         each = (ops.take_rows(self.rows, rows[b, :]) for b in range(rows.shape[0]))
-        return namespace(rows).concat([*map(self._values, each)])
+        return namespace(rows).stack([self.values(some, some) for some in each])
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         def one(b: int) -> Array:
@@ -39,3 +55,48 @@ class SparseGram(Gram):
             return ops.kernel_times(A, left, vector, self.embedding.function)[0, :, 0]
 
         return namespace(rows).stack([one(b) for b in range(rows.shape[0])])
+
+
+class CachedGram(Gram):
+    """Keeps the rows of K that one problem asks for, until its room is used up.
+
+    Working sets return to the same support vectors, whose values are dear to compute.
+    """
+
+    def __init__(self, source: SparseGram, dtype: DType, capacity: int) -> None:
+        X, n = source.rows, source.rows.shape[0]
+        K = namespace(X).empty((min(capacity, n), n), dtype=dtype, device=X.device)
+        self.source, self.kept = source, StoredGram(K, dtype, source.max_value, source)
+        self.max_value, self.rounding, self.width = source.max_value, self.kept.rounding, 1
+        self.places, self.used = np.full(n, -1), 0  # each row's place in the cache, or -1
+
+    def exact(self) -> Gram:
+        return self.source
+
+    def _fetch(self, rows: Array) -> Array | None:
+        """Their places, after computing those that are missing; None if they do not fit."""
+        wanted, X, K = to_numpy(rows), self.source.rows, self.kept.K
+        missing = np.unique(wanted[self.places[wanted] < 0])
+        if self.used + len(missing) > K.shape[0]:
+            return None
+        for part in ops.spans(len(missing), ops.tuning().working_set) if len(missing) else ():
+            some = ops.take_rows(X, upload(X, missing[part]))
+            new = slice(self.used + part.start, self.used + part.stop)
+
+            def fill(span: slice, some: SparseRows = some, new: slice = new) -> None:
+                K[new, span] = astype(self.source.values(some, X[span, :]), K.dtype)
+
+            list(ops.parallel_map(fill, ops.spans(X.shape[0], 2 * ops.tile_rows(some.shape[0]))))
+        self.places[missing] = self.used + np.arange(len(missing))
+        self.used += len(missing)
+        return upload(rows, self.places[wanted])
+
+    def block(self, rows: Array) -> Array:
+        if (places := self._fetch(rows)) is None:
+            return astype(self.source.block(rows), self.kept.dtype)
+        return self.kept.values(places, rows)
+
+    def times(self, rows: Array, columns: Array, weights: Array) -> Array:
+        if (places := self._fetch(columns)) is None:
+            return self.source.times(rows, columns, weights)
+        return self.kept.times(rows, places, weights)

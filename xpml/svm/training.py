@@ -13,10 +13,11 @@ from xpml.kernels.embedding import Embedding
 from xpml.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
 from xpml.svm.problems import Problem
-from xpml.svm.sparse_gram import SparseGram
+from xpml.svm.sparse_gram import CachedGram, SparseGram
 
 STORE_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
 STORE_USES = 3  # one problem alone needs only a part of the matrix
+FLOAT32_RANGE = 1e18  # of a kernel that is stored in float32
 COARSEST = 1e-2  # as a share of the kernel's size; float32 that is coarser leads nowhere
 
 
@@ -47,16 +48,13 @@ class TrainingRows:
         embedding = Embedding(X, form)
         if math.isinf(embedding.error(xp.float64)):
             raise ValueError(OVERFLOW)
-        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
         room = cache_size * 2**20 / (4 * n * n)  # for so many matrices of float32
         if isinstance(X, SparseRows):
-            sparse = SparseGram(X, embedding)
-            if uses < STORE_USES or room < 2:
-                return sparse
-            return StoredGram(sparse.whole(), xp.float64, sparse.max_value, sparse)
+            return _of_sparse_rows(SparseGram(X, embedding), len(problems), room)
         if embedding.error(job.product_dtype) > COARSEST * embedding.size:
             return ComputedGram(X, embedding, xp.float64)
         computed = ComputedGram(X, embedding, job.product_dtype)
+        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
         if computed.embedded is None or d < STORE_COLUMNS or uses < STORE_USES or room < 1:
             return computed
         return StoredGram(
@@ -84,3 +82,13 @@ class TrainingRows:
 
         list(ops.parallel_map(fill, ops.spans(n, height)))
         return values
+
+
+def _of_sparse_rows(gram: SparseGram, problems: int, room: float) -> Gram:
+    """Their values are dear, so they are kept in float32 wherever that can hold them."""
+    dtype, n = ops.current_job().product_dtype, gram.rows.shape[0]
+    if gram.is_linear or not 1 / FLOAT32_RANGE < gram.max_value < FLOAT32_RANGE:
+        return gram
+    if problems == 1:  # several would share a cache between threads, and its state would vary
+        return CachedGram(gram, dtype, int(room * n))
+    return StoredGram(gram.whole(dtype), dtype, gram.max_value, gram) if room >= 1 else gram

@@ -12,7 +12,7 @@ import pytest
 import xpml
 from tests.hostcuda.sanitizer import KERNELS, PRECISIONS, KernelFailure, Sanitized, check_signature
 from tests.ops import test_primitives as cases
-from tests.support import answers, every_estimator, labelled, normal
+from tests.support import answers, every_estimator, labelled, normal, sparse_rows
 from xpml import ops
 from xpml.backend import NUMPY, tuning_of
 from xpml.ops import jobs
@@ -102,7 +102,7 @@ def test_twins_match_their_definitions(program, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
-def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
+def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, always_sparse, monkeypatch):
     launched, real_launch = set(), launching.launch
 
     def launch(name, dtype, blocks, arguments):
@@ -110,11 +110,12 @@ def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, monkeypatch):
         launched.add(name)
         real_launch(name, dtype, blocks, arguments)
 
-    X, y = labelled()
+    (X, y), sparse = labelled(), sparse_rows(60, 300).astype(dtype)
     use(launch, monkeypatch)
     rows = mock_gpu.asarray(X.astype(dtype))
     for model in [*every_estimator(), xpml.KNeighborsClassifier(p=1)]:
         answers(model.fit(rows, y), rows)
+        answers(model.set_params(backend=mock_gpu).fit(sparse, y), sparse)
     # Those take wide rows, millions of rows, and an ill-conditioned SVM; their checks run now.
     assert set(KERNELS) - launched <= {"two_lowest", "nearest_in_tree", "project"}
     ops.tuned_status(mock_gpu)

@@ -12,6 +12,7 @@ from xpml.ops.registry import decline
 
 WIDTH = LANES // 2  # the float64 in two registers
 STRIP_ROWS = 128  # shifted at a time; a strip's columns for one tile then fit the nearest cache
+ABREAST = 64  # short rows that are summed as one long one
 MOST_COLUMNS = 1000  # beyond, shifting costs little beside the product, which BLAS blocks better
 
 
@@ -59,3 +60,12 @@ def _gram(
                 for i in range(HEIGHT):
                     sums = load(gram[first + i], column, WIDTH) + load(tile, i * WIDTH, WIDTH)
                     store(gram[first + i], column, sums)
+
+
+@ops.column_dots.twin("cpu")
+def column_dots(A: Array, B: Array) -> Array:
+    """With no array of products. NumPy is slow on short rows, so many are laid side by side."""
+    m, whole = A.shape[1], len(A) - len(A) % ABREAST
+    a, b = (side[:whole].reshape(-1, ABREAST * m) for side in (A, B))
+    partial = np.einsum("ij,ij->j", a, b).reshape(ABREAST, m)
+    return partial.sum(axis=0) + np.einsum("ij,ij->j", A[whole:], B[whole:])

@@ -91,6 +91,19 @@ def store(typing: Any, array: Any, offset: Any, x: Vector) -> Definition | None:
     return (types.void(array, types.intp, x), emit) if array.dtype == x.dtype else None
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Definition:
+    """Start to bring this entry into the cache. One that does not exist does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values, Vector(types.int8, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, I32(0), I32(3), I32(1)])  # a read of data, to be kept near
+
+    return types.void(array, types.intp), emit
+
+
 @intrinsic(prefer_literal=True)
 def copies(typing: Any, number: Any, lanes: Any) -> Definition:
     """`number` in each lane."""

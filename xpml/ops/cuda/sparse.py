@@ -31,8 +31,8 @@ def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
 @twin(sparse.sparse_times)
 def sparse_times(X: SparseRows, W: Array) -> Array:
     """Likewise."""
-    out = room(W, X.shape[0], W.shape[1])
-    start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), W, out, *out.shape)
+    out = room(W, X.shape[0], W.shape[1], dtype=DOUBLE)
+    start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
     return out
 
 

@@ -2,10 +2,11 @@
 #include "sparse.cuh"
 
 extern "C" __global__ void sparse_times(
-    const void* values, Int bytes, const int* columns, const Int* starts, const double* W,
-    double* out, Int n, Int outputs
+    const void* values, Int bytes, const int* columns, const Int* starts,
+    const void* weights, Int weight_bytes, double* out, Int n, Int outputs
 ) {
     const Sparse X = {{values, bytes}, columns, starts};
+    const Floats W = {weights, weight_bytes};
     const auto term = [&](Int at, Int output) {
         return X.values[at] * W[X.columns[at] * outputs + output];
     };

@@ -1,0 +1,192 @@
+"""Linear SVMs against their own definition, and against LIBLINEAR."""
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from sklearn import svm
+from sklearn.preprocessing import maxabs_scale
+
+import xpml
+from benchmarks import datasets
+from tests.support import labelled, normal
+from xpml.core.estimator import clone
+from xpml.linear_svm import directions, fitting, newton
+
+pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
+KINDS = {
+    "squared-hinge": ("LinearSVC", {}),
+    "hinge": ("LinearSVC", {"loss": "hinge"}),
+    "lasso": ("LinearSVC", {"penalty": "l1"}),
+    "absolute": ("LinearSVR", {}),
+    "tube": ("LinearSVR", {"epsilon": 0.3}),
+    "squared-tube": ("LinearSVR", {"epsilon": 0.3, "loss": "squared_epsilon_insensitive"}),
+}
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def make(kind, library=xpml, **params):
+    name, own = KINDS[kind]
+    return getattr(library, name)(**own, **params)
+
+
+def objectives(model, X, y, weights=1.0):
+    """Of each machine, from the public attributes of ours or of scikit-learn's."""
+    coef, intercept = np.atleast_2d(xpml.to_numpy(model.coef_)), xpml.to_numpy(model.intercept_)
+    scores, costs = X @ coef.T + intercept, model.C * np.reshape(weights, (-1, 1))
+    if hasattr(model, "classes_"):
+        positive = y[:, None] == model.classes_[-len(coef) :]
+        slack = np.maximum(0, 1 - np.where(positive, scores, -scores))
+        factors = np.array([(model.class_weight or {}).get(label, 1.0) for label in y])[:, None]
+        costs = costs * np.where(positive | (len(coef) == 1), factors, 1.0)
+    else:
+        slack = np.maximum(0, np.abs(y[:, None] - scores) - model.epsilon)
+    w = np.column_stack([coef, np.broadcast_to(intercept / model.intercept_scaling, len(coef))])
+    penalty = np.abs(w) if getattr(model, "penalty", "l2") == "l1" else w * w / 2
+    return penalty.sum(axis=1) + (costs * slack ** (1 + ("squared" in model.loss))).sum(axis=0)
+
+
+@every_kind
+@pytest.mark.parametrize(
+    "params", [{}, {"C": 0.1, "fit_intercept": False}, {"C": 3, "intercept_scaling": 4.0}]
+)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_minimum_is_liblinears(kind, params, classes, device):
+    (X, y), weights = labelled(80, 5, classes), np.arange(80) % 4 / 2
+    if KINDS[kind][0] == "LinearSVC":
+        params = params | {"class_weight": {0: 3.0, 1: 0.5}}
+    ours = make(kind, tol=1e-10, **params).fit(device.asarray(X), y, sample_weight=weights)
+    theirs = make(kind, svm, tol=1e-9, max_iter=10**6, random_state=0, **params).fit(X, y, weights)
+    found = objectives(ours, X, y, weights)
+    assert_allclose(found, objectives(theirs, X, y, weights), rtol=1e-6)
+    assert ours.objective_ == pytest.approx(found.sum(), rel=1e-12)
+    assert ours.coef_.shape == theirs.coef_.shape
+    assert_allclose(xpml.to_numpy(ours.coef_), theirs.coef_, atol=3e-3)
+
+
+@pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
+@every_kind
+def test_the_gap_bounds_the_distance_from_the_minimum_at_every_step(kind):
+    X, y = labelled(200, 9, 2)
+    least, bounds = objectives(make(kind, tol=1e-12).fit(X, y), X, y)[0], []
+    for steps in range(12):
+        model = make(kind, tol=1e-12, max_iter=steps).fit(X, y)
+        bounds.append(objectives(model, X, y)[0] * (1 - model.duality_gap_))
+    assert max(bounds) <= least * (1 + 1e-12)
+    assert bounds[-1] > 0.9 * least
+
+
+def test_stopping_short_warns_with_the_gap():
+    with pytest.warns(xpml.ConvergenceWarning, match=r"after 1 Newton steps.*gap of.*max_iter"):
+        assert xpml.LinearSVC(max_iter=1).fit(*labelled()).duality_gap_ > 1e-4
+
+
+@every_kind
+@pytest.mark.parametrize("route", ["products", "span"])
+def test_all_ways_to_newtons_direction_agree(kind, route, quick_device, always_sparse, monkeypatch):
+    X, y = datasets.documents(60, words=12, vocabulary=400, topics=5)
+    expected = make(kind, tol=1e-9).fit(X, y)
+    for module in (directions, fitting):
+        monkeypatch.setattr(module, "MOST_FORMED", 0)
+    monkeypatch.setattr(fitting, "WELL_SCALED", 100 * (route == "span"))
+    model = make(kind, tol=1e-7, backend=quick_device).fit(X, y)
+    assert_allclose(objectives(model, X, y), objectives(expected, X, y), rtol=1e-7)
+
+
+def test_the_span_of_the_rows_needs_no_steps_in_the_columns(monkeypatch):
+    X, y = datasets.documents(300, words=30, vocabulary=10**5, topics=6)
+    bases, direction = set(), newton.newton_direction
+    monkeypatch.setattr(
+        newton, "newton_direction", lambda *a: bases.add(type(a[0].basis).__name__) or direction(*a)
+    )
+    for kind in ("squared-hinge", "hinge"):
+        assert make(kind).fit(X, y).duality_gap_ <= 1e-4
+    assert bases == {"SpanOfRows"}
+
+
+@every_kind
+def test_memory_maps_and_dask_arrays(kind, tmp_path, small_tiles):
+    (X, y), weights = labelled(300, 6), 1.0 + np.arange(300) % 3
+    np.save(tmp_path / "X.npy", X)
+    expected = make(kind, tol=1e-3).fit(X, y, weights)
+    lazy = [da.from_array(a, (120, *a.shape[1:])) for a in (X, y, weights)]
+    for rows in ((np.load(tmp_path / "X.npy", mmap_mode="r"), y, weights), lazy):
+        model = make(kind, tol=1e-3).fit(*rows)
+        assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
+        assert_allclose(np.asarray(model.predict(rows[0])), model.predict(X))
+
+
+def test_a_start_from_a_sample_changes_no_answer(monkeypatch):
+    X, y = labelled(3000, 70)
+    started = xpml.LinearSVC(tol=1e-12).fit(X, y)
+    monkeypatch.setattr(fitting, "FEW_COLUMNS", 100)
+    plain = xpml.LinearSVC(tol=1e-12).fit(X, y)
+    assert_allclose(started.coef_, plain.coef_, atol=1e-9)
+    assert started.n_iter_ < plain.n_iter_
+
+
+def test_the_lasso_gives_exact_zeros():
+    X = normal(200, 30)
+    model = xpml.LinearSVC("l1", C=0.02).fit(X, X[:, 3] > X[:, 7])
+    assert np.flatnonzero(model.coef_).tolist() == [3, 7]
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_search_starts_from_the_next_lower_c(wide, monkeypatch):
+    X, y = datasets.documents(300, 30, 10**5, 3) if wide else labelled(300, 20)
+    steps, direction, grid = [], newton.newton_direction, {"C": [*np.geomspace(4, 0.5, 9)]}
+    monkeypatch.setattr(newton, "newton_direction", lambda *a: steps.append(1) or direction(*a))
+
+    def search(model):
+        steps.clear()
+        found = xpml.GridSearchCV(model, grid, cv=2, refit=False).fit(X, y)
+        return found.cv_results_["mean_test_score"], len(steps)
+
+    model = xpml.LinearSVC(tol=1e-6)
+    (warm, few), (cold, many) = search(model), search(clone(model).set_params(max_iter=999))
+    assert_allclose(warm, cold, atol=0.004)
+    assert few < 0.8 * many
+
+
+def test_a_class_without_weight_is_absent():
+    X, y = labelled()
+    model = xpml.LinearSVC(class_weight="balanced", tol=1e-12).fit(X, y, sample_weight=y != 1)
+    assert model.classes_.tolist() == [0, 2]
+    assert_allclose(model.coef_, clone(model).fit(X[y != 1], y[y != 1]).coef_, atol=1e-9)
+    with pytest.raises(ValueError, match="only one class"):
+        model.fit(X, y, sample_weight=y == 1)
+
+
+@pytest.mark.parametrize(
+    "params", [{"multi_class": "crammer_singer"}, {"penalty": "l1", "loss": "hinge"}]
+)
+def test_what_is_not_built_is_refused(params):
+    with pytest.raises(ValueError, match=next(iter(params))):
+        xpml.LinearSVC(**params).fit(*labelled())
+
+
+def test_values_that_overflow_are_refused():
+    X, y = labelled()
+    with pytest.raises(ValueError, match="overflow"):
+        xpml.LinearSVC().fit(X * 1e200, y)
+
+
+SMALL = "a1a abalone_scale cpusmall.gz heart_scale housing_scale satimage.scale.t.gz svmguide1"
+SMALL += " svmguide1.t svmguide3 svmguide3.t splice.all.gz"
+LARGE = "a1a.t.gz a9a.gz a9a.t.gz ijcnn1.t.bz2 ijcnn1.tr.bz2 satimage.scale.gz w8a.gz"
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    "name", SMALL.split() + [pytest.param(name, marks=pytest.mark.slow) for name in LARGE.split()]
+)
+def test_public_sets_scaled_or_not(name):
+    raw, targets = datasets.sparse_libsvm(name)
+    labels = targets if 1 < len(set(targets)) < 10 else np.arange(len(targets)) % 2 * 2.0
+    labels = labels if len(set(targets)) < 10 else 1.0 * (targets > np.median(targets))
+    for X in (raw, scipy.sparse.csr_matrix(maxabs_scale(raw)).toarray()):
+        for kind, (estimator, _) in KINDS.items():
+            y = labels if estimator == "LinearSVC" else targets
+            ours, theirs = make(kind).fit(X, y), make(kind, svm, random_state=0).fit(X, y)
+            assert (objectives(ours, X, y) <= (1 + 1e-4) * objectives(theirs, X, y)).all(), kind

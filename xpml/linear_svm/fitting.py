@@ -1,0 +1,112 @@
+"""From a training set to weights: the batches of machines, and where each starts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, SparseRows, full, to_numpy
+from xpml.core.blocks import ArrayRows, Block, Rows
+from xpml.core.progress import Report, silent
+from xpml.core.validation import Table
+from xpml.linear_svm.bases import Columns, SpanOfRows
+from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
+from xpml.linear_svm.losses import Margins, RowLoss
+from xpml.linear_svm.newton import Solution, minimise
+from xpml.linear_svm.penalties import Lasso, Ridge
+
+BATCH_TILES = 16  # that one vector for each machine of a batch may fill; a solve holds some ten
+ABREAST = 4  # machines; a product takes as long for fewer
+SIDE_BY_SIDE = 4
+ROWS_PER_COLUMN, FEW_COLUMNS, ROUGH_TOL = 8, 64, 1e-2  # of a rehearsal
+# The span of the rows has no preconditioner, so it serves only rows of at most this squared length.
+WELL_SCALED = 100
+
+Pose = Callable[[slice, Block], Margins]  # of some machines on some rows, for C = 1
+
+
+class Settings(NamedTuple):
+    """An estimator's parameters, as far as the solver needs them."""
+
+    C: float
+    squared: bool
+    lasso: bool
+    bias: float  # 0 without an intercept
+    tol: float
+    max_iter: int
+
+
+class Solver:
+    """Solves machines on one set of rows. Each solve starts where the last for its batch ended."""
+
+    def __init__(self, rows: Rows, pose: Pose, settings: Settings, warm: bool = False) -> None:
+        """Only a `warm` one keeps those ends. Of the settings, just C may differ between solves."""
+        self.rows, self.pose, self.warm = rows, pose, warm
+        self.ends: dict[int, Array] = {}
+        self.span = None
+        if isinstance(rows, ArrayRows) and _suits_span(rows, settings):
+            self.rows = rows.as_one_block()
+            self.span = SpanOfRows(rows.backend.place(rows.X), settings.bias)
+
+    @property
+    def at_once(self) -> int:
+        """Batches to solve side by side. In the span they are small, and one cannot use many threads."""
+        return 1 if self.span is None else SIDE_BY_SIDE
+
+    def batches(self, machines: int) -> list[slice]:
+        """As many machines at once as memory allows."""
+        room = BATCH_TILES * ops.tile_rows(1) // max(self.rows.n_rows, self.rows.n_features)
+        size = room - room % ABREAST or room or 1
+        return [slice(first, min(first + size, machines)) for first in range(0, machines, size)]
+
+    def solve(self, batch: slice, settings: Settings, report: Report) -> Solution:
+        """The weights come in the basis of columns, in which the gap is always measured last."""
+        loss, steps = self._loss(self.rows, batch, settings), 0
+        W = self.ends.pop(batch.start) if batch.start in self.ends else self._start(batch, settings)
+        if self.span is not None:
+            columns, loss.basis = loss.basis, self.span
+            W, _, _, steps = minimise(
+                loss, Ridge(self.span), W, settings.tol, settings.max_iter, report
+            )
+            self.ends |= {batch.start: W} if self.warm else {}
+            W, loss.basis = self.span.in_columns(W), columns
+        penalty = Lasso(loss_diagonal(loss)) if settings.lasso else Ridge(loss.basis)
+        found = minimise(loss, penalty, W, settings.tol, settings.max_iter - steps, report)
+        self.ends |= {batch.start: found.W} if self.warm and self.span is None else {}
+        return found._replace(steps=found.steps + steps)
+
+    def _loss(self, rows: Rows, batch: slice, settings: Settings) -> RowLoss:
+        pose, C = self.pose, settings.C
+
+        def margins(block: Block) -> Margins:
+            low, high, cost = pose(batch, block)
+            return Margins(low, high, C * cost * block.row_weights()[:, None])
+
+        return RowLoss(rows, margins, settings.squared, Columns(settings.bias))
+
+    def _start(self, batch: slice, settings: Settings) -> Array:
+        """Zero; or where that repays, the solution for a sample of the rows.
+
+        At zero all rows are curved, so the first Newton matrices are by far the dearest.
+        """
+        rows, d = self.rows, self.rows.n_features
+        length, size = d + 1 if self.span is None else 2 * rows.n_rows, ROWS_PER_COLUMN * d
+        zero = full(rows.backend.asarray(np.empty(0)), (length, batch.stop - batch.start), 0.0)
+        smooth = settings.squared and not settings.lasso
+        if not (smooth and FEW_COLUMNS < d < MOST_FORMED and rows.n_present >= 4 * size):
+            return zero
+        chosen = np.sort(np.random.default_rng(0).choice(rows.n_present, size, replace=False))
+        X, y, weights, _ = rows.pick_present(chosen)
+        on_host = None if weights is None else to_numpy(weights)
+        loss = self._loss(
+            ArrayRows(Table(X, rows.backend), rows.backend, y, on_host), batch, settings
+        )
+        return minimise(loss, Ridge(loss.basis), zero, ROUGH_TOL, settings.max_iter, silent).W
+
+
+def _suits_span(rows: ArrayRows, settings: Settings) -> bool:
+    wide = rows.n_features >= max(MOST_FORMED, rows.n_rows)
+    if settings.lasso or not (wide and isinstance(rows.X, SparseRows)):
+        return False
+    return float(rows.backend.xp.max(ops.squared_norms(rows.X))) + settings.bias**2 <= WELL_SCALED
