@@ -302,7 +302,7 @@ workload("text-knn", 2)(
 
 
 def text_kmeans(X, libraries, **params):
-    """From the means of 20 groups of rows. Single rows would start with ties, which go by chance."""
+    """From the means of 20 groups of rows. Single rows would tie, and ties go by chance."""
     start = np.vstack([X[i:1000:20].mean(axis=0).A for i in range(20)])
 
     def fit(kind):

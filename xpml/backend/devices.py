@@ -214,7 +214,7 @@ class TorchBackend(Backend):
         return self.xp.cuda.get_device_name(self.device) if on_gpu else device, version
 
 
-NUMPY = Backend("numpy", namespace(np.empty(0)), "cpu")
+NUMPY = Backend("numpy", namespace(np.asarray(0)), "cpu")
 
 
 def backend_of(x: object) -> Backend:

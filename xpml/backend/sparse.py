@@ -1,11 +1,12 @@
 """Sparse rows: three arrays on any backend."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, final
 
 from xpml.backend.protocols import Array, DType
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class SparseRows:
     """A matrix in compressed rows. Within a row the columns ascend, and none is repeated.

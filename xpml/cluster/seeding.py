@@ -71,11 +71,11 @@ def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator
     box = rows.reduce(_corners, xp.maximum)
     varying = np.flatnonzero(to_numpy(box[0, :] != -box[1, :]))
     draws = np.zeros((k, rows.n_features))
-    draws[:, varying] = random.random(
-        (k, len(varying))
-    )  # as many for a sparse X as for a dense one
+    # A sparse X then takes the same draws as its dense copy.
+    draws[:, varying] = random.random((k, len(varying)))
     shares = upload(box, draws)
-    return space.metric.prepare(shares * box[1, :] - (1 - shares) * box[0, :])
+    centres: Array = space.metric.prepare(shares * box[1, :] - (1 - shares) * box[0, :])
+    return centres
 
 
 def _corners(block: Block) -> Array:

@@ -47,4 +47,6 @@ def difference(model: Any, found: ArrayLike, reference: ArrayLike) -> tuple[floa
     if isinstance(model, KNeighborsRegressor):
         return float(np.mean(errors > rounding)), NEAR_TIES
     slack = SOLVER * model.tol / size if hasattr(model, "kkt_gap_") else 0.0
+    if hasattr(model, "duality_gap_"):  # the objective is quadratic in the error of the weights
+        slack = model.tol**0.5
     return float(errors.max()), max(rounding, slack)

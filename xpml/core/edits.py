@@ -58,7 +58,7 @@ def edited_names(watched: dict[str, Watched], now: dict[str, Any]) -> list[str]:
 
 def read_edit(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """An edited attribute as float64 on the host. One number stands for all the entries."""
-    values = to_numpy(as_numbers(value, name)).astype(np.float64)
+    values: np.ndarray = to_numpy(as_numbers(value, name)).astype(np.float64)
     if values.size != 1 and values.squeeze().shape != tuple(n for n in shape if n != 1):
         raise ValueError(f"{name} was given the shape {values.shape}; use {shape}")
     check_finite(values.ravel(), name)

@@ -317,7 +317,8 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """One float64 weight for each row, on the host; None if every row counts once."""
     if sample_weight is None:
         return None
-    weights = to_numpy(as_numbers(computed(sample_weight), "sample_weight")).astype(np.float64)
+    given = as_numbers(computed(sample_weight), "sample_weight")
+    weights: np.ndarray = to_numpy(given).astype(np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     check_length(weights, "sample_weight", n_rows)

@@ -42,7 +42,7 @@ def first_equal(X: Matrix) -> np.ndarray:
         rows = later[span]
         mine, theirs = upload(X, rows), upload(X, first[rows])
         if isinstance(X, SparseRows):
-            return ops.pair_distances(X, X, mine, theirs, 1.0) != 0
+            return namespace(X).not_equal(ops.pair_distances(X, X, mine, theirs, 1.0), 0.0)
         return namespace(X).any(ops.take_rows(X, mine) != ops.take_rows(X, theirs), axis=1)
 
     if len(later):

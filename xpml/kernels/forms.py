@@ -77,4 +77,5 @@ def call_kernel(function: Callable[..., Any], A: Matrix, B: Matrix, home: Backen
             f"the kernel function returned shape {tuple(values.shape)} for {A.shape[0]} and "
             f"{B.shape[0]} rows; it must return one value for each pair of rows"
         )
-    return as_floats(values, ops.current_job().backend)
+    floats: Array = as_floats(values, ops.current_job().backend)
+    return floats

@@ -51,7 +51,7 @@ class Columns:
 
 
 class SpanOfRows:
-    """Weights A'a as the coefficients a, with their scores AA'a below them. It takes all rows at once.
+    """Weights A'a as the coefficients a, with their scores AA'a below them. Needs all rows at once.
 
     The ridge's solution lies in this span. Text has far fewer rows than words, so these vectors are
     the shorter ones, and stay in the cache while the entries pass.

@@ -51,7 +51,7 @@ class Solver:
 
     @property
     def at_once(self) -> int:
-        """Batches to solve side by side. In the span they are small, and one cannot use many threads."""
+        """Batches to solve side by side. In the span, one is too small for many threads."""
         return 1 if self.span is None else SIDE_BY_SIDE
 
     def batches(self, machines: int) -> list[slice]:
@@ -62,7 +62,7 @@ class Solver:
 
     def solve(self, batch: slice, settings: Settings, report: Report) -> Solution:
         """The weights come in the basis of columns, in which the gap is always measured last."""
-        loss, steps = self._loss(self.rows, batch, settings), 0
+        loss, steps = self._loss(self.rows, batch, settings), np.zeros(1, np.int64)
         W = self.ends.pop(batch.start) if batch.start in self.ends else self._start(batch, settings)
         if self.span is not None:
             columns, loss.basis = loss.basis, self.span

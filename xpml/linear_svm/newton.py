@@ -35,7 +35,7 @@ class Solution(NamedTuple):
     steps: np.ndarray
 
 
-class Standing(NamedTuple):
+class Values(NamedTuple):
     """Of each machine at one point, on the host."""
 
     objective: np.ndarray
@@ -56,7 +56,7 @@ def minimise(
     promised, bound = np.full(W.shape[1], np.inf), np.zeros(W.shape[1])
     while True:
         sums = loss.measure(W)
-        objective, dual, smoothing = _standing(loss, penalty, W, sums)
+        objective, dual, smoothing = _values(loss, penalty, W, sums)
         bound = np.maximum(bound, dual)
         gap = np.maximum(objective - bound, 0) / np.where(objective > 0, objective, 1)
         report(f"duality gap {gap.max():.2g}", 1)
@@ -82,14 +82,14 @@ def minimise(
         idle = np.where(promised * lengths > ROUNDING * objective, 0, idle + 1)
 
 
-def _standing(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Standing:
+def _values(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Values:
     exact = penalty.exact(W)
     objective = penalty.value(exact) + (sums.loss if exact is W else loss.value(exact))
     lagrangian = penalty.tangent(W) + loss.basis.dots(sums.gradient, W) + sums.gain - sums.spread
     figures = [objective, penalty.dual(sums), namespace(W).abs(objective - lagrangian)]
     if not np.isfinite(table := to_numpy(namespace(W).stack(figures))).all():
         raise ValueError("sums over X overflow float64; scale its columns, or lower C")
-    return Standing(*table)
+    return Values(*table)
 
 
 def _derivatives(

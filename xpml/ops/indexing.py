@@ -13,7 +13,10 @@ from xpml.backend import Array, arange, namespace, to_numpy
 
 
 def put(x: Array, indices: Array, values: Array, axis: int = 0) -> None:
-    """Write `values` to the positions `indices` along `axis`: the inverse of ``take``."""
+    """Write `values` to the positions `indices` along `axis`: the inverse of ``take``.
+
+    Of several values for one position, any may stay.
+    """
     before: Any = (slice(None),) * axis
     if compat.is_array_api_strict_namespace(namespace(x)):
         for source, target in enumerate(to_numpy(indices).tolist()):

@@ -56,7 +56,7 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     if d > len(BOX_POINTS) or n < max(BOX_POINTS[d - 1], 64 * k):
         return False
     count = min(count, queries.X.shape[0])  # few queries at a time are quicker by a scan
-    return count * n >= max(BOX_QUERIES * n + BOX_POINTS[d - 1] * count, tuning().tree_pairs)
+    return bool(count * n >= max(BOX_QUERIES * n + BOX_POINTS[d - 1] * count, tuning().tree_pairs))
 
 
 @tree_pays.examples(np.asarray)

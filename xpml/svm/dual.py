@@ -79,7 +79,7 @@ class Dual(NamedTuple):
 
     def free(self) -> Array:
         """Which multipliers are at neither bound."""
-        return (self.coef > self.low) & (self.coef < self.high)
+        return namespace(self.coef).logical_and(self.coef > self.low, self.coef < self.high)
 
     def slack(self, least: Array, largest: Array) -> Array:
         """How far each gradient is from forming a violating pair with one of these extremes."""

@@ -283,7 +283,7 @@ class SVC(BaseSVM, Classifier):
                 # The sigmoids give the chances in the data, which know nothing of class weights.
                 return xp.argmax(as_float64(self._chances(values, X.dtype)) * factors, axis=1)
             if len(self.classes_) == 2:
-                return astype(values[:, 0] > 0, xp.int64)
+                return xp.astype(values[:, 0] > 0, xp.int64)
             return xp.argmax(self._class_scores(values, X.dtype, self.break_ties), axis=1)
 
         return decode_labels(self.classes_, self._decide(X, choose))
