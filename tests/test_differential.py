@@ -5,10 +5,12 @@ shares no code with the product, and holds a certificate where the answer is not
 """
 
 import os
+import warnings
 from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpml
@@ -104,6 +106,30 @@ def check_svr(model, fit, X, y, w, Q):
     assert_allclose(model.predict(Q), decide(Q), atol=1e-7)
 
 
+def check_linear_svm(model, fit, X, y, w, Q):
+    """Against SciPy's minimum over weights and slacks, in units that suit each column."""
+    classifies, units = isinstance(model, xpml.LinearSVC), np.append(np.abs(X).max(axis=0), 1.0)
+    with warnings.catch_warnings():
+        if units.max() > 1e12:  # the minimum is reached, but its lower bound is lost to rounding
+            warnings.simplefilter("ignore", xpml.ConvergenceWarning)
+        fit(model, y == 0 if classifies else y)
+    units, d = np.maximum(units, 1.0), len(units)
+    A, signs = np.column_stack([X, np.ones(N)]) / units, np.where(y == 0, 1.0, -1.0)
+    sides, least = ([signs[:, None] * A], np.ones(N)) if classifies else ([A, -A], np.r_[y, -y])
+    power = 1 + classifies
+    found = scipy.optimize.minimize(
+        lambda z: ((z[:d] / units) ** 2).sum() / 2 + w @ z[d:] ** power,
+        np.r_[np.zeros(d), y + 1.0],
+        jac=lambda z: np.r_[z[:d] / units**2, power * w * z[d:] ** (power - 1)],
+        constraints=scipy.optimize.LinearConstraint(
+            np.block([[side, np.eye(N)] for side in sides]), least
+        ),
+        tol=1e-13,
+        options={"maxiter": 1000},
+    )
+    assert model.objective_ == pytest.approx(found.fun, rel=1e-8)
+
+
 def check_least_squares(model, fit, X, y, w, Q):
     """The residuals are orthogonal to every column."""
     residuals, centred = y - fit(model, y).predict(X), X - X[np.argmax(w)]
@@ -189,6 +215,8 @@ CHECKS = {
     xpml.KNeighborsRegressor: check_neighbour_means,
     xpml.SVC: check_svc,
     xpml.SVR: check_svr,
+    xpml.LinearSVC: check_linear_svm,
+    xpml.LinearSVR: check_linear_svm,
     xpml.LinearRegression: check_least_squares,
     xpml.KMeans: check_lloyd,
     xpml.MiniBatchKMeans: check_centres,

@@ -146,7 +146,7 @@ def test_cutting_under_ties(device):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((np.arange(10.0**6)[:, None], "average"), r"needs 8,000\.\d GB.*Ward and single"),
+        ((np.arange(10.0**6)[:, None], "average"), r"needs 8,000\.\d GB.*single.*Ward"),
         ((np.ones(4),), "condensed"),
         ((normal(3, 3) ** 2, "single", "precomputed"), "symmetric"),
         ((normal(3, 3), "ward", "cosine"), "needs Euclidean"),

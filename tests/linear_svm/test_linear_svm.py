@@ -1,6 +1,5 @@
 """Linear SVMs against their own definition, and against LIBLINEAR."""
 
-import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
@@ -107,6 +106,7 @@ def test_the_span_of_the_rows_needs_no_steps_in_the_columns(monkeypatch):
 
 @every_kind
 def test_memory_maps_and_dask_arrays(kind, tmp_path, small_tiles):
+    da = pytest.importorskip("dask.array")
     (X, y), weights = labelled(300, 6), 1.0 + np.arange(300) % 3
     np.save(tmp_path / "X.npy", X)
     expected = make(kind, tol=1e-3).fit(X, y, weights)
@@ -118,12 +118,14 @@ def test_memory_maps_and_dask_arrays(kind, tmp_path, small_tiles):
 
 
 def test_a_start_from_a_sample_changes_no_answer(monkeypatch):
-    X, y = labelled(3000, 70)
+    (X, y), starts = labelled(3000, 70), []
+    monkeypatch.setattr(fitting, "minimise", lambda *a: starts.append(a[2]) or newton.minimise(*a))
     started = xpml.LinearSVC(tol=1e-12).fit(X, y)
+    assert np.corrcoef(starts[-1][:-1].T.ravel(), started.coef_.ravel())[0, 1] > 0.5
     monkeypatch.setattr(fitting, "FEW_COLUMNS", 100)
     plain = xpml.LinearSVC(tol=1e-12).fit(X, y)
     assert_allclose(started.coef_, plain.coef_, atol=1e-9)
-    assert started.n_iter_ < plain.n_iter_
+    assert not starts[-1].any()
 
 
 def test_the_lasso_gives_exact_zeros():
@@ -183,8 +185,7 @@ LARGE = "a1a.t.gz a9a.gz a9a.t.gz ijcnn1.t.bz2 ijcnn1.tr.bz2 satimage.scale.gz w
 )
 def test_public_sets_scaled_or_not(name):
     raw, targets = datasets.sparse_libsvm(name)
-    labels = targets if 1 < len(set(targets)) < 10 else np.arange(len(targets)) % 2 * 2.0
-    labels = labels if len(set(targets)) < 10 else 1.0 * (targets > np.median(targets))
+    labels = targets if len(set(targets)) < 10 else 1.0 * (targets > np.median(targets))
     for X in (raw, scipy.sparse.csr_matrix(maxabs_scale(raw)).toarray()):
         for kind, (estimator, _) in KINDS.items():
             y = labels if estimator == "LinearSVC" else targets

@@ -62,6 +62,8 @@ def assert_alike(found, expected, Q, tolerance=1e-6):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_estimator(name, seed, device):
     X, Q = (for_test(name, sparse_rows(n, (17, 70)[seed], seed + n)) for n in (48, 9))
+    if (name, seed, device.library) == ("lasso", 1, "array_api_strict"):
+        pytest.skip("hundreds of Newton steps take a minute on array-api-strict")
     expected = clone(MODELS[name]).fit(X.toarray(), Y)
     model = clone(MODELS[name]).set_params(backend=device).fit(X, Y)
     assert_alike(model, expected, Q, 1e-5)
@@ -266,7 +268,8 @@ def test_support_vectors_are_built_when_read_and_then_fixed():
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "own-kernel"])
 def test_model_files_and_pickles(name, device, tmp_path):
-    model, Q = clone(MODELS[name]).fit(sparse_rows(48, 17), Y), sparse_rows(9, 17, 1)
+    X, Q = (for_test(name, sparse_rows(n, 17, n)) for n in (48, 9))
+    model = clone(MODELS[name]).fit(X, Y)
     xpml.save(model, tmp_path / "model.xpml")
     for copy in (xpml.load(tmp_path / "model.xpml", device), pickle.loads(pickle.dumps(model))):
         assert_alike(copy, model, Q, 1e-12)
