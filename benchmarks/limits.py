@@ -24,6 +24,8 @@ from xpml.distance import index
 FAMILIES = {
     "knn": lambda X, y: xpml.KNeighborsClassifier().fit(X, y).predict(X[:2000]),
     "svc": lambda X, y: xpml.SVC().fit(X, y),
+    "linear-svc": lambda X, y: xpml.LinearSVC().fit(X, y),
+    "linear-svr": lambda X, y: xpml.LinearSVR().fit(X, y),
     "ols": lambda X, y: xpml.LinearRegression().fit(X, y),
     "kmeans": lambda X, y: xpml.KMeans(20, random_state=0).fit(X),
     "ward": lambda X, y: xpml.linkage(X, "ward"),

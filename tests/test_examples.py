@@ -78,3 +78,9 @@ def test_tumours(run, tmp_path):
 def test_two_stages(run):
     kmeans, stages = figures(run("--rows", 3000), "Rand index")
     assert kmeans < 0.1 < 0.99 < stages
+
+
+def test_text(run):
+    output = run()
+    assert min(figures(output, "test accuracy")) > 80
+    assert figures(output, "Rand index")[0] > 0.3

@@ -23,7 +23,7 @@ def find(name):
     if name.endswith("_get_workspace_size"):
         return ctypes.CFUNCTYPE(ctypes.c_size_t)(lambda: 512)
     short = re.sub("^cublas|^cusolverDn|_v2$", "", name)
-    if short in ("Create", "CreateParams"):
+    if short in ("Create", "CreateParams", "cusparseCreateMatDescr"):
         return _pointer(lambda out: _write(out, 1, POINTER))
     if short.endswith("_bufferSize"):
         return _pointer(BUFFERS[short[1:6]]) if short[1:6] in BUFFERS else None
