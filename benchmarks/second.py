@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks import datasets, workloads
-from benchmarks.workloads import beside_trees, close, linkage, mostly_equal, svm_fit
+from benchmarks.workloads import beside_trees, close, linkage, mostly_equal, short_texts, svm_fit
 
 
 def patches_by_brightness(queries, p):
@@ -39,10 +39,6 @@ def birch2():
 
 def ijcnn1_test(count):
     return datasets.libsvm("ijcnn1.t.bz2")[0][:count]
-
-
-def short_texts(count):
-    return datasets.documents(count, words=30, vocabulary=50_000, topics=4, topical=0.1, seed=1)
 
 
 SECOND = {

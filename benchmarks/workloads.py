@@ -358,3 +358,119 @@ def linearsvr_tall():
     random = np.random.default_rng(0)
     X = random.standard_normal((100_000, 50))
     return linear_svr(X, X @ random.standard_normal(50) + random.standard_t(3, len(X)))
+
+
+def beside_sklearn(module, name, call, check, X, allowance=0):
+    entries = X.size if isinstance(X, np.ndarray) else sparse_entries(X)
+    return Contest(*estimators(module, name, call, ("sklearn",)), check, entries, allowance)
+
+
+def nu_machine(name, X, y, check, **params):
+    return svm_fit(name, X, y, X[:2000], check, ("sklearn",), **params)
+
+
+@workload("nusvc-a9a", 1.5)
+def nusvc_a9a():
+    X, y = datasets.libsvm("a9a.gz", 123)
+    return nu_machine("NuSVC", X[:16_000], y[:16_000], mostly_equal(0.998), nu=0.35, gamma=0.05)
+
+
+@workload("nusvr-cpusmall", 1.5)
+def nusvr_cpusmall():
+    X, y = datasets.libsvm("cpusmall.gz")
+    return nu_machine("NuSVR", datasets.standardised(X), y, close(0, 0.05), C=10)
+
+
+@workload("oneclass-casp", 1.5)
+def oneclass_casp():
+    X = datasets.standardised(datasets.casp())
+    return nu_machine("OneClassSVM", X, None, mostly_equal(0.995), nu=0.1)
+
+
+def within_radius(name, X, y, check, **params):
+    def predict(kind):
+        return kind(**params).fit(X, y).predict(X[::2])
+
+    return beside_sklearn("neighbors", name, predict, check, X)
+
+
+@workload("radius-classes", 1.5)
+def radius_classes():
+    X, y = datasets.blobs(50_000, 16, dtype=np.float64)
+    return within_radius("RadiusNeighborsClassifier", X, y, mostly_equal(1), radius=3.5)
+
+
+@workload("radius-targets", 1.5)
+def radius_targets():
+    X = uniform_3d()[0][:400_000]
+    return within_radius("RadiusNeighborsRegressor", X, X[:, 0], close(1e-9), radius=0.03)
+
+
+def neighbour_graph(name, X, **params):
+    def distances(kind):
+        return kind(**params).fit_transform(X).data
+
+    return beside_sklearn("neighbors", name, distances, close(1e-6, 1e-5), X)
+
+
+@workload("graph-nearest", 1.5)
+def graph_nearest():
+    X = datasets.blobs(40_000, dtype=np.float64)[0]
+    return neighbour_graph("KNeighborsTransformer", X, n_neighbors=15)
+
+
+@workload("graph-haversine", 1.5)
+def graph_haversine():
+    X = np.radians(datasets.california()[0][:, 1::-1])
+    return neighbour_graph("RadiusNeighborsTransformer", X, radius=5 / 6371, metric="haversine")
+
+
+def ridge_fit(name, X, y, **params):
+    def as_close(ours, theirs):
+        return np.linalg.norm(ours - theirs) <= 5e-3 * np.linalg.norm(theirs)
+
+    def coef(kind):
+        return kind(**params).fit(X, y).coef_
+
+    return beside_sklearn("linear_model", name, coef, as_close, X)
+
+
+def noisy_plane(n, d):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((n, d))
+    return X, X @ random.standard_normal(d) + 30 * random.standard_normal(n)
+
+
+workload("ridge-tall", 1.5)(lambda: ridge_fit("Ridge", *noisy_plane(2_000_000, 100)))
+workload("ridge-text", 1.5)(lambda: ridge_fit("Ridge", *datasets.documents()))
+workload("ridgecv-tall", 1.5)(
+    lambda: ridge_fit("RidgeCV", *noisy_plane(200_000, 200), alphas=np.logspace(-2, 5, 30))
+)
+workload("ridgecv-wide", 1.5)(
+    lambda: ridge_fit("RidgeCV", *noisy_plane(2000, 20_000), alphas=np.logspace(0, 6, 30))
+)
+
+
+def principal_components(X, k):
+    """scikit-learn's randomised solver finds a little less variance than there is."""
+
+    def at_least(ours, theirs):
+        return 1 - 1e-5 <= ours.sum() / theirs.sum() <= 1.05
+
+    def variances(kind):
+        return kind(k).fit(X).explained_variance_
+
+    return beside_sklearn("decomposition", "PCA", variances, at_least, X, 8 * k * X.shape[1])
+
+
+workload("pca-tall", 1.5)(
+    lambda: principal_components(datasets.blobs(2_000_000, 100, 50, float)[0], 20)
+)
+workload("pca-wide", 1.5)(
+    lambda: principal_components(datasets.blobs(2000, 20_000, 50, float)[0], 50)
+)
+workload("pca-text", 1.5)(lambda: principal_components(short_texts(50_000)[0], 50))
+
+
+def short_texts(count):
+    return datasets.documents(count, words=30, vocabulary=50_000, topics=4, topical=0.1, seed=1)

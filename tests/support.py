@@ -54,11 +54,21 @@ def every_estimator():
         xpml.NearestNeighbors(n_neighbors=3),
         xpml.KNeighborsClassifier(3),
         xpml.KNeighborsRegressor(3, weights="distance"),
+        xpml.RadiusNeighborsClassifier(3.1, outlier_label="most_frequent"),
+        xpml.RadiusNeighborsRegressor(1e30, weights="distance"),
+        xpml.KNeighborsTransformer(n_neighbors=3),
+        xpml.RadiusNeighborsTransformer(radius=3.1),
         xpml.SVC(tol=1e-10, probability=True, random_state=0),
         xpml.SVR(tol=1e-10),
+        xpml.NuSVC(nu=0.4, tol=1e-10),
+        xpml.NuSVR(tol=1e-10),
+        xpml.OneClassSVM(nu=0.3, tol=1e-10),
         xpml.LinearSVC(tol=1e-12),
         xpml.LinearSVR(tol=1e-12),
         xpml.LinearRegression(),
+        xpml.Ridge(tol=1e-10),
+        xpml.RidgeCV(),
+        xpml.PCA(2),
         xpml.KMeans(3, random_state=0),
         xpml.MiniBatchKMeans(3, random_state=0),
         xpml.AgglomerativeClustering(3),
@@ -75,6 +85,8 @@ def answers(model, X):
     """All that a fitted model says about X, by name."""
     methods = ("predict", "predict_proba", "decision_function", "transform")
     found = {name: getattr(model, name)(X) for name in methods if hasattr(model, name)}
+    if "transform" in found and hasattr(model, "mode"):  # a graph, which is on the host
+        found = {"graph": found["transform"].toarray()}
     if hasattr(model, "kneighbors"):
         found["distances"], found["indices"] = model.kneighbors(X)
     return found or {"labels": model.labels_}

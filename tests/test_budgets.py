@@ -103,12 +103,25 @@ def test_single_linkage_waits_for_each_doubling(mock_gpu):
     assert spent(xpml.linkage, mock_gpu.asarray(blobs(2048, 10)[0]), "single")["waits"] <= 8 * 11
 
 
-def test_an_svms_working_set(mock_gpu):
+@pytest.mark.parametrize(
+    ("model", "spare"),
+    [(xpml.SVC(C=10), 15), (xpml.OneClassSVM(), 20), (xpml.NuSVC(), 60), (xpml.NuSVR(), 60)],
+    ids=lambda each: name_of(each),
+)
+def test_an_svms_working_set(mock_gpu, model, spare):
     X, y = labelled(4000, 8, classes=2)
-    model = xpml.SVC(C=10)
     tally = spent(model.fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
-    assert tally["waits"] <= 4 * model.n_iter_[0] + 15
-    assert tally["launches"] <= 200 * model.n_iter_[0]
+    assert tally["waits"] <= 4 * np.max(xpml.to_numpy(model.n_iter_)) + spare
+    assert tally["launches"] <= 200 * np.max(xpml.to_numpy(model.n_iter_))
+
+
+@pytest.mark.parametrize(
+    "model", [xpml.Ridge(), xpml.RidgeCV(np.logspace(-3, 3, 50)), xpml.PCA(5)], ids=name_of
+)
+def test_a_fit_from_the_gram_pass(mock_gpu, model):
+    tally = spent(model.fit, mock_gpu.asarray(normal(40_000, 30)), normal(40_000))
+    assert tally["waits"] <= 10
+    assert tally["launches"] <= 80
 
 
 def test_class_pairs_are_solved_as_one_batch(mock_gpu):
@@ -167,6 +180,9 @@ def fit_and_answer(model, X, y):
 PASSES = {name_of(m): functools.partial(fit_and_answer, m) for m in every_estimator()} | {
     "SVC": lambda X, y: xpml.SVC(max_iter=2).fit(X, y % 2),
     "SVR": lambda X, y: xpml.SVR(max_iter=2).fit(X, y),
+    "NuSVC": lambda X, y: xpml.NuSVC(max_iter=2).fit(X, y % 2),
+    "NuSVR": lambda X, y: xpml.NuSVR(max_iter=2).fit(X, y),
+    "OneClassSVM": lambda X, y: xpml.OneClassSVM(nu=0.002, max_iter=2).fit(X),
     "AgglomerativeClustering": lambda X, y: ward.Centroids(X, np.ones(len(y))),
     "KMeans": lambda X, y: xpml.KMeans(3, init="uniform", n_init=1, max_iter=2).fit(X),
     "inference": lambda X, y: xpml.LinearRegression().fit(X, y).inference(X, y, cov_type="HC1"),

@@ -41,6 +41,7 @@ def test_same_answers_as_numpy_left_on_the_device(model, device, dtype):
     expected = answers(clone(model).fit(rows, y), rows)
     found = answers(model.fit(device.asarray(rows), device.asarray(y)), device.asarray(rows))
     assert_same_answers(found, expected, 1e-5 if dtype == np.float32 else 1e-7)
+    found.pop("graph", None)
     for name, value in (found | public_arrays(model)).items():
         kind = host(value, device).dtype
         assert kind.kind != "f" or kind == dtype or name in ("class_weight_", "probA_", "probB_"), (
@@ -53,7 +54,8 @@ def test_results_follow_their_input_wherever_the_work_runs(model, device):
     assert all(backend_of(a) == NUMPY for a in (answers(model, X) | public_arrays(model)).values())
     assert all(backend_of(a) == NUMPY for a in answers(model, X.tolist()).values())
     if not isinstance(model, xpml.AgglomerativeClustering):
-        assert all(backend_of(a) == device for a in answers(model, device.asarray(X)).values())
+        found = answers(model, device.asarray(X))
+        assert all(backend_of(a) == device for name, a in found.items() if name != "graph")
 
 
 def test_small_tiles_change_nothing(model, quick_device, request):
@@ -105,6 +107,8 @@ def test_input_is_not_modified(model, device):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_failed_fit_names_the_cell_and_changes_nothing(model, device, value):
+    if model._allows_nan and np.isnan(value):
+        pytest.skip("NaN is a missing value here")
     expected, broken = answers(model.fit(X, y), X), X.copy()
     broken[[7, 20], [2, 0]] = value
     with pytest.raises(ValueError, match=r"(NaN|infinity).*row 7, column 2"):
@@ -139,7 +143,8 @@ def test_bad_parameters_are_refused_by_name(model):
         "memory",
         "metric_params",
     }
-    hints |= {"compute_full_tree", "compute_distances", "radius"}
+    hints |= {"compute_full_tree", "compute_distances", "iterated_power"}
+    hints |= {"power_iteration_normalizer", *["radius"] * isinstance(model, xpml.NearestNeighbors)}
     if isinstance(model, xpml.AgglomerativeClustering):
         hints |= {"p", "random_state"}
     for name in set(model.get_params()) - hints:
@@ -179,11 +184,7 @@ def test_a_pickle_from_a_missing_device_opens_on_numpy(model):
 
 def test_sparse_distances_are_refused():
     D, given = 1 - np.eye(4), {"metric": "precomputed"}
-    fitted = xpml.KNeighborsRegressor(1, **given).fit(D, np.arange(4))
     for call in (
-        fitted.predict,
-        fitted.kneighbors,
-        xpml.NearestNeighbors(**given).fit,
         xpml.AgglomerativeClustering(linkage="single", **given).fit,
         lambda D: xpml.linkage(D, **given),
         lambda D: xpml.pairwise_distances(D, **given),

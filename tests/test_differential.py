@@ -97,6 +97,19 @@ def check_svc(model, fit, X, y, w, Q):
     assert_allclose(model.predict_proba(Q)[:, 0], first, atol=1e-5)
 
 
+def check_nu_svc(model, fit, X, y, w, Q):
+    """It is the machine of some C, whose multipliers sum to nu times their limits."""
+    y = y == 0
+    fit(model.set_params(class_weight="balanced", nu=0.99), y)
+    coef, decide = solved_dual(model, X, w)
+    shares = w / np.where(y, w[y].sum(), w[~y].sum()) / 2
+    sizes, margins = coef * np.where(y, 1, -1), decide(X) * np.where(y, 1, -1)
+    limits = shares * sizes.sum() / 0.99
+    assert ((sizes >= 0) & (sizes <= limits * (1 + 1e-9))).all()
+    assert (margins[sizes < limits * (1 - 1e-9)] > 1 - 1e-6).all()
+    assert (margins[sizes > 1e-9] < 1 + 1e-6).all()
+
+
 def check_svr(model, fit, X, y, w, Q):
     coef, decide = solved_dual(fit(model, y), X, w)
     errors = y - decide(X)
@@ -128,6 +141,14 @@ def check_linear_svm(model, fit, X, y, w, Q):
         options={"maxiter": 1000},
     )
     assert model.objective_ == pytest.approx(found.fun, rel=1e-8)
+
+
+def check_ridge(model, fit, X, y, w, Q):
+    """Each column's product with the residuals is alpha times its coefficient."""
+    residuals, centred = y - fit(model, y).predict(X), X - X[np.argmax(w)]
+    pulls = getattr(model, "alpha_", 1.0) * xpml.to_numpy(model.coef_)
+    for column, pull in zip([np.ones(len(X)), *centred.T], [0, *pulls], strict=True):
+        assert abs(w @ (column * residuals) - pull) <= 1e-10 * (w @ np.abs(column))
 
 
 def check_least_squares(model, fit, X, y, w, Q):
@@ -215,6 +236,9 @@ CHECKS = {
     xpml.KNeighborsRegressor: check_neighbour_means,
     xpml.SVC: check_svc,
     xpml.SVR: check_svr,
+    xpml.NuSVC: check_nu_svc,
+    xpml.Ridge: check_ridge,
+    xpml.RidgeCV: check_ridge,
     xpml.LinearSVC: check_linear_svm,
     xpml.LinearSVR: check_linear_svm,
     xpml.LinearRegression: check_least_squares,

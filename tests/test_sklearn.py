@@ -17,7 +17,13 @@ from tests.support import every_estimator, labelled, name_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 MODELS = [
-    *(e for e in every_estimator() if not isinstance(e, xpml.SVC)),
+    *(
+        e
+        for e in every_estimator()
+        if name_of(e) not in ("SVC", "NuSVC", "RadiusNeighborsClassifier")
+    ),
+    xpml.NuSVC(nu=0.3, tol=1e-10),
+    xpml.RadiusNeighborsClassifier(),
     xpml.SVC(tol=1e-10),
     xpml.SVC(tol=1e-10, kernel="linear", multiclass="ovr"),
     xpml.GridSearchCV(
@@ -32,6 +38,9 @@ def test_check_estimator(model):
     if "KMeans" in name_of(model):  # test_contract checks this from a given start
         name = "check_sample_weight_equivalence_on_{}_data"
         excused = {name.format(kind): "starts are random" for kind in ("dense", "sparse")}
+    if name_of(model) == "NuSVC":
+        excused = {"check_class_weight_classifiers": "with its weights, no nu is feasible"}
+        excused |= {"check_estimator_sparse_tag": "its equal rows leave no margin at this nu"}
     results = checks.check_estimator(model, expected_failed_checks=excused, on_fail=None)
     assert len(results) > 30
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
@@ -41,7 +50,7 @@ def test_check_estimator(model):
 def test_the_checks_that_check_estimator_omits(model):
     pytest.importorskip("pandas")
     extra = [checks.check_dataframe_column_names_consistency]
-    if hasattr(model, "fit_predict"):
+    if model._estimator_type == "clusterer":
         extra += [checks.check_clustering, checks.check_clusterer_compute_labels_predict]
     if hasattr(model, "transform"):
         extra += [
@@ -58,7 +67,10 @@ def test_the_checks_that_check_estimator_omits(model):
 def test_every_parameter_of_the_namesake_is_taken_with_its_default(model):
     if (theirs := dict(all_estimators()).get(name_of(model))) is None:
         pytest.skip("scikit-learn has no such class")
-    departures = {("SVC", "break_ties"), ("SVC", "probability"), ("LinearRegression", "tol")}
+    departures = {
+        (kind, name) for kind in ("SVC", "NuSVC") for name in ("break_ties", "probability")
+    }
+    departures |= {("LinearRegression", "tol")}
     ours = inspect.signature(type(model)).parameters
     for name, parameter in inspect.signature(theirs).parameters.items():
         assert ours[name].kind == parameter.kind

@@ -21,17 +21,28 @@ from xpml.cluster import (
 from xpml.compare import Comparison, compare_backends
 from xpml.core.errors import ConvergenceWarning, NotFittedError
 from xpml.distance.pairwise import pairwise_distances
-from xpml.linear import Inference, LinearRegression
+from xpml.linear import PCA, FTest, Inference, Influence, LinearRegression, Ridge
 from xpml.linear_svm import LinearSVC, LinearSVR
-from xpml.model_selection import GridSearchCV, cross_val_predict, cross_val_score
-from xpml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from xpml.model_selection import GridSearchCV, RidgeCV, cross_val_predict, cross_val_score
+from xpml.neighbors import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    KNeighborsTransformer,
+    NearestNeighbors,
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+    RadiusNeighborsTransformer,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
 from xpml.preprocessing import Nystroem, StandardScaler
 from xpml.saving import load, save
-from xpml.svm import SVC, SVR
+from xpml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from xpml.version import VERSION
 
 __version__ = VERSION
 __all__ = [
+    "PCA",
     "SVC",
     "SVR",
     "AgglomerativeClustering",
@@ -39,18 +50,29 @@ __all__ = [
     "BackendUnavailableError",
     "Comparison",
     "ConvergenceWarning",
+    "FTest",
     "GridSearchCV",
     "Inference",
+    "Influence",
     "KMeans",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "KNeighborsTransformer",
     "LinearRegression",
     "LinearSVC",
     "LinearSVR",
     "MiniBatchKMeans",
     "NearestNeighbors",
     "NotFittedError",
+    "NuSVC",
+    "NuSVR",
     "Nystroem",
+    "OneClassSVM",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+    "Ridge",
+    "RidgeCV",
     "StandardScaler",
     "adjusted_rand_score",
     "available_backends",
@@ -60,9 +82,11 @@ __all__ = [
     "cross_val_score",
     "cut_tree",
     "get_backend",
+    "kneighbors_graph",
     "linkage",
     "load",
     "pairwise_distances",
+    "radius_neighbors_graph",
     "save",
     "silhouette_samples",
     "silhouette_score",

@@ -12,7 +12,14 @@ from tests.support import answers, assert_same_answers, column, every_estimator,
 from xpml.core.estimator import clone
 
 X, y = labelled()
-QUERY_OPTIONS = {"n_neighbors", "weights", "radius", "break_ties", "decision_function_shape"}
+QUERY_OPTIONS = {
+    "n_neighbors",
+    "weights",
+    "radius",
+    "mode",
+    "break_ties",
+    "decision_function_shape",
+}
 
 
 def copies(model, folder):

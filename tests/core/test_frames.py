@@ -118,4 +118,4 @@ def test_odd_columns_of_pandas():
         ([1j, 2], "Complex"),
     ]:
         with pytest.raises(ValueError, match=message):
-            xpml.StandardScaler().fit(pd.DataFrame({"a": values}))
+            xpml.PCA().fit(pd.DataFrame({"a": values}))

@@ -189,5 +189,6 @@ def test_public_sets_scaled_or_not(name):
     for X in (raw, scipy.sparse.csr_matrix(maxabs_scale(raw)).toarray()):
         for kind, (estimator, _) in KINDS.items():
             y = labels if estimator == "LinearSVC" else targets
+            y = np.arange(len(y)) % 2 if len(set(y)) == 1 else y
             ours, theirs = make(kind).fit(X, y), make(kind, svm, random_state=0).fit(X, y)
             assert (objectives(ours, X, y) <= (1 + 1e-4) * objectives(theirs, X, y)).all(), kind

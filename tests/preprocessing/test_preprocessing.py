@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import xpml
 from benchmarks.datasets import moons
-from tests.support import host, normal
+from tests.support import host, normal, plain_distances, sparse_rows
 
 
 @pytest.mark.parametrize("params", [{}, {"with_mean": False}, {"with_std": False}])
@@ -48,3 +48,35 @@ def test_a_linear_model_on_landmarks_stands_in_for_a_kernel_machine(quick_device
 def test_a_column_that_varies_only_by_rounding_is_constant(device):
     model = xpml.StandardScaler().fit(device.asarray(np.array([[0.1 + 0.2], [0.3], [0.3]])))
     assert xpml.to_numpy(model.scale_).tolist() == [1]
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "dask"])
+def test_the_scaler_passes_nan_through(form, quick_device, always_sparse, small_tiles, tmp_path):
+    import scipy.sparse
+    from sklearn.preprocessing import StandardScaler
+
+    X, weights = sparse_rows(300, 9).toarray(), np.arange(300) % 4 / 3
+    X[:, 2] += 1e6
+    X[:200, 2] = X[::7, 4] = np.nan
+    make = {"dense": np.asarray, "sparse": scipy.sparse.csr_array}.get(form) or (
+        lambda rows: pytest.importorskip("dask.array").from_array(rows, (70, 9))
+    )
+    model = xpml.StandardScaler(backend=quick_device).fit(make(X[:150]), None, weights[:150])
+    xpml.save(model, tmp_path / "model.xpml")
+    model = xpml.load(tmp_path / "model.xpml", quick_device)
+    model.partial_fit(make(X[150:]), None, weights[150:])
+    theirs = StandardScaler().fit(X, None, weights)
+    np.testing.assert_allclose(model.n_samples_seen_, theirs.n_samples_seen_)
+    np.testing.assert_allclose(np.asarray(model.transform(make(X))), theirs.transform(X), atol=1e-8)
+    with pytest.raises(ValueError, match="infinity"):
+        np.asarray(model.transform(make(np.where(X > 1e5, np.inf, X))))
+
+
+def test_own_landmarks(device):
+    X, landmarks = normal(30, 3), normal(5, 3, seed=1)
+    model = xpml.Nystroem(gamma=0.5, landmarks=landmarks).fit(device.asarray(X))
+    expected, own = np.exp(-0.5 * plain_distances(X, landmarks) ** 2), model.transform(landmarks)
+    landmarks[:] = 0
+    np.testing.assert_allclose(model.transform(X) @ own.T, expected, atol=1e-10)
+    with pytest.raises(ValueError, match="landmarks has 3 columns, but X has 2"):
+        model.fit(X[:, :2])

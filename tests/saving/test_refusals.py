@@ -132,7 +132,7 @@ def test_every_field_is_checked(name, refused):
 @pytest.mark.parametrize(
     ("name", "field", "how", "message"),
     [
-        ("KNeighborsClassifier", "_y", lambda a: a + 1, r"from 1 to 3, but must be int64\[n\] < k"),
+        ("KNeighborsClassifier", "_y", lambda a: a + 1, r"_y numbers classes_"),
         ("KNeighborsClassifier", "_y", lambda a: a - 1, "from -1"),
         ("KNeighborsClassifier", "_y", lambda a: a * 1.0, "_y is float64"),
         ("KNeighborsClassifier", "classes_", lambda a: a[:0], "classes_"),

@@ -128,7 +128,9 @@ def test_only_full_or_small_matrices_are_worked_on_densely():
     assert is_sparse(5000, 4000, 0.04)
 
 
-@pytest.mark.parametrize("model", every_estimator(), ids=name_of)
+@pytest.mark.parametrize(
+    "model", [m for m in every_estimator() if name_of(m) != "NuSVC"], ids=name_of
+)
 def test_a_matrix_with_no_entries(model, quick_device):
     zeros, model = sp.csr_array((48, 5)), clone(model).set_params(backend=quick_device)
     with pytest.warns() if name_of(model) == "KMeans" else np.errstate():

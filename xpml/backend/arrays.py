@@ -111,6 +111,12 @@ def arange(like: Matrix, stop: int) -> Array:
     return xp.arange(stop, dtype=xp.int64, device=like.device)
 
 
+def identity(like: Matrix, size: int) -> Array:
+    """The float64 identity matrix, beside `like`."""
+    xp = namespace(like)
+    return xp.eye(size, dtype=xp.float64, device=like.device)
+
+
 def astype(x: M, dtype: DType) -> M:
     """x in `dtype`, copied only if it has another."""
     if x.dtype == dtype:

@@ -14,7 +14,8 @@ from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number, refuse_option
 from xpml.core.validation import Table, float_type, read_table, with_known_length
-from xpml.distance.metrics import Metric, check_dense
+from xpml.distance.metrics import Metric
+from xpml.distance.precomputed import check_dense
 
 
 def _rules(state: State, size: Sizes) -> Rules:

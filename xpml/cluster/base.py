@@ -28,7 +28,7 @@ from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.metrics import read_metric
+from xpml.distance.names import read_metric
 from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import distance_matrix
 

@@ -37,8 +37,9 @@ class MovingCentres(NamedTuple):
         xp, coordinates = namespace(values), self.now.coordinates
 
         def lengths(span: slice) -> Array:
-            moves = (values[span, :] - self.now.values[span, :]) * coordinates.scale
-            return xp.sqrt(xp.sum(moves**2, axis=1))
+            moves = values[span, :] - self.now.values[span, :]
+            moves *= coordinates.scale
+            return xp.sqrt(ops.batch_dot(moves, moves)[:, 0])
 
         moves = ops.map_tiles(lengths, values.shape[0], ops.tile_rows(values.shape[1]))
         new = Centres(values, coordinates, self.now.most_groups)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, arange, full, namespace, to_numpy
 from xpml.core.blocks import Block, Rows
-from xpml.distance.coordinates import SAMPLE_ROWS, Coordinates
+from xpml.core.medians import SAMPLE_ROWS
+from xpml.distance.coordinates import Coordinates
 from xpml.distance.metrics import Metric, unit_rows
 from xpml.distance.narrowing import Narrowing
 from xpml.ops import Assignment, SegmentSums
@@ -45,7 +46,8 @@ class Space(NamedTuple):
 
     def _means(self, sums: SegmentSums, fallback: Array) -> Array:
         xp, weights = namespace(fallback), sums.weights[:, None]
-        means, usable = self.coordinates.shift + sums.totals / weights, weights > 0
+        means, usable = sums.totals / weights, weights > 0
+        means += self.coordinates.shift
         if self.metric.name == "cosine":
             directions = unit_rows(means[:, :-1])
             usable = usable & xp.any(directions != 0, axis=1, keepdims=True)

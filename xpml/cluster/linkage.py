@@ -30,9 +30,11 @@ from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
 from xpml.distance.duplicates import first_equal
 from xpml.distance.index import in_unit, safe_unit
-from xpml.distance.metrics import ROUNDING, Metric, check_dense, check_distances, read_metric
+from xpml.distance.metrics import Metric
+from xpml.distance.names import read_metric
 from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW, distance_matrix
+from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
 
 METHODS = ("single", "complete", "average", "weighted", "ward")
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
@@ -129,7 +131,7 @@ def link(
         else:
             X = table.load(ops.current_job().backend)
             _warn_if_distances(X)
-            merges = _link_rows(X, method, metric, weights, report)
+            merges = _link_rows(X, method, metric.fitted(table), weights, report)
     if not np.isfinite(merges.heights).all():
         raise ValueError(OVERFLOW)
     return linkage_matrix(merges, n)
@@ -158,7 +160,7 @@ def _shuffled(rows: np.ndarray) -> np.ndarray:
 
 
 def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report) -> Merges:
-    xp, first = namespace(X), first_equal(X)
+    xp, first = namespace(X), first_equal(X) if metric.is_norm else np.arange(X.shape[0])
     is_copy = first != np.arange(len(first))
     copies, distinct = np.flatnonzero(is_copy), _shuffled(np.flatnonzero(~is_copy))
     at_zero = first[copies], copies, np.zeros(len(copies))
@@ -170,7 +172,8 @@ def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report
     if method == "ward" and isinstance(X, SparseRows):
         narrowed = Narrowing.of(X)(X)  # centroids are dense, so they may outgrow the distances
         X = ops.as_dense(narrowed) if narrowed.shape[1] < len(distinct) else X
-    if method == "single" or (method == "ward" and not isinstance(X, SparseRows)):
+    if metric.is_norm if method == "single" else method == "ward" and not isinstance(X, SparseRows):
+        metric = metric.on(X)
         X = metric.prepare(X)
         unit = safe_unit(X)
         X = in_unit(X, unit)

@@ -57,6 +57,7 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     """Iterate from these centres. The labels are those of the centres as rounded to `dtype`."""
     rows, space, (k, d) = setting.rows, setting.space, start.shape
     most_groups = max(1, MOST_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
+    most_groups = 1 if rows.is_sparse else most_groups  # more would cost as much as scoring it
     centres = MovingCentres.starting_at(Centres(start, space.coordinates, most_groups))
     sums, assignments = SegmentSums.zeros(start, k, d), None
     del start  # centres of text are large, so none is held longer than it is needed

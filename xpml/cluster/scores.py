@@ -25,9 +25,11 @@ from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.validation import place_of, read_table
-from xpml.distance.metrics import EUCLIDEAN, ROUNDING, check_dense, check_distances, read_metric
+from xpml.distance.metrics import EUCLIDEAN
+from xpml.distance.names import read_metric
 from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
+from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
 
 
 def _read_clusters(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -45,6 +47,7 @@ def silhouette_samples(
     metric: str = "euclidean",
     p: float = 2,
     backend: str | Backend | None = None,
+    **options: Any,
 ) -> ArrayLike:
     """For each row (b - a) / max(a, b), and 0 for a row that is alone in its cluster.
 
@@ -55,7 +58,7 @@ def silhouette_samples(
     ----------
     X : array of shape (n, d)
     labels : array of shape (n,)
-    metric, p, backend
+    metric, p, backend, **options
         As for `pairwise_distances`.
 
     Examples
@@ -65,7 +68,7 @@ def silhouette_samples(
     array([0.75, 0.67, 0.  ])
     """
     check_dense(X, metric)
-    measure = read_metric(metric, p)
+    measure = read_metric(metric, p, options)
     with ops.job(place := place_of(X, backend)):
         table, xp = read_table(X), place.xp
         codes, sizes = _read_clusters(labels, n := table.values.shape[0])
@@ -77,7 +80,7 @@ def silhouette_samples(
             tiles: DistanceTiles | _GivenTiles = _GivenTiles(rows, places)
         else:
             ordered = ops.take_rows(rows, places)
-            tiles = DistanceTiles(ordered, ordered, measure)
+            tiles = DistanceTiles(ordered, ordered, measure.fitted(table))
         # Rows are sorted by cluster, so a tile's columns belong to a short run of clusters.
         runs = []
         for span in ops.spans(n, 2 * tile_side()):
@@ -125,6 +128,7 @@ def silhouette_score(
     sample_size: int | None = None,
     random_state: Any = None,
     backend: str | Backend | None = None,
+    **options: Any,
 ) -> float:
     """The mean of `silhouette_samples`, from -1 to 1; higher is better.
 
@@ -143,7 +147,7 @@ def silhouette_score(
         chosen = random_generator(random_state).permutation(len(codes))[:size]
         X, labels = take_rows(X, chosen), codes[chosen]
         X = take_rows(X, chosen, axis=1) if metric == "precomputed" else X
-    scores = silhouette_samples(X, labels, metric=metric, p=p, backend=backend)
+    scores = silhouette_samples(X, labels, metric=metric, p=p, backend=backend, **options)
     return float(np.mean(to_numpy(scores), dtype=np.float64))
 
 

@@ -124,6 +124,10 @@ class Rows(ABC):
     def pick_by_weight(self, marks: np.ndarray) -> Block:
         """For each ascending mark, the row whose weight takes the running sum past it."""
 
+    def whole(self) -> Block:
+        """All rows that have weight."""
+        return self.sample(self.n_present)
+
     def sample(self, size: int) -> Block:
         """Up to `size` rows that have weight, evenly spread."""
         size = min(size, self.n_present)
@@ -213,6 +217,9 @@ class ArrayRows(Rows):
         return self.backend.xp.concat(
             [function(state) for _, state in sorted(states.parts.items())]
         )
+
+    def whole(self) -> Block:
+        return self._block(slice(0, self.n_rows), 0).present()
 
     def pick(self, rows: np.ndarray) -> Block:
         return self._block(rows, 0)

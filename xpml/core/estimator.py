@@ -16,6 +16,7 @@ from xpml.backend import (
     NUMPY,
     ArrayLike,
     Backend,
+    Matrix,
     SparseRows,
     backend_of,
     get_backend,
@@ -88,6 +89,7 @@ class Estimator:
     _sparse: dict[str, SparseRows]  # the fields that are
     _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
+    _allows_nan: ClassVar[bool] = False
     _always_numpy: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
     # Public attributes on which predictions rest. Edits to the first are honoured, through
     # `_state_after_edits`, and edits to the second are refused.
@@ -284,7 +286,7 @@ class Estimator:
         self._check_fitted()
         self._follow_edits()
         check_same_columns(columns := self._fitted_columns(), frame_columns(X))
-        table = read_table(X, keep_sparse=True)
+        table = read_table(X, keep_sparse=True, allow_nan=self._allows_nan)
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
@@ -307,6 +309,10 @@ class Estimator:
         """Whether the model holds sparse rows, and so takes its queries as such."""
         return bool(self._sparse)
 
+    def _as_queries(self, rows: Matrix) -> Matrix:
+        """Rows in the form in which the model takes them."""
+        return ops.as_sparse(rows) if self._works_sparsely() else ops.as_dense(rows)
+
     def _takes_pairs(self) -> bool:
         """Whether X's columns are training rows, so that folds must cut both axes."""
         return False
@@ -322,19 +328,26 @@ class Estimator:
         return utils.Tags(
             estimator_type=self._estimator_type,
             target_tags=utils.TargetTags(supervised, multi_output=self._many_targets),
-            classifier_tags=utils.ClassifierTags()
+            classifier_tags=utils.ClassifierTags(multi_label=self._many_targets)
             if self._estimator_type == "classifier"
             else None,
             regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
             transformer_tags=utils.TransformerTags(["float64", "float32"]) if transforms else None,
-            input_tags=utils.InputTags(sparse=True, pairwise=self._takes_pairs()),
+            input_tags=utils.InputTags(
+                allow_nan=self._allows_nan, sparse=True, pairwise=self._takes_pairs()
+            ),
         )
 
     def _more_tags(self) -> dict[str, bool]:
         """The tags, as scikit-learn reads them before 1.6."""
         supervised = self._estimator_type in ("classifier", "regressor")
         pairs, many = self._takes_pairs(), self._many_targets
-        return {"pairwise": pairs, "requires_y": supervised, "multioutput": many}
+        return {
+            "pairwise": pairs,
+            "requires_y": supervised,
+            "multioutput": many,
+            "allow_nan": self._allows_nan,
+        }
 
     def get_metadata_routing(self) -> Any:
         """For scikit-learn's metadata routing: ``sample_weight`` is taken unless you decline it."""

@@ -8,7 +8,15 @@ import numpy as np
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.frames import collected
 from xpml.core.parameters import check_choice, check_number
-from xpml.core.validation import check_finite, check_length, computed, one_column, require_target
+from xpml.core.sparse_input import is_sparse
+from xpml.core.validation import (
+    as_numbers,
+    check_finite,
+    check_length,
+    computed,
+    one_column,
+    require_target,
+)
 
 
 def present_values(column: Any, name: str) -> np.ndarray:
@@ -69,6 +77,21 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's position among them."""
     classes, codes = np.unique(read_labels(y, n_rows), return_inverse=True)
     return classes, codes.astype(np.int64)
+
+
+def label_columns(y: Any, n_rows: int) -> list[np.ndarray]:
+    """`read_labels` for each column of y."""
+    require_target(y)
+    table = present_values(as_numbers(y, "y") if is_sparse(y) else y, "y")
+    several = table.ndim == 2 and table.shape[1] > 1
+    return [read_labels(column, n_rows) for column in (table.T if several else [table])]
+
+
+def encode_label_columns(y: Any, n_rows: int) -> tuple[Any, np.ndarray]:
+    """`encode_labels`; or for several columns, a list of their classes and a table of codes."""
+    each = [np.unique(column, return_inverse=True) for column in label_columns(y, n_rows)]
+    classes, codes = [own for own, _ in each], np.stack([own for _, own in each], 1, dtype=np.int64)
+    return (classes, codes) if len(each) > 1 else (classes[0], codes[:, 0])
 
 
 def decode_labels(classes: np.ndarray, codes: Array) -> Array:

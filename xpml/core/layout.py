@@ -11,8 +11,8 @@
     a | b             either; a field that may be left out says "absent"
     (a, b), {a, b}    a tuple of these fields; one of these words
 
-The other scalars are bool, str, dict, tuple, none, float, finite, nonnegative and fitted (an
-estimator). A size is at least 1, unless the layout lists it in `may_be_zero`.
+The other scalars are bool, str, dict, list, tuple, none, float, finite, nonnegative and fitted
+(an estimator). A size is at least 1, unless the layout lists it in `may_be_zero`.
 """
 
 from collections.abc import Callable, Mapping

@@ -59,9 +59,15 @@ class _Worker(NamedTuple):
     """How a task is to run. In another process, "cupy" is that process's current GPU."""
 
     backend: Backend | str
+    allow_nan: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Worker, (getattr(self.backend, "name", self.backend),)
+        return _Worker, (getattr(self.backend, "name", self.backend), self.allow_nan)
+
+    def read(self, chunk: ArrayLike, start: int) -> Table:
+        X = as_numbers(chunk, "X")
+        check_finite(X, "X", first_row=start, allow_nan=self.allow_nan)
+        return Table(X, backend_of(X))
 
     @contextmanager
     def job(self) -> Iterator[Backend]:
@@ -88,6 +94,7 @@ class DaskRows(Rows):
     def __init__(self, table: Table, backend: Backend, y: Any, weights: Any) -> None:
         X = with_known_length(table.values).rechunk({1: -1})
         self.backend, (self.n_rows, self.n_features) = backend, X.shape
+        self.allow_nan = table.allow_nan
         if self.n_rows == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         if y is not None:
@@ -128,7 +135,7 @@ class DaskRows(Rows):
         return values.rechunk((X.chunks[0], *values.shape[1:]))
 
     def _worker(self) -> _Worker:
-        return _Worker(self.backend)
+        return _Worker(self.backend, self.allow_nan)
 
     def _on_chunks(self, function: Callable[..., Any]) -> Any:
         """A delayed ``function(rows, *more)``, from (X, y, weights, start, *more)."""
@@ -223,13 +230,12 @@ def _on_chunk(
     *more: Any,
 ) -> Any:
     with worker.job() as backend:
-        X = as_numbers(X, "X")
-        check_finite(X, "X", first_row=start)
+        table = worker.read(X, start)
         if y is not None:
             y = backend.asarray(as_numbers(y, "y"), backend.xp.float64)
             check_finite(y, "y", first_row=start)
         weights = None if weights is None else to_numpy(weights).astype(np.float64)
-        rows = ArrayRows(Table(X, backend_of(X)), backend, y, weights, start)
+        rows = ArrayRows(table, backend, y, weights, start)
         return function.open()(rows, *more)
 
 
@@ -245,7 +251,7 @@ def map_chunks(table: Table, function: Callable[[Table], ArrayLike], backend: Ba
     X = table.values.rechunk({1: -1})
     one_row = table.home.asarray(np.zeros((1, X.shape[1]), X.dtype))
     meta = function(Table(one_row, table.home))[:0, ...]
-    run = _task(_map_chunk, _Worker(backend), function, meta)
+    run = _task(_map_chunk, _Worker(backend, table.allow_nan), function, meta)
     starts = np.cumsum([0, *X.chunks[0]])
     # After a chunk of unknown length, rows can be counted only within their own chunk.
     parts = [
@@ -265,9 +271,7 @@ def _map_chunk(
     if X.shape[0] == 0:
         return empty
     with worker.job():
-        X = as_numbers(X, "X")
-        check_finite(X, "X", first_row=start)
-        return function(Table(X, backend_of(X)))
+        return function(worker.read(X, start))
 
 
 def map_chunks_now(table: Table, function: Callable[[Table], ArrayLike]) -> ArrayLike:

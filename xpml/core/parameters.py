@@ -41,6 +41,13 @@ def check_number(
     return number
 
 
+def check_share(name: str, value: Any) -> float:
+    """A number above 0 and of at most 1."""
+    if (share := check_number(name, value, strictly=True)) > 1:
+        raise ValueError(f"{name}={share}; use a number above 0 and of at most 1")
+    return share
+
+
 def check_choice(name: str, value: Any, choices: Collection[str], other: str = "") -> str:
     """One of a few names; `other` describes what else the caller has already allowed."""
     if not isinstance(value, str) or value not in choices:

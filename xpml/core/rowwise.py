@@ -45,12 +45,11 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
     n, d = X.shape
     with ops.job(backend):
         scale = max(1, ops.tuning().tile // CHUNK_ENTRIES)
-        sparse = model._works_sparsely()
-        size = ops.row_size(X) if sparse else d
+        size = ops.row_size(X) if model._works_sparsely() else d
         parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // size)))
         result = None
         for span in parts:
-            rows = (ops.as_sparse if sparse else ops.as_dense)(_chunk(table, span, backend))
+            rows = model._as_queries(_chunk(table, span, backend))
             part = send_home(method(model, rows), table.home)
             if len(parts) == 1:
                 return part

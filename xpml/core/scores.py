@@ -7,17 +7,30 @@ import numpy as np
 
 from xpml.backend import NUMPY, Array, to_numpy
 from xpml.core.errors import warn
-from xpml.core.labels import read_labels
+from xpml.core.labels import label_columns
 from xpml.core.validation import read_targets, read_weights
 
 
+def correct_rows(y: Any, predicted: Array) -> np.ndarray:
+    """Which rows have all their labels right."""
+    n = predicted.shape[0]
+    truths, guesses = label_columns(y, n), label_columns(predicted, n)
+    if len(truths) != len(guesses):
+        raise ValueError(f"y has {len(truths)} columns, but fit saw {len(guesses)}")
+    right = np.ones(n, bool)
+    for truth, guess in zip(truths, guesses, strict=True):
+        if (truth.dtype.kind in "OUS") != (guess.dtype.kind in "OUS"):
+            raise ValueError(
+                f"y has labels like {truth[0]!r}, but fit saw labels like {guess[0]!r}"
+            )
+        right &= truth == guess
+    return right
+
+
 def accuracy(y: Any, predicted: Array, sample_weight: Any = None) -> float:
-    """The weighted share of rows whose label is right."""
-    guess = to_numpy(predicted)
-    truth = read_labels(y, len(guess))
-    if (truth.dtype.kind in "OUS") != (guess.dtype.kind in "OUS"):
-        raise ValueError(f"y has labels like {truth[0]!r}, but fit saw labels like {guess[0]!r}")
-    return float(np.average(truth == guess, weights=read_weights(sample_weight, len(guess))))
+    """The weighted share of such rows."""
+    right = correct_rows(y, predicted)
+    return float(np.average(right, weights=read_weights(sample_weight, len(right))))
 
 
 def paired_targets(y: Any, predicted: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -60,7 +60,7 @@ def _broken(name: str, fault: str) -> ValueError:
     )
 
 
-def read_sparse(X: Any, name: str, dtype: DType) -> SparseRows:
+def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> SparseRows:
     """A matrix `with_sound_indices` as rows of this float type, copied only as far as need be."""
     if max(X.shape) > MOST_INDEX:
         raise ValueError(
@@ -69,17 +69,17 @@ def read_sparse(X: Any, name: str, dtype: DType) -> SparseRows:
         )
     xp, (n, d) = namespace(X.data), map(int, X.shape)
     if X.format == "coo":
-        rows = ops.from_entries(astype(X.data, dtype), X.row, X.col, (n, d))
+        rows = ops.sorted_entries(astype(X.data, dtype), X.row, X.col, (n, d))
     else:
         starts, used = astype(X.indptr, xp.int64), slice(int(X.indptr[-1]))
         values, indices = astype(X.data[used], dtype), astype(X.indices[used], xp.int32)
         rows = SparseRows(values, indices, starts, d)
         if X.format == "csc":
-            rows = ops.from_entries(values, indices, ops.owners(starts), (n, d))
+            rows = ops.sorted_entries(values, indices, ops.owners(starts), (n, d))
         elif not is_in_order(rows):
-            rows = ops.from_entries(values, ops.owners(starts), indices, (n, d))
-    rows = ops.without_zeros(rows)
-    return rows.with_values(xp.ones_like(rows.values)) if X.dtype == bool else rows
+            rows = ops.sorted_entries(values, ops.owners(starts), indices, (n, d))
+    rows = rows if keep_zeros else ops.without_zeros(rows)
+    return rows.with_values(xp.minimum(rows.values, 1.0)) if X.dtype == bool else rows
 
 
 def is_in_order(X: SparseRows) -> bool:

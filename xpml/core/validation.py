@@ -42,6 +42,7 @@ class Table(NamedTuple):
     values: ArrayLike  # or sparse rows
     home: Backend  # where it lives, and so where results go
     columns: Columns | None = None  # of a data frame
+    allow_nan: bool = False  # for the later checks of a Dask array
 
     @property
     def is_lazy(self) -> bool:
@@ -123,7 +124,9 @@ def as_floats(x: ArrayLike, backend: Backend) -> Any:
         return contiguous(backend.asarray(x, dtype))
 
 
-def read_table(X: Any, name: str = "X", keep_sparse: bool = False) -> Table:
+def read_table(
+    X: Any, name: str = "X", keep_sparse: bool = False, allow_nan: bool = False
+) -> Table:
     """Check that X is a non-empty 2-D table of finite numbers.
 
     A Dask array's values are checked later, block by block, as they are computed. A sparse matrix
@@ -131,7 +134,8 @@ def read_table(X: Any, name: str = "X", keep_sparse: bool = False) -> Table:
     """
     if isinstance(X, SparseRows):
         return Table(X, backend_of(X))
-    values = _sparse_rows(X, name) if is_sparse(X) and X.ndim == 2 else as_numbers(X, name)
+    sparse = is_sparse(X) and X.ndim == 2
+    values = _sparse_rows(X, name, allow_nan) if sparse else as_numbers(X, name)
     if values.ndim != 2:
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, but it must be 2-D with one row per sample. "
@@ -146,14 +150,14 @@ def read_table(X: Any, name: str = "X", keep_sparse: bool = False) -> Table:
             )
     if not isinstance(values, SparseRows) and compat.is_dask_array(values):
         values = with_known_length(values) if np.isnan(values.shape[1]) else values
-        return Table(values, backend_of(values._meta))
+        return Table(values, backend_of(values._meta), None, allow_nan)
     if isinstance(values, SparseRows):
         cells = math.prod(values.shape)
         filled = values.entries >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
         table = Table(values, backend_of(values))
         return table.dense(name) if filled and not keep_sparse else table
     table = Table(values, backend_of(values), frame_columns(X))
-    check_finite(values, name, table.columns)
+    check_finite(values, name, table.columns, allow_nan=allow_nan)
     return table
 
 
@@ -214,13 +218,24 @@ def _on_device(x: ArrayLike) -> ArrayLike:
     return home.asarray(x)
 
 
-def _sparse_rows(X: Any, name: str) -> SparseRows:
+def read_graph(X: Any, name: str = "X") -> SparseRows:
+    """A sparse matrix whose stored zeros mean something, and are kept."""
+    return _sparse_rows(X, name, keep_zeros=True)
+
+
+def _is_sound(values: Array, allow_nan: bool) -> Array:
+    return ~namespace(values).isinf(values) if allow_nan else namespace(values).isfinite(values)
+
+
+def _sparse_rows(
+    X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = False
+) -> SparseRows:
     """A 2-D sparse matrix of finite numbers."""
     _refuse_complex(X, name)
     X = with_sound_indices(X, name)
     with ops.job(home := backend_of(X.data)):
-        rows = read_sparse(X, name, float_type(X, home))
-        if (faulty := home.xp.nonzero(~home.xp.isfinite(rows.values))[0]).shape[0]:
+        rows = read_sparse(X, name, float_type(X, home), keep_zeros)
+        if (faulty := home.xp.nonzero(~_is_sound(rows.values, allow_nan))[0]).shape[0]:
             at = int(faulty[0])
             place = f"row {int(ops.owners(rows.starts)[at])}, column {int(rows.columns[at])}"
             raise _not_finite(name, float(rows.values[at]), place)
@@ -236,7 +251,9 @@ def _densify(X: SparseRows, name: str) -> Array:
     return dense
 
 
-def check_finite(x: Array, name: str, columns: Columns | None = None, first_row: int = 0) -> None:
+def check_finite(
+    x: Array, name: str, columns: Columns | None = None, first_row: int = 0, allow_nan: bool = False
+) -> None:
     """Refuse NaN and infinity, naming the first."""
     xp = namespace(x)
     if not xp.isdtype(x.dtype, "real floating"):
@@ -246,7 +263,7 @@ def check_finite(x: Array, name: str, columns: Columns | None = None, first_row:
 
     def is_finite(span: slice) -> bool:
         with backend.current():
-            return bool(xp.all(xp.isfinite(table[span, :])))
+            return bool(xp.all(_is_sound(table[span, :], allow_nan)))
 
     parts = ops.spans(table.shape[0], max(1, 8 * tuning_of(backend).tile // max(table.shape[1], 1)))
     sound = ops.parallel_map(is_finite, parts)
@@ -254,7 +271,7 @@ def check_finite(x: Array, name: str, columns: Columns | None = None, first_row:
     if faulty is None:
         return
     block = to_numpy(table[faulty, :])
-    row, column = np.argwhere(~np.isfinite(block))[0].tolist()
+    row, column = np.argwhere(np.isinf(block) if allow_nan else ~np.isfinite(block))[0].tolist()
     place = f"row {first_row + faulty.start + row}"
     if x.ndim == 2:
         place += f", column {column if columns is None else columns.names[column]!r}"

@@ -1,45 +1,16 @@
 """Coordinates in which taking squared distances as a matrix product loses few digits."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import DType, Matrix, SparseRows, arange, as_float64, namespace, to_numpy
+from xpml.backend import DType, Matrix, SparseRows, namespace, to_numpy
 from xpml.backend.arrays import M
+from xpml.core.medians import even_sample, sample_median
 
-SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
 OFFSET = 8  # a median this many times beyond the rows' spread would cost products some digits
-
-
-def even_sample(X: M, size: int = SAMPLE_ROWS) -> M:
-    """Up to `size` evenly spaced rows, in float64."""
-    step = -(-X.shape[0] // size)
-    if isinstance(X, SparseRows):
-        return as_float64(ops.take_rows(X, arange(X, -(-X.shape[0] // step)) * step))
-    return as_float64(X[::step, :])
-
-
-def sample_median(X: M) -> M:
-    """A central value that each column really takes, so that a constant column becomes 0.
-
-    For sparse rows it is one sparse row. It has entries only in columns that are at least half
-    full, so that subtracting it leaves the rows sparse.
-    """
-    xp, sample = namespace(X), even_sample(X)
-    middle = sample.shape[0] // 2
-    if not isinstance(sample, SparseRows):
-        return xp.sort(sample, axis=0, stable=False)[middle, :]
-    columns, reach = xp.sort(sample.columns, stable=False), max(middle - 1, 0)
-    count = max(sample.entries - reach, 0)
-    frequent = columns[:count][columns[:count] == columns[sample.entries - count :]]
-    if not frequent.shape[0]:
-        return ops.empty_row(sample)
-    chosen = xp.sort(xp.unique_values(frequent))
-    medians = ops.as_sparse(sample_median(ops.as_dense(ops.take_columns(sample, chosen)))[None, :])
-    return replace(medians, columns=xp.take(chosen, medians.columns), width=sample.width)
 
 
 def central_row(X: M) -> M:

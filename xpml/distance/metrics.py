@@ -1,77 +1,114 @@
-"""Every metric here is a Minkowski distance between rows that may first be normalised."""
+"""Most metrics are a Minkowski distance between rows that have first been mapped."""
 
 import math
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, backend_of, namespace
-from xpml.core.parameters import check_choice, check_number
-from xpml.core.sparse_input import is_sparse
-
-Values = TypeVar("Values", np.ndarray, Array)
-ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
-
-_EXPONENTS = {
-    "euclidean": 2.0,
-    "l2": 2.0,
-    "sqeuclidean": 2.0,
-    "manhattan": 1.0,
-    "cityblock": 1.0,
-    "l1": 1.0,
-    "chebyshev": math.inf,
-    "cosine": 2.0,
-    "correlation": 2.0,
-    "precomputed": 2.0,
-}
+from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.core.validation import Table
 
 
-class Metric(NamedTuple):
-    """distance(x, y) = finish(|prepare(x) - prepare(y)|_p)."""
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """distance(x, y) = finish(|prepare(x) - prepare(y)|_p). By itself, the plain p-norm."""
 
     name: str
-    p: float
+    p: float = 2.0
+    options: Mapping[str, Any] = field(default_factory=dict)  # the user's others, on the host
+    is_norm: ClassVar[bool] = True  # if not, there is only `between`
+    maps_rows: ClassVar[bool] = False  # whether `prepare` makes a copy
 
     @property
     def is_euclidean(self) -> bool:
         """Whether it is the plain Euclidean distance."""
-        return self.p == 2 and self.name in ("euclidean", "l2", "minkowski")
+        return type(self) is Metric and self.p == 2 and self.name != "precomputed"
+
+    def fitted(self, table: Table) -> "Metric":
+        """With any missing options estimated from these rows."""
+        return self
+
+    def on(self, X: Matrix) -> "Metric":
+        """The same distances, with a `prepare` that suits those to the rows of X."""
+        return self
 
     def prepare(self, X: Matrix) -> Any:
         """The rows between which the p-norm is taken."""
-        if self.name == "cosine":
-            return ops.map_row_tiles(_directions, X)
-        if self.name == "correlation":
-            dense = ops.as_dense(
-                X, 'for metric="correlation", which centres each row, the sparse X'
-            )
-            return ops.map_row_tiles(lambda rows: _directions(_centred(rows)), dense)
         return X
 
-    def finish(self, norms: Values) -> Values:
+    def finish(self, norms: Any) -> Any:
         """From p-norms to distances; never decreasing."""
-        if self.name in ("cosine", "correlation"):
-            halved: Values = norms * norms / 2  # 1 - cos, without the cancellation
-            return halved
-        return norms * norms if self.name == "sqeuclidean" else norms
+        return norms
 
-    def reach(self, distance: float) -> float:
+    def reach(self, distances: Any) -> Any:
         """The inverse of `finish`."""
-        if self.name in ("cosine", "correlation"):
-            return math.sqrt(2 * distance)
-        return math.sqrt(distance) if self.name == "sqeuclidean" else distance
+        return distances
+
+    def between(self, A: Matrix, B: Matrix) -> Array:
+        """All distances between prepared rows, in float64, for a metric that is no norm."""
+        raise NotImplementedError
 
 
-EUCLIDEAN = Metric("euclidean", 2.0)
+EUCLIDEAN = Metric("euclidean")
 
 
-def read_metric(metric: Any, p: Any = 2) -> Metric:
-    """The metric of that name; `p` counts only for ``"minkowski"``."""
-    name = check_choice("metric", metric, ["minkowski", *_EXPONENTS])
-    if name == "minkowski":
-        return Metric(name, check_number("p", p, strictly=True, infinite=True))
-    return Metric(name, _EXPONENTS[name])
+class Squared(Metric):
+    """The square of the Euclidean distance."""
+
+    def finish(self, norms: Any) -> Any:
+        return norms * norms
+
+    def reach(self, distances: Any) -> Any:
+        return distances**0.5
+
+
+class Cosine(Metric):
+    """1 - cosine, from the distance between unit rows, which does not cancel."""
+
+    maps_rows = True
+
+    def prepare(self, X: Matrix) -> Any:
+        return ops.map_row_tiles(_directions, X)
+
+    def finish(self, norms: Any) -> Any:
+        return norms * norms / 2
+
+    def reach(self, distances: Any) -> Any:
+        return (2 * distances) ** 0.5
+
+
+class Correlation(Cosine):
+    """The same for centred rows."""
+
+    def prepare(self, X: Matrix) -> Any:
+        dense = ops.as_dense(X, 'for metric="correlation", which centres each row, the sparse X')
+        return ops.map_row_tiles(lambda rows: _directions(_centred(rows)), dense)
+
+
+class Haversine(Metric):
+    """The angle between two points of a sphere, from the chord between them."""
+
+    maps_rows = True
+
+    def fitted(self, table: Table) -> Metric:
+        if (d := table.values.shape[1]) != 2:
+            raise ValueError(
+                f'metric="haversine" takes 2 columns, latitude and longitude in radians, not {d}'
+            )
+        return self
+
+    def prepare(self, X: Matrix) -> Any:
+        xp, angles = namespace(X), as_float64(ops.as_dense(X))
+        north, east = angles[:, 0], angles[:, 1]
+        ring = xp.cos(north)
+        return xp.stack([ring * xp.cos(east), ring * xp.sin(east), xp.sin(north)], axis=1)
+
+    def finish(self, norms: Any) -> Any:
+        return 2 * namespace(norms).asin(namespace(norms).minimum(norms / 2, 1.0))
+
+    def reach(self, distances: Any) -> Any:
+        return 2 * namespace(distances).sin(namespace(distances).minimum(distances, math.pi) / 2)
 
 
 def unit_rows(X: Array) -> Array:
@@ -108,32 +145,3 @@ def _directions(X: Matrix) -> Matrix:
         return ops.without_zeros(rows)
     X = as_float64(X)
     return xp.concat([unit_rows(X), as_float64(xp.all(X == 0, axis=1, keepdims=True))], axis=1)
-
-
-def check_dense(X: Any, metric: Any) -> None:
-    """Refuse sparse distances: made dense, the pairs that they leave out would be the nearest."""
-    if metric == "precomputed" and is_sparse(X):
-        raise TypeError(
-            'metric="precomputed" does not take a sparse matrix, whose missing entries would '
-            "count as distance 0; pass a dense one, with a large value for pairs that are far apart"
-        )
-
-
-def check_distances(D: Array, square: bool) -> float:
-    """Refuse a precomputed matrix that cannot hold distances, and return its least entry.
-
-    That may be below 0 by a rounding, as in ``1 - U @ U.T``. Callers take such entries as 0.
-    """
-    if square and D.shape[0] != D.shape[1]:
-        raise ValueError(
-            f'with metric="precomputed", X must be square, but its shape is {tuple(D.shape)}'
-        )
-    xp = namespace(D)
-    with backend_of(D).current():
-        least = float(xp.min(D))
-        negative = least < -16 * xp.finfo(D.dtype).eps and least < -ROUNDING * float(xp.max(D))
-    if negative:
-        raise ValueError(
-            f"Negative values in data: precomputed distances include {least}; clip them at 0"
-        )
-    return least

@@ -74,7 +74,7 @@ class _ToUsedColumns(Narrowing):
         return open_rows(table._replace(values=X), y, weights)
 
     def widen(self, vectors: Array, are_points: bool) -> SparseRows:
-        rows = ops.as_sparse(vectors[:, : self.columns.shape[0] + 1])  # the last column is zero
+        rows = ops.as_sparse(vectors[:, : self.columns.shape[0]])
         columns = namespace(vectors).take(self.columns, rows.columns)
         rows = replace(rows, columns=columns, width=self.width)
         return ops.minus(rows, ops.scaled(self.shift, -1.0)) if are_points else rows

@@ -22,7 +22,9 @@ from xpml.core.frames import check_same_columns
 from xpml.core.validation import is_narrow, place_of, read_table
 from xpml.distance.coordinates import Coordinates
 from xpml.distance.index import in_unit, safe_unit
-from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
+from xpml.distance.metrics import Metric
+from xpml.distance.names import read_metric
+from xpml.distance.precomputed import check_dense, check_distances
 
 # A squared distance below this share of the squared norms has lost too many digits in the
 # product, and is taken again from differences. The rest are good to about 1e-13.
@@ -38,15 +40,15 @@ class DistanceTiles:
     """Tiles of the float64 distance matrix between the rows of A and the rows of B."""
 
     def __init__(self, A: Matrix, B: Matrix, metric: Metric) -> None:
-        self.metric = metric
         same = A is B
         if isinstance(A, SparseRows) != isinstance(B, SparseRows):
             A, B = ops.as_sparse(A), ops.as_sparse(B)
+        self.metric = metric = metric.on(B)
         B = metric.prepare(B)
-        self.unit = safe_unit(B)
+        self.unit = safe_unit(B) if metric.is_norm else 1.0
         self.B = in_unit(B, self.unit)
         self.A = self.B if same else in_unit(metric.prepare(A), self.unit)
-        self.by_product = metric.p == 2 and B.shape[1] > FEW_COLUMNS
+        self.by_product = metric.is_norm and metric.p == 2 and B.shape[1] > FEW_COLUMNS
         if self.by_product:
             self.shift = Coordinates.around(self.B).shift
             self.right = self._augment(self.B)
@@ -65,6 +67,8 @@ class DistanceTiles:
         def norms(columns: slice) -> Array:
             ops.stop_if_cancelled()
             B = self.B[columns, :]
+            if not self.metric.is_norm:
+                return self.metric.between(A, B)
             if not self.by_product:
                 return ops.minkowski_tile(as_float64(A), as_float64(B), self.metric.p)
             squares = ops.inner_products(left, self.right[columns, :])
@@ -86,11 +90,12 @@ def tile_side() -> int:
 def pairwise_distances(
     X: ArrayLike,
     Y: ArrayLike = None,
-    metric: str = "euclidean",
+    metric: str | Callable[..., float] = "euclidean",
     *,
     p: float = 2,
     n_jobs: int | None = None,
     backend: str | Backend | None = None,
+    **options: Any,
 ) -> ArrayLike:
     """The distance between each row of X and each row of Y.
 
@@ -101,7 +106,7 @@ def pairwise_distances(
     X : array of shape (m, d)
     Y : array of shape (n, d), optional
         X itself by default.
-    metric : str, default "euclidean"
+    metric : str or callable, default "euclidean"
         As for `NearestNeighbors`.
     p : float, default 2
         The exponent for ``"minkowski"``.
@@ -109,6 +114,8 @@ def pairwise_distances(
         Has no effect: threads follow the limit set for BLAS.
     backend : str, optional
         Where the work runs; by default, where X lives.
+    **options
+        Those of the metric, as in ``metric_params``. Missing ones are estimated from Y.
 
     Returns
     -------
@@ -122,7 +129,7 @@ def pairwise_distances(
            [5., 0.]])
     """
     check_dense(X, metric)
-    measure = read_metric(metric, p)
+    measure = read_metric(metric, p, options)
     with ops.job(place := place_of(X, backend)):
         left = read_table(X)
         right = left if Y is None else read_table(Y, "Y")
@@ -136,7 +143,7 @@ def pairwise_distances(
         narrow = is_narrow(left.values) and is_narrow(right.values)
         A, dtype = left.load(place), place.xp.float32 if narrow else place.xp.float64
         B = A if Y is None else right.load(place)
-        return left.home.asarray(distance_matrix(A, B, measure, dtype))
+        return left.home.asarray(distance_matrix(A, B, measure.fitted(right), dtype))
 
 
 def _checked_distances(D: Array, square: bool) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, Matrix, SparseRows, astype, full, namespace, to_numpy, upload
+from xpml.backend import Array, DType, Matrix, SparseRows, astype, namespace, to_numpy, upload
 from xpml.distance.coordinates import central_row
 
 IDLE_SHARE = 0.05  # constant columns are left out of the products once they are this common
@@ -24,11 +24,11 @@ class Embedding:
 
     def __init__(self, X: Matrix, form: ops.KernelForm) -> None:
         self.form, self.is_sparse, d = form, isinstance(X, SparseRows), X.shape[1]
-        zero = ops.empty_row(X) if isinstance(X, SparseRows) else full(X, d, 0.0)
-        self.shift = central_row(X) if form.name in ("rbf", "linear") else zero
+        self.shift = central_row(X) if form.name in ("rbf", "linear") else ops.zero_row(X)
         self.longest, used = _survey(X, self.shift)
         self.columns = None
-        self.by_differences = form.name == "rbf" and not form.gamma * self.longest < FAR
+        too_far = form.name == "rbf" and not form.gamma * self.longest < FAR
+        self.by_differences = too_far or form.name in ops.OF_DISTANCES
         if not self.by_differences and 0 < len(used) < (1 - IDLE_SHARE) * d:
             self.columns = upload(X, np.append(used, [d, d + 1]) if form.name == "rbf" else used)
 
@@ -56,9 +56,11 @@ class Embedding:
     @property
     def function(self) -> ops.KernelForm:
         """What turns the products into kernel values."""
+        if self.form.name != "rbf":
+            return self.form
         if self.by_differences:
             return self.form._replace(name=ops.DIFFERENCES)
-        return self.form._replace(gamma=1.0) if self.form.name == "rbf" else self.form
+        return self.form._replace(gamma=1.0)
 
     @property
     def size(self) -> float:

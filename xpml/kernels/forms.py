@@ -20,7 +20,7 @@ from xpml.backend import (
 from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
 from xpml.core.validation import as_floats, read_table
 
-NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+NAMES = ("linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed")
 KERNEL_NUMBERS = ("nonnegative", "finite", "count")  # a saved form's gamma, coef0 and degree
 OVERFLOW = (
     "the kernel's values overflow; scale the columns of X, for instance with StandardScaler, "
@@ -43,6 +43,13 @@ def gamma_of_sigma(sigma: Any, kernel: Any, gamma: Any, default_gamma: Any) -> f
             f"it cannot go with gamma={gamma!r} and kernel={kernel!r}"
         )
     return 0.5 / check_number("sigma", sigma, strictly=True) ** 2
+
+
+def typical_argument(name: str, columns: int, variance: float) -> float:
+    """The size of what gamma multiplies, for entries of this variance."""
+    if name == "laplacian":
+        return columns * math.sqrt(variance)
+    return math.sqrt(columns * variance) if name == "exponential" else columns * variance
 
 
 def entry_variance(X: Matrix, weights: np.ndarray) -> float:

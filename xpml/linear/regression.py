@@ -4,35 +4,37 @@ import functools
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, SparseRows, astype, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, Backend, astype, namespace, to_numpy
 from xpml.core.blocks import Rows
-from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead, Regressor, clone
-from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
-from xpml.core.parameters import check_choice, check_flag, check_number, refuse_option
-from xpml.core.rowwise import rowwise
+from xpml.core.estimator import clone
+from xpml.core.layout import Layout, Rules, Sizes, State
+from xpml.core.parameters import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+)
 from xpml.core.sources import open_rows
-from xpml.core.validation import Table, float_type, is_narrow, read_table, require_target
+from xpml.core.validation import Table, float_type, read_table, require_target
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear import iterative
+from xpml.linear.centred import RowProblem
 from xpml.linear.factor import Factor, central_row, factorise
+from xpml.linear.figures import Question, infer
 from xpml.linear.inference import COVARIANCES
+from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.refinement import refine
-from xpml.linear.report import Inference, Question, infer
-from xpml.linear.solve import EPS, Fit, RankRule, solve
+from xpml.linear.report import Inference
+from xpml.linear.solve import EPS, Fit, RankRule, solve, without_negatives
 
 SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
-MOST_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
 DIRECT_FIELDS = ("_coef", "_origin", "_factor", "singular_", "rank_")
 
 
 def _rules(state: State, size: Sizes) -> Rules:
-    targets, sparse = state["intercept_"].shape, "_slopes" in state
-    shape = (size["t"],) if isinstance(state["coef_"], SparseRows) else targets
+    sparse = "_slopes" in state
     found = {name in state for name in DIRECT_FIELDS} | {"_shift" not in state, not sparse}
-    return {
-        "intercept_ suits coef_": state["coef_"].shape[:-1] == shape,
-        "a flat coef_ has one target": targets or size["t"] == 1,
+    return plane_rules(state, size) | {
         "there is either a factor, or _slopes and _shift": len(found) == 1,
         "_factor and rank_ suit the columns": max(size.get("r", 0) - 1, state.get("rank_", 0))
         <= size["d"],
@@ -54,7 +56,7 @@ class FromTheFactor:
             raise AttributeError(f"{self.name} is not available: {error}") from error
 
 
-class LinearRegression(Regressor):
+class LinearRegression(LinearModel):
     """Ordinary or weighted least squares, for one target or several.
 
     If columns are collinear, the coefficients are those of least norm on the centred columns.
@@ -68,8 +70,8 @@ class LinearRegression(Regressor):
         which is solved iteratively, it is the relative error at which to stop, by default 1e-12.
     copy_X, n_jobs
         Have no effect: X is never changed, and threads follow the limit set for BLAS.
-    positive : False
-        Not supported otherwise.
+    positive : bool, default False
+        Whether the coefficients must be at least 0.
     backend : str, optional
         Where the work runs; by default, where X lives.
 
@@ -89,28 +91,19 @@ class LinearRegression(Regressor):
     (array([2.]), 1.0)
     """
 
-    _many_targets = True
-    coef_ = DenseWhenRead(is_vector=lambda model: model._is_flat)
     rank_, singular_ = FromTheFactor(), FromTheFactor()
-    _engine: LinearFunctions
-    intercept_: ArrayLike
     n_samples_seen_: int
     _factor: Array
     _origin: Array
     _coef: Array
-    _level: Array
-    _editable = ("coef_", "intercept_")
     _saved = Layout(
-        INPUT
+        PLANE_FIELDS
         | {
-            "_level": "float64[t]",
             "_coef": "float64[d, t] | absent",
             "_origin": "float64[d+t] | absent",
             "_factor": "float64[r, 1+d+t] | absent",
             "_slopes": "sparse float64[t, d] | absent",
             "_shift": "sparse float64[1, d] | absent",
-            "coef_": "shown[d] | shown[t, d] | sparse shown[t, d]",
-            "intercept_": "shown[] | shown[t]",
             "singular_": "shown[q] | absent",
             "rank_": "count | absent",
             "n_samples_seen_": "count",
@@ -138,7 +131,7 @@ class LinearRegression(Regressor):
 
     def _open(self, table: Table, y: ArrayLike, weights: ArrayLike) -> Rows:
         check_flag("fit_intercept", self.fit_intercept)
-        refuse_option("positive", self.positive, False, "use scipy.optimize.nnls")
+        check_flag("positive", self.positive)
         if self.tol is not None:
             check_number("tol", self.tol)
         require_target(y)
@@ -149,7 +142,8 @@ class LinearRegression(Regressor):
         with self._job_for(X):
             table = read_table(X)
             rows = self._open(table, y, sample_weight)
-            if table.is_sparse and min(table.values.shape) * rows.n_features > MOST_FACTOR:
+            is_large = min(table.values.shape) * rows.n_features > iterative.MOST_FACTOR
+            if table.is_sparse and is_large and not self.positive:
                 return self._fit_iteratively(table, rows)
             return self._fit_directly(table, rows)
 
@@ -158,19 +152,16 @@ class LinearRegression(Regressor):
 
     def _fit_iteratively(self, table: Table, rows: Rows) -> Self:
         tol = iterative.TOL if self.tol is None else float(self.tol)
-        present = rows.as_stored().sample(rows.n_present)
-        slopes, shift, level = iterative.fit_iteratively(present, bool(self.fit_intercept), tol)
-        dtype = float_type(table.values, rows.backend)
-        intercept = astype(level - ops.inner_products(slopes, shift)[:, 0], dtype)
-        direct = clone(self).set_params(tol=None)
-        return self._commit(
+        present = rows.as_stored().whole()
+        problem, direct = (
+            RowProblem(present, bool(self.fit_intercept)),
+            clone(self).set_params(tol=None),
+        )
+        return self._adopt_plane(
             table,
-            coef_=astype(slopes, dtype),
-            intercept_=intercept if rows.target_shape else intercept[0],
+            problem.plane(iterative.least_norm(problem, tol)[0]),
+            not rows.target_shape,
             n_samples_seen_=rows.n_present,
-            _slopes=slopes,
-            _shift=shift,
-            _level=level,
             _refit=functools.cache(lambda: direct._fit_directly(table.dense(), rows)),
         )
 
@@ -209,16 +200,15 @@ class LinearRegression(Regressor):
 
     def _least_squares(self, table: Table, rows: Rows) -> tuple[Factor, Fit]:
         factor = factorise(rows, central_row(rows, self.fit_intercept))
-        return factor, refine(rows, self._solve(table, factor, rows.n_present))
+        fit = self._solve(table, factor, rows.n_present)
+        return factor, fit if self.positive else refine(rows, fit)
 
     def _solve(self, table: Table, factor: Factor, n: int) -> Fit:
-        xp = namespace(factor.R)
-        if not bool(xp.all(xp.isfinite(factor.R))):
-            raise ValueError("sums over X or y overflow float64; scale them down")
-        rounding = 2.0**-23 if is_narrow(table.values) else EPS
-        default = RankRule.default(n, factor.n_features, rounding)
+        default = RankRule.for_rows(table, n, factor.n_features)
         rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
-        return solve(factor, bool(self.fit_intercept), rule).on(ops.current_job().backend)
+        fit = solve(factor, intercept := bool(self.fit_intercept), rule)
+        fit = without_negatives(fit, factor, intercept) if self.positive else fit
+        return fit.on(ops.current_job().backend)
 
     def _adopt(self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int) -> Self:
         dtype, d = float_type(table.values, rows.backend), rows.n_features
@@ -238,41 +228,21 @@ class LinearRegression(Regressor):
 
     def _derive(self, state: State) -> LinearFunctions:
         if "_slopes" in state:
-            return LinearFunctions(state["_slopes"], state["_shift"], state["_level"])
+            return super()._derive(state)
         d, origin = state["n_features_in_"], state["_origin"]
         return LinearFunctions(state["_coef"].T, origin[:d], state["_level"] + origin[d:])
 
-    @property
-    def _is_flat(self) -> bool:
-        """Whether y was a vector."""
-        was = self._watched.get("intercept_")  # the user may have put a plain number in its place
-        return not (self.intercept_ if was is None else was.value).ndim
-
-    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
-        shapes = {name: tuple(self._watched[name].value.shape) for name in self._editable}
-        given = {name: read_edit(name, vars(self)[name], shapes[name]) for name in shapes}
-        w, origin = self._engine.w, self._engine.origin
-        assert origin is not None
-        if "coef_" in edited:
-            w = ops.stored_like(self._backend.asarray(given["coef_"].reshape(w.shape)), w)
-        at_origin = to_numpy(ops.inner_products(w, ops.as_row(origin)))[:, 0]
-        state = {"_level": given["intercept_"].ravel() + at_origin}
-        state |= {name: self._shown(name, given[name]) for name in edited}
-        if isinstance(w, SparseRows):
-            return state | {"_slopes": w}
-        y_origin = to_numpy(self._origin)[self.n_features_in_ :]
-        return state | {"_coef": w.T, "_level": state["_level"] - y_origin}
+    def _state_after_edits(self, edited: list[str]) -> State:
+        state = super()._state_after_edits(edited)
+        if "_slopes" in vars(self):
+            return state
+        coef, y_origin = state.pop("_slopes").T, to_numpy(self._origin)[self.n_features_in_ :]
+        return state | {"_coef": coef, "_level": state["_level"] - y_origin}
 
     def _check_targets(self, rows: Rows) -> None:
         given, seen = (rows.target_shape or (1,))[0], self._level.shape[0]
         if given != seen:
             raise ValueError(f"y has {given} columns, but fit saw {seen}")
-
-    @rowwise
-    def predict(self, X: ArrayLike) -> ArrayLike:
-        """The targets of each row."""
-        values = self._engine.values(X, X.dtype)
-        return values[:, 0] if self._is_flat else values
 
     def inference(
         self,
@@ -282,6 +252,7 @@ class LinearRegression(Regressor):
         *,
         cov_type: str | None = None,
         groups: Any = None,
+        maxlags: int | None = None,
         weight_type: str = "precision",
         alpha: float = 0.05,
     ) -> Inference:
@@ -291,11 +262,13 @@ class LinearRegression(Regressor):
         ----------
         X, y, sample_weight
             What `fit` was given; y must be one target.
-        cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster"}, optional
+        cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"}, optional
             By default ``"cluster"`` if there are `groups`, else ``"classical"``.
-        groups : array of shape (n,), optional
-            Labels within which errors may be correlated. Tests then have one degree of freedom
-            fewer than there are groups.
+        groups : array of shape (n,) or (n, 2), optional
+            Labels within which errors may be correlated, in one or two ways. Tests then have one
+            degree of freedom fewer than there are groups, in the column that has fewer.
+        maxlags : int, optional
+            For ``"HAC"``, which needs it: errors may be correlated up to so many rows apart.
         weight_type : {"precision", "frequency"}, default "precision"
             Whether a weight is the inverse of a row's variance, or how often the row occurred.
         alpha : float, default 0.05
@@ -318,7 +291,14 @@ class LinearRegression(Regressor):
         if (alpha := check_number("alpha", alpha, strictly=True)) >= 1:
             raise ValueError(f"alpha={alpha}; use a number between 0 and 1, such as 0.05")
         check_choice("weight_type", weight_type, ("precision", "frequency"))
-        question = Question(kind, groups, weight_type == "frequency", alpha)
+        if (kind == "HAC") != (maxlags is not None):
+            raise ValueError('maxlags and cov_type="HAC" go together; pass both or neither')
+        if (kind, weight_type) == ("HAC", "frequency"):
+            raise ValueError('cov_type="HAC" needs the rows in their order, not frequency weights')
+        if self.positive:
+            raise ValueError("standard errors do not hold with positive=True; fit without it")
+        lags = 0 if maxlags is None else check_integer("maxlags", maxlags, 0)
+        question = Question(kind, groups, weight_type == "frequency", alpha, lags)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)

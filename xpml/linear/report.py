@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, astype, backend_of, namespace, to_numpy
-from xpml.core.blocks import Rows
-from xpml.core.errors import warn
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    astype,
+    backend_of,
+    to_numpy,
+)
+from xpml.core.edits import read_edit
 from xpml.core.tables import format_table
-from xpml.core.validation import Table, read_weights
+from xpml.core.validation import Table, as_numbers, check_finite, read_weights
 from xpml.linear import inference
+from xpml.linear.influence import Influence
 from xpml.linear.solve import Fit
 
 
@@ -38,6 +44,10 @@ class Inference:
         Whether R² and F are taken about the mean of y. They are about zero if there is no
         intercept and the columns cannot form a constant.
     log_likelihood, aic, bic : float
+    variance_inflation_factor : array of shape (p,)
+        How many times the other columns raise each variance; infinite for a collinear column.
+    durbin_watson : float
+        Near 2 if consecutive residuals are uncorrelated, and near 0 if they move together.
     cov_type : str
     alpha : float
     """
@@ -63,8 +73,71 @@ class Inference:
     bic: float
     cov_type: str
     alpha: float
-    _band: "_Band" = field(compare=False)
+    _band: "Band" = field(compare=False)
     centred: bool = True
+    variance_inflation_factor: ArrayLike = None
+    durbin_watson: float = math.nan
+    _tests: "Tests | None" = field(default=None, compare=False)
+    _influence: Callable[[], Influence] | None = field(default=None, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the rows, which only `get_influence` needs."""
+        return vars(self) | {"_influence": None}
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame, indexed by name."""
+        import pandas
+
+        columns = ["coef", "std_err", "t", "p", "lower", "upper"]
+        return pandas.DataFrame(self._numbers(), index=self.names, columns=columns)
+
+    def f_test(self, r_matrix: Any, q: ArrayLike = 0.0) -> "FTest":
+        """Wald's test that several combinations of the coefficients all have given values.
+
+        Parameters
+        ----------
+        r_matrix : list of names, or array of shape (m, p)
+            The coefficients themselves, or each combination's factors in the order of `names`.
+        q : float, or array of shape (m,), default 0
+            Their values under the hypothesis.
+
+        Returns
+        -------
+        FTest
+
+        Examples
+        --------
+        >>> import xpml
+        >>> X, y = [[1, 0], [2, 1], [3, 0], [4, 1], [5, 0]], [2, 4, 5, 8, 9]
+        >>> test = xpml.LinearRegression().fit(X, y).inference(X, y).f_test(["x0", "x1"])
+        >>> round(test.fvalue, 1), test.df_num
+        (123.5, 2)
+        """
+        assert self._tests is not None
+        given = [r_matrix] if isinstance(r_matrix, str) else r_matrix
+        if (
+            (names := to_numpy(given)).dtype.kind in "OUT"
+            and names.size
+            and isinstance(names.flat[0], str)
+        ):
+            if unknown := [name for name in names.ravel().tolist() if name not in self.names]:
+                raise ValueError(f"{unknown} are not among the coefficients {self.names}")
+            given = names.reshape(-1, 1) == np.array(self.names)
+        R: np.ndarray = np.atleast_2d(to_numpy(as_numbers(given, "r_matrix"))).astype(np.float64)
+        if R.shape[1:] != (len(self.names),):
+            raise ValueError(f"r_matrix has shape {R.shape}; use a column for each of {self.names}")
+        check_finite(R, "r_matrix")
+        return self._tests(R, R @ to_numpy(self.coef) - read_edit("q", q, (len(R),)))
+
+    def get_influence(self) -> Influence:
+        """Each row's leverage, studentised residuals and Cook's distance.
+
+        It reads the rows that `inference` was given again, so do not change them in between.
+        """
+        if self._influence is None:
+            raise ValueError("a copy of this result lacks its rows; call model.inference again")
+        with ops.job(backend_of(self._band.covariance)):
+            return self._influence()
 
     def confidence_interval(self, X: ArrayLike) -> ArrayLike:
         """For each row of X, the bounds (rows, 2) on the mean of y."""
@@ -74,13 +147,15 @@ class Inference:
         """For each row of X, the bounds (rows, 2) on one new y, of precision `sample_weight`."""
         return self._band(X, self.sigma**2, sample_weight)
 
-    def __repr__(self) -> str:
+    def _numbers(self) -> np.ndarray:
         columns = (self.coef, self.std_err, self.t_values, self.p_values, self.conf_int)
-        numbers = np.column_stack([to_numpy(column) for column in columns])
+        return np.column_stack([to_numpy(column) for column in columns])
+
+    def __repr__(self) -> str:
         ends = [f"{100 * share:g}%" for share in (self.alpha / 2, 1 - self.alpha / 2)]
         body = [
             [name + " *" * (name in self.collinear), *map(format, row, _FORMATS)]
-            for name, row in zip(self.names, numbers, strict=True)
+            for name, row in zip(self.names, self._numbers(), strict=True)
         ]
         overall = f"F {self.f_statistic:.4g} (p {self.f_p_value:.3g})"
         if np.isnan(self.f_statistic):
@@ -101,8 +176,39 @@ class Inference:
 _FORMATS = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")
 
 
+class FTest(NamedTuple):
+    """The result of `Inference.f_test`, under statsmodels' names."""
+
+    fvalue: float
+    pvalue: float
+    df_num: int
+    df_denom: float
+
+
+class Tests(NamedTuple):
+    to_coef: np.ndarray  # from the effects
+    covariance: np.ndarray  # of the effects
+    error_variance: float
+    df: float
+
+    def __call__(self, R: np.ndarray, misses: np.ndarray) -> FTest:
+        """In orthonormal combinations of the effects, so that units do not matter."""
+        from scipy import special
+
+        combinations = R @ self.to_coef
+        lengths = np.linalg.norm(combinations, axis=1)
+        U, S, Vt = np.linalg.svd(combinations / np.where(lengths > 0, lengths, 1)[:, None], False)
+        if len(S) < len(R) or S[-1] <= 1e-14:
+            raise ValueError(
+                "these combinations repeat each other, or involve collinear columns; drop some"
+            )
+        effects = U.T @ (misses / lengths) / S
+        value = inference.wald_statistic(effects, Vt @ self.covariance @ Vt.T, self.error_variance)
+        return FTest(value, float(special.fdtrc(len(R), self.df, value)), len(R), self.df)
+
+
 @dataclass(frozen=True)
-class _Band:
+class Band:
     fit: Fit
     covariance: Array  # of the effects
     quantile: float
@@ -119,110 +225,3 @@ class _Band:
             middle, half = self.fit.predict(rows)[:, 0], self.quantile * xp.sqrt(variance)
             bounds = xp.stack([middle - half, middle + half], axis=1)
             return table.home.asarray(astype(bounds, rows.dtype))
-
-
-class Question(NamedTuple):
-    """What the user asked of `infer`, already checked."""
-
-    cov_type: str
-    groups: Any
-    frequency: bool
-    alpha: float
-
-    def covariance(
-        self, rows: Rows, fit: Fit, sums: inference.Sums, df: float
-    ) -> tuple[Any, float]:
-        """The covariance of the effects, and the degrees of freedom for its tests."""
-        if self.cov_type == "classical":
-            xp, size = namespace(fit.coef), fit.whitener.shape[1] + 1
-            return xp.eye(size, dtype=xp.float64, device=fit.coef.device) * (sums.residual / df), df
-        if self.cov_type == "cluster":
-            total, count = inference.cluster_covariance(rows, fit, self.groups)
-            return total * (count / (count - 1) * (sums.n - 1) / df), count - 1
-        total = inference.robust_covariance(rows, fit, self.cov_type, self.frequency)
-        return total * (sums.n / df if self.cov_type == "HC1" else 1.0), df
-
-
-def infer(
-    rows: Rows,
-    R: Array,
-    fit: Fit,
-    question: Question,
-    columns: list[str],
-    home: Backend,
-    read_query: Callable[[Array], Table],
-) -> Inference:
-    """All the figures for a fit of one target."""
-    from scipy import special
-
-    origin, mean, whitener, effects = map(
-        to_numpy, (fit.x_origin, fit.x_mean, fit.whitener, fit.effects)
-    )
-    constant, rank = float(fit.constant), whitener.shape[1]
-    sums, p = inference.residual_sums(rows, fit, question.frequency), rank + (constant > 0)
-    if (df := sums.n - p) <= 0:
-        raise ValueError(
-            f"{sums.n:g} observations leave no degree of freedom beside {p} coefficients; "
-            "standard errors need more rows or fewer columns"
-        )
-    slopes = (
-        np.eye(rank)
-        if constant
-        else inference.slope_directions(to_numpy(R), whitener, fit.condition)
-    )
-    tested, df_model = slopes.T @ effects[:, 0], slopes.shape[1]
-    centred = constant > 0 or df_model < rank
-    no_variance = not sums.y_varies and (centred or sums.residual == 0)
-    covariance, df_tests = question.covariance(rows, fit, sums, df)
-    of_effects, shown = to_numpy(covariance), slice(0 if constant else 1, None)
-    to_intercept = np.append(constant, -(origin + mean) @ whitener)
-    to_coef = np.vstack([to_intercept, np.pad(whitener, ((0, 0), (1, 0)))])[shown]
-    coef = np.append(to_numpy(fit.intercept), to_numpy(fit.coef))[shown]
-    cov = to_coef @ of_effects @ to_coef.T
-    std_err = np.sqrt(np.maximum(cov.diagonal(), 0))
-    classical = np.sum(to_coef**2, axis=1) * sums.residual / df
-    cancelled = cov.diagonal() < inference.CANCELLED * classical
-    std_err[cancelled] = math.nan
-    t_values = np.full(len(coef), math.nan) if no_variance else coef / std_err
-    quantile = float(special.stdtrit(df_tests, 1 - question.alpha / 2))
-    arrays = {
-        "coef": coef,
-        "std_err": std_err,
-        "t_values": t_values,
-        "p_values": 2 * special.stdtr(df_tests, -np.abs(t_values)),
-        "conf_int": coef[:, None] + np.outer(std_err, [-quantile, quantile]),
-        "cov": cov,
-    }
-    unexplained = float(sums.residual / (sums.residual + np.sum(tested**2)))
-    of_tested = slopes.T @ of_effects[1:, 1:] @ slopes
-    f_statistic = inference.wald_statistic(tested, of_tested, sums.residual / df)
-    if no_variance:
-        unexplained = f_statistic = math.nan
-        warn("y is constant, so there is no variance to test, and F, t and p are NaN")
-    elif cancelled.any() or (df_model and math.isnan(f_statistic)):
-        warn(
-            f"{question.cov_type} errors leave no variance for some of the tests, which are NaN; "
-            "there are too few groups, or a column singles out a group or a row"
-        )
-    log_variance = float(np.log(2 * math.pi * sums.residual / sums.n))
-    log_likelihood = (sums.log_weights - sums.n * (log_variance + 1)) / 2
-    return Inference(
-        names=["intercept", *columns][shown],
-        collinear=[columns[j] for j in np.flatnonzero(to_numpy(fit.collinear))],
-        n_obs=sums.n,
-        df_model=df_model,
-        centred=centred,
-        df_resid=df,
-        sigma=math.sqrt(sums.residual / df),
-        r_squared=1 - unexplained,
-        adj_r_squared=1 - unexplained * (df + df_model) / df,
-        f_statistic=f_statistic,
-        f_p_value=float(special.fdtrc(df_model, df_tests, f_statistic)),
-        log_likelihood=log_likelihood,
-        aic=2 * p - 2 * log_likelihood,
-        bic=math.log(sums.n) * p - 2 * log_likelihood,
-        cov_type=question.cov_type,
-        alpha=question.alpha,
-        _band=_Band(fit, covariance, quantile, read_query),
-        **{name: home.asarray(values) for name, values in arrays.items()},
-    )

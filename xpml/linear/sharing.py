@@ -1,17 +1,18 @@
-"""Leave-one-out for least squares, from the leverages of one fit."""
+"""Leave-one-out from the leverages of one fit, and all of ridge's penalties from one factor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, namespace, to_numpy
 from xpml.core.blocks import Block
 from xpml.core.estimator import clone
-from xpml.core.folds import leave_out, take_rows
-from xpml.core.sharing import Examples, SharedWork, attempt
+from xpml.core.folds import Fold, leave_out, take_rows
+from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import float_type, read_table
 from xpml.linear.inference import leverages
 from xpml.linear.regression import LinearRegression
+from xpml.linear.ridge import Ridge, Training
 
 HIGH_LEVERAGE = 1 - 1e-5  # beyond this, 1 - leverage has too few digits, so the row is refitted
 
@@ -36,7 +37,7 @@ def _predict_each_from_the_rest(model: LinearRegression, data: Examples) -> Arra
             return namespace(h).concat([h, predictions], axis=1)
 
         leverage, predictions = np.hsplit(to_numpy(rows.collect(leverage_and_predictions)), [1])
-        for row in np.flatnonzero(leverage > HIGH_LEVERAGE).tolist():
+        for row in np.flatnonzero((leverage > HIGH_LEVERAGE) | bool(model.positive)).tolist():
             train, test = leave_out(row, rows.n_rows)
             other = clone(model).fit(*(take_rows(part, train) for part in data))
             predictions[row] = to_numpy(other.predict(take_rows(data.X, test)))
@@ -44,4 +45,40 @@ def _predict_each_from_the_rest(model: LinearRegression, data: Examples) -> Arra
     return table.home.asarray(predictions if rows.target_shape else predictions[:, 0], dtype)
 
 
-SHARED_WORK: dict[type, SharedWork] = {LinearRegression: SharedWork(leave_each_out=leave_each_out)}
+def fit_ridge_folds(
+    models: Sequence[Ridge], data: Examples, folds: Sequence[Fold]
+) -> Iterator[Fitted]:
+    """Fits that need no factor, and any that fail, are left to be made separately."""
+    for j, (train, _) in enumerate(folds):
+        for intercept in (True, False):
+            chosen = [
+                i
+                for i, m in enumerate(models)
+                if m.fit_intercept is intercept and m.positive is False
+            ]
+            fitted = (
+                attempt(_fit_ridges, [models[i] for i in chosen], data, train) if chosen else []
+            )
+            if not isinstance(fitted, Exception):
+                yield from (Fitted(i, j, model) for i, model in zip(chosen, fitted, strict=False))
+
+
+def _fit_ridges(models: list[Ridge], data: Examples, train: np.ndarray) -> list[Ridge]:
+    with models[0]._job_for(data.X):
+        training = Training(*(take_rows(part, train) for part in data))
+        if training.needs_iteration:
+            return []
+        alphas = [model._penalties(training.n_targets) for model in models]
+        path = training.path(models[0].fit_intercept, np.concatenate(alphas))
+        return [
+            clone(model)._adopt_plane(
+                training.table, path.plane(alpha), training.is_flat, n_iter_=1
+            )
+            for model, alpha in zip(models, alphas, strict=True)
+        ]
+
+
+SHARED_WORK: dict[type, SharedWork] = {
+    LinearRegression: SharedWork(leave_each_out=leave_each_out),
+    Ridge: SharedWork(fit_ridge_folds, across=("alpha",)),
+}

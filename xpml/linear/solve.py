@@ -5,8 +5,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, Backend, as_float64, full, namespace
+from xpml.backend import Array, Backend, as_float64, full, namespace, to_numpy, upload
+from xpml.core.validation import Table, is_narrow
 from xpml.linear.factor import Factor
 
 EPS = 2.0**-52
@@ -24,9 +27,11 @@ class RankRule(NamedTuple):
     data_rounding: float  # the relative error of the data, which alone could give a small one
 
     @classmethod
-    def default(cls, n: int, d: int, data_rounding: float) -> "RankRule":
+    def for_rows(cls, table: Table, n: int, d: int) -> "RankRule":
         """The cut-off is what the factorisation's rounding leaves of a singular value of zero."""
-        return cls(4 * EPS * (math.sqrt(n) + math.sqrt(d)), data_rounding)
+        return cls(
+            4 * EPS * (math.sqrt(n) + math.sqrt(d)), 2.0**-23 if is_narrow(table.values) else EPS
+        )
 
 
 class Centred(NamedTuple):
@@ -87,7 +92,7 @@ class Fit(NamedTuple):
 def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     """Centre the columns, take their SVD, drop what the rule does not count, and invert that."""
     xp = namespace(factor.R)
-    problem = _centre(factor, fit_intercept)
+    problem = centre(factor, fit_intercept)
     spectrum, singular = _two_svds(problem, factor, rule)
     U, S, V, norms, _ = spectrum
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
@@ -118,13 +123,35 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     )
 
 
-def _centre(factor: Factor, fit_intercept: bool) -> Centred:
+def centre(factor: Factor, fit_intercept: bool) -> Centred:
     """R's first row is the columns' means times R[0, 0]; the rest factors the centred columns."""
     xp, R, d = namespace(factor.R), factor.R, factor.n_features
+    if not bool(xp.all(xp.isfinite(R))):
+        raise ValueError("sums over X or y overflow float64; scale them down")
     means = R[0, 1:] / R[0, 0] * float(fit_intercept)
     columns = xp.concat([R[:1, 1:] * float(not fit_intercept), R[1:, 1:]])
     constant = xp.abs(1 / R[0, 0]) * float(fit_intercept)
     return Centred(columns[:, :d], columns[:, d:], means[:d], means[d:], constant)
+
+
+def nonnegative(A: Array, b: Array) -> Array:
+    """The x >= 0 that minimises |A x - b|, for a small problem, by Lawson and Hanson's method."""
+    from scipy.optimize import nnls
+
+    norms = _column_norms(A)
+    scaled, most = to_numpy(A / norms), 30 * A.shape[1]
+    each = [nnls(scaled, column, maxiter=most)[0] for column in to_numpy(b).T]
+    return upload(A, np.stack(each, axis=1)) / norms[:, None]
+
+
+def without_negatives(fit: Fit, factor: Factor, fit_intercept: bool) -> Fit:
+    """The fit with its coefficients held to at least 0."""
+    problem = centre(factor, fit_intercept)
+    coef = nonnegative(problem.A, problem.b)
+    level = problem.y_mean - problem.x_mean @ coef
+    return fit._replace(
+        coef=coef, level=level, intercept=factor.y_origin + level - factor.x_origin @ coef
+    )
 
 
 def _two_svds(problem: Centred, factor: Factor, rule: RankRule) -> tuple[Spectrum, Array]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, backend_of, full, namespace, upload
+from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, namespace, upload
 from xpml.core.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns, SpanOfRows
 from xpml.linear_svm.losses import RowLoss, Shape, Standing
@@ -63,8 +63,7 @@ def _solve(hessian: Array, diagonal: Array, right: Array) -> Array:
     place, H = backend_of(right), ops.for_algebra(hessian)
     xp, (diagonal, right) = namespace(H), map(backend_of(H).asarray, (diagonal, right))
     norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
-    identity = xp.eye(H.shape[0], dtype=H.dtype, device=H.device)
-    scaled = H / norms / norms[:, None] + identity * (diagonal / norms**2 + JITTER)
+    scaled = H / norms / norms[:, None] + identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
     return place.asarray(xp.linalg.solve(scaled, (right / norms)[:, None])[:, 0] / norms)
 
 

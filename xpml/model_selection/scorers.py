@@ -17,7 +17,7 @@ from xpml.core.estimator import Estimator
 from xpml.core.labels import read_labels
 from xpml.core.parameters import check_choice
 from xpml.core.routing import routing_enabled
-from xpml.core.scores import paired_targets, r_squared
+from xpml.core.scores import correct_rows, paired_targets, r_squared
 from xpml.model_selection.fits import call_with_target, is_pipeline
 
 ScoreFunction = Callable[..., Any]  # of (model, X, y); gives a number, or a dict of them
@@ -50,7 +50,7 @@ def _mean(each_row: RowMeasure, y: Any, output: np.ndarray, classes: Any, w: Wei
 
 
 def _hits(y: Any, output: np.ndarray, classes: Any) -> np.ndarray:
-    return np.asarray(read_labels(y, len(output)) == output, np.float64)
+    return correct_rows(y, output).astype(np.float64)
 
 
 def _errors(power: int, y: Any, output: np.ndarray, classes: Any) -> np.ndarray:
@@ -135,7 +135,8 @@ class NamedScorer:
         on_device = backend_of(X) != NUMPY or backend_of(y) != NUMPY
         # scikit-learn's log loss refuses test rows that lack a class.
         needed = on_device or _ends_in_ours(model) or self.name == "neg_log_loss"
-        if self.name in SCORERS and (needed or not _has_sklearn()):
+        several = self.name != "accuracy" and isinstance(getattr(model, "classes_", None), list)
+        if self.name in SCORERS and not several and (needed or not _has_sklearn()):
             return SCORERS[self.name](model, X, y, sample_weight)
         from sklearn.metrics import get_scorer
 

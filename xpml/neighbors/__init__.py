@@ -1,6 +1,23 @@
-"""Exact nearest neighbours, and the classifier and regressor built on them."""
+"""Exact nearest neighbours, and the classifiers, regressors and graphs built on them."""
 
-from xpml.neighbors.base import NearestNeighbors
+from xpml.neighbors.graphs import (
+    KNeighborsTransformer,
+    RadiusNeighborsTransformer,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
+from xpml.neighbors.nearest import NearestNeighbors
+from xpml.neighbors.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from xpml.neighbors.voting import KNeighborsClassifier, KNeighborsRegressor
 
-__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
+]

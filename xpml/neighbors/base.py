@@ -1,20 +1,44 @@
-"""Searching for neighbours, with or without labels."""
+"""What the neighbours estimators share: keeping the rows, and the two kinds of query."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, ArrayLike, Backend, arange, astype, require_memory, to_numpy
+from xpml.backend import (
+    NUMPY,
+    Array,
+    ArrayLike,
+    Matrix,
+    arange,
+    astype,
+    namespace,
+    require_memory,
+    to_numpy,
+)
 from xpml.core.estimator import Estimator
-from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
-from xpml.core.parameters import check_choice, check_integer, check_number
-from xpml.core.validation import Table, float_type, is_compact, read_table, with_known_length
-from xpml.distance.metrics import Metric, check_dense, check_distances, read_metric
+from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
+from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
+from xpml.core.sparse_input import is_sparse
+from xpml.core.validation import (
+    Table,
+    as_numbers,
+    float_type,
+    is_compact,
+    read_graph,
+    read_table,
+    with_known_length,
+)
+from xpml.distance.metrics import Metric
+from xpml.distance.names import read_metric
+from xpml.distance.precomputed import check_distances
 from xpml.distance.search import without_self
-from xpml.neighbors.reference import Pairs, PrecomputedReference, Reference, Searcher
+from xpml.neighbors.reference import Pairs, Searcher
+from xpml.neighbors.scanning import GivenDistances, searcher
 from xpml.neighbors.streaming import StreamedReference, should_stream
 
+MODES = ("connectivity", "distance")
 NEIGHBOR_FIELDS: Fields = INPUT | {
     "n_samples_fit_": "count = n",
     "effective_metric_": "str",
@@ -25,70 +49,63 @@ NEIGHBOR_FIELDS: Fields = INPUT | {
 
 def neighbor_rules(state: State, size: Sizes) -> Rules:
     """What must hold between the saved fields of any neighbours model."""
-    metric, options = state["effective_metric_"], list(state["effective_metric_params_"])
+    metric, options = state["effective_metric_"], state["effective_metric_params_"]
     return {
-        "only minkowski has p": options == (["p"] if metric == "minkowski" else []),
+        "only minkowski has p": ("p" in options) == (metric == "minkowski"),
+        "a metric in units has them": bool(options) or metric not in ("seuclidean", "mahalanobis"),
         "precomputed distances are square": metric != "precomputed" or size["n"] == size["d"],
     }
 
 
 class NeighborsBase(Estimator):
-    """What the three neighbours estimators share."""
+    """What all neighbours estimators share."""
 
-    n_neighbors: int
     algorithm: str
-    metric: str
+    metric: str | Callable[..., float]
     p: float
     metric_params: dict[str, Any] | None
     n_samples_fit_: int
-    effective_metric_: str
+    effective_metric_: Any
     _X: Any  # dense or sparse; a Table, or entries narrower than floats, if the rows are streamed
     _engine: Searcher
     _fixed = ("effective_metric_", "effective_metric_params_", "n_samples_fit_")
 
     def _check_parameters(self) -> Metric:
-        check_integer("n_neighbors", self.n_neighbors)
         check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
-        options = dict(self.metric_params or {})
-        p = options.pop("p", self.p)
-        if options:
-            raise ValueError(
-                f"metric_params has {sorted(options)}, but only 'p' is supported; "
-                "to weight columns, scale them first"
-            )
-        return read_metric(self.metric, p)
+        return read_metric(self.metric, self.p, self.metric_params)
 
     def _read_reference(self, X: ArrayLike) -> Table:
-        check_dense(X, self.metric)
-        metric, table = self._check_parameters(), read_table(X)
-        if metric.name == "precomputed":
+        given = self._check_parameters().name == "precomputed"
+        table = read_table(read_graph(X) if given and is_sparse(X) else X)
+        if given:
             check_distances(table.load(table.home), square=True)
         return table._replace(values=with_known_length(table.values))
 
     def _remember(self, table: Table, **state: Any) -> Self:
-        metric, backend = self._check_parameters(), ops.current_job().backend
+        metric, backend = self._check_parameters().fitted(table), ops.current_job().backend
         named = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}.get(metric.p, "minkowski")
-        name = named if metric.name == "minkowski" else metric.name
+        name = named if metric.name == "minkowski" and not metric.options else metric.name
         X = table if should_stream(table, backend, metric) else table.load(backend)
         return self._commit(
             table,
             _X=X,
-            effective_metric_=name,
-            effective_metric_params_={"p": metric.p} if name == "minkowski" else {},
+            effective_metric_=self.metric if callable(self.metric) else name,
+            effective_metric_params_=({"p": metric.p} if name == "minkowski" else {})
+            | dict(metric.options),
             n_samples_fit_=int(table.values.shape[0]),
             **state,
         )
 
     def _derive(self, state: State) -> Searcher:
-        metric = read_metric(state["effective_metric_"], **state["effective_metric_params_"])
+        metric = read_metric(state["effective_metric_"], 2, state["effective_metric_params_"])
         if metric.name == "precomputed":
-            return PrecomputedReference()
+            return GivenDistances()
         X, backend = state["_X"], ops.current_job().backend
         if isinstance(X, Table):
             return StreamedReference(X, metric)
         if is_compact(X):
             return StreamedReference(Table(X, backend), metric)
-        return Reference(X, metric)
+        return searcher(X, metric)
 
     def _is_lazy(self) -> bool:
         return isinstance(self._X, Table) and self._X.is_lazy
@@ -99,20 +116,44 @@ class NeighborsBase(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = self._takes_pairs()
-        tags.input_tags.sparse = not self._takes_pairs()
         return tags
 
     def _read_query(self, X: Any) -> Table:
         self._check_fitted()
-        check_dense(X, self.effective_metric_)
-        return super()._read_query(X)
+        if self.effective_metric_ != "precomputed":
+            return super()._read_query(X)
+        table = super()._read_query(read_graph(X) if is_sparse(X) else X)
+        if not table.is_lazy:
+            check_distances(table.load(table.home), square=False)
+        return table
+
+    def _as_queries(self, rows: Matrix) -> Matrix:
+        return rows if self.effective_metric_ == "precomputed" else super()._as_queries(rows)
 
     def _read_queries(self, X: ArrayLike) -> Table:
         """X, or for None the training rows."""
+        if isinstance(X, Table):
+            return X
         if X is not None:
             return self._read_query(X)
         self._check_fitted()
         return self._X if isinstance(self._X, Table) else Table(self._X, self._home)
+
+    def _graph(self, distances: ArrayLike, indices: ArrayLike, starts: ArrayLike, mode: str) -> Any:
+        from scipy.sparse import csr_matrix
+
+        values = distances if mode == "distance" else np.ones(len(indices))
+        return csr_matrix((values, indices, starts), shape=(len(starts) - 1, self.n_samples_fit_))
+
+
+class KNeighborsQueries(NeighborsBase):
+    """For the estimators that look for a number of neighbours."""
+
+    n_neighbors: int
+
+    def _check_parameters(self) -> Metric:
+        check_integer("n_neighbors", self.n_neighbors)
+        return super()._check_parameters()
 
     def _check_k(self, k: Any, own_rows: bool) -> int:
         n = self.n_samples_fit_
@@ -127,9 +168,15 @@ class NeighborsBase(Estimator):
 
     def _search(self, Q: Array, k: int, own_rows: bool) -> ops.Ranked:
         """On the model's backend, inside a job. With `own_rows`, Q is the training set."""
-        if not own_rows:
-            return self._engine.nearest(Q, k)
-        return without_self(self._engine.nearest(Q, k + 1), arange(Q, Q.shape[0]))
+        found, xp = self._engine.nearest(Q, k + own_rows), namespace(Q)
+        found = without_self(found, arange(Q, Q.shape[0])) if own_rows else found
+        if self.effective_metric_ == "precomputed" and bool(xp.any(xp.isinf(found.values))):
+            fewest = int(xp.min(xp.count_nonzero(xp.isfinite(found.values), axis=1)))
+            raise ValueError(
+                f"{k} neighbors per samples are required, but some rows of the sparse graph have "
+                f"only {fewest}; compute it with more neighbours"
+            )
+        return found
 
     def kneighbors(
         self, X: ArrayLike = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -165,91 +212,29 @@ class NeighborsBase(Estimator):
         self, X: ArrayLike = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """`kneighbors` as a SciPy CSR matrix of ones, or with ``mode="distance"`` of distances."""
-        check_choice("mode", mode, ("connectivity", "distance"))
+        check_choice("mode", mode, MODES)
         distances, indices = map(to_numpy, self.kneighbors(X, n_neighbors))
         starts = np.arange(0, indices.size + 1, indices.shape[1])
         return self._graph(distances.ravel(), indices.ravel(), starts, mode)
 
-    def _graph(self, distances: ArrayLike, indices: ArrayLike, starts: ArrayLike, mode: str) -> Any:
-        from scipy.sparse import csr_matrix
 
-        values = distances if mode == "distance" else np.ones(len(indices))
-        return csr_matrix((values, indices, starts), shape=(len(starts) - 1, self.n_samples_fit_))
+class RadiusQueries(NeighborsBase):
+    """For the estimators that look within a distance."""
 
-
-class NearestNeighbors(NeighborsBase):
-    """Exact nearest neighbours.
-
-    Parameters
-    ----------
-    n_neighbors : int, default 5
-    radius : float, default 1.0
-        For `radius_neighbors`.
-    metric : str, default "minkowski"
-        ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"``, ``"chebyshev"``, ``"minkowski"``,
-        ``"cosine"``, ``"correlation"`` or ``"precomputed"``.
-    p : float, default 2
-        The exponent for ``"minkowski"``; any number above 0.
-    metric_params : dict, optional
-        May hold ``p``.
-    algorithm, leaf_size, n_jobs
-        Have no effect: the search chooses its own method, and results never depend on it.
-    backend : str, optional
-        Where the work runs; by default, where X lives.
-
-    Attributes
-    ----------
-    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
-
-    Examples
-    --------
-    >>> import xpml
-    >>> model = xpml.NearestNeighbors(n_neighbors=2).fit([[0], [1], [5]])
-    >>> model.kneighbors([[4]])
-    (array([[1., 3.]]), array([[2, 1]]))
-    """
-
-    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
-
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str | Backend | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.backend = backend
-
-    def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Remember the rows of X. They are not copied, so do not change them afterwards."""
-        with self._job_for(X):
-            return self._remember(self._read_reference(X))
+    radius: float
 
     def radius_neighbors(
         self,
         X: ArrayLike = None,
-        radius: float | None = None,
+        radius: ArrayLike = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
         """The training rows at a distance of at most `radius` from each row of X.
 
         The lists differ in length, so each result is a NumPy array of NumPy arrays. They are
-        in order of index, or with `sort_results` in order of distance.
+        in order of index, or with `sort_results` in order of distance. `radius` is one number, or
+        one for each row.
         """
         starts, indices, distances = self._within(X, radius, sort_results)
         ragged = [np.empty(len(starts) - 1, dtype=object) for _ in range(2)]
@@ -261,23 +246,52 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors_graph(
         self,
         X: ArrayLike = None,
-        radius: float | None = None,
+        radius: ArrayLike = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a SciPy CSR matrix of ones, or of distances."""
-        check_choice("mode", mode, ("connectivity", "distance"))
+        check_choice("mode", mode, MODES)
         starts, indices, distances = self._within(X, radius, sort_results)
         return self._graph(distances, indices, starts, mode)
 
-    def _within(self, X: ArrayLike, radius: float | None, by_distance: bool) -> Pairs:
+    def _radii(self, radius: ArrayLike, count: int) -> np.ndarray:
+        radius = plain_number(self.radius if radius is None else radius)
+        if radius is None or np.isscalar(radius):
+            return np.full(count, check_number("radius", radius, infinite=True))
+        radii: np.ndarray = to_numpy(as_numbers(radius, "radius")).astype(np.float64)
+        if radii.shape != (count,):
+            raise ValueError(f"radius has shape {radii.shape}; use one number, or {count} of them")
+        check_number("radius", radii.min(), infinite=True)
+        return radii
+
+    def _within(self, X: ArrayLike, radius: ArrayLike, by_distance: bool) -> Pairs:
         """Where each query's run starts, and the indices and distances of all runs."""
-        radius = check_number("radius", self.radius if radius is None else radius, infinite=True)
         with self._job():
             table = self._read_queries(X)
-            rows, indices, distances = self._engine.within(table.load(self._backend), radius)
-        order = np.lexsort((indices, distances, rows) if by_distance else (indices, rows))
-        if X is None:
-            order = order[rows[order] != indices[order]]
-        starts = np.searchsorted(rows[order], np.arange(table.values.shape[0] + 1))
-        return starts, indices[order], distances[order].astype(float_type(table.values, NUMPY))
+            Q, radii = table.load(self._backend), self._radii(radius, table.values.shape[0])
+            starts, indices, distances = self._runs(Q, radii, 0 if X is None else None, by_distance)
+        return starts, indices, distances.astype(float_type(table.values, NUMPY))
+
+    def _runs(self, Q: Array, radii: np.ndarray, own: int | None, by_distance: bool) -> Pairs:
+        """Inside a job. If Q holds training rows, `own` is the number of the first."""
+        rows, indices, distances = self._engine.within(Q, radii)
+        order = np.argsort(rows * self.n_samples_fit_ + indices)
+        if own is not None:
+            order = order[rows[order] + own != indices[order]]
+        starts = np.searchsorted(rows[order], np.arange(len(radii) + 1))
+        if by_distance:
+            order = order[_ascending_in_runs(distances[order], starts)]
+        return starts, indices[order], distances[order]
+
+
+def _ascending_in_runs(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The stable order. A few runs at a time stay in the cache, and their numbers sort by radix."""
+
+    def sort(span: slice) -> np.ndarray:
+        edges = starts[span.start : span.stop + 1]
+        runs = np.repeat(np.arange(len(edges) - 1, dtype=np.uint8), np.diff(edges))
+        order: np.ndarray = edges[0] + np.lexsort((values[edges[0] : edges[-1]], runs))
+        return order
+
+    return np.concatenate([*ops.parallel_map(sort, ops.spans(len(starts) - 1, 256))])

@@ -1,4 +1,4 @@
-"""The rows that a neighbours model searches, under its metric."""
+"""The rows that a neighbours model searches, under a metric that is a norm of mapped rows."""
 
 import functools
 from typing import Protocol
@@ -9,9 +9,6 @@ from xpml import ops
 from xpml.backend import (
     NUMPY,
     Array,
-    arange,
-    as_float64,
-    full,
     namespace,
     require_memory,
     to_numpy,
@@ -20,7 +17,7 @@ from xpml.backend import (
 from xpml.core.validation import float_type
 from xpml.distance.duplicates import earlier_copies, has_many_equal
 from xpml.distance.index import Index, in_unit, safe_unit
-from xpml.distance.metrics import Metric, check_distances
+from xpml.distance.metrics import Metric
 from xpml.distance.pairwise import check_no_overflow
 from xpml.distance.search import pairs_within
 from xpml.ops import Points
@@ -35,16 +32,16 @@ class Searcher(Protocol):
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
 
-    def within(self, Q: Array, radius: float) -> Pairs:
-        """All pairs at a distance of at most `radius`, in no set order."""
+    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
+        """All pairs at a distance of at most the query's radius, in no set order."""
 
 
 class Reference:
     """Rows held whole on the backend."""
 
     def __init__(self, X: Array, metric: Metric, reused: bool = True) -> None:
-        self.metric = metric
-        rows = metric.prepare(X)
+        self.metric, self.like = metric.on(X), X[:1, :]
+        rows = self.metric.prepare(X)
         self.unit = safe_unit(rows)
         self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused)
         self._thinned: dict[int, tuple[Index, Array]] = {}
@@ -71,7 +68,7 @@ class Reference:
         return ops.Ranked(norms, xp.reshape(rows, columns.shape))
 
     def _points(self, Q: Array) -> Points:
-        rows = self.metric.prepare(ops.stored_like(Q, self.index.points.X))
+        rows = self.metric.prepare(ops.stored_like(Q, self.like))
         return Points(in_unit(rows, self.unit))
 
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
@@ -84,61 +81,36 @@ class Reference:
             check_no_overflow(distances[:, -1])
         return ops.Ranked(distances, columns)
 
-    def within(self, Q: Array, radius: float) -> Pairs:
-        """All pairs at a distance of at most `radius`, in no set order.
+    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
+        """All pairs at a distance of at most the query's radius, in no set order.
 
-        So is a pair whose distance is at most `radius` as it is reported, in Q's precision.
+        So is a pair whose distance is within it as it is reported, in Q's precision.
         """
         queries = self._points(Q)
         screen = self.index.screen_for(queries, 1)
         dtype = float_type(Q, NUMPY)
-        reach = self.metric.reach(radius) * self.unit * (1 + 1e-12 + 2 * float(np.finfo(dtype).eps))
+        reach = self.metric.reach(radii) * self.unit * (1 + 1e-12 + 2 * float(np.finfo(dtype).eps))
         counted = 0
 
         def block(span: slice) -> list[Pairs]:
             nonlocal counted
-            limits, found = full(Q, span.stop - span.start, reach), []
+            limits, found = upload(Q, reach[span]), []
             for batch in pairs_within(screen, queries.take(span), limits):
                 rows, columns, norms = map(to_numpy, batch)
                 distances = self.metric.finish(norms / self.unit)
-                near = np.minimum(distances, distances.astype(dtype)) <= radius
+                near = np.minimum(distances, distances.astype(dtype)) <= radii[span][rows]
                 found.append((rows[near] + span.start, columns[near], distances[near]))
                 counted += int(np.count_nonzero(near))
-                _require_pairs(counted, radius)
+                require_pairs(counted)
             return found
 
         blocks = ops.parallel_map(block, ops.spans(Q.shape[0], screen.block_rows(1)))
         return join_pairs([pairs for found in blocks for pairs in found])
 
 
-class PrecomputedReference:
-    """Each query is already a row of distances."""
-
-    def nearest(self, Q: Array, k: int) -> ops.Ranked:
-        """The k least entries of each row."""
-        xp = namespace(Q)
-        check_distances(Q, square=False)
-
-        def tile(span: slice) -> Array:
-            rows = xp.maximum(Q[span, :], 0.0)
-            return ops.smallest(rows, xp.broadcast_to(arange(Q, Q.shape[1]), rows.shape), k)
-
-        columns = ops.map_tiles(tile, Q.shape[0], ops.tile_rows(Q.shape[1]))
-        return ops.Ranked(xp.maximum(as_float64(ops.take_along(Q, columns)), 0.0), columns)
-
-    def within(self, Q: Array, radius: float) -> Pairs:
-        """All entries of at most `radius`."""
-        check_distances(Q, square=False)
-        xp, distances = namespace(Q), namespace(Q).reshape(Q, (-1,))
-        places = xp.nonzero(as_float64(distances) <= radius)[0]
-        _require_pairs(places.shape[0], radius)
-        rows, columns = np.divmod(to_numpy(places), Q.shape[1])
-        return rows, columns, np.maximum(to_numpy(as_float64(xp.take(distances, places))), 0.0)
-
-
-def _require_pairs(count: int, radius: float) -> None:
+def require_pairs(count: int) -> None:
     """How many there are is known only afterwards, so a search stops when they outgrow memory."""
-    what = f"listing {count:,} or more neighbours within radius={radius}"
+    what = f"listing {count:,} or more neighbours within the radius"
     remedy = "use a smaller radius, or fewer queries at a time"
     require_memory(NUMPY, PAIR_BYTES * count, what, remedy)
 
@@ -148,3 +120,16 @@ def join_pairs(batches: list[Pairs]) -> Pairs:
     none = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
     rows, columns, distances = (np.concatenate(part) for part in zip(none, *batches, strict=True))
     return rows, columns, distances
+
+
+def merge_nearest(k: int, a: ops.Ranked, b: ops.Ranked) -> ops.Ranked:
+    """The k nearest of two lists for the same queries."""
+    xp = namespace(a.values)
+    values, columns = (xp.concat(pair, axis=1) for pair in zip(a, b, strict=True))
+    return least(ops.Ranked(values, columns), k)
+
+
+def least(found: ops.Ranked, k: int) -> ops.Ranked:
+    """Up to k of each row, ascending; among equals the lowest column comes first."""
+    order = ops.smallest(*found, min(k, found.values.shape[1]))
+    return ops.Ranked(*(ops.take_along(field, order) for field in found))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, SparseRows, namespace
 from xpml.core.estimator import clone
@@ -30,8 +32,8 @@ class RememberingReference:
             self.answers = [*self.answers[-KEPT_ANSWERS:], (Q, found)]
         return ops.Ranked(found.values[:, :k], found.columns[:, :k])
 
-    def within(self, Q: Array, radius: float) -> Pairs:
-        return self.reference.within(Q, radius)
+    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
+        return self.reference.within(Q, radii)
 
 
 def _equal(A: Matrix, B: Matrix) -> bool:
@@ -61,16 +63,21 @@ def leave_each_out(
     ]
 
 
+def _key(metric: Metric, given: object) -> object:
+    """Equal for metrics that are certain to be the same."""
+    return metric if metric.options else (given, metric.p)
+
+
 def _fit_together(
     models: Sequence[VotingNeighbors], data: Examples, spare: int
 ) -> Iterator[tuple[int, VotingNeighbors | Exception]]:
     """Fitted copies of the models, by position; they search for `spare` neighbours beyond k."""
-    by_metric: dict[Metric, list[int]] = {}
+    by_metric: dict[object, list[int]] = {}
     for i, model in enumerate(models):
         if isinstance(metric := attempt(model._check_parameters), Exception):
             yield i, metric
         else:
-            by_metric.setdefault(metric, []).append(i)
+            by_metric.setdefault(_key(metric, model.metric), []).append(i)
     for members in by_metric.values():
         fitted = attempt(clone(models[members[0]]).fit, data.X, data.y)
         if isinstance(fitted, Exception):

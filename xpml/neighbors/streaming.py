@@ -6,12 +6,13 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, free_memory, memory_map_of, namespace
+from xpml.backend import Array, Backend, free_memory, memory_map_of
 from xpml.core.blocks import Block
 from xpml.core.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
 from xpml.distance.metrics import Metric
-from xpml.neighbors.reference import Pairs, Reference, join_pairs
+from xpml.neighbors.reference import Pairs, join_pairs, merge_nearest
+from xpml.neighbors.scanning import searcher
 
 
 def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
@@ -21,7 +22,7 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
         return True
     if not isinstance(X, np.ndarray) or metric.name == "precomputed":
         return False
-    if table.is_ready_for(backend) and metric.name not in ("cosine", "correlation"):
+    if table.is_ready_for(backend) and not metric.maps_rows:
         return False
     size = 8 * math.prod(X.shape)
     if memory_map_of(X) is not None:
@@ -38,27 +39,20 @@ class StreamedReference:
     def nearest(self, Q: Array, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
         search = functools.partial(_nearest_in, self.metric, Q, k)
-        found: ops.Ranked = self.rows.reduce(search, functools.partial(_merge, k))
+        found: ops.Ranked = self.rows.reduce(search, functools.partial(merge_nearest, k))
         return found
 
-    def within(self, Q: Array, radius: float) -> Pairs:
-        """All pairs at a distance of at most `radius`, in no set order."""
-        search = functools.partial(_within_in, self.metric, Q, radius)
+    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
+        """All pairs at a distance of at most the query's radius, in no set order."""
+        search = functools.partial(_within_in, self.metric, Q, radii)
         return join_pairs(self.rows.reduce(search, list.__add__))
 
 
 def _nearest_in(metric: Metric, Q: Array, k: int, block: Block) -> ops.Ranked:
-    values, columns = Reference(block.X, metric, reused=False).nearest(Q, min(k, block.X.shape[0]))
+    values, columns = searcher(block.X, metric, reused=False).nearest(Q, min(k, block.X.shape[0]))
     return ops.Ranked(values, columns + block.start)
 
 
-def _merge(k: int, a: ops.Ranked, b: ops.Ranked) -> ops.Ranked:
-    xp = namespace(a.values)
-    values, columns = (xp.concat(pair, axis=1) for pair in zip(a, b, strict=True))
-    order = ops.smallest(values, columns, min(k, values.shape[1]))
-    return ops.Ranked(ops.take_along(values, order), ops.take_along(columns, order))
-
-
-def _within_in(metric: Metric, Q: Array, radius: float, block: Block) -> list[Pairs]:
-    rows, columns, distances = Reference(block.X, metric, reused=False).within(Q, radius)
+def _within_in(metric: Metric, Q: Array, radii: np.ndarray, block: Block) -> list[Pairs]:
+    rows, columns, distances = searcher(block.X, metric, reused=False).within(Q, radii)
     return [(rows, columns + block.start, distances)]

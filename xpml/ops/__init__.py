@@ -22,6 +22,7 @@ from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import (
     DIFFERENCES,
+    OF_DISTANCES,
     KernelForm,
     batch_of_one,
     kernel_tile,
@@ -45,7 +46,7 @@ from xpml.ops.projection import (
     projected_steps,
 )
 from xpml.ops.registry import Forms
-from xpml.ops.runs import add_at, owners, run_totals, spread, starts_of
+from xpml.ops.runs import add_at, look_up, owners, run_totals, spread, starts_of
 from xpml.ops.screening import (
     Points,
     Scorer,
@@ -74,6 +75,7 @@ from xpml.ops.sparse import (
     places_among,
     row_size,
     scaled,
+    sorted_entries,
     squared_norms,
     stored_like,
     take_columns,
@@ -81,6 +83,7 @@ from xpml.ops.sparse import (
     transposed,
     used_columns,
     without_zeros,
+    zero_row,
 )
 from xpml.ops.sparse_products import (
     inner_products,
@@ -97,6 +100,7 @@ __all__ = [
     "CLAMP",
     "CLAMP_64",
     "DIFFERENCES",
+    "OF_DISTANCES",
     "SLACK",
     "Assignment",
     "Forms",
@@ -139,6 +143,7 @@ __all__ = [
     "lance_williams",
     "largest_sizes",
     "left_factor",
+    "look_up",
     "lowest",
     "lowest_distances",
     "lowest_products",
@@ -175,6 +180,7 @@ __all__ = [
     "settle_centres",
     "shifted_gram",
     "smallest",
+    "sorted_entries",
     "spans",
     "sparse_gram_times",
     "spread",
@@ -199,4 +205,5 @@ __all__ = [
     "weighted_columns",
     "weighted_sum",
     "without_zeros",
+    "zero_row",
 ]

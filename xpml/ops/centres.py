@@ -9,11 +9,13 @@ from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, u
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
 from xpml.ops.jobs import current_job, tuning
-from xpml.ops.registry import Forms, Maker, primitive
+from xpml.ops.registry import Forms, Maker, primitive, sparse_primitive
 from xpml.ops.sparse import minus, row_size, scaled, squared_norms, take_rows
 from xpml.ops.sparse_products import sparse_times
 from xpml.ops.threads import parallel_map, stop_if_cancelled
 from xpml.ops.tiling import map_tiles, spans, sum_tiles, tile_rows
+
+ABREAST = 8  # centres that a CPU scores by one instruction
 
 
 class Assignment(NamedTuple):
@@ -58,36 +60,63 @@ def _nearest_to_sparse(
     X: SparseRows, centres: Array, forms: Forms, shift: Array, scale: float, run: int
 ) -> Assignment:
     """The rows are not augmented, which would copy them: their norms are added afterwards."""
-    xp, k, groups = namespace(X), centres.shape[0], -(-centres.shape[0] // run)
-    W, centre_norms = forms.get("sparse", lambda: _by_columns(centres, shift, scale))
+    xp, columns = namespace(X), forms.get("sparse", lambda: centre_columns(centres, shift, scale))
     X, floor = minus(X, shift), underflow(X, xp.float32)
     share = margin(X, xp.float64) + 2 * float(xp.finfo(xp.float32).eps)  # W is rounded to float32
-
-    def tile(span: slice) -> tuple[Array, ...]:
-        rows = X[span, :]
-        rows = rows.with_values(xp.minimum(xp.maximum(rows.values * scale, -CLAMP), CLAMP))
-        norms, scores = squared_norms(rows), full(X, (groups * run, rows.shape[0]), math.inf)
-        scores[:k, :] = (
-            (norms[:, None] + centre_norms) * (1 - share) - 2 * sparse_times(rows, W)
-        ).T
-        return *two_lowest(scores - floor, groups), norms
-
-    tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
-    labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
-    return _with_bounds(labels, best, others, norms + xp.take(centre_norms, labels), share, floor)
+    labels, best, others, norms = sparse_two_lowest(X, columns, scale, share, floor, run)
+    return _with_bounds(labels, best, others, norms + xp.take(columns.norms, labels), share, floor)
 
 
-def _by_columns(centres: Array, shift: Array, scale: float) -> tuple[Array, Array]:
-    """The centres in the coordinates, as columns; and their squared norms."""
+class CentreColumns(NamedTuple):
+    """Centres in the coordinates."""
+
+    W: Array  # (d, k) in float32, filled up with zeros to a multiple of ABREAST
+    norms: Array  # (k,) squared
+
+
+@primitive
+def centre_columns(centres: Array, shift: Array, scale: float) -> CentreColumns:
+    """The form in which sparse rows are multiplied by them."""
     xp, (k, d) = namespace(centres), centres.shape
-    W = xp.empty((d, k), dtype=xp.float32, device=centres.device)
+    W = full(centres, (d, k + -k % ABREAST), 0.0, xp.float32)
 
     def fill(span: slice) -> Array:
         z = xp.minimum(xp.maximum((centres[:, span] - shift[span]) * scale, -CLAMP), CLAMP)
-        W[span, :] = astype(z, xp.float32).T
+        W[span, :k] = astype(z, xp.float32).T
         return xp.vecdot(z, z)
 
-    return W, sum_tiles(fill, d, tile_rows(4 * k))
+    return CentreColumns(W, sum_tiles(fill, d, tile_rows(4 * k)))
+
+
+@centre_columns.examples(tolerance=1e-6)
+def _column_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.doubles(11, 301), make.doubles(301), 0.5
+
+
+@sparse_primitive
+def sparse_two_lowest(
+    X: SparseRows, centres: CentreColumns, scale: float, share: float, floor: float, run: int
+) -> tuple[Array, ...]:
+    """`two_lowest` of the lowered squared distances of the rows times `scale`, and their norms."""
+    xp, k = namespace(X), centres.norms.shape[0]
+
+    def tile(span: slice) -> tuple[Array, ...]:
+        rows = as_float64(X[span, :])
+        rows = rows.with_values(xp.minimum(xp.maximum(rows.values * scale, -CLAMP), CLAMP))
+        norms, scores = squared_norms(rows), full(X, (k + -k % run, rows.shape[0]), math.inf)
+        products = sparse_times(rows, centres.W)[:, :k]
+        scores[:k, :] = ((norms[:, None] + centres.norms) * (1 - share) - 2 * products).T
+        return *two_lowest(scores - floor, -(-k // run)), norms
+
+    tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
+    return tuple(xp.concat(parts) for parts in zip(*tiles, strict=True))
+
+
+@sparse_two_lowest.examples()
+def _sparse_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for k, run in ((3, 3), (35, 6)):
+        columns = centre_columns(make.doubles(k, 40), make.doubles(40), 0.5)
+        yield as_float64(make.sparse(9, 40)), columns, 0.5, 0.01, 0.02, run
 
 
 def _with_bounds(

@@ -14,7 +14,9 @@ from xpml.ops.tiling import map_tiles, spans, tile_rows
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0
 FEW_COLUMNS = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
-DIFFERENCES = "rbf of plain rows"  # the name of a form that takes no product
+DIFFERENCES = "rbf of plain rows"
+# The forms that take no product: exp(-gamma |x - y|_p ** power), with their p and power.
+OF_DISTANCES = {DIFFERENCES: (2.0, 2), "exponential": (2.0, 1), "laplacian": (1.0, 1)}
 
 
 class KernelForm(NamedTuple):
@@ -96,10 +98,11 @@ def _transposed(B: Array) -> Array:
 
 def _products(A: Array, columns: Array, form: KernelForm) -> tuple[Array, KernelForm]:
     """What the kernel is a function of, and that function."""
-    if form.name != DIFFERENCES:
+    if form.name not in OF_DISTANCES:
         return A @ columns, form
-    each = [minkowski_tile(A[i, ...], columns[i, ...].T, 2.0) for i in range(A.shape[0])]
-    return namespace(A).stack(each) ** 2, form._replace(name="rbf")
+    p, power = OF_DISTANCES[form.name]
+    each = [minkowski_tile(A[i, ...], columns[i, ...].T, p) for i in range(A.shape[0])]
+    return _power(namespace(A).stack(each), power), form._replace(name="rbf")
 
 
 def _sparse_height(width: int) -> int:
@@ -108,9 +111,10 @@ def _sparse_height(width: int) -> int:
 
 
 def _sparse_products(A: SparseRows, B: SparseRows, form: KernelForm) -> tuple[Array, KernelForm]:
-    if form.name != DIFFERENCES:
+    if form.name not in OF_DISTANCES:
         return sparse_products(A, B), form
-    return minkowski_tile(A, B, 2.0) ** 2, form._replace(name="rbf")
+    p, power = OF_DISTANCES[form.name]
+    return _power(minkowski_tile(A, B, p), power), form._replace(name="rbf")
 
 
 @primitive

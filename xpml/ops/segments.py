@@ -6,7 +6,7 @@ from typing import Any
 
 from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
 from xpml.ops.jobs import tuning
-from xpml.ops.registry import Maker, primitive
+from xpml.ops.registry import Maker, primitive, sparse_primitive
 from xpml.ops.runs import add_at, spread
 from xpml.ops.sparse import as_sparse, minus, row_size, take_rows
 from xpml.ops.tiling import spans, tile_rows
@@ -77,9 +77,11 @@ def segment_sums(
 
 
 @segment_sums.for_sparse
-def _sparse_sums(
+@sparse_primitive
+def sparse_segment_sums(
     X: SparseRows, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
 ) -> SegmentSums:
+    """The same for sparse rows."""
     xp, d = namespace(X), X.width
     rows = arange(X, X.shape[0]) if before is None else xp.nonzero(labels != before)[0]
     table, offsets = full(X, k * (d + 2), 0.0), as_sparse(shift[None, :])
@@ -93,6 +95,13 @@ def _sparse_sums(
             values = xp.concat([terms.values, shares, as_float64(shares != 0)]) * sign
             add_at(table, xp.concat([places, first + d, first + d + 1]), values)
     return SegmentSums(xp.reshape(table, (k, d + 2)))
+
+
+@sparse_segment_sums.examples(lambda sums: sums.table)
+def _sparse_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    weights, zero = as_float64(make.indices(3, 31)) / 3, 0 * make.doubles(40)
+    for before in (None, make.indices(7, 31)):
+        yield make.sparse(31, 40), zero, make.indices(7, 31), weights, 7, before
 
 
 @segment_sums.examples(lambda sums: sums.table)

@@ -33,13 +33,20 @@ def row_size(X: Matrix) -> int:
 
 def from_entries(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> SparseRows:
     """From entries in any order. Repeated ones are summed, and zeros are dropped."""
+    return without_zeros(sorted_entries(values, rows, columns, shape))
+
+
+def sorted_entries(
+    values: Array, rows: Array, columns: Array, shape: tuple[int, int]
+) -> SparseRows:
+    """The same with its zeros."""
     xp = namespace(values)
     places = astype(rows, xp.int64) * shape[1] + astype(columns, xp.int64)
     order = xp.argsort(places, stable=True)
     places, values = xp.take(places, order), xp.take(values, order)
     if (runs := equal_runs(places)).shape[0] <= places.shape[0]:
         places, values = xp.take(places, runs[:-1]), astype(run_totals(values, runs), values.dtype)
-    return without_zeros(_at_places(values, places, shape))
+    return _at_places(values, places, shape)
 
 
 def _at_places(values: Array, places: Array, shape: tuple[int, int]) -> SparseRows:
@@ -55,9 +62,14 @@ def empty_row(like: SparseRows) -> SparseRows:
     return SparseRows(full(like, 0, 0.0), like.columns[:0], full(like, 2, 0, int64), like.width)
 
 
+def zero_row(like: M) -> M:
+    """The origin of these rows: a vector, or one sparse row."""
+    return empty_row(like) if isinstance(like, SparseRows) else full(like, like.shape[1], 0.0)
+
+
 def as_row(vector: Matrix) -> Matrix:
-    """A vector as a matrix of one row, which a sparse one is already."""
-    return vector if isinstance(vector, SparseRows) else vector[None, :]
+    """A vector as a matrix of one row, unless it is one already."""
+    return vector if isinstance(vector, SparseRows) or vector.ndim == 2 else vector[None, :]
 
 
 def only_entries(X: SparseRows, wanted: Array) -> SparseRows:

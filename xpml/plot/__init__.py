@@ -4,8 +4,16 @@ Drawing needs matplotlib, which the ``plot`` extra brings; importing this packag
 """
 
 from xpml.plot.regions import decision_regions
-from xpml.plot.regression import residuals
+from xpml.plot.regression import diagnostics, residuals
 from xpml.plot.search import error_curve, score_grid
 from xpml.plot.trees import dendrogram, heatmap
 
-__all__ = ["decision_regions", "dendrogram", "error_curve", "heatmap", "residuals", "score_grid"]
+__all__ = [
+    "decision_regions",
+    "dendrogram",
+    "diagnostics",
+    "error_curve",
+    "heatmap",
+    "residuals",
+    "score_grid",
+]

@@ -6,15 +6,26 @@ from typing import Any, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, astype, backend_of
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    Backend,
+    arange,
+    astype,
+    backend_of,
+    identity,
+    namespace,
+)
 from xpml.cluster.kmeans import Quantiser
 from xpml.core.blocks import Rows
 from xpml.core.edits import read_edit
 from xpml.core.errors import warn
 from xpml.core.estimator import DenseWhenRead
+from xpml.core.frames import check_same_columns
 from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
+    check_flag,
     check_integer,
     check_number,
     random_generator,
@@ -22,7 +33,7 @@ from xpml.core.parameters import (
 )
 from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
-from xpml.core.validation import read_table
+from xpml.core.validation import Table, float_type, read_table
 from xpml.kernels.columns import Columns, kernel_columns
 from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, read_kernel
 
@@ -31,13 +42,21 @@ KMEANS_TOL = 1e-2  # nor does converging further
 SMALLEST = 1e-12  # eigenvalues below this share of the largest are rounding
 
 
+def _inverse_root(K: Array) -> Array:
+    xp = namespace(K)
+    values, vectors = xp.linalg.eigh((K + K.T) / 2)
+    roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
+    root: Array = (vectors * roots) @ vectors.T
+    return root
+
+
 class Nystroem(Transformer):
     """Kernel values against some landmarks, whitened so that a linear model can stand in.
 
     Parameters
     ----------
-    kernel : {"rbf", "poly", "sigmoid", "linear"} or callable, default "rbf"
-        A function takes two arrays of rows and returns all their kernel values.
+    kernel : str or callable, default "rbf"
+        As for `SVC`, but not ``"precomputed"``.
     gamma : float, optional
         By default 1 / columns.
     sigma : float, optional
@@ -46,8 +65,11 @@ class Nystroem(Transformer):
         By default 1 and 3.
     n_components : int, default 100
         How many landmarks, and so how many columns come out.
-    landmarks : {"random", "kmeans"}, default "random"
-        Random rows, or K-means centres, which approximate better for their number.
+    landmarks : {"random", "kmeans"} or array of shape (c, d), default "random"
+        Random rows; K-means centres, which approximate better for their number; or your own,
+        whose number then replaces `n_components`.
+    whiten : bool, default True
+        If not, the features are the plain similarities to the landmarks.
     random_state : int, optional
     kernel_params : None
         Not supported otherwise.
@@ -61,7 +83,7 @@ class Nystroem(Transformer):
     components_, normalization_, n_features_in_, feature_names_in_
         As in scikit-learn.
     component_indices_
-        The landmarks' rows; None for K-means centres.
+        The landmarks' rows; None unless they were drawn at random.
 
     Examples
     --------
@@ -83,7 +105,7 @@ class Nystroem(Transformer):
             "component_indices_": "int64[c] | none",
             "normalization_": "shown[c, c]",
             "_whitener": "float64[c, c]",
-            "_form": ({"poly", "rbf", "sigmoid"}, *KERNEL_NUMBERS),
+            "_form": ({"poly", "rbf", "sigmoid", "laplacian", "exponential"}, *KERNEL_NUMBERS),
         }
     )
 
@@ -97,7 +119,8 @@ class Nystroem(Transformer):
         degree: int | None = None,
         kernel_params: None = None,
         n_components: int = 100,
-        landmarks: str = "random",
+        landmarks: str | ArrayLike = "random",
+        whiten: bool = True,
         random_state: Any = None,
         n_jobs: int | None = None,
         backend: str | Backend | None = None,
@@ -110,6 +133,7 @@ class Nystroem(Transformer):
         self.kernel_params = kernel_params
         self.n_components = n_components
         self.landmarks = landmarks
+        self.whiten = whiten
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.backend = backend
@@ -117,7 +141,7 @@ class Nystroem(Transformer):
     def _kernel_form(self, d: int) -> ops.KernelForm:
         refuse_option("kernel_params", self.kernel_params, None, "use gamma, coef0 and degree")
         if not callable(self.kernel):
-            names = ("rbf", "poly", "polynomial", "sigmoid", "linear")
+            names = ("rbf", "poly", "polynomial", "sigmoid", "linear", "laplacian", "exponential")
             check_choice("kernel", self.kernel, names, "a function")
         gamma = 1 / d if self.gamma is None else check_number("gamma", self.gamma)
         if self.sigma is not None:
@@ -129,10 +153,20 @@ class Nystroem(Transformer):
         degree = 3 if self.degree is None else self.degree
         return read_kernel(kernel, gamma, coef0, degree)
 
-    def _choose(self, rows: Rows) -> tuple[Array, np.ndarray | None]:
+    def _given(self, table: Table, rows: Rows) -> Any:
+        given = read_table(self.landmarks, "landmarks", keep_sparse=True)
+        check_same_columns(table.columns, given.columns)
+        if (width := given.values.shape[1]) != rows.n_features:
+            raise ValueError(f"landmarks has {width} columns, but X has {rows.n_features}")
+        own = astype(given.load(rows.backend), float_type(table.values, rows.backend))
+        return ops.take_rows(own, arange(own, own.shape[0]))  # a copy
+
+    def _choose(self, rows: Rows) -> tuple[Any, np.ndarray | None]:
         count = check_integer("n_components", self.n_components)
         random = random_generator(self.random_state)
-        by_kmeans = check_choice("landmarks", self.landmarks, ("random", "kmeans")) == "kmeans"
+        by_kmeans = (
+            check_choice("landmarks", self.landmarks, ("random", "kmeans"), "rows") == "kmeans"
+        )
         if count > rows.n_rows:
             warn(f"n_components={count}, but X has {rows.n_rows} rows, so all are landmarks")
             count = rows.n_rows
@@ -148,14 +182,13 @@ class Nystroem(Transformer):
         with self._job_for(X):
             table = read_table(X)
             form, rows = self._kernel_form(table.values.shape[1]), open_rows(table)
-            xp, (landmarks, chosen) = rows.backend.xp, self._choose(rows)
+            whiten, by_name = check_flag("whiten", self.whiten), isinstance(self.landmarks, str)
+            landmarks, chosen = self._choose(rows) if by_name else (self._given(table, rows), None)
             landmarks = ops.as_dense(landmarks) if callable(self.kernel) else landmarks
             K = kernel_columns(landmarks, form, self.kernel, table.home).values(landmarks)
-            if not bool(xp.all(xp.isfinite(K))):
+            if not bool(rows.backend.xp.all(rows.backend.xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
-            values, vectors = xp.linalg.eigh((K + K.T) / 2)
-            roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
-            whitener = (vectors * roots) @ vectors.T
+            whitener = _inverse_root(K) if whiten else identity(K, K.shape[0])
             return self._commit(
                 table,
                 components_=landmarks,

@@ -24,14 +24,13 @@ from xpml.backend import (
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
+from xpml.core.moments import Moments, column_moments, merge, summarise
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.rowwise import map_rows
 from xpml.core.sparse_input import is_sparse, write_sparse
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.coordinates import SAMPLE_ROWS, sample_median
 from xpml.distance.narrowing import Narrowing
-from xpml.preprocessing.moments import Moments, merge, summarise
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this share of its mean is only rounding
 # After a fit on sparse rows each vector is one sparse row. In the scales, a blank stands for 1.
@@ -78,6 +77,9 @@ class Scaling:
 class StandardScaler(Transformer):
     """Subtract each column's mean and divide by its standard deviation, or by 1 if it is constant.
 
+    A column is constant if it varies by less than 1e-15 of its mean. NaN counts as missing: it is
+    left out of the fit, and stays NaN.
+
     Parameters
     ----------
     with_mean, with_std : bool, default True
@@ -107,6 +109,7 @@ class StandardScaler(Transformer):
     _weight: Array
     _mean: Matrix
     _squares: Matrix
+    _allows_nan = True
     _engine: Scaling
     _editable = ("mean_", "var_", "scale_", "n_samples_seen_")
     _saved = Layout(
@@ -114,7 +117,8 @@ class StandardScaler(Transformer):
         | dict.fromkeys(("mean_", "var_", "scale_"), SHOWN)
         | dict.fromkeys(("_origin", "_mean", "_squares", "_shift", "_scale"), VECTOR)
         | {
-            "n_samples_seen_": "count | nonnegative",
+            "n_samples_seen_": "count | nonnegative | float64[d] | int64[d]",
+            "_missing": VECTOR + " | absent",
             "_weight": "float64[]",
             "_sparse_output": "bool | absent",
         },
@@ -148,11 +152,9 @@ class StandardScaler(Transformer):
         """Find the weighted means and variances."""
         self._check_options()
         with self._job_for(X):
-            table = read_table(X)
+            table = read_table(X, allow_nan=True)
             rows = (narrowing := Narrowing.of(table.values)).open(table, None, sample_weight)
-            origin = _vector(sample_median(rows.sample(SAMPLE_ROWS).X))
-            moments = rows.reduce(lambda block: summarise(block, origin), merge)
-            return self._adopt(table, narrowing, origin, moments)
+            return self._adopt(table, narrowing, *column_moments(rows))
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far."""
@@ -161,19 +163,21 @@ class StandardScaler(Transformer):
         self._check_options()
         with self._job():
             table = self._read_query(X)
-            earlier = [ops.as_row(vector) for vector in (self._origin, self._mean, self._squares)]
+            missing = vars(self).get("_missing", ops.scaled(self._mean, 0.0))
+            earlier = [*map(ops.as_row, (self._origin, missing, self._mean, self._squares))]
             more = [table.load(self._backend)] if isinstance(self._mean, SparseRows) else []
             narrowing = Narrowing.of(*earlier, *more)
-            origin, mean, squares = (ops.as_dense(narrowing(row))[0, :] for row in earlier)
+            origin, *vectors = (ops.as_dense(narrowing(row))[0, :] for row in earlier)
             rows = narrowing.open(table, None, sample_weight)
             added = rows.reduce(lambda block: summarise(block, origin), merge)
-            moments = merge(Moments(self._weight, mean, squares), added)
+            moments = merge(Moments(self._weight, *vectors), added)
             return self._adopt(table, narrowing, origin, moments)
 
     def _adopt(self, table: Table, narrowing: Narrowing, origin: Array, moments: Moments) -> Self:
         centre, divide, seen = self.with_mean, self.with_std, float(moments.weight)
         xp, dtype = namespace(origin), float_type(table.values, ops.current_job().backend)
-        mean, variance = origin + moments.mean, moments.squares / moments.weight
+        mean = origin + moments.mean
+        variance = xp.where(moments.present > 0, moments.squares / moments.present, 0.0)
         if not bool(xp.all(xp.isfinite(variance))):
             raise ValueError("the variance of a column overflows float64; scale X down")
         deviation = xp.sqrt(variance)
@@ -187,19 +191,27 @@ class StandardScaler(Transformer):
             )
             return row
 
+        state: State = {"n_samples_seen_": int(seen) if seen.is_integer() else seen}
+        state |= {"_sparse_output": True} if self.sparse_output else {}
+        if bool(xp.any(moments.missing > 0)):
+            counts = seen - _vector(missing := stored(moments.missing))
+            whole = bool(xp.all(counts == xp.round(counts)))
+            state["n_samples_seen_"] = (
+                astype(counts, xp.int64) if whole else xp.maximum(counts, 0.0)
+            )
+            state["_missing"] = missing
         return self._commit(
             table,
             mean_=astype(stored(mean), dtype) if centre or divide else None,
             var_=astype(stored(variance), dtype) if divide else None,
             scale_=astype(stored(scale, 1.0), dtype) if divide else None,
-            n_samples_seen_=int(seen) if seen.is_integer() else seen,
             _origin=stored(origin),
             _weight=moments.weight,
             _mean=stored(moments.mean),
             _squares=stored(moments.squares),
             _shift=stored(mean * float(centre)),
             _scale=stored(scale if divide else xp.ones_like(scale), 1.0),
-            **({"_sparse_output": True} if self.sparse_output else {}),
+            **state,
         )
 
     def _derive(self, state: State) -> Scaling:
@@ -212,9 +224,15 @@ class StandardScaler(Transformer):
             to_numpy(_vector(v)) for v in (self._origin, self._mean, self._squares)
         )
         shift, scale = map(to_numpy, self._engine.vectors)
-        weight = check_number("n_samples_seen_", given["n_samples_seen_"], strictly=True)
+        weight = read_edit("n_samples_seen_", given["n_samples_seen_"], (d,))
+        most = check_number("n_samples_seen_", weight.max(), strictly=True)
+        before = float(self._weight) - to_numpy(_vector(given.get("_missing", np.zeros(d))))
         state = {"_origin": origin, "_mean": mean, "_shift": shift, "_scale": scale}
-        state |= {"_weight": np.array(weight), "_squares": squares / float(self._weight) * weight}
+        state |= {
+            "_weight": np.array(most),
+            "_squares": np.where(before > 0, squares / before, 0) * weight,
+        }
+        state |= {"_missing": most - weight} if "_missing" in given or weight.min() < most else {}
         if "mean_" in edited and given["mean_"] is not None:
             values = read_edit("mean_", given["mean_"], (d,))
             # A mean of exactly 0 leaves no trace of whether the fit was to subtract it.
@@ -254,11 +272,7 @@ class StandardScaler(Transformer):
         """The standardised columns."""
         if not self._keeps_sparse(X):
             return super().transform(X)
-        if self._output_library() != "default":
-            raise ValueError(
-                f"{self._output_library()} output cannot hold a sparse matrix; use "
-                'sparse_output=False, or set_output(transform="default")'
-            )
+        self._refuse_frames()
         return self._on_entries(X, operator.truediv)
 
     def inverse_transform(self, X: ArrayLike) -> ArrayLike:

@@ -21,6 +21,7 @@ SCALARS: dict[str, Callable[[Any], bool]] = {
     "bool": lambda x: isinstance(x, bool),
     "str": lambda x: isinstance(x, str),
     "dict": lambda x: isinstance(x, dict),
+    "list": lambda x: isinstance(x, list),
     "tuple": lambda x: isinstance(x, tuple),
     "count": lambda x: (type(x) is int or isinstance(x, np.integer)) and 0 <= int(x) < 2**63,
     "float": lambda x: isinstance(x, float),

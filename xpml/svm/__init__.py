@@ -1,6 +1,7 @@
 """Support vector machines, by projected gradient on the dual."""
 
-from xpml.svm.svc import SVC
-from xpml.svm.svr import SVR
+from xpml.svm.one_class import OneClassSVM
+from xpml.svm.svc import SVC, NuSVC
+from xpml.svm.svr import SVR, NuSVR
 
-__all__ = ["SVC", "SVR"]
+__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]

@@ -1,4 +1,4 @@
-"""What SVC and SVR share: posing problems, solving them, and evaluating the result."""
+"""What the kernel machines share: posing problems, solving them, and evaluating the result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,18 +9,26 @@ from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, backend_of, namespace, upload
 from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.folds import take_rows, take_square
-from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
+from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
 from xpml.core.validation import Table, read_table, read_weights
 from xpml.distance.coordinates import central_row
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.columns import Columns, GivenColumns, kernel_columns
-from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, entry_variance, gamma_of_sigma, read_kernel
+from xpml.kernels.forms import (
+    KERNEL_NUMBERS,
+    NAMES,
+    OVERFLOW,
+    entry_variance,
+    gamma_of_sigma,
+    read_kernel,
+    typical_argument,
+)
 from xpml.kernels.linear import LinearFunctions
 from xpml.svm.batches import Settings, solve_all
 from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine
-from xpml.svm.problems import Plan, Solution
+from xpml.svm.problems import Plan, Problem, Solution
 from xpml.svm.training import TrainingRows
 
 # A decision value below this is 0, so that a row midway between two classes gets the same label in
@@ -38,7 +46,7 @@ SVM_FIELDS: Fields = INPUT | {  # s support vectors, m machines, c rows of coeff
     "objective_": "float",
     "kkt_gap_": "float",
     "fit_status_": "count",
-    "_form": ({"linear", "poly", "rbf", "sigmoid", "precomputed"}, *KERNEL_NUMBERS),
+    "_form": (set(NAMES), *KERNEL_NUMBERS),
     "_coef": "float64[c, s]",
     "_intercept": "float64[m]",
     "_w": "float64[m, d] | sparse float64[m, d] | absent",
@@ -57,6 +65,15 @@ def svm_rules(state: State, size: Sizes) -> Rules:
         "a precomputed kernel is square": kernel != "precomputed" or size["n"] == size["d"],
         "just the linear kernel has coef_, _w and _origin": weights == {kernel == "linear"},
     }
+
+
+ONE_MACHINE = Layout(
+    SVM_FIELDS | {"n_support_": "int32[1] < s+1", "n_iter_": "count", "_counts": "none"},
+    lambda state, size: (
+        svm_rules(state, size) | {"there is one machine": size["m"] == size["c"] == 1}
+    ),
+    may_be_zero=("s",),
+)
 
 
 class TrainingSet(NamedTuple):
@@ -80,7 +97,8 @@ class BaseSVM(Estimator):
         "support_",
         "support_vectors_",
     )
-    C: float
+    _sums_to_zero: ClassVar[bool] = True  # the multipliers; the origin then makes no difference
+    C: float = 1.0  # where it is no parameter, the limits are the rows' weights
     kernel: str | Callable[[Array, Array], Array]
     degree: int
     gamma: float | str
@@ -93,6 +111,7 @@ class BaseSVM(Estimator):
     max_iter: int
     support_vectors_ = DenseWhenRead()
     coef_ = DenseWhenRead()
+    _intercept: Array
     _engine: KernelMachine | LinearFunctions
 
     def _read_targets(self, y: ArrayLike, n_rows: int) -> Any:
@@ -100,6 +119,23 @@ class BaseSVM(Estimator):
 
     def _pose(self, targets: Any, weights: np.ndarray) -> Plan:
         raise NotImplementedError
+
+    def _one_machine(self, problem: Problem, offset: float) -> Plan:
+        """For a model of one function, to which `offset` is added."""
+
+        def finish(solutions: list[Solution]) -> State:
+            coef = np.bincount(problem.rows, solutions[0].coef)
+            used = np.flatnonzero(coef)
+            return summary(solutions, self._settings().tol) | {
+                "support_": used,
+                "n_support_": np.array([len(used)], np.int32),
+                "n_iter_": max(solutions[0].sets, 1),
+                "_coef": coef[None, used],
+                "_intercept": np.array([solutions[0].intercept + offset]),
+                "_counts": None,
+            }
+
+        return Plan([problem], finish)
 
     def _takes_pairs(self) -> bool:
         return self.kernel == "precomputed"
@@ -154,10 +190,10 @@ class BaseSVM(Estimator):
         if not isinstance(self.gamma, str):
             return form._replace(gamma=check_number("gamma", self.gamma))
         rule = check_choice("gamma", self.gamma, ("scale", "auto"), "a number")
-        if form.name not in ("rbf", "poly", "sigmoid"):
+        if form.name in ("linear", "precomputed", "callable"):
             return form
-        total_variance = columns * (1.0 if rule == "auto" else variance())
-        return form._replace(gamma=1 / total_variance if total_variance else 1.0)
+        scale = columns if rule == "auto" else typical_argument(form.name, columns, variance())
+        return form._replace(gamma=1 / scale if scale else 1.0)
 
     def _fitted_state(self, X: Array, form: ops.KernelForm, solved: State) -> State:
         """All fitted attributes, from those that a plan gave."""
@@ -167,7 +203,8 @@ class BaseSVM(Estimator):
         vectors = ops.as_dense(vectors) if callable(self.kernel) else vectors
         state = solved | ({"_kernel": self.kernel} if callable(self.kernel) else {})
         if form.name == "linear":
-            origin = central_row(X)  # about which `Embedding` takes the kernel
+            # About this row, `Embedding` has taken the kernel.
+            origin = central_row(X) if self._sums_to_zero else ops.zero_row(X)
             w = _normal_vectors(ops.minus(vectors, origin), Expansion(coef, solved["_counts"]))
             state |= {"_w": w, "_origin": origin, "coef_": astype(w, X.dtype)}
             intercept = intercept - ops.inner_products(w, ops.as_row(origin))[:, 0]
@@ -202,7 +239,7 @@ class BaseSVM(Estimator):
     def _decide(self, X: Array, answer: Callable[[Array], Array]) -> Array:
         """answer(decision values), a tile of rows at a time, since pairs of classes may be many."""
         xp, machine = namespace(X), self._engine
-        finite, near_zero, is_classifier = [], {}, self._estimator_type == "classifier"
+        finite, near_zero, is_classifier = [], {}, self._estimator_type != "regressor"
 
         def tile(span: slice) -> Array:
             values = machine(X[span, :])

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, full, namespace, to_numpy, upload
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
 from xpml.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, kernel_sum
+from xpml.svm.mass import Masses, one_class_start, solve_with_mass
 from xpml.svm.precision import gradient_rounding, solve_dual
 from xpml.svm.problems import Merged, Problem, Solution, merge_equal
 from xpml.svm.solver import Run
@@ -53,17 +54,9 @@ def solve_all(
     sizes = [len(problem.up) + len(problem.down) for problem in problems]
 
     def solve(batch: list[int]) -> list[Solution]:
-        merged = merge_equal([problems[i] for i in batch], first, 2 * largest_mass)
         start = None if starts is None else np.concatenate([starts[i] for i in batch])
         run = Run(settings.max_iter, settings.shrinking, largest_mass, report)
-        coef, values, figures = _solve_batch(gram, merged, start, settings.tol, run)
-        edges = itertools.pairwise(itertools.accumulate((sizes[i] for i in batch), initial=0))
-        return [
-            Solution(coef[a:b], values[a:b], intercept, objective, gap, rounding, run.sets)
-            for (a, b), intercept, objective, gap, rounding in zip(
-                edges, *figures.T.tolist(), strict=True
-            )
-        ]
+        return _solve_batch(gram, [problems[i] for i in batch], first, start, settings.tol, run)
 
     batches = _form_batches(sizes, gram.width)
     solved: dict[int, Solution] = {}
@@ -95,39 +88,62 @@ def pad(flat: np.ndarray, sizes: np.ndarray) -> Array:
 
 
 def _solve_batch(
-    gram: Gram, problems: Merged, start: np.ndarray | None, tol: float, run: Run
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All multipliers, their decision values, and for each problem a `Solution`'s four floats."""
-    sizes = problems.sizes
-    rows, bounds, linear = (
-        pad(a, sizes) for a in (problems.rows, problems.bounds, problems.linear)
-    )
+    gram: Gram,
+    problems: list[Problem],
+    first: np.ndarray | None,
+    start: np.ndarray | None,
+    tol: float,
+    run: Run,
+) -> list[Solution]:
+    """The problems are all of one kind."""
+    merged, kind = merge_equal(problems, first, 2 * run.largest_mass), problems[0]
+    signed = merged.signs * merged.limits
+    rows, bounds, linear = (pad(a, merged.sizes) for a in (merged.rows, signed, merged.linear))
     xp = namespace(rows)
-    low, high = xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0)
-    coef = (
-        xp.zeros_like(bounds)
-        if start is None
-        else _within(pad(problems.gather(start), sizes), bounds)
-    )
-    gradient = linear + (0.0 if start is None else kernel_sum(gram, rows, rows, coef))
-    dual = Dual(rows, low, high, coef, gradient)
+    mass = None if kind.share is None else upload(rows, [[problem.mass] for problem in problems])
+    if mass is not None and not len(kind.down):
+        coef, mass = _within(one_class_start(gram, rows, bounds, mass), bounds), None
+    else:
+        coef = None if start is None else _within(pad(merged.gather(start), merged.sizes), bounds)
+    gradient = linear + (0.0 if coef is None else kernel_sum(gram, rows, rows, coef))
+    coef = xp.zeros_like(bounds) if coef is None else coef
+    dual = Dual(rows, xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0), coef, gradient)
     if run.most_sets < 0:
         run.most_sets = SPARE_SETS + rows.shape[1] // 10
-    solve_dual(gram, dual, linear, tol, run)
-    level = dual.level()
-    objective = xp.sum(coef * (gradient + linear), axis=1, keepdims=True) / 2
-    figures = [
-        -level,
-        objective,
-        xp.maximum(dual.gap(), 0.0),
-        gradient_rounding(gram.exact(), dual),
-    ]
-    table = to_numpy(xp.concat([*figures, coef, gradient - linear - level], axis=1))
+    if mass is None:
+        solve_dual(gram, dual, linear, full(rows, (len(problems), 1), tol), run)
+        return _read_solutions(gram, problems, merged, dual, linear, run)
+    masses = Masses(mass, pad(merged.signs, merged.sizes), in_margins=kind.epsilon < 0)
+    dual, epsilon = solve_with_mass(gram, dual, linear, masses, tol, run)
+    solutions = _read_solutions(gram, problems, merged, dual, linear + epsilon * masses.signs, run)
+    return [*map(_with_fixed_mass, solutions, problems, to_numpy(epsilon)[:, 0].tolist())]
+
+
+def _read_solutions(
+    gram: Gram, problems: list[Problem], merged: Merged, dual: Dual, linear: Array, run: Run
+) -> list[Solution]:
+    xp, level, sizes = namespace(linear), dual.level(), merged.sizes
+    objective = xp.sum(dual.coef * (dual.gradient + linear), axis=1, keepdims=True) / 2
+    gap, rounding = xp.maximum(dual.gap(), 0.0), gradient_rounding(gram.exact(), dual)
+    figures = [-level, objective, gap, rounding]
+    table = to_numpy(xp.concat([*figures, dual.coef, dual.gradient - linear - level], axis=1))
     if not np.isfinite(table).all():
         raise ValueError(OVERFLOW)
-    coefs, values = np.split(table[:, len(figures) :], 2, axis=1)
     real = np.arange(sizes.max()) < sizes[:, None]
-    return *problems.expand(coefs[real], values[real]), table[:, : len(figures)]
+    coef, values = merged.expand(*(a[real] for a in np.split(table[:, len(figures) :], 2, axis=1)))
+    ends = itertools.accumulate((len(p.up) + len(p.down) for p in problems), initial=0)
+    return [
+        Solution._make((coef[a:b], values[a:b], *own, run.sets))
+        for (a, b), own in zip(
+            itertools.pairwise(ends), table[:, : len(figures)].tolist(), strict=True
+        )
+    ]
+
+
+def _with_fixed_mass(solution: Solution, problem: Problem, epsilon: float) -> Solution:
+    """From the solution of the ordinary machine with this epsilon."""
+    solution = solution._replace(objective=solution.objective - epsilon * problem.mass)
+    return solution.in_units_of(abs(epsilon) or 1.0) if problem.epsilon < 0 else solution
 
 
 def _within(coef: ArrayLike, bounds: ArrayLike) -> ArrayLike:

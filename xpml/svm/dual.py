@@ -1,6 +1,6 @@
-"""The one problem behind SVC and SVR, in signed multipliers b:
+"""The one problem behind all the kernel machines, in signed multipliers b:
 
-    minimise  b'Kb / 2 + c'b   over   low <= b <= high,  sum(b) = 0.
+    minimise  b'Kb / 2 + c'b   over   low <= b <= high,  sum(b) = that of the start.
 
 Its gradient is g = Kb + c. It is solved when no multiplier that may fall has a larger gradient
 than one that may rise. The most by which that fails is LIBSVM's KKT gap.
@@ -70,12 +70,16 @@ class Dual(NamedTuple):
     def level(self) -> Array:
         """The gradient that free multipliers tend to: minus the intercept. (batch, 1)."""
         xp = namespace(self.coef)
-        least, largest = self.extremes()
-        middle = xp.where(xp.isfinite(largest - least), (least + largest) / 2, 0.0)
         free = self.free()
         count = xp.sum(xp.astype(free, xp.float64), axis=1, keepdims=True)
         total = xp.sum(xp.where(free, self.gradient, 0.0), axis=1, keepdims=True)
-        return xp.where(count > 0, total / count, middle)
+        return xp.where(count > 0, total / count, self.middle())
+
+    def middle(self) -> Array:
+        """Between the extremes, (batch, 1); or the one that there is."""
+        xp, (least, largest) = namespace(self.coef), self.extremes()
+        either = xp.where(least < math.inf, least, xp.where(largest > -math.inf, largest, 0.0))
+        return xp.where(xp.isfinite(largest - least), (least + largest) / 2, either)
 
     def free(self) -> Array:
         """Which multipliers are at neither bound."""

@@ -1,7 +1,7 @@
 """Solving with float32 kernel values, and making sure of the gap in float64."""
 
 from xpml import ops
-from xpml.backend import Array, full, namespace
+from xpml.backend import Array, namespace
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, first_where, kernel_sum
 from xpml.svm.solver import Run, descend
@@ -11,18 +11,20 @@ DOUBT = 10  # a gradient within this many typical rounding errors of violating i
 CORRECTIONS = 3  # each gains about a digit in float32; float64, at half the speed, does the rest
 
 
-def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: float, run: Run) -> None:
-    """Bring `dual`, whose linear term is `linear`, to a float64 gap of at most `tol`, in place."""
-    xp, exact = namespace(linear), gram.exact()
-    goal = full(linear, (linear.shape[0], 1), AIM * tol)
+def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> None:
+    """Bring `dual`, whose linear term is `linear`, to a float64 gap of at most `tol`, in place.
+
+    There is one tolerance for each problem, (batch, 1).
+    """
+    xp, exact, goal = namespace(linear), gram.exact(), AIM * tol
     descend(gram, dual, goal, run)
     if gram.rounding == exact.rounding:
         return
     _recompute_doubtful(gram, dual, linear)
-    failed = xp.nonzero(dual.gap()[:, 0] > tol)[0]
+    failed = xp.nonzero((dual.gap() > tol)[:, 0])[0]
     if not failed.shape[0]:
         return
-    rest, goal = dual.problems(failed), goal[: failed.shape[0], :]
+    rest, goal = dual.problems(failed), xp.take(goal, failed, axis=0)
     products = kernel_sum(exact, rest.rows, rest.rows, rest.coef)
     rest = rest._replace(gradient=products + xp.take(linear, failed, axis=0))
     for _ in range(CORRECTIONS):

@@ -14,6 +14,9 @@ class Problem(NamedTuple):
 
     The linear term is epsilon - target for the first and -epsilon - target for the second.
     Classification is the case of targets 0 and epsilon = -1.
+
+    In a nu-SVM the multipliers' sizes sum to a `share` of their limits. That decides epsilon, and
+    a classifier's solution is then scaled so that it is -1.
     """
 
     up: np.ndarray
@@ -21,6 +24,7 @@ class Problem(NamedTuple):
     limits: np.ndarray  # for every row of the kernel matrix; 0 holds a row out
     targets: np.ndarray  # likewise
     epsilon: float
+    share: float | None = None
 
     @property
     def rows(self) -> np.ndarray:
@@ -31,6 +35,13 @@ class Problem(NamedTuple):
     def signs(self) -> np.ndarray:
         """The sign of each multiplier."""
         return np.repeat([1.0, -1.0], [len(self.up), len(self.down)])
+
+    @property
+    def mass(self) -> float:
+        """The sum of sizes that `share` asks for; or the most that two equal sides can have."""
+        assert self.share is not None
+        up, down = (float(self.limits[side].sum()) for side in (self.up, self.down))
+        return min(self.share * (up + down), 2 * min(up, down) if len(self.down) else up)
 
 
 class Solution(NamedTuple):
@@ -43,6 +54,12 @@ class Solution(NamedTuple):
     gap: float
     rounding: float  # how much of the gap float64 cannot vouch for
     sets: int
+
+    def in_units_of(self, margin: float) -> "Solution":
+        """The same machine with all its values divided by the margin."""
+        coef, values, intercept, objective, gap, rounding, sets = self
+        figures = intercept / margin, objective / margin**2, gap / margin, rounding / margin
+        return Solution(coef / margin, values / margin, *figures, sets)
 
 
 class Plan(NamedTuple):
@@ -61,7 +78,8 @@ class Merged(NamedTuple):
 
     sizes: np.ndarray  # how many multipliers each problem has
     rows: np.ndarray
-    bounds: np.ndarray  # the signed limit
+    signs: np.ndarray
+    limits: np.ndarray
     linear: np.ndarray
     gather: Callable[[np.ndarray], np.ndarray]  # from the problems' own multipliers to these
     # From these multipliers and decision values to those of the problems' own.
@@ -81,10 +99,10 @@ def merge_equal(problems: Sequence[Problem], first: np.ndarray | None, most: flo
         alike = list(run)
         own = slice(stop, stop := stop + sum(len(p.up) + len(p.down) for p in alike))
         limits[own], targets[own] = alike[0].limits[rows[own]], alike[0].targets[rows[own]]
-        linear[own] = signs[own] * alike[0].epsilon - targets[own]
+        linear[own] = signs[own] * alike[0].epsilon * (alike[0].share is None) - targets[own]
     limits = np.minimum(limits, most)
     if first is None:
-        return Merged(sizes, rows, signs * limits, linear, np.asarray, lambda b, f: (b, f))
+        return Merged(sizes, rows, signs, limits, linear, np.asarray, lambda b, f: (b, f))
     keys = np.stack([targets, first[rows], side])
     order = np.lexsort(keys)
     keys = keys[:, order]
@@ -106,4 +124,4 @@ def merge_equal(problems: Sequence[Problem], first: np.ndarray | None, most: flo
         return np.bincount(shared, coef)
 
     sizes = np.bincount(owners[heads], minlength=len(problems))
-    return Merged(sizes, rows[heads], signs[heads] * totals, linear[heads], gather, expand)
+    return Merged(sizes, rows[heads], signs[heads], totals, linear[heads], gather, expand)

@@ -22,9 +22,10 @@ from xpml.kernels.forms import entry_variance
 from xpml.svm.base import BaseSVM, TrainingSet
 from xpml.svm.batches import Settings, solve_all
 from xpml.svm.gram import Gram
+from xpml.svm.one_class import OneClassSVM
 from xpml.svm.problems import Plan, Solution
-from xpml.svm.svc import SVC
-from xpml.svm.svr import SVR
+from xpml.svm.svc import SVC, NuSVC
+from xpml.svm.svr import SVR, NuSVR
 
 FOLDS_AT_ONCE = 32  # each holds a few numbers for every row, and leave-one-out has n folds
 
@@ -159,5 +160,5 @@ class _Path:
 
 
 SHARED_WORK: dict[type, SharedWork] = dict.fromkeys(
-    (SVC, SVR), SharedWork(fit_folds, across=("C",))
+    (SVC, SVR, NuSVC, NuSVR, OneClassSVM), SharedWork(fit_folds, across=("C",))
 )

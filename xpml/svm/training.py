@@ -45,6 +45,8 @@ class TrainingRows:
             remedy = "use a named kernel, which needs no matrix"
             require_memory(job.backend, 8 * n * n, f"a {n:,} x {n:,} kernel matrix", remedy)
             return StoredGram.given(call_kernel(kernel, X, X, self.home))
+        if form.name == "linear" and not len(problems[0].down):
+            form = ops.KernelForm("poly")  # one class needs the true origin, which "linear" moves
         embedding = Embedding(X, form)
         if math.isinf(embedding.error(xp.float64)):
             raise ValueError(OVERFLOW)

@@ -5,7 +5,7 @@ from typing import Any
 
 from xpml import ops
 from xpml.backend import Array, contiguous, namespace
-from xpml.ops import DIFFERENCES, KernelForm, kernels
+from xpml.ops import OF_DISTANCES, KernelForm, kernels
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, room, start, twin
 from xpml.ops.registry import decline
 
@@ -42,7 +42,7 @@ def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
 def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
     """For narrow rows and one vector of weights: no product is stored."""
     (batch, m, width), (_, c, outputs) = A.shape, weights.shape
-    if width > NARROW or outputs > 1 or form.name == DIFFERENCES:
+    if width > NARROW or outputs > 1 or form.name in OF_DISTANCES:
         decline()
     bands = batch * math.ceil(m / THREADS)
     shares = max(1, min(FULL_CARD // max(bands, 1), c // SHARE_ROWS))

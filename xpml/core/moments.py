@@ -1,0 +1,111 @@
+"""The weighted means, variances and covariances of columns, from blocks of rows."""
+
+import math
+import operator
+from typing import NamedTuple
+
+from xpml import ops
+from xpml.backend import Array, SparseRows, as_float64, backend_of, full, namespace
+from xpml.core.blocks import Block, Rows
+from xpml.core.medians import SAMPLE_ROWS, sample_median
+
+ROUNDING = 1e-13  # of the total weight; a column that is left with less has no entry
+
+
+class Moments(NamedTuple):
+    """Of some rows, about a fixed origin. Entries that are NaN count for nothing."""
+
+    weight: Array  # () of the rows
+    missing: Array  # (d,) the weight of those that lack each column
+    mean: Array  # (d,)
+    squares: Array  # (d,) the weighted sum of squares about the mean
+
+    @property
+    def present(self) -> Array:
+        """(d,) the weight of each column's entries."""
+        left = self.weight - self.missing
+        return namespace(left).where(left > ROUNDING * self.weight, left, 0.0)
+
+
+def _over(total: Array, weight: Array) -> Array:
+    return total / namespace(weight).where(weight > 0, weight, 1.0)
+
+
+def column_moments(rows: Rows) -> tuple[Array, Moments]:
+    """A central row, and the moments about it."""
+    origin = central_vector(rows)
+    return origin, rows.reduce(lambda block: summarise(block, origin), merge)
+
+
+def central_vector(rows: Rows) -> Array:
+    """A dense origin about which sums cost no digits."""
+    xp, sample = rows.backend.xp, rows.sample(SAMPLE_ROWS).X
+    if isinstance(sample, SparseRows):
+        median = sample_median(ops.only_entries(sample, ~xp.isnan(sample.values)))
+        return ops.as_dense(median)[0, :]
+    gaps = xp.isnan(sample)
+    largest = xp.max(xp.where(gaps, -math.inf, sample), axis=0)
+    return sample_median(xp.where(gaps, xp.where(largest > -math.inf, largest, 0.0), sample))
+
+
+def summarise(block: Block, origin: Array) -> Moments:
+    """Two passes over each tile, while it is in the cache."""
+    xp, weights, zero = namespace(origin), block.row_weights(), namespace(origin).zeros_like(origin)
+    if isinstance(block.X, SparseRows):
+        return _of_sparse(ops.minus(block.X, origin), weights)
+    total = Moments(full(origin, (), 0.0), zero, zero, zero)
+    for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
+        X, w = as_float64(block.X[span, :]) - origin, weights[span]
+        part, sums = Moments(xp.sum(w), zero, zero, zero), w @ X
+        if has_gaps := bool(xp.any(xp.isnan(sums))):
+            gaps = xp.isnan(X)
+            part, sums = part._replace(missing=w @ as_float64(gaps)), w @ xp.where(gaps, 0.0, X)
+        X -= (mean := _over(sums, part.present))
+        X *= X
+        total = merge(
+            total, part._replace(mean=mean, squares=w @ (xp.where(gaps, 0.0, X) if has_gaps else X))
+        )
+    return total
+
+
+def _of_sparse(X: SparseRows, weights: Array) -> Moments:
+    xp, weight, gaps = namespace(X), namespace(X).sum(weights), namespace(X).isnan(X.values)
+
+    def total(terms: Array) -> Array:
+        return ops.weighted_sum(weights, X.with_values(terms))
+
+    part = Moments(weight, missing := total(as_float64(gaps)), missing, missing)
+    mean = _over(total(xp.where(gaps, 0.0, X.values)), part.present)
+    stored = total(xp.where(gaps, 0.0, X.values - xp.take(mean, X.columns)) ** 2)
+    zeros = xp.maximum(weight - total(xp.ones_like(X.values)), 0.0)
+    return part._replace(mean=mean, squares=stored + zeros * mean**2)
+
+
+def merge(a: Moments, b: Moments) -> Moments:
+    """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
+    before, added, apart = a.present, b.present, b.mean - a.mean
+    share = _over(added, before + added)
+    squares = a.squares + b.squares + apart * apart * before * share
+    return Moments(a.weight + b.weight, a.missing + b.missing, a.mean + apart * share, squares)
+
+
+class Scatter(NamedTuple):
+    """The weighted sum of (x - mean)(x - mean)'. All lie where `ops.for_algebra` would have it."""
+
+    origin: Array
+    mean: Array  # about the origin
+    matrix: Array
+
+
+def scatter_matrix(rows: Rows) -> Scatter:
+    """From one pass of Gram products."""
+    origin = central_vector(rows)
+    with_target = rows.backend.xp.concat([origin, full(origin, 1, 0.0)])
+
+    def gram(block: Block) -> Array:
+        no_target = full(origin, (block.X.shape[0], 1), 0.0)
+        return ops.shifted_gram(block.X, no_target, block.weights, with_target)
+
+    total = ops.for_algebra(rows.reduce(gram, operator.add))
+    sums, mean = total[0, 1:-1], total[0, 1:-1] / total[0, 0]
+    return Scatter(backend_of(total).asarray(origin), mean, total[1:, 1:-1] - sums[:, None] * mean)

@@ -1,0 +1,80 @@
+"""From the name of a metric, or a function, to a `Metric`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, Matrix, to_numpy, upload
+from xpml.core.parameters import check_choice, check_number
+from xpml.distance.discrete import Hamming, Jaccard
+from xpml.distance.metrics import Correlation, Cosine, Haversine, Metric, Squared
+from xpml.distance.whitened import Mahalanobis, Standardised, Weighted
+
+EXPONENTS = {
+    "euclidean": 2.0,
+    "l2": 2.0,
+    "manhattan": 1.0,
+    "cityblock": 1.0,
+    "l1": 1.0,
+    "chebyshev": math.inf,
+    "infinity": math.inf,
+}
+# Each with the options that it takes.
+OTHERS: dict[str, tuple[type[Metric], tuple[str, ...]]] = {
+    "sqeuclidean": (Squared, ()),
+    "cosine": (Cosine, ()),
+    "correlation": (Correlation, ()),
+    "haversine": (Haversine, ()),
+    "hamming": (Hamming, ()),
+    "jaccard": (Jaccard, ()),
+    "seuclidean": (Standardised, ("V",)),
+    "mahalanobis": (Mahalanobis, ("VI", "V")),
+    "precomputed": (Metric, ()),
+}
+ON_BOOLEANS = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+SCIPYS = ("braycurtis", "canberra", "jensenshannon", *ON_BOOLEANS)
+
+
+@dataclass(frozen=True, eq=False)
+class HostMetric(Metric):
+    """One of SciPy's, or a function of two NumPy vectors. Tiles of rows go to the host."""
+
+    function: Any = None
+    is_norm = False
+
+    def between(self, A: Matrix, B: Matrix) -> Array:
+        from scipy.spatial.distance import cdist
+
+        rows = (to_numpy(ops.as_dense(X)) for X in (A, B))
+        dtype = bool if self.name in ON_BOOLEANS else np.float64
+        distances = cdist(*(X.astype(dtype) for X in rows), self.function, **self.options)
+        if not np.isfinite(distances).all():
+            raise ValueError(
+                f"metric={self.function!r} gives NaN or infinity for some pairs, "
+                "as some metrics do for rows of zeros; drop those rows"
+            )
+        return upload(A, distances)
+
+
+def read_metric(metric: Any, p: Any = 2, options: Mapping[str, Any] | None = None) -> Metric:
+    """`p` counts only for ``"minkowski"``, and one among the `options` comes first."""
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"metric_params={options!r}; use a dict")
+    options = dict(options or {})
+    if callable(metric):
+        return HostMetric("callable", options=options, function=metric)
+    name = check_choice("metric", metric, ["minkowski", *EXPONENTS, *OTHERS, *SCIPYS], "a function")
+    p, options = options.pop("p", p), {k: v for k, v in options.items() if v is not None}
+    kind, allowed = OTHERS.get(name, (Weighted if options else Metric, ("w",)))
+    if unknown := sorted(options.keys() - set(allowed)):
+        taken = " or ".join(allowed) or "no option"
+        raise ValueError(f"metric={name!r} was given {unknown}, but takes {taken}")
+    if name in SCIPYS:
+        return HostMetric(name, options=options, function=name)
+    if name == "minkowski":
+        return kind(name, check_number("p", p, strictly=True, infinite=True), options)
+    return kind(name, EXPONENTS.get(name, 2.0), options)

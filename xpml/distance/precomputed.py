@@ -1,0 +1,39 @@
+"""Distances that the user has computed: a dense matrix, or a sparse graph of the near pairs."""
+
+from typing import Any
+
+from xpml.backend import Matrix, SparseRows, backend_of, namespace
+from xpml.core.sparse_input import is_sparse
+
+ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
+
+
+def check_dense(X: Any, metric: Any) -> None:
+    """Refuse sparse distances: made dense, the pairs that they leave out would be the nearest."""
+    if metric == "precomputed" and is_sparse(X):
+        raise TypeError(
+            'metric="precomputed" takes a sparse matrix only for neighbours. Its missing entries '
+            "would count as distance 0; pass a dense one, with a large value for distant pairs"
+        )
+
+
+def check_distances(D: Matrix, square: bool) -> float:
+    """Refuse a precomputed matrix that cannot hold distances, and return its least entry.
+
+    That may be below 0 by a rounding, as in ``1 - U @ U.T``. Callers take such entries as 0.
+    """
+    if square and D.shape[0] != D.shape[1]:
+        raise ValueError(
+            f'with metric="precomputed", X must be square, but its shape is {tuple(D.shape)}'
+        )
+    if isinstance(D, SparseRows):
+        return check_distances(D.values, False) if D.entries else 0.0
+    xp = namespace(D)
+    with backend_of(D).current():
+        least = float(xp.min(D))
+        negative = least < -16 * xp.finfo(D.dtype).eps and least < -ROUNDING * float(xp.max(D))
+    if negative:
+        raise ValueError(
+            f"Negative values in data: precomputed distances include {least}; clip them at 0"
+        )
+    return least

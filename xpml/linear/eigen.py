@@ -1,0 +1,104 @@
+"""The largest eigenvalues of a symmetric matrix that is only multiplied, and their vectors.
+
+Block Lanczos with thick restarts (Wu and Simon, 2000). The vectors stay on the device, and the
+small projected matrix is on the host.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, contiguous, full, identity, namespace, to_numpy, upload
+from xpml.core.errors import ConvergenceWarning, warn
+
+BLOCK = 8  # vectors at a time; an eigenvalue that is repeated more often may be found fewer times
+SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
+MOST_PRODUCTS = 5000
+WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
+SMALL = 400  # a matrix of this size is factorised sooner than iterated on
+
+
+class Eigenpairs(NamedTuple):
+    """Descending."""
+
+    values: Array  # (k,)
+    vectors: Array  # (size, k)
+
+
+def largest_of_matrix(matrix: Array, k: int, tol: float) -> Eigenpairs:
+    """Of a matrix that is at hand."""
+    xp, size = namespace(matrix), matrix.shape[0]
+    if size > max(SMALL, 4 * _room(k)):
+        return largest_eigenpairs(lambda V: ops.times(matrix, V), matrix, size, k, tol)
+    values, vectors = xp.linalg.eigh(matrix)
+    return Eigenpairs(xp.flip(values)[:k], xp.flip(vectors, axis=1)[:, :k])
+
+
+def _room(k: int) -> int:
+    return 2 * k + SPARE_BLOCKS * BLOCK
+
+
+def largest_eigenpairs(
+    times: Callable[[Array], Array], like: Array, size: int, k: int, tol: float
+) -> Eigenpairs:
+    """Until each residual is at most `tol` of the largest eigenvalue. Vectors lie beside `like`."""
+    room, random = _room(k), np.random.default_rng(0)
+    if size <= room + BLOCK:
+        return largest_of_matrix(times(identity(like, size)), k, tol)
+    basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
+    block = upload(like, random.standard_normal((BLOCK, size)))
+    for _ in range(MOST_PRODUCTS):
+        ops.stop_if_cancelled()
+        new = slice(used, used := used + BLOCK)
+        basis[new, :] = block = _orthonormal(block, basis[: new.start, :], random)
+        block, along = _without(contiguous(times(contiguous(block.T)).T), basis[:used, :])
+        projected[new, :used] = to_numpy(along)
+        values, vectors = np.linalg.eigh(projected[:used, :used])  # which reads the lower triangle
+        values, vectors = values[::-1], vectors[:, ::-1]
+        last = vectors[new, :k]
+        residual = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)).max())
+        if used >= k and residual <= tol * abs(values[0]):
+            break
+        if used + BLOCK > room:
+            kept = (k + room) // 2 - BLOCK
+            basis[:kept, :] = _combined(upload(like, vectors[:, :kept].T), basis[:used, :])
+            projected[:kept, :kept], vectors, used = np.diag(values[:kept]), np.eye(kept), kept
+    else:
+        warn(
+            f"the eigenvectors were left with a residual of {residual / abs(values[0]):.2g} after "
+            f"{MOST_PRODUCTS:,} products, above {tol:.2g}; ask for fewer, or raise the tolerance",
+            ConvergenceWarning,
+        )
+    found = _combined(upload(like, vectors[:, :k].T), basis[:used, :])
+    return Eigenpairs(upload(like, values[:k]), found.T)
+
+
+def _combined(factors: Array, basis: Array) -> Array:
+    """factors @ basis."""
+    parts = ops.spans(basis.shape[1], 4 * ops.tile_rows(basis.shape[0]))
+    return namespace(basis).concat(
+        [*ops.parallel_map(lambda s: factors @ basis[:, s], parts)], axis=1
+    )
+
+
+def _without(block: Array, basis: Array) -> tuple[Array, Array]:
+    """The part of each row that is orthogonal to the basis, and its coordinates in the basis."""
+    width = 4 * ops.tile_rows(basis.shape[0])
+    along = ops.sum_tiles(lambda s: block[:, s] @ basis[:, s].T, basis.shape[1], width)
+    return block - _combined(along, basis), along
+
+
+def _orthonormal(block: Array, basis: Array, random: np.random.Generator) -> Array:
+    """Orthonormal rows that span the block, beside the basis. Those that it lacks are drawn."""
+    for attempt in range(8):
+        values, vectors = np.linalg.eigh(to_numpy(block @ block.T))
+        floor = WEAK * values[-1] or 1.0
+        block = upload(block, (vectors / np.sqrt(np.maximum(values, floor))).T) @ block
+        if attempt and values[0] > 0.5:
+            break
+        if attempt and (lost := values <= max(floor, WEAK)).any():
+            block = block + upload(block, lost[:, None] * random.standard_normal(block.shape))
+        block = _without(block, basis)[0] if basis.shape[0] else block
+    return block

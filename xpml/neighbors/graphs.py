@@ -1,0 +1,242 @@
+"""Neighbours as sparse graphs, which other estimators take with ``metric="precomputed"``."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from xpml.backend import ArrayLike, Backend
+from xpml.core.frames import collected
+from xpml.core.layout import Layout
+from xpml.core.parameters import check_choice, check_flag, check_number
+from xpml.core.transformer import NamedOutput
+from xpml.distance.metrics import Metric
+from xpml.neighbors.base import (
+    MODES,
+    NEIGHBOR_FIELDS,
+    KNeighborsQueries,
+    NeighborsBase,
+    RadiusQueries,
+    neighbor_rules,
+)
+from xpml.neighbors.nearest import NearestNeighbors
+
+
+class GraphTransformer(NeighborsBase, NamedOutput):
+    """Maps rows to a SciPy CSR matrix, which has a column for each training row."""
+
+    mode: str
+    transform: Any
+
+    def _check_parameters(self) -> Metric:
+        check_choice("mode", self.mode, MODES)
+        return super()._check_parameters()
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Remember the rows of X. They are not copied, so do not change them afterwards."""
+        with self._job_for(X):
+            return self._remember(self._read_reference(X))
+
+    def fit_transform(self, X: ArrayLike, y: None = None) -> Any:
+        """The graph of the rows among themselves, in which each is its own neighbour."""
+        return self.fit(X := collected(X)).transform(X)
+
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+
+class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
+    """Each row's nearest training rows, as a sparse graph in order of distance.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default "distance"
+        Whether the entries are distances or ones.
+    n_neighbors : int, default 5
+        With ``"distance"`` there is one more, since a training row is its own nearest.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.KNeighborsTransformer(n_neighbors=1).fit_transform([[0], [1], [5]]).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 4., 0.]])
+    """
+
+    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str | Callable[..., float] = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    def transform(self, X: ArrayLike) -> Any:
+        """The graph from the rows of X to the training rows."""
+        self._refuse_frames()
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
+    """The training rows within a distance of each row, as a sparse graph in order of distance.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default "distance"
+        Whether the entries are distances or ones.
+    radius, algorithm, leaf_size, metric, p, metric_params, n_jobs, backend
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.RadiusNeighborsTransformer(radius=2).fit_transform([[0], [1], [5]]).nnz
+    5
+    """
+
+    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str | Callable[..., float] = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self.mode = mode
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    def _check_parameters(self) -> Metric:
+        check_number("radius", self.radius, infinite=True)
+        return super()._check_parameters()
+
+    def transform(self, X: ArrayLike) -> Any:
+        """The graph from the rows of X to the training rows."""
+        self._refuse_frames()
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
+
+
+def _search_among(X: Any, mode: str, include_self: Any, **params: Any) -> tuple[Any, ArrayLike]:
+    """A fitted model, and the queries that stand for its own rows."""
+    is_auto = isinstance(include_self, str) and include_self == "auto"
+    own = mode == "connectivity" if is_auto else check_flag("include_self", include_self)
+    model = X if isinstance(X, NeighborsBase) else NearestNeighbors(**params).fit(X)
+    return model, model._read_queries(None) if own else None
+
+
+def kneighbors_graph(
+    X: ArrayLike,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: str | Callable[..., float] = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+    backend: str | Backend | None = None,
+) -> Any:
+    """The graph that joins each row to its nearest rows.
+
+    Parameters
+    ----------
+    X : array of shape (n, d), or a fitted `NearestNeighbors`
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default "connectivity"
+        Whether the entries are ones or distances.
+    include_self : bool or "auto", default False
+        Whether a row counts as its own neighbour; ``"auto"`` means only for ``"connectivity"``.
+    metric, p, metric_params, n_jobs, backend
+        As for `NearestNeighbors`.
+
+    Returns
+    -------
+    scipy.sparse.csr_matrix of shape (n, n)
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.kneighbors_graph([[0], [1], [5]], 1).indices
+    array([1, 0, 1], dtype=int32)
+    """
+    model, queries = _search_among(
+        X, mode, include_self, metric=metric, p=p, metric_params=metric_params, backend=backend
+    )
+    return model.kneighbors_graph(queries, n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: ArrayLike,
+    radius: ArrayLike,
+    *,
+    mode: str = "connectivity",
+    metric: str | Callable[..., float] = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+    backend: str | Backend | None = None,
+) -> Any:
+    """The graph that joins each row to all rows within a distance.
+
+    Parameters
+    ----------
+    radius : float, or array of shape (n,)
+    X, mode, metric, p, metric_params, include_self, n_jobs, backend
+        As for `kneighbors_graph`.
+
+    Returns
+    -------
+    scipy.sparse.csr_matrix of shape (n, n)
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.radius_neighbors_graph([[0], [1], [5]], 2).nnz
+    2
+    """
+    model, queries = _search_among(
+        X, mode, include_self, metric=metric, p=p, metric_params=metric_params, backend=backend
+    )
+    return model.radius_neighbors_graph(queries, radius, mode, sort_results=mode == "distance")

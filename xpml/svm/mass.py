@@ -1,0 +1,134 @@
+"""The nu-SVMs fix the multipliers' mass, the sum of their sizes, in place of the margin.
+
+With one class that is the solver's own constraint, and only the start has to meet it. With two
+sides it is a second one, s'b = mass for the signs s. Its Lagrange multiplier is the epsilon of an
+ordinary machine, and is found by an augmented Lagrangian, whose penalty is one more kernel term.
+"""
+
+from typing import NamedTuple
+
+from xpml import ops
+from xpml.backend import Array, as_float64, astype, full, namespace
+from xpml.svm.dual import Dual
+from xpml.svm.gram import Gram, kernel_sum
+from xpml.svm.precision import solve_dual
+from xpml.svm.solver import Run, descend
+
+DENSITY_ROWS = 256  # enough to tell the outer rows from the inner ones
+FIRST_PENALTY, GROWTH, MOST_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
+ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
+AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
+MOST_ROUNDS = 60
+LEAST_MARGIN = 1e-9  # of the largest gradient that one multiplier can cause
+
+
+def one_class_start(gram: Gram, rows: Array, high: Array, mass: Array) -> Array:
+    """The mass is given to the rows that lie farthest from the others."""
+    xp, sample = namespace(high), slice(None, None, 1 + rows.shape[1] // DENSITY_ROWS)
+    density = kernel_sum(gram, rows, rows[:, sample], high[:, sample])
+    order, coef = xp.argsort(density, axis=1, stable=True), xp.zeros_like(high)
+    limits = ops.take_along(high, order)
+    left = mass - (xp.cumulative_sum(limits, axis=1) - limits)
+    ops.put_along(coef, order, xp.minimum(xp.maximum(left, 0.0), limits))
+    return coef
+
+
+class PenalisedGram(Gram):
+    """K + penalty ss'. Row 2i stands for K's row i with the sign +1, and 2i + 1 with -1."""
+
+    def __init__(self, gram: Gram, penalty: float) -> None:
+        self.gram, self.penalty, self.width = gram, penalty, gram.width
+        self.max_value, self.rounding = gram.max_value + penalty, gram.rounding
+
+    def exact(self) -> Gram:
+        return PenalisedGram(self.gram.exact(), self.penalty)
+
+    def block(self, rows: Array) -> Array:
+        K = self.gram.block(rows // 2)
+        signs = astype(_signs(rows), K.dtype)
+        K += (self.penalty * signs[:, :, None]) * signs[:, None, :]
+        return K
+
+    def times(self, rows: Array, columns: Array, weights: Array) -> Array:
+        added = self.penalty * ops.batch_dot(_signs(columns), weights) * _signs(rows)
+        return self.gram.times(rows // 2, columns // 2, weights) + added
+
+
+def _signs(rows: Array) -> Array:
+    return 1 - 2 * as_float64(rows % 2)
+
+
+class Masses(NamedTuple):
+    """What is asked of a batch of problems."""
+
+    wanted: Array  # (batch, 1)
+    signs: Array  # (batch, m), those of held-out rows too
+    in_margins: bool  # whether gaps count in units of the margin, which is minus epsilon
+
+
+def solve_with_mass(
+    gram: Gram, dual: Dual, linear: Array, masses: Masses, tol: float, run: Run
+) -> tuple[Dual, Array]:
+    """The solution, and its epsilon (batch, 1). Its gradient includes epsilon times the signs."""
+    xp, (wanted, signs, in_margins) = namespace(linear), masses
+    rows = 2 * dual.rows + xp.astype(signs < 0, xp.int64)
+    reach = gram.max_value * xp.max(dual.high - dual.low, axis=1, keepdims=True)
+    unit = reach if in_margins else xp.ones_like(reach)
+    penalty, epsilon = FIRST_PENALTY * gram.max_value, xp.zeros_like(wanted)
+    excess = ops.batch_dot(signs, dual.coef) - wanted
+    for done in range(MOST_ROUNDS):
+        gradient = dual.gradient + (epsilon + penalty * excess) * signs
+        relaxed, penalised = (
+            dual._replace(rows=rows, gradient=gradient),
+            PenalisedGram(gram, penalty),
+        )
+        if done:
+            shifted = linear + (epsilon - penalty * wanted) * signs
+            solve_dual(penalised, relaxed, shifted, AIM * tol * unit, run)
+        else:
+            descend(penalised, relaxed, max(ROUGH, tol) * unit, run)
+        excess = ops.batch_dot(signs, dual.coef) - wanted
+        epsilon = epsilon + penalty * excess
+        dual = dual._replace(gradient=relaxed.gradient - epsilon * signs)
+        unit = xp.maximum(-epsilon, LEAST_MARGIN * reach) if in_margins else unit
+        if (spent := run.sets >= run.most_sets) or done:
+            solved, found = _levelled(_with_exact_mass(gram, dual, signs, excess), signs)
+            missed = xp.abs(ops.batch_dot(signs, solved.coef) - wanted) * gram.max_value
+            floor = penalised.exact().rounding * wanted
+            if spent or bool(xp.all(xp.maximum(solved.gap(), missed) <= tol * unit + floor)):
+                break
+        penalty = min(penalty * GROWTH, MOST_PENALTY * gram.max_value)
+    if in_margins and not spent and bool(xp.any(-found <= LEAST_MARGIN * reach)):
+        raise ValueError(
+            "nu is too small: the classes overlap so much that no margin is left; "
+            "raise nu above the share of rows that this kernel must misclassify"
+        )
+    return solved, found
+
+
+def _side(dual: Dual, members: Array) -> Dual:
+    """With all other multipliers held where they are."""
+    low, high = (namespace(members).where(members, a, dual.coef) for a in (dual.low, dual.high))
+    return dual._replace(low=low, high=high)
+
+
+def _with_exact_mass(gram: Gram, dual: Dual, signs: Array, excess: Array) -> Dual:
+    """The free multipliers of each side give up half the excess, as far as they can."""
+    xp, move = namespace(signs), namespace(signs).zeros_like(signs)
+    for sign in (1.0, -1.0):
+        _, low, high, coef, _ = _side(dual, dual.free() & (signs == sign))
+        # A further entry takes the amount, so that the projection's sum is zero.
+        amount = sign * excess / 2
+        wish = xp.concat([full(move, move.shape, 0.0), 4 * amount], axis=1)
+        low = xp.concat([low - coef, xp.minimum(amount, 0.0)], axis=1)
+        high = xp.concat([high - coef, xp.maximum(amount, 0.0)], axis=1)
+        move += ops.project(wish, low, high)[:, :-1]
+    coef = dual.moved(move)
+    change = kernel_sum(gram, dual.rows, dual.rows, coef - dual.coef)
+    return dual._replace(coef=coef, gradient=dual.gradient + change)
+
+
+def _levelled(dual: Dual, signs: Array) -> tuple[Dual, Array]:
+    """With the epsilon that brings both sides' gradients to one level; and that epsilon."""
+    epsilon = (_side(dual, signs < 0).middle() - _side(dual, signs > 0).middle()) / 2
+    return dual._replace(gradient=dual.gradient + epsilon * signs), epsilon
