@@ -70,12 +70,16 @@ def california():
     return table[:, :8].copy(), table[:, 8].copy()
 
 
-def patches(name, side, count):
-    """Squares from a photo, at random places, as float32 rows of colours in [0, 1]."""
+def photo(name):
+    """(height, width, 3) bytes."""
     from PIL import Image
 
-    pixels = np.asarray(Image.open(ROOT / "photos" / f"{name}.png").convert("RGB"))
-    squares = np.lib.stride_tricks.sliding_window_view(pixels, (side, side), axis=(0, 1))
+    return np.asarray(Image.open(ROOT / "photos" / f"{name}.png").convert("RGB"))
+
+
+def patches(name, side, count):
+    """Squares from a photo, at random places, as float32 rows of colours in [0, 1]."""
+    squares = np.lib.stride_tricks.sliding_window_view(photo(name), (side, side), axis=(0, 1))
     places = np.random.default_rng(0).permutation(squares.shape[0] * squares.shape[1])[:count]
     return squares[np.divmod(places, squares.shape[1])].reshape(count, -1) / np.float32(255)
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.cluster.hierarchy import is_valid_linkage
 from sklearn import cluster, metrics, svm
 from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.utils import all_estimators
 
 import xpml
@@ -30,6 +31,12 @@ FAMILIES = {
     "kmeans": lambda X, y: xpml.KMeans(20, random_state=0).fit(X),
     "ward": lambda X, y: xpml.linkage(X, "ward"),
     "single": lambda X, y: xpml.linkage(X),
+    "mixture": lambda X, y: xpml.GaussianMixture(5, random_state=0).fit(X),
+    "bisecting": lambda X, y: xpml.BisectingKMeans(20, random_state=0).fit(X),
+    "spectral": lambda X, y: xpml.SpectralClustering(5, affinity="nearest_neighbors").fit(X[:, :6]),
+    "on-a-graph": lambda X, y: xpml.AgglomerativeClustering(
+        connectivity=grid_to_graph(len(X) // 250, 250)
+    ).fit(X),
 }
 
 
@@ -77,7 +84,9 @@ def growth():
     """Time and memory at ten times the rows."""
     for name, fit in FAMILIES.items():
         figures = []
-        for n in (5_000, 50_000) if name in ("svc", "ward", "single") else (50_000, 500_000):
+        for n in (
+            (5_000, 50_000) if name in ("svc", "ward", "single", "spectral") else (50_000, 500_000)
+        ):
             X, y = datasets.blobs(n, centres=5)
 
             def call(fit=fit, X=X, y=y):

@@ -251,7 +251,7 @@ def linkage(X, method, peer, rtol=1e-9):
     peers = {"fastcluster": fastcluster}
     if method == "single":
         peers = {"quitefastmst": lambda: importlib.import_module("quitefastmst").mst_euclid(X)[0]}
-    matrix = 8 * len(X) ** 2 * (method == "average")
+    matrix = 8 * len(X) ** 2 * (method in ("average", "centroid"))
     return Contest(lambda: xpml.linkage(X, method)[:, 2], peers, close(rtol), X.size, matrix)
 
 
@@ -474,3 +474,70 @@ workload("pca-text", 1.5)(lambda: principal_components(short_texts(50_000)[0], 5
 
 def short_texts(count):
     return datasets.documents(count, words=30, vocabulary=50_000, topics=4, topical=0.1, seed=1)
+
+
+def mixture(X, k, kind):
+    """Twenty steps from one start."""
+    d = X.shape[1]
+    unit = np.tile(np.eye(d), (k, 1, 1)) if kind == "full" else np.ones((k, d))
+    start = {"weights_init": np.full(k, 1 / k), "means_init": X[:k], "precisions_init": unit}
+    params = {"covariance_type": kind, "tol": 0, "max_iter": 20, "init_params": "random_from_data"}
+
+    def bound(estimator):
+        return estimator(k, **start, **params).fit(X).lower_bound_
+
+    return beside_sklearn("mixture", "GaussianMixture", bound, close(1e-9), X)
+
+
+workload("mixture-full", 1.5)(
+    lambda: mixture(datasets.blobs(100_000, 16, 10, float)[0], 10, "full")
+)
+workload("mixture-diag", 1.5)(
+    lambda: mixture(datasets.blobs(200_000, 32, 20, float)[0], 20, "diag")
+)
+
+
+def bisecting(X, k):
+    def inertia(kind):
+        return kind(k, random_state=0).fit(X).inertia_
+
+    return beside_sklearn("cluster", "BisectingKMeans", inertia, close(0.03), X)
+
+
+workload("bisecting-32d", 1.5)(lambda: bisecting(datasets.blobs(1_000_000, centres=100)[0], 64))
+
+
+def same_clusters(ours, theirs):
+    return xpml.adjusted_rand_score(ours, theirs) > 0.98
+
+
+def spectral(X, k, **params):
+    def labels(kind):
+        return kind(k, assign_labels="cluster_qr", random_state=0, **params).fit_predict(X)
+
+    matrix = 8 * len(X) ** 2 * ("gamma" in params)
+    return beside_sklearn("cluster", "SpectralClustering", labels, same_clusters, X, matrix)
+
+
+NEAREST = {"affinity": "nearest_neighbors"}
+workload("spectral-mnist", 1.5)(lambda: spectral(mnist_10k(), 10, **NEAREST))
+workload("spectral-rbf", 1.5)(lambda: spectral(datasets.blobs(6000, 8, 6, float)[0], 6, gamma=0.2))
+workload("spectral-moons", 1.5)(lambda: spectral(datasets.moons(50_000, 0.1)[0], 2, **NEAREST))
+
+
+def ward_on_pixels(name):
+    """Equal colours tie, so the trees differ; their segments must be about as good."""
+    from sklearn.feature_extraction.image import grid_to_graph
+
+    pixels = datasets.photo(name) / 255
+    X, grid = pixels.reshape(-1, 3), grid_to_graph(*pixels.shape[:2])
+
+    def explained(kind):
+        labels = kind(50, connectivity=grid).fit_predict(X)
+        return 1 / (1 + (len(X) - 50) / 49 / xpml.calinski_harabasz_score(X, labels))
+
+    return beside_sklearn("cluster", "AgglomerativeClustering", explained, close(0.01), X)
+
+
+workload("ward-photo", 1.5)(lambda: ward_on_pixels("coffee"))
+workload("centroid-32d", 1)(lambda: linkage(blobs_20k()[:10_000], "centroid", "matrix"))

@@ -72,6 +72,9 @@ def every_estimator():
         xpml.KMeans(3, random_state=0),
         xpml.MiniBatchKMeans(3, random_state=0),
         xpml.AgglomerativeClustering(3),
+        xpml.BisectingKMeans(3, random_state=0),
+        xpml.GaussianMixture(2, random_state=0),
+        xpml.SpectralClustering(3, gamma=0.1, random_state=0),
         xpml.StandardScaler(),
         xpml.Nystroem(n_components=8, random_state=0),
     ]

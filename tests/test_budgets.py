@@ -70,6 +70,27 @@ def test_a_kmeans_iteration(mock_gpu):
     assert ten["launches"] <= 25 * 10
 
 
+def test_a_step_of_a_mixture(mock_gpu):
+    X = mock_gpu.asarray(normal(5000, 8))
+
+    def fit(steps):
+        with pytest.warns(xpml.ConvergenceWarning):
+            return spent(xpml.GaussianMixture(20, tol=0, max_iter=steps, random_state=0).fit, X)
+
+    ten = fit(12) - fit(2)
+    assert ten["waits"] <= 1 * 10
+    assert ten["launches"] <= 40 * 10
+
+
+def test_eigenvectors_do_not_wait_for_each_product(mock_gpu):
+    graph = xpml.kneighbors_graph(moons(3000, 0.1)[0], 10)
+    model = xpml.SpectralClustering(
+        2, affinity="precomputed", assign_labels="cluster_qr", backend=mock_gpu
+    )
+    tally = spent(model.fit, graph + graph.T)
+    assert tally["waits"] <= min(80, tally["launches"] / 20)
+
+
 def test_seeding_does_not_wait_for_each_centre(mock_gpu):
     X = mock_gpu.asarray(normal(2000, 4))
     few, many = (spent(xpml.KMeans(k, tol=1e9, random_state=0).fit, X)["waits"] for k in (4, 200))
@@ -105,14 +126,15 @@ def test_single_linkage_waits_for_each_doubling(mock_gpu):
 
 @pytest.mark.parametrize(
     ("model", "spare"),
-    [(xpml.SVC(C=10), 15), (xpml.OneClassSVM(), 20), (xpml.NuSVC(), 60), (xpml.NuSVR(), 60)],
+    [(xpml.SVC(C=10), 0), (xpml.OneClassSVM(), 1), (xpml.NuSVC(), 12), (xpml.NuSVR(), 12)],
     ids=lambda each: name_of(each),
 )
 def test_an_svms_working_set(mock_gpu, model, spare):
     X, y = labelled(4000, 8, classes=2)
     tally = spent(model.fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
-    assert tally["waits"] <= 4 * np.max(xpml.to_numpy(model.n_iter_)) + spare
-    assert tally["launches"] <= 200 * np.max(xpml.to_numpy(model.n_iter_))
+    sets = np.max(xpml.to_numpy(model.n_iter_)) + spare  # a start, or rounds, cost as so many sets
+    assert tally["waits"] <= 4 * sets + 15
+    assert tally["launches"] <= 200 * sets
 
 
 @pytest.mark.parametrize(
@@ -186,6 +208,9 @@ PASSES = {name_of(m): functools.partial(fit_and_answer, m) for m in every_estima
     "AgglomerativeClustering": lambda X, y: ward.Centroids(X, np.ones(len(y))),
     "KMeans": lambda X, y: xpml.KMeans(3, init="uniform", n_init=1, max_iter=2).fit(X),
     "inference": lambda X, y: xpml.LinearRegression().fit(X, y).inference(X, y, cov_type="HC1"),
+    "SpectralClustering": lambda X, y: xpml.SpectralClustering(2, affinity="nearest_neighbors").fit(
+        X[:20_000]
+    ),
     "scores": xpml.calinski_harabasz_score,
 }
 

@@ -53,7 +53,7 @@ def test_results_follow_their_input_wherever_the_work_runs(model, device):
     model.set_params(backend=device).fit(X, y)
     assert all(backend_of(a) == NUMPY for a in (answers(model, X) | public_arrays(model)).values())
     assert all(backend_of(a) == NUMPY for a in answers(model, X.tolist()).values())
-    if not isinstance(model, xpml.AgglomerativeClustering):
+    if not isinstance(model, xpml.AgglomerativeClustering | xpml.SpectralClustering):
         found = answers(model, device.asarray(X))
         assert all(backend_of(a) == device for name, a in found.items() if name != "graph")
 
@@ -143,7 +143,7 @@ def test_bad_parameters_are_refused_by_name(model):
         "memory",
         "metric_params",
     }
-    hints |= {"compute_full_tree", "compute_distances", "iterated_power"}
+    hints |= {"compute_full_tree", "compute_distances", "iterated_power", "verbose_interval"}
     hints |= {"power_iteration_normalizer", *["radius"] * isinstance(model, xpml.NearestNeighbors)}
     if isinstance(model, xpml.AgglomerativeClustering):
         hints |= {"p", "random_state"}
@@ -152,11 +152,16 @@ def test_bad_parameters_are_refused_by_name(model):
             clone(model).set_params(**{name: "nonsense"}).fit(X, y)
 
 
-@pytest.mark.parametrize("model", [e for e in WEIGHTED if "Mini" not in name_of(e)], ids=name_of)
+@pytest.mark.parametrize(
+    "model",
+    [e for e in WEIGHTED if name_of(e) not in ("MiniBatchKMeans", "BisectingKMeans")],
+    ids=name_of,
+)
 def test_weights_repeat_rows_or_remove_them(model, device):
     weights, rows = np.arange(len(X)) % 4, X.copy()
     rows[weights == 0] *= 1e6
     options = {"init": X[1:4]} if isinstance(model, xpml.KMeans) else {}
+    options |= {"means_init": X[1:3]} if isinstance(model, xpml.GaussianMixture) else {}
     options |= {"probability": False} if isinstance(model, xpml.SVC) else {}
     model = clone(model).set_params(**options)
     expected = answers(clone(model).fit(np.repeat(rows, weights, 0), np.repeat(y, weights)), X)

@@ -250,6 +250,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*collapsed onto equal rows", "ignore:Graph is not")
 @pytest.mark.parametrize("kind", AWKWARD)
 @pytest.mark.parametrize("model", every_estimator(), ids=name_of)
 def test_against_plain_code(model, kind, quick_device, tune):

@@ -84,3 +84,9 @@ def test_text(run):
     output = run()
     assert min(figures(output, "test accuracy")) > 80
     assert figures(output, "Rand index")[0] > 0.3
+
+
+def test_clusterers(run):
+    rings, streaks, _ = np.reshape(figures(run(), "Rand index"), (3, 8))
+    assert rings[0] < 0.1 < 0.99 < rings[3]
+    assert streaks[0] < 0.5 < 0.95 < streaks[2]

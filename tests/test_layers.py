@@ -8,8 +8,10 @@ import pytest
 
 from tests.support import ROOT, run_python
 
-LAYERS = "version backend ops core distance kernels neighbors svm linear_svm linear cluster"
-LAYERS += " preprocessing model_selection saving compare plot cli __init__ __main__"
+LAYERS = "version backend ops core distance kernels neighbors linear_svm svm linear cluster"
+LAYERS += " preprocessing model_selection saving compare plot cli"
+LAYERS += " decomposition exceptions kernel_approximation linear_model metrics mixture"
+LAYERS += " __init__ __main__"
 FILES = sorted((ROOT / "xpml").rglob("*.py"))
 
 

@@ -1,6 +1,8 @@
 """The estimators inside scikit-learn's own checks and tools."""
 
+import importlib
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -35,9 +37,14 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS, ids=name_of)
 def test_check_estimator(model):
     excused = {}
-    if "KMeans" in name_of(model):  # test_contract checks this from a given start
+    if (
+        "KMeans" in name_of(model) or name_of(model) == "GaussianMixture"
+    ):  # test_contract checks this from a given start
         name = "check_sample_weight_equivalence_on_{}_data"
         excused = {name.format(kind): "starts are random" for kind in ("dense", "sparse")}
+    if name_of(model) == "GaussianMixture":
+        why = "the check takes whatever has predict_proba for a classifier"
+        excused |= {f"check_estimator_sparse_{kind}": why for kind in ("array", "matrix")}
     if name_of(model) == "NuSVC":
         excused = {"check_class_weight_classifiers": "with its weights, no nu is feasible"}
         excused |= {"check_estimator_sparse_tag": "its equal rows leave no margin at this nu"}
@@ -109,3 +116,44 @@ def test_metadata_routing():
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(xpml.StandardScaler(), xpml.SVC())
         assert pipeline.fit(X, y, sample_weight=y < 2).score(X, y) <= 2 / 3
+
+
+def test_whatever_we_have_imports_under_its_module_name():
+    modules = "cluster decomposition exceptions kernel_approximation linear_model metrics mixture"
+    modules += " metrics.cluster metrics.pairwise model_selection neighbors preprocessing svm"
+    found = set()
+    for module in modules.split():
+        ours, theirs = (importlib.import_module(f"{top}.{module}") for top in ("xpml", "sklearn"))
+        for name in set(xpml.__all__) & set(getattr(theirs, "__all__", dir(theirs))):
+            assert getattr(ours, name) is getattr(xpml, name), (module, name)
+            found.add(name)
+    assert found >= {name for name, _ in all_estimators()} & set(xpml.__all__)
+
+
+def test_every_scorer_name_works():
+    X, y = labelled(60, 3, 2)
+    kinds = (xpml.SVC(probability=True, random_state=0), y), (xpml.Ridge(), np.exp(X[:, 0] / 9))
+    for name in sklearn.metrics.get_scorer_names():
+        on_numbers = re.search("error|r2|variance|deviance", name)
+        model, targets = kinds[bool(on_numbers)]
+        if name.endswith("_samples"):
+            model, targets = xpml.KNeighborsClassifier(), (X > 0) * 1
+        ours, theirs = (
+            m.cross_val_score(model, X, targets, scoring=name, cv=2, error_score="raise")
+            for m in (xpml, model_selection)
+        )
+        np.testing.assert_allclose(ours, theirs, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=name_of)
+def test_display_in_notebooks(model):
+    model = sklearn.clone(model)
+    assert "(not fitted)" in model._repr_html_()
+    assert "(fitted)" in model.fit(*labelled())._repr_html_()
+    assert name_of(model) in make_pipeline(xpml.StandardScaler(), model)._repr_html_()
+
+
+def test_a_display_keeps_text_as_text():
+    shown = xpml.SVC(class_weight={"<b>": 2}).fit([[0], [1]], ["<b>", "&"])._repr_html_()
+    assert "<b>" not in shown
+    assert "array of shape (2, 1)" in shown

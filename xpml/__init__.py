@@ -1,5 +1,12 @@
 """Classical machine learning, written once against the array API."""
 
+# The modules under scikit-learn's names.
+from xpml import decomposition as decomposition
+from xpml import exceptions as exceptions
+from xpml import kernel_approximation as kernel_approximation
+from xpml import linear_model as linear_model
+from xpml import metrics as metrics
+from xpml import mixture as mixture
 from xpml.backend import (
     Backend,
     BackendUnavailableError,
@@ -9,11 +16,15 @@ from xpml.backend import (
 )
 from xpml.cluster import (
     AgglomerativeClustering,
+    BisectingKMeans,
+    GaussianMixture,
     KMeans,
     MiniBatchKMeans,
+    SpectralClustering,
     adjusted_rand_score,
     calinski_harabasz_score,
     cut_tree,
+    kmeans_plusplus,
     linkage,
     silhouette_samples,
     silhouette_score,
@@ -48,9 +59,11 @@ __all__ = [
     "AgglomerativeClustering",
     "Backend",
     "BackendUnavailableError",
+    "BisectingKMeans",
     "Comparison",
     "ConvergenceWarning",
     "FTest",
+    "GaussianMixture",
     "GridSearchCV",
     "Inference",
     "Influence",
@@ -73,6 +86,7 @@ __all__ = [
     "RadiusNeighborsTransformer",
     "Ridge",
     "RidgeCV",
+    "SpectralClustering",
     "StandardScaler",
     "adjusted_rand_score",
     "available_backends",
@@ -82,6 +96,7 @@ __all__ = [
     "cross_val_score",
     "cut_tree",
     "get_backend",
+    "kmeans_plusplus",
     "kneighbors_graph",
     "linkage",
     "load",

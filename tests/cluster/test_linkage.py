@@ -38,6 +38,10 @@ def replay(Z, D, method):
             "complete": np.maximum(u, v),
             "average": (na * u + nb * v) / size,
             "weighted": (u + v) / 2,
+            "centroid": np.sqrt(
+                np.abs((na * u**2 + nb * v**2 - na * nb / size * height**2) / size)
+            ),
+            "median": np.sqrt(np.abs(u**2 / 2 + v**2 / 2 - height**2 / 4)),
             "ward": np.sqrt(
                 np.abs((na + sizes) * u**2 + (nb + sizes) * v**2 - sizes * height**2)
                 / (size + sizes)
@@ -150,8 +154,7 @@ def test_cutting_under_ties(device):
         ((np.ones(4),), "condensed"),
         ((normal(3, 3) ** 2, "single", "precomputed"), "symmetric"),
         ((normal(3, 3), "ward", "cosine"), "needs Euclidean"),
-        ((normal(3, 3), "centroid"), "'centroid' is not supported"),
-        ((normal(3, 3), "single", "euclidean", True), "optimal_ordering"),
+        ((normal(3, 3), "centroid", "cityblock"), "needs Euclidean"),
     ],
 )
 def test_refusals(arguments, message):
@@ -236,3 +239,32 @@ def test_distances_taken_for_rows(device):
 def test_a_merge_exactly_at_the_threshold_is_not_made():
     model = xpml.AgglomerativeClustering(None, linkage="single", distance_threshold=2)
     assert model.fit_predict(column(0, 1, 3)).tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("method", ["centroid", "median"])
+def test_methods_with_inversions(device, method):
+    X = normal(80, 6)
+    expected = hierarchy.linkage(X, method)
+    assert (np.diff(expected[:, 2]) < 0).any()
+    for given in (X, pdist(X), X * 1e200):
+        Z = xpml.linkage(device.asarray(given), method)
+        assert_allclose(Z / [1, 1, Z[-1, 2] / expected[-1, 2], 1], expected)
+    replay(
+        xpml.linkage(device.asarray(tied := np.round(X[:, :2])), method), cdist(tied, tied), method
+    )
+    assert xpml.cut_tree(expected).max(axis=0).tolist() == [*range(79, -1, -1)]
+    for height in expected[:-1, 2] + 1e-9:
+        model = xpml.AgglomerativeClustering(None, linkage=method, distance_threshold=height)
+        theirs = hierarchy.fcluster(expected, height, "distance")
+        assert xpml.adjusted_rand_score(xpml.cut_tree(expected, height=height)[:, 0], theirs) == 1
+    assert xpml.adjusted_rand_score(model.fit_predict(X), theirs) == 1
+
+
+def test_optimal_ordering(device):
+    X = normal(40, 3)
+    expected = hierarchy.linkage(X, "average", optimal_ordering=True)
+    assert not np.allclose(expected, hierarchy.linkage(X, "average"))
+    for given in (X, pdist(X)):
+        assert_allclose(
+            xpml.linkage(device.asarray(given), "average", optimal_ordering=True), expected
+        )

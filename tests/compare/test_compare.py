@@ -27,7 +27,8 @@ def test_backends_agree(model, device):
 @pytest.mark.parametrize("model", every_estimator(), ids=name_of)
 def test_a_wrong_answer_disagrees(model):
     right = agreement.answer(model.fit(*labelled()), labelled()[0])
-    apart, allowed = agreement.difference(model, right * 1.05, right)
+    wrong = np.sort(right) if name_of(model) == "SpectralClustering" else right * 1.05
+    apart, allowed = agreement.difference(model, wrong, right)
     assert apart > allowed
 
 

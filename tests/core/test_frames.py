@@ -81,7 +81,7 @@ def test_reordered_columns_are_refused_in_any_frame(model, kind, tmp_path):
     fitted = xpml.load(tmp_path / "model.xpml")
     assert_same_answers(answers(fitted, frame), answers(clone(model).fit(X, y), X))
     assert hasattr(fitted, "feature_names_in_") == (kind not in ("mixed", "numbers"))
-    if not isinstance(model, xpml.AgglomerativeClustering):
+    if not isinstance(model, xpml.AgglomerativeClustering | xpml.SpectralClustering):
         with pytest.raises(ValueError, match="Out of place"):
             answers(fitted, swapped)
 

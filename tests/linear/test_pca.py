@@ -75,8 +75,13 @@ def test_small_variances_keep_their_digits(shape):
 
 @pytest.mark.parametrize(
     "spectrum",
-    [np.linspace(1, 0, 300), np.repeat([3, 2, 0], [4, 4, 292]), np.zeros(300)],
-    ids=["flat", "repeated", "zero"],
+    [
+        np.linspace(1, 0, 300),
+        np.repeat([3, 2, 0], [4, 4, 292]),
+        np.zeros(300),
+        np.minimum(np.linspace(1.05, 0, 300), 1),
+    ],
+    ids=["flat", "repeated", "zero", "often-repeated"],
 )
 def test_lanczos(spectrum):
     with ops.job(xpml.get_backend("numpy")):

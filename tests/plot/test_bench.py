@@ -28,7 +28,7 @@ def test_a_bad_file_fails_before_the_run(name, message, tmp_path, capsys, monkey
     assert message in capsys.readouterr().err
 
 
-def test_without_matplotlib_the_extra_is_named():
+def test_without_matplotlib_the_remedy_is_named():
     code = """
 import sys
 sys.modules["matplotlib"], sys.stderr = None, sys.stdout
@@ -40,4 +40,4 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert run_python(code).count("xpml[plot]") == 2
+    assert run_python(code).count("pip install matplotlib") == 2

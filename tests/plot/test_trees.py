@@ -100,3 +100,33 @@ def test_a_fitted_model_stands_for_its_tree():
         plot.dendrogram(xpml.KMeans(2).fit(X))
     found, expected = (plot.dendrogram(Z) for Z in (model.fit(X), model.linkage_matrix_))
     np.testing.assert_array_equal(*(ax.collections[0].get_segments() for ax in (found, expected)))
+
+
+@pytest.mark.parametrize("orientation", ["top", "bottom", "left", "right"])
+def test_a_strip_of_classes_in_each_orientation(orientation):
+    rows, classes = np.array([[0.0], [10], [1], [11], [12]]), ["$a", "_b", "$a", "_b", "$a"]
+    Z, upright = xpml.linkage(rows), orientation in ("top", "bottom")
+    ax = plot.dendrogram(Z, classes=classes, orientation=orientation)
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    colours = dict(
+        zip(names, (p.get_facecolor() for p in ax.get_legend().get_patches()), strict=True)
+    )
+    leaves = [int(t.get_text()) for t in (ax.xaxis if upright else ax.yaxis).get_ticklabels()]
+    np.testing.assert_allclose(
+        ax.images[0].get_array().reshape(5, 4), [colours[classes[i]] for i in leaves]
+    )
+    leaf, root = ax.transData.transform([(0, 0), (0, 9) if upright else (9, 0)])[:, int(upright)]
+    assert (root > leaf) == (orientation in ("top", "right"))
+    top = plot.dendrogram(Z, classes=classes, max_leaves=2).images[0].get_array()
+    np.testing.assert_allclose(top[0], [colours["$a"], colours["_b"]])
+    table, strip = plot.heatmap(rows, Z, row_classes=classes, orientation=orientation).images
+    np.testing.assert_allclose(table.get_array(), rows[leaves].T if upright else rows[leaves])
+    np.testing.assert_allclose(
+        strip.get_array().reshape(5, 4), [colours[classes[i]] for i in leaves]
+    )
+
+
+def test_a_tree_with_inversions_is_drawn_whole():
+    Z = xpml.linkage([[0, 0], [1, 0], [0.5, 0.9]], "centroid")
+    ax = plot.dendrogram(Z, n_clusters=2)
+    assert Z[1, 2] < Z[0, 2] <= ax.lines[0].get_ydata()[0] < ax.get_ylim()[1]

@@ -9,6 +9,8 @@ from unittest import mock
 
 import numpy as np
 import scipy.sparse
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
 
 import xpml
 from tests.support import answers, every_estimator, labelled, name_of, sparse_rows
@@ -37,6 +39,20 @@ def models_and_queries():
     yield "KMeans-cosine", xpml.KMeans(2, init=X[:2], metric="cosine").fit(X), X[::4]
     yield "AgglomerativeClustering-two-stage", stages.fit(X), X[::4]
     yield "KNeighborsRegressor-targets", nearest.fit(X, X[:, :2]), X[::4]
+    steps = make_pipeline(xpml.StandardScaler(), "passthrough", xpml.Ridge())
+    folds = KFold(2, shuffle=True, random_state=0)
+    yield "Pipeline", clone(steps).fit(X, y), X[::4]
+    yield (
+        "GridSearchCV-pipeline",
+        xpml.GridSearchCV(steps, {"ridge__alpha": [1, 9]}, cv=folds).fit(X, y),
+        X[::4],
+    )
+    yield (
+        "KNeighborsClassifier-labels",
+        xpml.KNeighborsClassifier(2, metric="mahalanobis").fit(X, np.column_stack([y, 2 - y])),
+        X[::4],
+    )
+    yield "StandardScaler-missing", xpml.StandardScaler().fit(np.where(X > 1, np.nan, X)), X[::4]
     rows = sparse_rows(24, 12)
     wide = scipy.sparse.csr_array((rows.data, rows.indices * 9, rows.indptr), (24, 108))
     for estimator in [*every_estimator(), clone(linear).set_params(class_weight=None)]:
@@ -48,7 +64,7 @@ def models_and_queries():
 
 def plain_answers(model, X):
     """Text labels as fixed-width text, which needs no pickle."""
-    found = answers(model, X)
+    found = {name: np.asarray(a) for name, a in answers(model, X).items()}
     return {name: a.astype(str) if a.dtype == object else a for name, a in found.items()}
 
 

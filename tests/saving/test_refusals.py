@@ -116,7 +116,7 @@ def test_nothing_is_unpickled_or_imported(refused):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.xpml")))
 def test_every_field_is_checked(name, refused):
-    for field, entry in Opened(name).state.items():
+    for field, entry in (Opened(name).state or {}).items():  # a pipeline has none
         file = Opened(name)
         file.state[field] = [entry]
         refused(file.packed(), field)

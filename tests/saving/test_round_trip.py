@@ -160,6 +160,10 @@ def test_grid_search_moves_its_estimators(device, path):
     assert_same_answers(answers(loaded, X), answers(search, X))
 
 
+class OwnFolds(KFold):
+    pass
+
+
 class Subclass(xpml.SVC):
     pass
 
@@ -171,11 +175,11 @@ class Subclass(xpml.SVC):
         (xpml.KNeighborsClassifier(weights=np.exp), r"\.weights .*uniform"),
         (xpml.KMeans(random_state=np.random.default_rng(0)), r"\.random_state .*an integer"),
         (xpml.KMeans(init=np.zeros(2, "f8,f8")), r"\.init .*give numbers"),
-        (xpml.GridSearchCV(xpml.SVC(), {}, cv=KFold()), r"\.cv .*KFold.*cv=None"),
+        (xpml.GridSearchCV(xpml.SVC(), {}, cv=OwnFolds()), r"\.cv .*OwnFolds.*cv=None"),
         (xpml.GridSearchCV(xpml.SVC(), {}, scoring={"a": len}), r"\.scoring\['a'\] .*name"),
         (xpml.GridSearchCV(xpml.SVC(), {"kernel": ["rbf", len]}), r"\['kernel'\]\[1\] .*named"),
         (xpml.GridSearchCV(TheirSVC(), {}), r"\.estimator: sklearn.*joblib"),
-        (make_pipeline(xpml.SVC()), "Pipeline is not one of xpml's"),
+        (make_pipeline(xpml.PCA(), TheirSVC()), r"steps\[1\]\[1\]: sklearn.*not one of xpml's"),
         (Subclass(), "Subclass is not one of xpml's"),
         ("model.xpml", r"save\(model, path\)"),
     ],

@@ -129,11 +129,17 @@ def test_only_full_or_small_matrices_are_worked_on_densely():
 
 
 @pytest.mark.parametrize(
-    "model", [m for m in every_estimator() if name_of(m) != "NuSVC"], ids=name_of
+    "model",
+    [m for m in every_estimator() if name_of(m) not in ("NuSVC", "SpectralClustering")],
+    ids=name_of,
 )
 def test_a_matrix_with_no_entries(model, quick_device):
     zeros, model = sp.csr_array((48, 5)), clone(model).set_params(backend=quick_device)
-    with pytest.warns() if name_of(model) == "KMeans" else np.errstate():
+    with (
+        pytest.warns()
+        if name_of(model) in ("KMeans", "BisectingKMeans", "GaussianMixture")
+        else np.errstate()
+    ):
         expected = answers(clone(model).fit(zeros.toarray(), Y), zeros.toarray())
         assert_same_answers(answers(model.fit(zeros, Y), zeros), expected, 1e-7)
 
@@ -149,7 +155,7 @@ def test_cupys_matrices(form, mock_gpu, always_sparse):
     rows = getattr(sparse, f"{form}_matrix")(parts, shape=X.shape)
     for model in every_estimator():
         found = answers(clone(model).fit(rows, Y), rows)
-        assert all(type(a) is type(values) for a in found.values())
+        assert all(type(a) is type(values) for name, a in found.items() if name != "graph")
         assert_same_answers(found, answers(model.fit(X, Y), X), 1e-6)
     scaler = xpml.StandardScaler(with_mean=False, sparse_output=True)
     assert_allclose(scaler.fit_transform(rows).data.get(), scaler.fit_transform(X).data)
@@ -161,7 +167,7 @@ def spread_out(X, width):
 
 
 WIDE = [
-    *every_estimator(),
+    *(model for model in every_estimator() if name_of(model) != "GaussianMixture"),  # it is dense
     xpml.SVC(kernel="linear"),
     xpml.KMeans(3, metric="cosine", random_state=0),
 ]

@@ -225,7 +225,7 @@ def test_the_scaler_keeps_zeros_on_request(kind, device):
         assert_allclose(scaler.transform(Q.toarray()), expected)
     with pytest.raises(ValueError, match="with_mean=False"):
         xpml.StandardScaler(sparse_output=True).fit(X)
-    with pytest.raises(ValueError, match="pandas output cannot hold"):
+    with pytest.raises(ValueError, match="Pandas output does not support sparse"):
         scaler.set_output(transform="pandas").transform(Q)
 
 

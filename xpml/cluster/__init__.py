@@ -1,24 +1,31 @@
-"""K-means, agglomerative linkage, and scores for choosing between clusterings."""
+"""K-means, mixtures, linkage, spectral clustering, and scores for choosing between clusterings."""
 
 from xpml.cluster.agglomerative import AgglomerativeClustering
-from xpml.cluster.kmeans import KMeans
+from xpml.cluster.bisecting import BisectingKMeans
+from xpml.cluster.kmeans import KMeans, kmeans_plusplus
 from xpml.cluster.linkage import linkage
 from xpml.cluster.minibatch import MiniBatchKMeans
+from xpml.cluster.mixture import GaussianMixture
 from xpml.cluster.scores import (
     adjusted_rand_score,
     calinski_harabasz_score,
     silhouette_samples,
     silhouette_score,
 )
+from xpml.cluster.spectral import SpectralClustering
 from xpml.cluster.tree import cut_tree
 
 __all__ = [
     "AgglomerativeClustering",
+    "BisectingKMeans",
+    "GaussianMixture",
     "KMeans",
     "MiniBatchKMeans",
+    "SpectralClustering",
     "adjusted_rand_score",
     "calinski_harabasz_score",
     "cut_tree",
+    "kmeans_plusplus",
     "linkage",
     "silhouette_samples",
     "silhouette_score",

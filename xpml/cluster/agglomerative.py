@@ -6,13 +6,14 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, Matrix, to_numpy
+from xpml.cluster.constrained import link_along
 from xpml.cluster.kmeans import Quantiser
-from xpml.cluster.linkage import link, read_method
-from xpml.cluster.tree import apply_merges
+from xpml.cluster.linkage import count_leaves, link, read_method
+from xpml.cluster.tree import apply_merges, linkage_matrix, merges_below
 from xpml.core.estimator import Clusterer, DenseWhenRead
 from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
-from xpml.core.parameters import check_integer, check_number, plain_number, refuse_option
+from xpml.core.parameters import check_integer, check_number, plain_number
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.distance.metrics import Metric
 from xpml.distance.precomputed import check_dense
@@ -39,9 +40,10 @@ class AgglomerativeClustering(Clusterer):
     n_clusters : int or None, default 2
     metric, p
         As for `linkage`.
-    linkage : {"ward", "complete", "average", "weighted", "single"}, default "ward"
+    linkage : str, default "ward"
+        The method, as for `linkage`.
     distance_threshold : float, optional
-        With ``n_clusters=None``: merges below this height are made, and one exactly at it is not.
+        With ``n_clusters=None``: merges below this height are made, up to the first that is not.
     n_micro_clusters : int, optional
         First find so many small clusters by K-means, then merge those, weighted by their size.
         That serves millions of rows. The metric must be Euclidean or cosine.
@@ -51,8 +53,9 @@ class AgglomerativeClustering(Clusterer):
         Show a progress bar.
     memory, compute_full_tree, compute_distances
         Have no effect: the whole tree is always built, with its heights.
-    connectivity : None
-        Not supported otherwise.
+    connectivity : matrix of shape (n, n), or callable, optional
+        Only clusters that this graph joins may merge; a function makes it from X. Time and memory
+        then follow its edges. Pieces of the graph are joined at their nearest rows, with a warning.
     backend : str, optional
         Where the work runs; by default, where X lives.
 
@@ -80,7 +83,7 @@ class AgglomerativeClustering(Clusterer):
         | {
             "n_clusters_": "count = k",
             "n_leaves_": "count = l",
-            "n_connected_components_": "count = 1",
+            "n_connected_components_": "count",
             "labels_": "int64[n] < k",
             "children_": "int64[l-1, 2] < l+l-1",
             "distances_": "shown[l-1]",
@@ -98,7 +101,7 @@ class AgglomerativeClustering(Clusterer):
         metric: str = "euclidean",
         p: float = 2,
         memory: Any = None,
-        connectivity: None = None,
+        connectivity: Any = None,
         compute_full_tree: bool | str = "auto",
         linkage: str = "ward",
         distance_threshold: float | None = None,
@@ -141,7 +144,8 @@ class AgglomerativeClustering(Clusterer):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Build the whole tree, and cut it."""
-        refuse_option("connectivity", self.connectivity, None, "any two clusters may merge")
+        if self.connectivity is not None and self.n_micro_clusters is not None:
+            raise ValueError("connectivity joins rows, so it cannot go with n_micro_clusters")
         check_dense(X, self.metric)
         metric = read_method(self.linkage, self.metric, self.p, "linkage")
         with self._job_for(X):
@@ -153,9 +157,15 @@ class AgglomerativeClustering(Clusterer):
                 leaves = read_table(centres)
                 state = {"micro_centers_": centres, "micro_labels_": members}
             self._check_cut(n := leaves.values.shape[0])
-            Z = link(leaves, self.linkage, metric, self.verbose, weights)
+            if self.connectivity is None:
+                Z, pieces = link(leaves, self.linkage, metric, self.verbose, weights), 1
+            else:
+                graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
+                n, rows = count_leaves(table), table.load(ops.current_job().backend)
+                merges, pieces = link_along(rows, graph, self.linkage, metric.fitted(table))
+                Z = linkage_matrix(merges, n, in_order=True)
             if self.n_clusters is None:
-                made = int(np.count_nonzero(Z[:, 2] < plain_number(self.distance_threshold)))
+                made = int(merges_below(Z, plain_number(self.distance_threshold)))
             else:
                 made = n - int(self.n_clusters)
             labels = apply_merges(Z, made)
@@ -164,7 +174,7 @@ class AgglomerativeClustering(Clusterer):
                 labels_=labels if weights is None else labels[members],
                 n_clusters_=n - made,
                 n_leaves_=n,
-                n_connected_components_=1,
+                n_connected_components_=pieces,
                 children_=Z[:, :2].astype(np.int64),
                 distances_=table.home.asarray(Z[:, 2].copy(), float_type(table.values, table.home)),
                 linkage_matrix_=Z,

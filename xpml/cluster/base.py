@@ -1,7 +1,7 @@
-"""What the two K-means estimators share: their starts, and all that a fitted one answers."""
+"""What the K-means estimators share: their starts, and all that a fitted one answers."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -78,19 +78,23 @@ class BaseKMeans(Clusterer, Transformer):
     _centres: Matrix  # float64; if dense, as the metric prepares rows
     _metric: str
     _engine: PlacedCentres
-    _editable = ("cluster_centers_",)
+    _editable: ClassVar[tuple[str, ...]] = ("cluster_centers_",)
 
     @property
     def _k(self) -> int:
         return check_integer("n_clusters", self.n_clusters)
 
+    @property
+    def _draws_starts(self) -> bool:
+        return isinstance(self.init, str) or callable(self.init)
+
     def _open(self, table: Table, weights: ArrayLike) -> tuple[Rows, Space]:
         k = self._k
         check_choice("metric", self.metric, ("euclidean", "cosine"))
-        if isinstance(self.init, str) or callable(self.init):
-            check_choice("init", self.init, STARTS, "an array of centres")
+        if isinstance(self.init, str):
+            check_choice("init", self.init, STARTS, "an array of centres, or a function")
         check_same_columns(table.columns, frame_columns(self.init))
-        given = [] if isinstance(self.init, str) else [self._given_start(table)]
+        given = [] if self._draws_starts else [self._given_start(table, self.init, k)]
         narrow = Narrowing.around if self.metric == "euclidean" else Narrowing.of
         narrowing = narrow(table.values, *given)
         rows = narrowing.open(table, None, weights)
@@ -103,9 +107,9 @@ class BaseKMeans(Clusterer, Transformer):
         require_memory(rows.backend, size, what, "use fewer clusters or fewer columns")
         return rows, Space.of_rows(rows, read_metric(self.metric), narrowing)
 
-    def _given_start(self, table: Table) -> Matrix:
-        given: Matrix = read_table(self.init, "init").load(ops.current_job().backend)
-        if given.shape != (shape := (self._k, table.values.shape[1])):
+    def _given_start(self, table: Table, centres: Any, k: int) -> Matrix:
+        given: Matrix = read_table(centres, "init").load(ops.current_job().backend)
+        if given.shape != (shape := (k, table.values.shape[1])):
             raise ValueError(
                 f"init has shape {tuple(given.shape)}, but n_clusters and X call for {shape}"
             )
@@ -114,25 +118,37 @@ class BaseKMeans(Clusterer, Transformer):
     def _count_starts(self, for_random: int) -> int:
         if isinstance(self.n_init, str):
             check_choice("n_init", self.n_init, ["auto"], "an integer")
-            by_chance = isinstance(self.init, str) and self.init != "k-means++"
+            by_chance = self._draws_starts and self.init != "k-means++"
             return for_random if by_chance else 1
         count = check_integer("n_init", self.n_init)
-        if count > 1 and not isinstance(self.init, str):
+        if count > 1 and not self._draws_starts:
             warn(f"init gives the centres, so there is one run and not n_init={count}")
             return 1
         return count
 
-    def _start(self, rows: Rows, space: Space, random: np.random.Generator) -> Array:
-        if isinstance(self.init, str):
-            return STARTS[self.init](rows, space, self._k, random)
-        given = space.narrowing(read_table(self.init, "init").load(rows.backend))
+    def _start(
+        self, table: Table, rows: Rows, space: Space, random: np.random.Generator, k: int
+    ) -> Array:
+        if isinstance(centres := self.init, str):
+            return STARTS[centres](rows, space, k, random)
+        if callable(centres):
+            X = ops.as_dense(space.narrowing.widen(ops.as_dense(rows.whole().X), are_points=True))
+            with table.home.current():
+                centres = centres(
+                    table.home.asarray(X),
+                    k,
+                    random_state=np.random.RandomState(random.integers(2**32)),
+                )
+        given = space.narrowing(self._given_start(table, centres, k))
         return ops.as_dense(as_float64(space.metric.prepare(given)))
 
     def _adopt(self, table: Table, rows: Rows, space: Space, centres: Array, **state: Any) -> Self:
         if not math.isfinite(state.get("inertia_", 0.0)):
             raise ValueError("squared distances overflow float64; scale X down")
         shown = space.narrowing.widen(centres, are_points=True)
-        state |= {"cluster_centers_": astype(shown, float_type(table.values, rows.backend))}
+        state |= {
+            "cluster_centers_": astype(shown[: self._k, :], float_type(table.values, rows.backend))
+        }
         state |= {"_centres": centres, "_metric": space.metric.name}
         if isinstance(shown, SparseRows):
             state |= {"_centres": shown, "_shift": space.narrowing.shift}
@@ -167,6 +183,7 @@ class BaseKMeans(Clusterer, Transformer):
     def _transform(self, X: Array) -> Array:
         space, centres = self._engine
         rows = space.narrowing(X)
+        centres = centres[: self._n_features_out(), :]
         return distance_matrix(rows, centres[:, : rows.shape[1]], space.metric, X.dtype)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> float:

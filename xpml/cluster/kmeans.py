@@ -4,13 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from xpml import ops
 from xpml.backend import ArrayLike, Backend, astype
 from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
-from xpml.cluster.centres import variance_and_scatter
+from xpml.cluster.centres import Space, variance_and_scatter
 from xpml.cluster.lloyd import Clustering, Setting, lloyd
 from xpml.cluster.relocation import relocate_centres
+from xpml.cluster.seeding import plus_plus_rows
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.layout import Layout
+from xpml.core.medians import SAMPLE_ROWS
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -19,7 +22,11 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.progress import progress
-from xpml.core.validation import float_type, read_table
+from xpml.core.sources import open_rows
+from xpml.core.validation import float_type, place_of, read_table, with_known_length
+from xpml.distance.coordinates import Coordinates
+from xpml.distance.metrics import EUCLIDEAN
+from xpml.distance.narrowing import Narrowing
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 
@@ -30,10 +37,11 @@ class KMeans(BaseKMeans):
     Parameters
     ----------
     n_clusters : int, default 8
-    init : {"k-means++", "random", "uniform"} or array of shape (n_clusters, d)
+    init : {"k-means++", "random", "uniform"}, array of shape (n_clusters, d), or callable
         ``"random"`` starts from rows, and ``"uniform"`` from points in the box around the data.
+        A function ``init(X, n_clusters, random_state)`` gets the rows, dense, and returns centres.
     n_init : int or "auto", default "auto"
-        Runs, of which the best is kept; ``"auto"`` is 10 for the two random starts, else 1.
+        Runs, of which the best is kept; ``"auto"`` is 1 for k-means++ or an array, else 10.
     max_iter : int, default 300
     tol : float, default 1e-4
         Stop when the centres' squared moves sum to this share of the mean column variance.
@@ -111,7 +119,7 @@ class KMeans(BaseKMeans):
             )
 
             def run() -> Clustering:
-                found = lloyd(setting, self._start(rows, space, random), dtype)
+                found = lloyd(setting, self._start(table, rows, space, random, self._k), dtype)
                 return relocate_centres(setting, found, dtype, random) if self.refine else found
 
             best = run()
@@ -148,3 +156,56 @@ class Quantiser(KMeans):
     def centres(self) -> Any:
         """``cluster_centers_``, left sparse if the rows were."""
         return self._state()["cluster_centers_"]
+
+
+def kmeans_plusplus(
+    X: ArrayLike,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike = None,
+    x_squared_norms: ArrayLike = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    backend: str | Backend | None = None,
+) -> tuple[ArrayLike, ArrayLike]:
+    """Rows that lie far apart, as the start of `KMeans` draws them.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+    n_clusters : int
+    sample_weight : array of shape (n,), optional
+    x_squared_norms
+        Has no effect.
+    random_state : int, optional
+    n_local_trials : int, optional
+        Each centre is the best of so many rows; by default 2 + log(n_clusters).
+    backend : str, optional
+        Where the work runs; by default, where X lives.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, d)
+    indices : array of shape (n_clusters,)
+
+    Examples
+    --------
+    >>> import xpml
+    >>> sorted(xpml.kmeans_plusplus([[0], [0], [9]], 2, random_state=0)[0].ravel().tolist())
+    [0.0, 9.0]
+    """
+    k, random = check_integer("n_clusters", n_clusters), random_generator(random_state)
+    trials = None if n_local_trials is None else check_integer("n_local_trials", n_local_trials)
+    with ops.job(place := place_of(X, backend)):
+        table = read_table(X)
+        table = table._replace(values=with_known_length(table.values))
+        rows = open_rows(table, np.arange(table.values.shape[0]), sample_weight)  # y names the rows
+        if k > rows.n_present:
+            raise ValueError(
+                f"n_clusters={k}, but X has n_samples={rows.n_present} with any weight"
+            )
+        coordinates = Coordinates.around(rows.sample(SAMPLE_ROWS).X)
+        space = Space(EUCLIDEAN, coordinates, Narrowing(rows.n_features, None))
+        chosen = plus_plus_rows(rows, space, k, random, trials=trials)
+        indices = astype(chosen.targets[:, 0], place.xp.int64)
+        return table.home.asarray(ops.as_dense(chosen.X)), table.home.asarray(indices)

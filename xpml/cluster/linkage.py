@@ -15,8 +15,10 @@ from xpml.backend import (
     as_float64,
     namespace,
     require_memory,
+    to_numpy,
     upload,
 )
+from xpml.cluster.constrained import ON_CENTRES
 from xpml.cluster.matrix import DistanceMatrix
 from xpml.cluster.rounds import merge_in_rounds
 from xpml.cluster.spanning import spanning_tree
@@ -24,7 +26,7 @@ from xpml.cluster.tree import Merges, linkage_matrix
 from xpml.cluster.ward import Centroids
 from xpml.core.errors import warn
 from xpml.core.frames import is_frame
-from xpml.core.parameters import check_choice, refuse_option
+from xpml.core.parameters import check_choice, check_flag
 from xpml.core.progress import Report, progress
 from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
@@ -36,7 +38,8 @@ from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW, distance_matrix
 from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
 
-METHODS = ("single", "complete", "average", "weighted", "ward")
+METHODS = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
+INVERTING = ("centroid", "median")  # a merge may be lower than the one before it
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
 
 
@@ -60,11 +63,14 @@ def linkage(
     ----------
     y : array of shape (n, d), or of shape (n (n - 1) / 2,)
         Rows, or condensed distances. With ``metric="precomputed"``, a square matrix of them.
-    method : {"single", "complete", "average", "weighted", "ward"}, default "single"
+    method : str, default "single"
+        ``"single"``, ``"complete"``, ``"average"``, ``"weighted"``, ``"ward"``, ``"centroid"`` or
+        ``"median"``. With the last two, a merge may be lower than the one before it.
     metric : str, default "euclidean"
-        As for `NearestNeighbors`. Ward's method needs Euclidean distances.
-    optimal_ordering : False
-        Not supported otherwise.
+        As for `NearestNeighbors`. The last three methods need Euclidean distances.
+    optimal_ordering : bool, default False
+        Flip branches so that neighbouring leaves are close. SciPy does that on the host, from all
+        distances, and takes seconds for a few thousand rows.
     p : float, default 2
         The exponent for ``"minkowski"``.
     verbose : bool, default False
@@ -84,8 +90,7 @@ def linkage(
     array([[0., 1., 0., 2.],
            [2., 3., 4., 3.]])
     """
-    remedy = "pass the result to scipy.cluster.hierarchy.optimal_leaf_ordering"
-    refuse_option("optimal_ordering", optimal_ordering, False, remedy)
+    check_flag("optimal_ordering", optimal_ordering)
     check_dense(y, metric)
     with ops.job(place_of(y, backend)):
         y = y if is_frame(y) or is_sparse(y) else as_numbers(y, "y")
@@ -93,19 +98,47 @@ def linkage(
         y = as_numbers(y, "y") if condensed else y
         measure = read_method(method, "precomputed" if condensed else metric, p)
         table = read_table(y[:, None] if condensed else y, "y")
-        return link(table, method, measure, verbose, condensed=condensed)
+        Z = link(table, method, measure, verbose, condensed=condensed)
+        return _in_optimal_order(Z, table, measure, condensed) if optimal_ordering else Z
+
+
+def _in_optimal_order(Z: np.ndarray, table: Table, metric: Metric, condensed: bool) -> np.ndarray:
+    from scipy.cluster.hierarchy import optimal_leaf_ordering
+    from scipy.spatial.distance import squareform
+
+    D = table.load(backend := ops.current_job().backend)
+    if metric.name != "precomputed":
+        D = distance_matrix(D, D, metric.fitted(table), backend.xp.float64)
+    distances = to_numpy(D)[:, 0] if condensed else squareform(to_numpy(D), checks=False)
+    # SciPy works in float32, so the distances are brought into its range.
+    scaled = np.maximum(distances.astype(np.float64), 0) / (distances.max() or 1)
+    return np.asarray(optimal_leaf_ordering(Z, scaled))
 
 
 def read_method(method: Any, metric: Any, p: Any, name: str = "method") -> Metric:
     """The metric, checked against the method."""
     measure = read_metric(metric, p)
-    ward = check_choice(name, method, METHODS) == "ward"
-    if ward and not (measure.is_euclidean or measure.name == "precomputed"):
+    if check_choice(name, method, METHODS) in ON_CENTRES and not (
+        measure.is_euclidean or measure.name == "precomputed"
+    ):
         raise ValueError(
-            f"Ward's method needs Euclidean distances, not metric={metric!r}; "
+            f"{method} linkage needs Euclidean distances, not metric={metric!r}; "
             f'use {name}="average" or "complete"'
         )
     return measure
+
+
+def count_leaves(table: Table, condensed: bool = False) -> int:
+    """Or a refusal, if the table cannot be linked."""
+    if table.is_lazy:
+        raise TypeError(
+            "exact linkage needs all rows at once and does not take a Dask array; "
+            "use AgglomerativeClustering(n_micro_clusters=1000), or a subsample"
+        )
+    n: int = _count_condensed(table.values.shape[0]) if condensed else table.values.shape[0]
+    if n < 2:
+        raise ValueError("linkage needs at least 2 rows, but there is 1 sample")
+    return n
 
 
 def link(
@@ -117,14 +150,7 @@ def link(
     condensed: bool = False,
 ) -> np.ndarray:
     """The linkage matrix of a table of rows or of distances."""
-    if table.is_lazy:
-        raise TypeError(
-            "exact linkage needs all rows at once and does not take a Dask array; "
-            "use AgglomerativeClustering(n_micro_clusters=1000), or a subsample"
-        )
-    n = _count_condensed(table.values.shape[0]) if condensed else table.values.shape[0]
-    if n < 2:
-        raise ValueError("linkage needs at least 2 rows, but there is 1 sample")
+    n = count_leaves(table, condensed)
     with progress(verbose, "Linkage", "merges", n - 1) as report:
         if metric.name == "precomputed":
             merges = _link_distances(table, n, condensed, method, report)
@@ -134,7 +160,7 @@ def link(
             merges = _link_rows(X, method, metric.fitted(table), weights, report)
     if not np.isfinite(merges.heights).all():
         raise ValueError(OVERFLOW)
-    return linkage_matrix(merges, n)
+    return linkage_matrix(merges, n, in_order=method in INVERTING)
 
 
 def _warn_if_distances(X: Matrix) -> None:
@@ -187,8 +213,20 @@ def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report
         D = distance_matrix(X, X, metric, xp.float64)
         if method == "ward":
             _to_ward_heights(D, upload(D, 0.5 / sizes))
-        a, b, heights = merge_in_rounds(DistanceMatrix(D, method), sizes, report)
+        a, b, heights = _link_matrix(D, method, sizes, report)
     return Merges.join([at_zero, (distinct[a], distinct[b], heights)])
+
+
+def _link_matrix(D: Array, method: str, sizes: np.ndarray, report: Report) -> Merges:
+    """D is overwritten. Rounds are not exact for the methods with inversions."""
+    if method not in INVERTING:
+        return merge_in_rounds(DistanceMatrix(D, method), sizes, report)
+    matrix = np.require(to_numpy(D), requirements="W")
+    matrix *= (unit := 2.0 ** -max(math.frexp(matrix.max())[1], -1000))  # their rules take squares
+    with ops.host_job():
+        pairs, heights = ops.merge_closest(matrix, sizes, method, math.inf)
+    report("", len(pairs))
+    return Merges(pairs[:, 0], pairs[:, 1], heights / unit)
 
 
 def _to_ward_heights(D: Array, terms: Array) -> None:
@@ -223,7 +261,7 @@ def _link_distances(table: Table, n: int, condensed: bool, method: str, report: 
             "precomputed distances must be symmetric with zeros on the diagonal, but are off by "
             f"{fault:.3g}; use (D + D.T) / 2, and turn similarities into distances"
         )
-    a, b, heights = merge_in_rounds(DistanceMatrix(D, method), np.ones(n), report)
+    a, b, heights = _link_matrix(D, method, np.ones(n), report)
     return Merges(order[a], order[b], heights / unit)
 
 

@@ -42,6 +42,7 @@ class Clustering(NamedTuple):
     assignments: BlockStates[Assignment]
     inertia: float
     sizes: np.ndarray  # the weight of each cluster
+    errors: np.ndarray  # and its inertia
     n_iter: int
     last_move: float  # in the terms of `tol`; 0 if the run converged
 
@@ -79,9 +80,11 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
         functools.partial(_errors, space, centres), operator.add, assignments
     )
     on_host = SegmentSums(to_numpy(errors.table))
-    inertia, sizes = float(np.sum(to_numpy(on_host.totals))), to_numpy(on_host.weights)
+    each, sizes = to_numpy(on_host.totals)[:, 0], to_numpy(on_host.weights)
     last_move = 0.0 if converged else progress.squared_move / (setting.variance or 1.0)
-    return Clustering(centres.now.values, assignments, inertia, sizes, n_iter, last_move)
+    return Clustering(
+        centres.now.values, assignments, float(each.sum()), sizes, each, n_iter, last_move
+    )
 
 
 def _assign_rows(

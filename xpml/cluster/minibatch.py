@@ -125,14 +125,14 @@ class MiniBatchKMeans(BaseKMeans):
         return state if k == self._counts.shape[0] else state | {"_counts": np.zeros(k)}
 
     def _begin(
-        self, rows: Rows, space: Space, options: Options, random: np.random.Generator
+        self, table: Table, rows: Rows, space: Space, options: Options, random: np.random.Generator
     ) -> RunningMeans:
         k, size = self._k, max(options.init_size, 3 * self._k)
         plus_plus = isinstance(self.init, str) and self.init == "k-means++"
         starts = [
             kmeans_plusplus(rows, space, k, random, size)
             if plus_plus
-            else self._start(rows, space, random)
+            else self._start(table, rows, space, random, self._k)
             for _ in range(self._count_starts(3))
         ]
         if len(starts) > 1:
@@ -148,7 +148,7 @@ class MiniBatchKMeans(BaseKMeans):
         with self._job_for(X), progress(self.verbose, "K-means", "batches") as report:
             table = read_table(X)
             rows, space = self._open(table, sample_weight)
-            start = self._begin(rows, space, options, random)
+            start = self._begin(table, rows, space, options, random)
             state, settled = run_batches(rows, space, options, start, random, report)
             if not settled and (options.max_no_improvement is not None or options.tol):
                 warn(
@@ -174,7 +174,7 @@ class MiniBatchKMeans(BaseKMeans):
             else:
                 table = read_table(X)
                 rows, space = self._open(table, sample_weight)
-                state = self._begin(rows, space, options, random)
+                state = self._begin(table, rows, space, options, random)
             state = absorb(space, options, state, rows.sample(rows.n_rows), random)[0]
             return self._finish(table, rows, space, state, _seed=int(random.integers(2**63)))
 

@@ -95,6 +95,18 @@ def kmeans_plusplus(
     rows: Rows, space: Space, k: int, random: np.random.Generator, size: int | None = None
 ) -> Array:
     """k-means++ on `size` rows, drawn so that small clusters far out are not missed."""
+    return _as_centres(space.metric.prepare(plus_plus_rows(rows, space, k, random, size).X))
+
+
+def plus_plus_rows(
+    rows: Rows,
+    space: Space,
+    k: int,
+    random: np.random.Generator,
+    size: int | None = None,
+    trials: int | None = None,
+) -> Block:
+    """The rows that it chooses, each the best of so many `trials`."""
     xp, size = rows.backend.xp, size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
 
     def remoteness(X: Array) -> Array:
@@ -111,18 +123,23 @@ def kmeans_plusplus(
         sample = draw(rows, size, lambda b: b.row_weights() * (remoteness(b.X) + typical), random)
     X = space.metric.prepare(sample.X)
     chosen = _plus_plus(
-        space.coordinates.augment(X, xp.float64, ops.CLAMP_64), sample.row_weights(), k, random
+        space.coordinates.augment(X, xp.float64, ops.CLAMP_64),
+        sample.row_weights(),
+        k,
+        random,
+        trials or 2 + int(math.log(k)),
     )
-    return _as_centres(ops.take_rows(X, chosen))
+    return sample.take(chosen)
 
 
-def _plus_plus(augmented: Matrix, weights: Array, k: int, random: np.random.Generator) -> Array:
+def _plus_plus(
+    augmented: Matrix, weights: Array, k: int, random: np.random.Generator, trials: int
+) -> Array:
     """Greedy k-means++: each centre is the best of a few rows drawn by their squared distance.
 
     One matrix product serves the candidates of several centres, and nothing waits for the device.
     """
     xp, m = namespace(augmented), augmented.shape[0]
-    trials = 2 + int(math.log(k))
 
     def candidates(odds: Array, count: int) -> tuple[Array, Array]:
         running = xp.cumulative_sum(odds)

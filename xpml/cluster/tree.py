@@ -34,9 +34,12 @@ def roots(parents: np.ndarray) -> np.ndarray:
     return parents
 
 
-def linkage_matrix(merges: Merges, n: int) -> np.ndarray:
-    """SciPy's format: row i joins two nodes at a height into the node n + i, of some size."""
-    order = np.argsort(merges.heights, kind="stable")
+def linkage_matrix(merges: Merges, n: int, in_order: bool = False) -> np.ndarray:
+    """SciPy's format: row i joins two nodes at a height into the node n + i, of some size.
+
+    The merges are sorted by height, unless they are `in_order` already and may have inversions.
+    """
+    order = np.arange(n - 1) if in_order else np.argsort(merges.heights, kind="stable")
     with ops.host_job():
         nodes, sizes = ops.number_merges(
             np.column_stack([merges.a, merges.b]).take(order, axis=0), n
@@ -44,6 +47,13 @@ def linkage_matrix(merges: Merges, n: int) -> np.ndarray:
     first, second = nodes.T
     columns = np.minimum(first, second), np.maximum(first, second), merges.heights[order], sizes
     return np.column_stack(columns)
+
+
+def is_linkage(Z: np.ndarray) -> bool:
+    """Whether each node merges once, after it was formed, at a height of at least 0."""
+    children, m = Z[:, :2], len(Z)
+    each_once = np.array_equal(np.sort(children, axis=None), np.arange(2 * m))
+    return bool(each_once and (m + np.arange(m) >= children.T).all() and (Z[:, 2] >= 0).all())
 
 
 def read_linkage(Z: Any) -> np.ndarray:
@@ -59,9 +69,7 @@ def read_linkage(Z: Any) -> np.ndarray:
     matrix = to_numpy(Z).astype(np.float64)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise ValueError(f"Z has shape {matrix.shape}; pass the (n - 1, 4) result of linkage")
-    children, m = matrix[:, :2], len(matrix)
-    each_once = np.array_equal(np.sort(children, axis=None), np.arange(2 * m))
-    if not each_once or (m + np.arange(m) < children.T).any() or not (matrix[:, 2] >= 0).all():
+    if not is_linkage(matrix):
         raise ValueError(
             "Z is no linkage matrix: each node must merge once, after it was formed, "
             "at a height of at least 0"
@@ -74,7 +82,17 @@ def apply_merges(Z: np.ndarray, count: int) -> np.ndarray:
     n = len(Z) + 1
     parents = np.arange(n + count)
     parents[Z[:count, :2].astype(np.int64)] = np.arange(n, n + count)[:, None]
-    _, first, labels = np.unique(roots(parents)[:n], return_index=True, return_inverse=True)
+    return by_first_appearance(roots(parents)[:n])
+
+
+def merges_below(Z: np.ndarray, heights: Any) -> Any:
+    """How many merges come before the first at or above each height."""
+    return np.searchsorted(np.maximum.accumulate(Z[:, 2]), heights)
+
+
+def by_first_appearance(clusters: np.ndarray) -> np.ndarray:
+    """The same clusters, numbered in the order of their first rows."""
+    _, first, labels = np.unique(clusters, return_index=True, return_inverse=True)
     ranks: np.ndarray = np.argsort(np.argsort(first))
     return ranks[labels]
 
@@ -85,11 +103,11 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
     Parameters
     ----------
     Z : array of shape (n - 1, 4)
-        What `linkage` returned, or a fitted `AgglomerativeClustering`.
+        What `linkage` returned, or a fitted `AgglomerativeClustering` or `BisectingKMeans`.
     n_clusters : int or sequence of int, optional
         Gives exactly so many clusters, even where merges are tied.
     height : float or sequence of float, optional
-        Merges below this height are made; one exactly at it is not.
+        Merges below this height are made; one exactly at it is not, nor any after that.
         With neither argument, the tree is cut at every count from n to 1.
 
     Returns
@@ -115,7 +133,7 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
         heights = to_numpy(height).astype(np.float64).ravel()
         if n_clusters is not None or np.isnan(heights).any():
             raise ValueError(f"height={height}, n_clusters={n_clusters}; give numbers for one only")
-        made = np.searchsorted(np.maximum.accumulate(matrix[:, 2]), heights)
+        made = merges_below(matrix, heights)
     what = f"cutting a tree of {n:,} leaves {len(made):,} times"
     require_memory(NUMPY, 8 * n * len(made), what, "ask for fewer cuts with n_clusters or height")
     labels = np.empty((n, len(made)), np.int64)

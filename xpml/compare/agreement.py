@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
-from xpml.cluster import AgglomerativeClustering
-from xpml.neighbors import KNeighborsRegressor
+from xpml.cluster import (
+    AgglomerativeClustering,
+    GaussianMixture,
+    SpectralClustering,
+    adjusted_rand_score,
+)
+from xpml.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 
 ROUNDING = {4: 1e-4, 8: 1e-8}  # by the bytes of a float; relative to the largest value
 NEAR_TIES = 0.005  # the share of rows that may lie within rounding, or `tol`, of a boundary
@@ -29,6 +34,12 @@ def answer(model: Any, X: ArrayLike) -> ArrayLike:
         return np.array(final.inertia_)
     if hasattr(final, "children_"):
         return final.distances_
+    if hasattr(final, "lower_bound_"):
+        return np.array(np.exp(final.lower_bound_ / final.n_features_in_))
+    if isinstance(final, SpectralClustering):
+        return final.labels_
+    if hasattr(final, "mode"):  # a graph of neighbours
+        return model.transform(X).sum(axis=1).A1
     for method in ("predict", "transform"):
         if hasattr(model, method):
             return getattr(model, method)(X)
@@ -38,13 +49,15 @@ def answer(model: Any, X: ArrayLike) -> ArrayLike:
 def difference(model: Any, found: ArrayLike, reference: ArrayLike) -> tuple[float, float]:
     """How far two answers of this model are apart, and how far they may be."""
     model, found, reference = _unwrapped(model), to_numpy(found), to_numpy(reference)
-    if hasattr(model, "classes_"):
+    if hasattr(model, "classes_") or hasattr(model, "offset_"):
         return float(np.mean(found != reference)), NEAR_TIES
-    if hasattr(model, "inertia_") or isinstance(model, AgglomerativeClustering):
+    if isinstance(model, SpectralClustering):
+        return 1 - adjusted_rand_score(found, reference), CLUSTERING
+    if hasattr(model, "inertia_") or isinstance(model, AgglomerativeClustering | GaussianMixture):
         return float(abs(found.sum() - reference.sum()) / (reference.sum() or 1)), CLUSTERING
     size, rounding = float(np.abs(reference).max()) or 1.0, ROUNDING[found.itemsize]
     errors = np.abs(found - reference) / size
-    if isinstance(model, KNeighborsRegressor):
+    if isinstance(model, KNeighborsRegressor | RadiusNeighborsRegressor) or hasattr(model, "mode"):
         return float(np.mean(errors > rounding)), NEAR_TIES
     slack = SOLVER * model.tol / size if hasattr(model, "kkt_gap_") else 0.0
     if hasattr(model, "duality_gap_"):  # the objective is quadratic in the error of the weights

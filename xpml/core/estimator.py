@@ -24,6 +24,7 @@ from xpml.backend import (
     namespace,
     to_numpy,
 )
+from xpml.core.display import as_html
 from xpml.core.edits import Watched, copied, edited_names, read_only, watch
 from xpml.core.errors import NotFittedError, shared_with_sklearn, warn
 from xpml.core.frames import Columns, check_same_columns, frame_columns
@@ -149,6 +150,11 @@ class Estimator:
         shown = {name: repr(getattr(self, name)) for name in self._defaults()}
         changed = [f"{k}={shown[k]}" for k, v in self._defaults().items() if shown[k] != repr(v)]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _repr_html_(self) -> str:
+        state = self._state() if self.__sklearn_is_fitted__() else None
+        public = state and {name: value for name, value in state.items() if name[0] != "_"}
+        return as_html(repr(self), self.get_params(deep=False), public)
 
     def to(self, backend: str | Backend) -> Self:
         """A copy of this estimator that works on `backend`.

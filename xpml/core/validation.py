@@ -195,6 +195,9 @@ def _refuse_complex(x: ArrayLike, name: str) -> None:
 
 
 def _host_numbers(x: Any, name: str) -> np.ndarray:
+    if compat.is_jax_array(x):
+        message = f"{name} is a JAX array, so it is copied to NumPy, and results are NumPy arrays"
+        warn(f"{message}; for a GPU, pass backend='cupy'", DataConversionWarning)
     try:
         values = to_numpy(x)
         if values.dtype.kind in "SUMmV":

@@ -35,6 +35,13 @@ def read_kernel(kernel: Any, gamma: float, coef0: Any, degree: Any) -> ops.Kerne
     return ops.KernelForm(name, gamma, coef0, degree)
 
 
+def plain_kernel(kernel: Any, gamma: float, coef0: Any, degree: Any) -> ops.KernelForm:
+    """The same where the values themselves matter: an SVM's linear kernel may move the origin."""
+    if kernel == "linear":
+        return ops.KernelForm("poly")
+    return read_kernel("poly" if kernel == "polynomial" else kernel, gamma, coef0, degree)
+
+
 def gamma_of_sigma(sigma: Any, kernel: Any, gamma: Any, default_gamma: Any) -> float:
     """The gamma for which the RBF kernel is exp(-|x - y|^2 / (2 sigma^2))."""
     if kernel != "rbf" or plain_number(gamma) != default_gamma:

@@ -13,7 +13,7 @@ from xpml import ops
 from xpml.backend import Array, contiguous, full, identity, namespace, to_numpy, upload
 from xpml.core.errors import ConvergenceWarning, warn
 
-BLOCK = 8  # vectors at a time; an eigenvalue that is repeated more often may be found fewer times
+BLOCK = 8  # vectors at a time, unless an eigenvalue is repeated that often
 SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
 MOST_PRODUCTS = 5000
 WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
@@ -29,29 +29,34 @@ class Eigenpairs(NamedTuple):
 
 def largest_of_matrix(matrix: Array, k: int, tol: float) -> Eigenpairs:
     """Of a matrix that is at hand."""
-    xp, size = namespace(matrix), matrix.shape[0]
+    size = matrix.shape[0]
     if size > max(SMALL, 4 * _room(k)):
         return largest_eigenpairs(lambda V: ops.times(matrix, V), matrix, size, k, tol)
+    return _all_at_once(matrix, k)
+
+
+def _all_at_once(matrix: Array, k: int) -> Eigenpairs:
+    xp = namespace(matrix)
     values, vectors = xp.linalg.eigh(matrix)
     return Eigenpairs(xp.flip(values)[:k], xp.flip(vectors, axis=1)[:, :k])
 
 
-def _room(k: int) -> int:
-    return 2 * k + SPARE_BLOCKS * BLOCK
+def _room(k: int, width: int = BLOCK) -> int:
+    return 2 * k + SPARE_BLOCKS * width
 
 
 def largest_eigenpairs(
-    times: Callable[[Array], Array], like: Array, size: int, k: int, tol: float
+    times: Callable[[Array], Array], like: Array, size: int, k: int, tol: float, width: int = BLOCK
 ) -> Eigenpairs:
     """Until each residual is at most `tol` of the largest eigenvalue. Vectors lie beside `like`."""
-    room, random = _room(k), np.random.default_rng(0)
-    if size <= room + BLOCK:
-        return largest_of_matrix(times(identity(like, size)), k, tol)
+    room, random = _room(k, width), np.random.default_rng(0)
+    if size <= room + width:
+        return _all_at_once(times(identity(like, size)), k)
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
-    block = upload(like, random.standard_normal((BLOCK, size)))
+    block = upload(like, random.standard_normal((width, size)))
     for _ in range(MOST_PRODUCTS):
         ops.stop_if_cancelled()
-        new = slice(used, used := used + BLOCK)
+        new = slice(used, used := used + width)
         basis[new, :] = block = _orthonormal(block, basis[: new.start, :], random)
         block, along = _without(contiguous(times(contiguous(block.T)).T), basis[:used, :])
         projected[new, :used] = to_numpy(along)
@@ -61,8 +66,8 @@ def largest_eigenpairs(
         residual = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)).max())
         if used >= k and residual <= tol * abs(values[0]):
             break
-        if used + BLOCK > room:
-            kept = (k + room) // 2 - BLOCK
+        if used + width > room:
+            kept = (k + room) // 2 - width
             basis[:kept, :] = _combined(upload(like, vectors[:, :kept].T), basis[:used, :])
             projected[:kept, :kept], vectors, used = np.diag(values[:kept]), np.eye(kept), kept
     else:
@@ -71,6 +76,8 @@ def largest_eigenpairs(
             f"{MOST_PRODUCTS:,} products, above {tol:.2g}; ask for fewer, or raise the tolerance",
             ConvergenceWarning,
         )
+    if width < k and (values[: k - width] - values[width - 1 : k - 1] <= tol * values[0]).any():
+        return largest_eigenpairs(times, like, size, k, tol, k)  # a block finds no more copies
     found = _combined(upload(like, vectors[:, :k].T), basis[:used, :])
     return Eigenpairs(upload(like, values[:k]), found.T)
 

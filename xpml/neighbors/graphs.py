@@ -97,7 +97,9 @@ class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
     def transform(self, X: ArrayLike) -> Any:
         """The graph from the rows of X to the training rows."""
         self._refuse_frames()
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        return self.kneighbors_graph(
+            X, int(self.n_neighbors) + (self.mode == "distance"), self.mode
+        )
 
 
 class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):

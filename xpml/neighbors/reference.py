@@ -95,9 +95,9 @@ class Reference:
         def block(span: slice) -> list[Pairs]:
             nonlocal counted
             limits, found = upload(Q, reach[span]), []
-            for batch in pairs_within(screen, queries.take(span), limits):
-                rows, columns, norms = map(to_numpy, batch)
-                distances = self.metric.finish(norms / self.unit)
+            for *pairs, norms in pairs_within(screen, queries.take(span), limits):
+                rows, columns = map(to_numpy, pairs)
+                distances = to_numpy(self.metric.finish(norms / self.unit))
                 near = np.minimum(distances, distances.astype(dtype)) <= radii[span][rows]
                 found.append((rows[near] + span.start, columns[near], distances[near]))
                 counted += int(np.count_nonzero(near))

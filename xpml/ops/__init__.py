@@ -18,6 +18,7 @@ from xpml.ops.checking import tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
+from xpml.ops.edges import merge_along_edges
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import (
@@ -64,6 +65,7 @@ from xpml.ops.sparse import (
     as_dense,
     as_row,
     as_sparse,
+    difference,
     empty_row,
     from_entries,
     join_columns,
@@ -123,6 +125,7 @@ __all__ = [
     "batch_times",
     "column_dots",
     "current_job",
+    "difference",
     "distance_scorer",
     "down_columns",
     "empty_row",
@@ -150,6 +153,7 @@ __all__ = [
     "lowest_scores",
     "map_row_tiles",
     "map_tiles",
+    "merge_along_edges",
     "merge_closest",
     "minkowski_tile",
     "minus",

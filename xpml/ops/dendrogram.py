@@ -8,6 +8,7 @@ import numpy as np
 
 from xpml.backend import Array, namespace
 from xpml.ops.registry import Maker, primitive
+from xpml.ops.threads import stop_if_cancelled
 
 
 def lance_williams(
@@ -23,6 +24,10 @@ def lance_williams(
     if method == "ward":
         squares = ((na + nc) * u * u + (nb + nc) * v * v - nc * apart * apart) / (na + nb + nc)
         return xp.sqrt(xp.maximum(squares, 0.0))
+    if method in ("centroid", "median"):
+        share = 0.5 if method == "median" else nb / (na + nb)
+        squares = (1 - share) * u * u + share * v * v - share * (1 - share) * apart * apart
+        return xp.sqrt(xp.maximum(squares, 0.0))
     u *= 0.5 if method == "weighted" else na / (na + nb)
     v *= 0.5 if method == "weighted" else nb / (na + nb)
     u += v
@@ -33,20 +38,31 @@ def lance_williams(
 def merge_closest(
     D: np.ndarray, sizes: np.ndarray, method: str, ceiling: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Merge the closest pair of a small symmetric matrix again and again, up to a height.
+    """Merge the closest pair of a symmetric matrix again and again, up to a height.
 
     Returns the pairs (a, b), whose union is then in a, and their heights. D is overwritten.
+    Each row keeps a lower bound of its least entry, and is searched only when that is the lowest
+    (Müllner, 2011).
     """
     pairs: list[tuple[int, int]] = []
     heights: list[float] = []
     sizes = sizes.copy()
     np.fill_diagonal(D, math.inf)
+    least, gone = D.min(axis=1), np.zeros(len(D))
     while True:
-        a, b = divmod(int(D.argmin()), len(D))
-        if not (height := D[a, b]) <= ceiling or height == math.inf:
+        stop_if_cancelled()
+        a = int(least.argmin())
+        b = int((row := D[a] + gone).argmin())
+        if (height := row[b]) > least[a]:
+            least[a] = height
+            continue
+        if not height <= ceiling or least[a] == math.inf:
             return np.array(pairs, np.int64).reshape(-1, 2), np.array(heights)
-        D[a] = D[:, a] = lance_williams(method, D[a], D[b], sizes[a], sizes[b], height, sizes)
-        D[b] = D[:, b] = D[a, a] = math.inf
+        merged: Any = lance_williams(method, row, D[b] + gone, sizes[a], sizes[b], height, sizes)
+        gone[b] = least[b] = merged[a] = merged[b] = math.inf
+        D[a] = D[:, a] = merged
+        np.minimum(least, merged, out=least)
+        least[a] = merged.min()
         sizes[a] += sizes[b]
         pairs.append((a, b))
         heights.append(height)

@@ -24,9 +24,7 @@ def load(module: str) -> Any:
     try:
         return importlib.import_module(f"matplotlib.{module}")
     except ModuleNotFoundError as error:
-        raise ImportError(
-            f'drawing needs matplotlib ({error}); install the plot extra: pip install "xpml[plot]"'
-        ) from error
+        raise ImportError(f"drawing needs matplotlib ({error}); pip install matplotlib") from error
 
 
 def open_axes(ax: Axes | None) -> Axes:

@@ -39,3 +39,12 @@ def node_clusters(Z: np.ndarray, labels: np.ndarray) -> list[int]:
     for a, b in Z[:, :2].astype(np.int64).tolist():
         clusters.append(clusters[a] if clusters[a] == clusters[b] else -1)
     return clusters
+
+
+def leaf_places(Z: np.ndarray, leaves: list[int]) -> np.ndarray:
+    """For each row, the place of the drawn leaf that holds it."""
+    n, places = len(Z) + 1, np.full(2 * len(Z) + 1, -1)
+    places[leaves] = np.arange(len(leaves))
+    for merge in range(n - len(leaves) - 1, -1, -1):
+        places[Z[merge, :2].astype(np.int64)] = places[n + merge]
+    return places[:n]

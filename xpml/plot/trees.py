@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
 from xpml.cluster.tree import cut_tree, read_linkage
 from xpml.core.frames import frame_columns, is_frame
-from xpml.core.parameters import check_integer, plain_number
+from xpml.core.parameters import check_choice, check_integer, plain_number
 from xpml.core.validation import as_numbers
 from xpml.plot.canvas import INK, label_ticks, load, open_axes
-from xpml.plot.layout import lay_out, node_clusters
+from xpml.plot.layout import lay_out, leaf_places, node_clusters
+from xpml.plot.strips import Strip, explain_strips
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_NUMBERED = 60  # beyond so many leaves, their numbers are only clutter
 TREE_SHARE = 0.2  # the depth of a heat map's tree, as a share of the map
+STRIP_SHARE = 0.04  # the same for a strip of classes
+SIDES = ("top", "bottom", "left", "right")
 
 
 def dendrogram(
@@ -28,6 +31,8 @@ def dendrogram(
     height: float | None = None,
     max_leaves: int | None = None,
     labels: Any = None,
+    classes: Any = None,
+    orientation: str = "top",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a tree, with its leaves in SciPy's order.
@@ -35,13 +40,18 @@ def dendrogram(
     Parameters
     ----------
     Z : array of shape (n - 1, 4)
-        What `linkage` returned, or a fitted `AgglomerativeClustering`.
+        What `linkage` returned, or a fitted `AgglomerativeClustering` or `BisectingKMeans`.
     n_clusters, height : optional
         Where to cut, as for `cut_tree`, whose cluster i takes matplotlib's colour ``Ci``.
     max_leaves : int, optional
         Draw only the top of the tree. A leaf that stands for several rows shows their count.
     labels : sequence of length n, optional
         The rows' names. If they do not all fit, every so many are drawn.
+    classes : sequence of length n, optional
+        Known labels, drawn as a strip of colours along the leaves. A leaf that stands for several
+        rows shows their commonest.
+    orientation : {"top", "bottom", "left", "right"}, default "top"
+        Where the root is.
     ax : matplotlib.axes.Axes, optional
         By default those of a new figure.
 
@@ -56,7 +66,7 @@ def dendrogram(
     >>> ax = xpml.plot.dendrogram(Z, n_clusters=2, labels=list("abcd"))  # doctest: +SKIP
     """
     Z = read_linkage(Z)
-    n = len(Z) + 1
+    n, upright = len(Z) + 1, check_choice("orientation", orientation, SIDES) in SIDES[:2]
     if max_leaves is not None:
         max_leaves = check_integer("max_leaves", max_leaves, least=2)
     names = _names(labels, n, "labels") + [f"({size:,.0f})" for size in Z[:, 3]]
@@ -68,16 +78,44 @@ def dendrogram(
     lines = links[:, [[0, 1], [3, 2], [1, 2]]].reshape(-1, 2, 2)
     colours = [INK if clusters[node] < 0 else f"C{clusters[node]}" for node in nodes]
 
-    ax = open_axes(ax)
-    _draw_lines(ax, lines, colours, 1.4 if len(leaves) <= MOST_NUMBERED else 0.7)
+    strip = Strip.of(classes, n, "classes")
+
+    ax, top = open_axes(ax), max(Z[:, 2].max(initial=0), level or 0) or 1
+    _draw_lines(
+        ax,
+        lines if upright else lines[..., ::-1],
+        colours,
+        1.4 if len(leaves) <= MOST_NUMBERED else 0.7,
+    )
     if level is not None:
-        ax.axhline(level, color=INK, linestyle="--", linewidth=0.8)
-    top = max(Z[:, 2].max(initial=0), level or 0) or 1
-    ax.set(xlim=(-1, len(leaves)), ylim=(0, 1.04 * top), xticks=[], ylabel="height")
-    ax.spines[["top", "right", "bottom"]].set_visible(False)
+        (ax.axhline if upright else ax.axvline)(level, color=INK, linestyle="--", linewidth=0.8)
+    if strip is not None:
+        strip.by_place(leaf_places(Z, leaves)).draw(ax, upright, (-STRIP_SHARE * top, 0))
+    _frame_tree(
+        ax, orientation, len(leaves), (-STRIP_SHARE * top * (strip is not None), 1.04 * top)
+    )
     if labels is not None or len(leaves) <= MOST_NUMBERED:
-        label_ticks(ax, "x", [names[leaf] for leaf in leaves])
+        label_ticks(ax, "x" if upright else "y", [names[leaf] for leaf in leaves])
+    explain_strips(ax, [] if strip is None else [strip])
     return ax
+
+
+def _frame_tree(ax: Axes, orientation: str, leaves: int, heights: tuple[float, float]) -> None:
+    along, up = "xy" if orientation in SIDES[:2] else "yx"
+    limits = heights if orientation in ("top", "right") else heights[::-1]
+    ax.set(
+        **{
+            f"{along}lim": (-1, leaves),
+            f"{along}ticks": [],
+            f"{up}lim": limits,
+            f"{up}label": "height",
+        }
+    )
+    ax.spines[["top", "right", "bottom" if along == "x" else "left"]].set_visible(False)
+    if orientation == "bottom":
+        ax.xaxis.tick_top()
+    if orientation == "left":
+        ax.yaxis.tick_right()
 
 
 def heatmap(
@@ -87,6 +125,9 @@ def heatmap(
     *,
     row_labels: Any = None,
     column_labels: Any = None,
+    row_classes: Any = None,
+    column_classes: Any = None,
+    orientation: str = "left",
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
@@ -100,6 +141,10 @@ def heatmap(
         What `linkage` returned for X and for its transpose. Without one, that order is kept.
     row_labels, column_labels : sequences of length n and d, optional
         By default a frame's index and columns. If names do not all fit, every so many are drawn.
+    row_classes, column_classes : sequences of length n and d, optional
+        Known labels, drawn as a strip of colours between the map and that tree.
+    orientation : {"left", "right", "top", "bottom"}, default "left"
+        Where the root of the rows' tree is. With the last two, the rows stand upright.
     ax : matplotlib.axes.Axes, optional
         By default those of a new figure. They hold the map and both trees.
     **style
@@ -122,31 +167,61 @@ def heatmap(
         column_labels = named.names
     if row_labels is None and is_frame(X):
         row_labels = getattr(X, "index", None)  # only pandas has one
-    n, d = values.shape
-    rows, row_links = _side(row_tree, n, "row")
-    columns, column_links = _side(column_tree, d, "column")
-    row_names = _names(row_labels, n, "row_labels")
-    column_names = _names(column_labels, d, "column_labels")
+    rows = _Side.of(row_tree, row_labels, row_classes, len(values), "row")
+    columns = _Side.of(column_tree, column_labels, column_classes, values.shape[1], "column")
+    values = values[np.ix_(rows.order, columns.order)]
+    if check_choice("orientation", orientation, SIDES) in SIDES[:2]:
+        values, rows, columns = values.T, columns, rows
 
-    ax = open_axes(ax)
+    ax, (n, d) = open_axes(ax), values.shape
     style = {"aspect": "auto"} | _colour_scale(values, "norm" in style) | style
-    image = ax.imshow(values[np.ix_(rows, columns)], **style)
-    ax.figure.colorbar(
-        image, ax=ax, location="left", shrink=0.3, aspect=12, anchor=(1, 0), pad=0.03
+    image, mirrored = ax.imshow(values, **style), orientation == "right"
+    place = (
+        {"location": "right", "anchor": (0, 0)}
+        if mirrored
+        else {"location": "left", "anchor": (1, 0)}
     )
-    # The trees grow from the map's left and upper edges, in its own coordinates.
-    left = (row_links * [1, -TREE_SHARE * d] - [0, 0.5])[..., ::-1]
-    above = column_links * [1, -TREE_SHARE * n] - [0, 0.5]
-    _draw_lines(ax, np.concatenate([left, above]), INK, 0.7)
-    ax.set_xlim(left[..., 0].min(initial=-0.5) - d / 100, d - 0.5)
-    ax.set_ylim(n - 0.5, above[..., 1].min(initial=-0.5) - n / 100)
-    ax.set(xticks=[], yticks=[], frame_on=False)
-    ax.yaxis.tick_right()
-    if row_labels is not None or n <= MOST_NUMBERED:
-        label_ticks(ax, "y", [row_names[i] for i in rows], 1 - TREE_SHARE)
-    if column_labels is not None or d <= MOST_NUMBERED:
-        label_ticks(ax, "x", [column_names[j] for j in columns], 1 - TREE_SHARE)
+    ax.figure.colorbar(image, ax=ax, shrink=0.3, aspect=12, pad=0.03, **place)
+    # The trees grow from the map's first row and column, in its own coordinates.
+    (left, x), (above, y) = rows.grow(ax, False, d), columns.grow(ax, True, n)
+    _draw_lines(ax, np.concatenate([left[..., ::-1], above]), INK, 0.7)
+    ax.set_xlim((x - d / 100, d - 0.5)[:: -1 if mirrored else 1])
+    ax.set_ylim((n - 0.5, y - n / 100)[:: -1 if orientation == "bottom" else 1])
+    ax.set(xticks=[], yticks=[], frame_on=False, aspect=style["aspect"])
+    (ax.yaxis.tick_left if mirrored else ax.yaxis.tick_right)()
+    (ax.xaxis.tick_top if orientation == "bottom" else ax.xaxis.tick_bottom)()
+    if rows.names:
+        label_ticks(ax, "y", rows.names, 1 - TREE_SHARE)
+    if columns.names:
+        label_ticks(ax, "x", columns.names, 1 - TREE_SHARE)
+    explain_strips(ax, [side.strip for side in (rows, columns) if side.strip is not None])
     return ax
+
+
+class _Side(NamedTuple):
+    """A heat map's rows or its columns, in the order of their tree."""
+
+    order: list[int]
+    links: np.ndarray  # scaled to height 1
+    names: list[str]  # none if they are only many numbers
+    strip: Strip | None
+
+    @classmethod
+    def of(cls, tree: ArrayLike, labels: Any, classes: Any, n: int, side: str) -> _Side:
+        order, links = _side(tree, n, side)
+        names, strip = _names(labels, n, f"{side}_labels"), Strip.of(classes, n, f"{side}_classes")
+        names = [names[i] for i in order] if labels is not None or n <= MOST_NUMBERED else []
+        strip = strip and strip._replace(codes=strip.codes[order], palette=int(side == "column"))
+        return cls(order, links, names, strip)
+
+    def grow(self, ax: Axes, across: bool, breadth: int) -> tuple[np.ndarray, float]:
+        """Draw the strip. Returns the tree's lines beyond it, and how far both reach."""
+        edge = -0.5
+        if self.strip is not None:
+            edge -= STRIP_SHARE * breadth
+            self.strip.draw(ax, across, (edge, -0.5 - breadth / 200))
+        lines = self.links * [1, -TREE_SHARE * breadth] + [0, edge]
+        return lines, float(lines[..., 1].min(initial=edge))
 
 
 def _names(labels: Any, n: int, name: str) -> list[str]:
@@ -168,7 +243,7 @@ def _cut(Z: np.ndarray, n_clusters: Any, height: Any) -> tuple[list[int], float 
     labels = cut_tree(Z, n_clusters, height)[:, 0]
     made = len(Z) - labels.max()
     if height is None and made < len(Z):
-        height = np.append(0, Z[:, 2])[made : made + 2].mean()
+        height = np.maximum.accumulate(np.append(0, Z[:, 2]))[made : made + 2].mean()
     return node_clusters(Z, labels), height
 
 

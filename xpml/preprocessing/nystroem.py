@@ -35,7 +35,7 @@ from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
 from xpml.kernels.columns import Columns, kernel_columns
-from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, read_kernel
+from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, plain_kernel
 
 ROWS_PER_LANDMARK = 50  # K-means on more rows than this barely improves the landmarks
 KMEANS_TOL = 1e-2  # nor does converging further
@@ -146,12 +146,9 @@ class Nystroem(Transformer):
         gamma = 1 / d if self.gamma is None else check_number("gamma", self.gamma)
         if self.sigma is not None:
             gamma = gamma_of_sigma(self.sigma, self.kernel, self.gamma, None)
-        if self.kernel == "linear":  # an SVM's linear kernel may move the origin, and this may not
-            return ops.KernelForm("poly")
-        kernel = "poly" if self.kernel == "polynomial" else self.kernel
         coef0 = 1 if self.coef0 is None else self.coef0
         degree = 3 if self.degree is None else self.degree
-        return read_kernel(kernel, gamma, coef0, degree)
+        return plain_kernel(self.kernel, gamma, coef0, degree)
 
     def _given(self, table: Table, rows: Rows) -> Any:
         given = read_table(self.landmarks, "landmarks", keep_sparse=True)

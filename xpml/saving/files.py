@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from xpml.backend import Backend, get_backend
-from xpml.core.estimator import Estimator
 from xpml.saving.archive import DAMAGE, read_archive, write_archive
 from xpml.saving.values import Decoder, Encoder
 
 
-def save(model: Estimator, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator, fitted on any backend or not at all, to one file without pickle.
 
     The file appears whole or not at all: a save that fails leaves an earlier file as it was.
@@ -18,14 +17,14 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        One of xpml's, or a `GridSearchCV` over one.
+        One of xpml's, a scikit-learn ``Pipeline`` of them, or xpml's `GridSearchCV` over either.
     path : str or path
         Taken as it is; ``.xpml`` is the usual suffix.
 
     Raises
     ------
     TypeError
-        If a parameter is not plain data, such as a kernel function or a splitter.
+        If a parameter is not plain data, such as a kernel function.
 
     Examples
     --------
@@ -47,6 +46,7 @@ def load(path: str | os.PathLike[str], backend: str | Backend | None = None) -> 
     Parameters
     ----------
     path : str or path
+        The file.
     backend : str, optional
         Where the model works; by default on NumPy, wherever it was fitted.
 

@@ -11,6 +11,7 @@ from xpml.backend import SparseRows
 from xpml.core.estimator import Estimator
 from xpml.core.layout import Field, State
 from xpml.core.validation import is_compact
+from xpml.saving.sklearn_objects import is_fitted, is_model
 
 ABSENT = object()
 # type, [shape], = size, < bound
@@ -27,7 +28,7 @@ SCALARS: dict[str, Callable[[Any], bool]] = {
     "float": lambda x: isinstance(x, float),
     "finite": lambda x: isinstance(x, float) and math.isfinite(x),
     "nonnegative": lambda x: isinstance(x, float) and 0 <= x < math.inf,
-    "fitted": lambda x: isinstance(x, Estimator) and x.__sklearn_is_fitted__(),
+    "fitted": is_fitted,
 }
 
 
@@ -47,7 +48,7 @@ def check_model(kind: type[Estimator], params: State, state: State | None) -> No
     if odd := sorted(params.keys() ^ (kind._defaults().keys() - {"backend"})):
         raise ValueError(f"{name} has missing or unknown parameters: {', '.join(odd)}")
     for nested in layout.nested:
-        if not isinstance(params[nested], Estimator):
+        if not is_model(params[nested]):
             raise ValueError(f"{name}.{nested} is {_describe(params[nested])}, not an estimator")
     if state is None:
         return

@@ -13,8 +13,9 @@ import numpy as np
 from xpml.backend import NUMPY, Backend, SparseRows, get_backend, is_array, to_numpy
 from xpml.core.estimator import SAVABLE, Estimator
 from xpml.core.sparse_input import MOST_INDEX, is_in_order, is_sparse
-from xpml.core.transformer import Transformer
+from xpml.core.transformer import NamedOutput
 from xpml.core.validation import read_table
+from xpml.saving import sklearn_objects
 from xpml.saving.archive import PLAIN_KINDS, Arrays
 from xpml.saving.matching import check_model
 from xpml.saving.versions import upgrade
@@ -22,9 +23,13 @@ from xpml.saving.versions import upgrade
 REMEDIES = {
     "kernel": 'fit with a named kernel or kernel="precomputed"',
     "weights": 'use weights="uniform" or "distance"',
+    "metric": "use a named metric",
+    "affinity": "use a named affinity",
+    "connectivity": "give the graph itself",
+    "init": "give numbers or a name",
     "scoring": "give a scorer's name, or set scoring=None after the fit",
     "refit": "set refit=True after the fit",
-    "cv": "give a number or a list of (train, test) pairs, or set cv=None after the fit",
+    "cv": "give a number or one of scikit-learn's splitters, or set cv=None after the fit",
     "random_state": "give an integer, or set random_state=None after the fit",
 }
 
@@ -37,10 +42,14 @@ class Encoder:
 
     def model(self, model: Any, where: str) -> dict[str, Any]:
         """The class's name, the parameters, the fitted state and the choice of output."""
+        if sklearn_objects.is_known(model):
+            params = self._fields(arguments := sklearn_objects.arguments_of(model), where)
+            sklearn_objects.build(name := type(model).__name__, arguments)  # so that it also loads
+            return {"class": name, "params": params, "state": None, "output": None}
         if type(model) not in SAVABLE.values():
             raise TypeError(
                 f"cannot save {where}: {type(model).__module__}.{type(model).__name__} is not one "
-                "of xpml's own estimators; save those one by one, or use pickle or joblib"
+                "of xpml's own estimators; import it from xpml if it is there, or use joblib"
             )
         params = {k: v for k, v in model.get_params(deep=False).items() if k != "backend"}
         state = model._host_state() if model.__sklearn_is_fitted__() else None
@@ -86,7 +95,7 @@ class Encoder:
                 return self._value(NUMPY.place(read_table(value, where, True).values), where)
             case np.ma.MaskedArray():
                 return {"masked": self._items([value.data, np.ma.getmaskarray(value)], where)}
-            case _ if hasattr(value, "fit"):
+            case _ if hasattr(value, "fit") or sklearn_objects.is_known(value):
                 return {"model": self.model(value, where)}
             case _ if is_array(value) or hasattr(value, "__array__"):
                 return self._array(to_numpy(value), where)
@@ -121,14 +130,14 @@ class Decoder:
     def __init__(self, version: int, arrays: Arrays, backend: str | Backend | None) -> None:
         self.version, self.unused, self.backend = version, arrays, backend
 
-    def whole(self, record: Any) -> Estimator:
+    def whole(self, record: Any) -> Any:
         """The file's model, which must use each array exactly once."""
         model = self._model(record)
         if self.unused:
             raise ValueError(f"{min(self.unused)} belongs to no part of the model")
         return model
 
-    def _model(self, record: Any) -> Estimator:
+    def _model(self, record: Any) -> Any:
         match record:
             case {
                 "class": str(name),
@@ -137,6 +146,8 @@ class Decoder:
                 "output": str() | None as output,
                 **extra,
             } if not extra:
+                if name in sklearn_objects.MODULES and state is None and output is None:
+                    return sklearn_objects.build(name, self._fields(params))
                 if name not in SAVABLE:
                     raise ValueError(f"it holds a {name!r}, which this release of xpml lacks")
                 state = None if state is None else self._fields(state)
@@ -154,7 +165,7 @@ class Decoder:
         check_model(kind, params, state)
         backend = self.backend if "backend" in kind._defaults() else None
         model = kind(**params) if backend is None else kind(**params).set_params(backend=backend)
-        if isinstance(model, Transformer):
+        if isinstance(model, NamedOutput):
             model.set_output(transform=output)
         elif output is not None:
             raise ValueError(f"output is {output!r}, but {kind.__name__} is not a transformer")

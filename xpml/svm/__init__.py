@@ -1,7 +1,8 @@
 """Support vector machines, by projected gradient on the dual."""
 
+from xpml.linear_svm import LinearSVC, LinearSVR
 from xpml.svm.one_class import OneClassSVM
 from xpml.svm.svc import SVC, NuSVC
 from xpml.svm.svr import SVR, NuSVR
 
-__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+__all__ = ["SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM"]

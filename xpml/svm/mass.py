@@ -8,9 +8,9 @@ ordinary machine, and is found by an augmented Lagrangian, whose penalty is one 
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, astype, full, namespace
+from xpml.backend import Array, as_float64, astype, namespace
 from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram, kernel_sum
+from xpml.svm.gram import Gram, first_where, kernel_sum
 from xpml.svm.precision import solve_dual
 from xpml.svm.solver import Run, descend
 
@@ -114,17 +114,18 @@ def _side(dual: Dual, members: Array) -> Dual:
 
 def _with_exact_mass(gram: Gram, dual: Dual, signs: Array, excess: Array) -> Dual:
     """The free multipliers of each side give up half the excess, as far as they can."""
-    xp, move = namespace(signs), namespace(signs).zeros_like(signs)
+    xp, places = namespace(signs), first_where(dual.free())
+    part, signs = dual.entries(places), ops.take_along(signs, places)
+    move = zero = xp.zeros_like(signs)
     for sign in (1.0, -1.0):
-        _, low, high, coef, _ = _side(dual, dual.free() & (signs == sign))
+        _, low, high, coef, _ = _side(part, part.free() & (signs == sign))
         # A further entry takes the amount, so that the projection's sum is zero.
         amount = sign * excess / 2
-        wish = xp.concat([full(move, move.shape, 0.0), 4 * amount], axis=1)
         low = xp.concat([low - coef, xp.minimum(amount, 0.0)], axis=1)
         high = xp.concat([high - coef, xp.maximum(amount, 0.0)], axis=1)
-        move += ops.project(wish, low, high)[:, :-1]
-    coef = dual.moved(move)
-    change = kernel_sum(gram, dual.rows, dual.rows, coef - dual.coef)
+        move = move + ops.project(xp.concat([zero, 4 * amount], axis=1), low, high)[:, :-1]
+    ops.put_along(coef := 1 * dual.coef, places, moved := part.moved(move))
+    change = gram.times(dual.rows, part.rows, moved - part.coef)
     return dual._replace(coef=coef, gradient=dual.gradient + change)
 
 

@@ -1,16 +1,25 @@
-"""Twins of `xpml.ops.dendrogram`."""
+"""Twins of `xpml.ops.dendrogram` and `xpml.ops.edges`."""
 
 import math
 
 import numpy as np
 
+from xpml import ops
 from xpml.ops import dendrogram
 from xpml.ops.cpu.compiling import Array, compiled, helper
-
-SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD = range(5)
-METHODS = "single", "complete", "average", "weighted", "ward"
+from xpml.ops.edges import AVERAGE, COMPLETE, NAMES, SINGLE, WARD, merge_lowest, run_merges
+from xpml.ops.registry import decline
 
 _union_find = compiled()(dendrogram.union_find)
+_merge_lowest = compiled()(merge_lowest)
+
+
+@ops.merge_along_edges.twin("cpu")
+def merge_along_edges(
+    edges: Array, heights: Array, centres: Array, sizes: Array, method: str
+) -> tuple[Array, Array]:
+    """The same loop, compiled."""
+    return run_merges(_merge_lowest, edges, heights, centres, sizes, method)
 
 
 @dendrogram.number_merges.twin("cpu")
@@ -25,11 +34,13 @@ def number_merges(rows: Array, n: int) -> tuple[Array, Array]:
 @dendrogram.merge_closest.twin("cpu")
 def merge_closest(D: Array, sizes: Array, method: str, ceiling: float) -> tuple[Array, Array]:
     """Each row remembers its nearest, so that a merge reads two rows and not the matrix."""
+    if NAMES.index(method) > WARD:  # whole trees, too long for a loop that cannot be interrupted
+        decline()
     D, n = np.ascontiguousarray(D), len(D)
     np.fill_diagonal(D, math.inf)
     nearest, pairs, heights = D.argmin(axis=1), np.empty((n, 2), np.int64), np.empty(n)
     state = D, sizes.astype(np.float64), nearest, D.min(axis=1)
-    count = _merge(*state, METHODS.index(method), float(ceiling), pairs, heights)
+    count = _merge(*state, NAMES.index(method), float(ceiling), pairs, heights)
     return pairs[:count], heights[:count]
 
 

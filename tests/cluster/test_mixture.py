@@ -1,0 +1,124 @@
+"""Gaussian mixtures against scikit-learn, and where that fails against the truth."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import mixture
+
+import xpml
+from benchmarks import datasets
+from tests.support import labelled, normal
+from xpml.cluster import gaussians
+
+X, y = labelled(200, 3)
+every_kind = pytest.mark.parametrize("kind", gaussians.KINDS)
+FIELDS = [
+    "weights_",
+    "means_",
+    "covariances_",
+    "precisions_",
+    "precisions_cholesky_",
+    "lower_bounds_",
+    "n_iter_",
+]
+
+
+def start(kind):
+    matrix = np.eye(3) + 0.2
+    precisions = {"full": [matrix] * 3, "tied": matrix, "diag": matrix, "spherical": [1, 2, 3]}[
+        kind
+    ]
+    given = {
+        "weights_init": [0.2, 0.3, 0.5],
+        "means_init": X[:3],
+        "precisions_init": np.array(precisions),
+    }
+    return given | {"n_components": 3, "covariance_type": kind}
+
+
+@every_kind
+@pytest.mark.parametrize("near", [0, gaussians.NEAR], ids=["differences", "products"])
+def test_from_the_same_start_it_is_sklearns(kind, near, device, monkeypatch):
+    monkeypatch.setattr(gaussians, "NEAR", near)
+    ours = xpml.GaussianMixture(**start(kind)).fit(device.asarray(X))
+    theirs = mixture.GaussianMixture(**start(kind)).fit(X)
+    for name in FIELDS:
+        assert_allclose(
+            xpml.to_numpy(getattr(ours, name)), getattr(theirs, name), 1e-9, 1e-12, err_msg=name
+        )
+    for method in ("predict", "predict_proba", "score_samples", "score", "bic", "aic"):
+        assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), 1e-9, 1e-12)
+
+
+@every_kind
+def test_components_far_apart_keep_their_digits(kind, device):
+    near = np.round(normal(100, 2) * 64) / 64
+    rows = device.asarray(np.vstack([near, near + 2.0**35]))
+    found = xpml.GaussianMixture(2, covariance_type=kind, random_state=0).fit(rows).covariances_
+    expected = xpml.GaussianMixture(covariance_type=kind).fit(near).covariances_
+    assert_allclose(xpml.to_numpy(found) / expected, 1, 1e-8)
+
+
+@pytest.mark.parametrize("init", ["kmeans", "k-means++", "random", "random_from_data"])
+def test_blocks_and_chunks_change_nothing(init, tmp_path, request):
+    model, weights = xpml.GaussianMixture(3, init_params=init, random_state=0), np.arange(200) % 3
+    expected = model.fit(X, None, weights).means_
+    request.getfixturevalue("small_tiles")
+    np.save(tmp_path / "X.npy", X)
+    lazy = pytest.importorskip("dask.array").from_array(X, (70, 3))
+    for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), lazy):
+        assert_allclose(model.fit(rows, None, weights).means_, expected, 1e-9)
+        assert model.bic(rows, weights) == pytest.approx(model.bic(np.repeat(X, weights, axis=0)))
+
+
+@every_kind
+def test_samples_follow_the_mixture(kind):
+    model = xpml.GaussianMixture(random_state=0, **start(kind)).fit(X)
+    rows, labels = model.sample(60_000)
+    assert_allclose(np.bincount(labels) / 60_000, model.weights_, atol=0.01)
+    again = xpml.GaussianMixture(covariance_type=kind).fit(rows[labels == 2])
+    assert_allclose(again.means_[0], model.means_[2], atol=0.05)
+    expected = model.covariances_ if kind == "tied" else model.covariances_[2:]
+    assert_allclose(again.covariances_, expected, atol=0.06)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_a_collapse_gets_a_message(kind):
+    rows, params = (
+        np.vstack([X, np.full((5, 3), 99.0)]),
+        {"covariance_type": kind, "random_state": 0},
+    )
+    with pytest.raises(ValueError, match=r"collapsed.*raise reg_covar"):
+        xpml.GaussianMixture(2, reg_covar=0, **params).fit(rows)
+    with pytest.warns(xpml.ConvergenceWarning, match="1 of the components.*collapsed"):
+        model = xpml.GaussianMixture(2, **params).fit(rows)
+    assert_allclose(model.predict_proba(rows * 1e200).sum(axis=1), 1)
+
+
+def test_warm_starts_go_on():
+    params = start("full") | {"tol": 0}
+    stepwise = xpml.GaussianMixture(max_iter=1, warm_start=True, **params)
+    with pytest.warns(xpml.ConvergenceWarning, match="raise max_iter"):
+        expected = xpml.GaussianMixture(max_iter=3, **params).fit(X).means_
+    with pytest.warns(xpml.ConvergenceWarning):
+        assert_array_equal(stepwise.fit(X).fit(X).fit(X).means_, expected)
+
+
+def test_restarts_keep_the_likeliest():
+    def bound(runs):
+        return xpml.GaussianMixture(6, n_init=runs, random_state=0).fit(X).lower_bound_
+
+    assert bound(1) <= bound(2) <= bound(12) > bound(1)
+
+
+@pytest.mark.data
+@pytest.mark.parametrize("name", ["sipu/s2", "sipu/a1", "sipu/unbalance", "sipu/d31", "fcps/lsun"])
+def test_public_sets(name):
+    rows, truth = datasets.clustering(name)
+    ours, theirs = (
+        np.mean(
+            [m.GaussianMixture(truth.max(), random_state=s).fit(rows).score(rows) for s in range(8)]
+        )
+        for m in (xpml, mixture)
+    )
+    assert ours > theirs - 0.03

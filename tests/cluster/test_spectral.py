@@ -1,0 +1,144 @@
+"""Spectral clustering against scikit-learn and against dense eigenvectors."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import cluster
+
+import xpml
+from benchmarks import datasets
+from tests.support import labelled, normal
+from xpml import ops
+from xpml.cluster import embedding
+from xpml.core.progress import silent
+from xpml.core.validation import read_graph
+
+X = labelled(150, 4)[0] + 1.3 * np.eye(4)[np.arange(150) % 3]
+
+
+def dense(A):
+    return A.toarray() if sp.issparse(A) else xpml.to_numpy(A)
+
+
+@pytest.fixture(params=[0, 500], ids=["iterated", "factorised"])
+def route(request, monkeypatch):
+    monkeypatch.setattr(embedding, "SMALL", request.param)
+
+
+@pytest.mark.parametrize("assign", ["kmeans", "cluster_qr", "discretize"])
+@pytest.mark.parametrize("affinity", ["rbf", "laplacian", "nearest_neighbors"])
+def test_like_sklearn(affinity, assign, route, quick_device):
+    params = {"affinity": affinity, "assign_labels": assign, "gamma": 0.3, "random_state": 0}
+    ours = xpml.SpectralClustering(3, **params).fit(quick_device.asarray(X))
+    theirs = cluster.SpectralClustering(3, **params).fit(X)
+    assert_allclose(dense(ours.affinity_matrix_), dense(theirs.affinity_matrix_), atol=1e-12)
+    assert xpml.adjusted_rand_score(ours.labels_, theirs.labels_) > (
+        0.999 if assign == "cluster_qr" else 0.95
+    )
+
+
+@pytest.mark.parametrize("given", [dense, sp.csr_array, sp.coo_matrix])
+def test_a_network_of_ones_own(given, device):
+    groups = np.arange(90) % 3
+    A = np.triu(
+        np.random.default_rng(0).random((90, 90)) < 0.02 + 0.4 * (groups == groups[:, None])
+    )
+    model = xpml.SpectralClustering(3, affinity="precomputed", backend=device, random_state=0)
+    assert_array_equal(model.fit_predict(given(A | A.T)), groups)
+    with pytest.warns(UserWarning, match="not symmetric"):
+        assert_array_equal(model.fit_predict(given(A)), groups)
+    with pytest.raises(ValueError, match="Negative values"):
+        model.fit(given(-1.0 * (A | A.T)))
+
+
+def test_neighbours_from_distances():
+    expected = xpml.SpectralClustering(3, affinity="nearest_neighbors", random_state=0).fit_predict(
+        X
+    )
+    model = xpml.SpectralClustering(3, affinity="precomputed_nearest_neighbors", random_state=0)
+    for D in (
+        xpml.pairwise_distances(X),
+        xpml.KNeighborsTransformer(n_neighbors=12).fit_transform(X),
+    ):
+        assert_array_equal(model.fit_predict(D), expected)
+
+
+def test_the_eigenvectors_of_a_long_chain():
+    n = 900
+    A = sp.diags_array([np.ones(n - 1)] * 2, offsets=[-1, 1])
+    with ops.job(xpml.get_backend("numpy")):
+        found = embedding.embed(read_graph(A), 4, 1e-6, np.random.default_rng(0), silent).vectors
+    assert_allclose(
+        found / found[0], np.cos(np.outer(np.linspace(0, np.pi, n), range(4))), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("given", [dense, sp.csr_array])
+@pytest.mark.parametrize(
+    ("k", "expected", "outcome"),
+    [
+        (2, [0, 1, 1, 1], "some share"),
+        (3, [0, 1, 2, 2], "some share"),
+        (4, [0, 1, 2, 3], "are the clusters"),
+    ],
+)
+def test_a_graph_in_pieces(k, expected, outcome, given):
+    A = sp.block_diag([np.ones((size, size)) for size in (9, 7, 3, 1)])
+    with pytest.warns(UserWarning, match=f"falls into 4 pieces.*{outcome}"):
+        model = xpml.SpectralClustering(k, affinity="precomputed").fit(given(A))
+    assert_array_equal(model.labels_, np.repeat(expected, [9, 7, 3, 1]))
+    assert model.n_connected_components_ == 4
+
+
+def test_more_clusters_than_pieces(route, quick_device):
+    A = sp.block_diag([np.ones((30, 30))] * 3 + [np.zeros((1, 1))]).tolil()
+    A[0, 30] = A[30, 0] = 1
+    with pytest.warns(UserWarning, match="3 pieces, which no cluster spans"):
+        labels = xpml.SpectralClustering(
+            4, affinity="precomputed", backend=quick_device
+        ).fit_predict(A)
+    assert_array_equal(labels, np.arange(91) // 30)
+
+
+def test_many_clusters_far_apart_and_an_outlier(route):
+    truth = np.arange(400) % 20
+    rows = np.vstack([0.3 * normal(400, 2) + 30 * truth[:, None], [[-5, 0]]])
+    labels = xpml.SpectralClustering(20, random_state=0).fit_predict(rows)
+    assert_array_equal(labels, [*truth, 0])
+    with pytest.warns(UserWarning, match="more than 5 nearly separate"):
+        xpml.SpectralClustering(5, random_state=0).fit(rows)
+
+
+@pytest.mark.data
+@pytest.mark.filterwarnings("ignore:Graph is not")
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("sipu/spiral", {}),
+        ("sipu/spiral", {"affinity": "nearest_neighbors", "n_neighbors": 4}),
+        ("fcps/chainlink", {"affinity": "nearest_neighbors"}),
+        ("fcps/chainlink", {"gamma": 20}),
+        ("fcps/atom", {"affinity": "nearest_neighbors"}),
+        ("fcps/atom", {"gamma": 0.02}),
+    ],
+)
+def test_shapes_are_recovered(name, params):
+    rows, truth = datasets.clustering(name)
+    labels = xpml.SpectralClustering(truth.max(), random_state=0, **params).fit_predict(rows)
+    assert xpml.adjusted_rand_score(labels, truth) == 1
+
+
+@pytest.mark.data
+@pytest.mark.filterwarnings("ignore:Graph is not")
+@pytest.mark.parametrize(
+    "name", ["sipu/s2", "sipu/a1", "sipu/aggregation", "sipu/d31", "sipu/jain"]
+)
+def test_public_sets(name):
+    rows, truth = datasets.clustering(name)
+    models = (
+        m.SpectralClustering(truth.max(), affinity="nearest_neighbors", random_state=0)
+        for m in (xpml, cluster)
+    )
+    ours, theirs = (xpml.adjusted_rand_score(m.fit_predict(rows), truth) for m in models)
+    assert ours > theirs - 0.01

@@ -1,0 +1,116 @@
+"""The smoothest functions on a graph: the leading eigenvectors of D^-1/2 A D^-1/2.
+
+Its eigenvalues lie in [-1, 1], and crowd or repeat near 1. So a whole subspace is iterated, through
+Chebyshev polynomials that damp all below its least Ritz value (Zhou and Saad, 2007).
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, Matrix, SparseRows, full, identity, namespace, to_numpy, upload
+from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.progress import Report
+
+SMALL = 500  # nodes; so few are factorised sooner than iterated on
+SPARE = 6  # vectors beyond those wanted; the wider the gap to the last, the fewer products
+MOST_GROWTH = 1e5  # of one vector over another in a filter, which the orthogonalisation can undo
+MOST_DEGREE, MOST_PRODUCTS = 1000, 200_000
+ROUNDING = 1e-10  # a residual that is good enough whatever the gap
+LOOSE = 1e-8  # of the mean degree; the entry of a node with less is noise
+
+
+class Embedding(NamedTuple):
+    """Of a graph's nodes."""
+
+    vectors: Array  # (n, k): the eigenvectors over the root of the degrees
+    next_value: float  # at most the largest eigenvalue that was left out
+
+
+def embed(A: Matrix, k: int, tol: float, random: np.random.Generator, report: Report) -> Embedding:
+    """A is symmetric, with no entry below 0 and none on its diagonal."""
+    xp, n = namespace(A), A.shape[0]
+    degrees = ops.times(A, full(A, (n, 1), 1.0))
+    alone = degrees == 0  # such a node gets a loop, so that it is a piece like any other
+    scales, has_loops = xp.where(alone, 1.0, degrees) ** -0.5, bool(xp.any(alone))
+    if isinstance(A, SparseRows):
+        own = xp.take(scales[:, 0], A.columns) * ops.spread(scales[:, 0], A.starts)
+        normalised = A.with_values(A.values * own)
+
+    def times(V: Array) -> Array:
+        is_sparse = isinstance(A, SparseRows)
+        products = ops.times(normalised, V) if is_sparse else scales * ops.times(A, scales * V)
+        return xp.where(alone, V, products) if has_loops else products
+
+    width = k + SPARE + -(k + SPARE) % 4
+    if n <= max(SMALL, 4 * width):
+        values, V = _ritz(identity(A, n), times(identity(A, n)))[:2]
+    else:
+        values, V = _iterate(times, upload(A, random.standard_normal((n, width))), k, tol, report)
+    vectors = scales * V[:, :k]
+    loose = ~alone & (degrees < LOOSE * xp.mean(degrees))
+    if bool(xp.any(loose)):  # those take the mean of their neighbours
+        vectors = xp.where(loose, ops.times(A, vectors) / degrees, vectors)
+    return Embedding(vectors, float(values[k]) if k < n else -1.0)
+
+
+def _ritz(V: Array, image: Array) -> tuple[np.ndarray, Array, Array]:
+    """The best eigenpairs in the span of the orthonormal V, descending, and their image."""
+    values, rotation = np.linalg.eigh(to_numpy(V.T @ image))
+    turn = upload(V, np.ascontiguousarray(rotation[:, ::-1]))
+    return values[::-1], V @ turn, image @ turn
+
+
+def _orthonormal(V: Array) -> Array:
+    """Twice by the eigenvectors of V'V, since once leaves the square of V's condition."""
+    for _ in range(2):
+        values, vectors = np.linalg.eigh(to_numpy(V.T @ V))
+        V = V @ upload(V, vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1])))
+    return V
+
+
+def _iterate(
+    times: Callable[[Array], Array], V: Array, k: int, tol: float, report: Report
+) -> tuple[np.ndarray, Array]:
+    """Until each wanted residual is within `tol` of the gap to the least Ritz value."""
+    products = 0
+    while True:
+        V = _orthonormal(V)
+        values, V, image = _ritz(V, times(V))
+        misses = image - V * upload(V, values)
+        residual = math.sqrt(to_numpy(ops.column_dots(misses, misses))[:k].max())
+        goal = max(tol * (values[k - 1] - values[-1]), ROUNDING)
+        if residual <= goal:
+            return values, V
+        if products >= MOST_PRODUCTS:
+            warn(
+                f"the eigenvectors were left with a residual of {residual:.2g} after {products:,} "
+                f"products, above {goal:.2g}; raise n_neighbors or eigen_tol",
+                ConvergenceWarning,
+            )
+            return values, V
+        cut = min(max(float(values[-1]), -0.9), 1 - 25 / MOST_DEGREE**2)
+        degree = min(
+            math.ceil(math.log(MOST_GROWTH) / math.acosh((3 - cut) / (1 + cut))), MOST_DEGREE
+        )
+        V, products = _filtered(times, V, image, cut, degree), products + degree
+        report(f"residual {residual:.2g}", degree)
+
+
+def _filtered(
+    times: Callable[[Array], Array], V: Array, image: Array, cut: float, degree: int
+) -> Array:
+    """V times the Chebyshev polynomial that stays within ±1 on [-1, cut]."""
+    middle, half = (cut - 1) / 2, (cut + 1) / 2
+    before, now = V, (image - middle * V) / half
+    for _ in range(degree - 1):
+        ops.stop_if_cancelled()
+        after = times(now)
+        after -= middle * now
+        after *= 2 / half
+        after -= before
+        before, now = now, after
+    return now

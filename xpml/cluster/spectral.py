@@ -1,0 +1,288 @@
+"""Spectral clustering: cutting a graph where its edges are weakest."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import (
+    NUMPY,
+    Array,
+    ArrayLike,
+    Backend,
+    Matrix,
+    SparseRows,
+    arange,
+    astype,
+    contiguous,
+    full,
+    namespace,
+    require_memory,
+    to_numpy,
+)
+from xpml.cluster import rounding
+from xpml.cluster.embedding import embed
+from xpml.cluster.graphs import as_csr, pieces_of
+from xpml.cluster.tree import by_first_appearance
+from xpml.core.errors import warn
+from xpml.core.estimator import Clusterer
+from xpml.core.layout import INPUT, Layout
+from xpml.core.parameters import (
+    check_choice,
+    check_integer,
+    check_number,
+    random_generator,
+    refuse_option,
+)
+from xpml.core.progress import progress
+from xpml.core.sparse_input import is_sparse
+from xpml.core.validation import Table, float_type, read_graph, read_table
+from xpml.kernels.columns import kernel_columns
+from xpml.kernels.forms import OVERFLOW, plain_kernel
+from xpml.neighbors import NearestNeighbors
+
+GRAPHS = ("nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
+KERNELS = ("rbf", "laplacian", "exponential", "poly", "polynomial", "sigmoid", "linear")
+TOL = 1e-4  # of a residual, as a share of the gap in the spectrum
+APART = 1 - 1e-10  # an eigenvalue above this belongs to a piece, but for rounding
+
+
+class SpectralClustering(Clusterer):
+    """Clusters of a graph, from the leading eigenvectors of its normalised matrix.
+
+    A graph in several pieces gives a warning. With at least `n_clusters` of them, the largest are
+    the clusters, and the rest join the last of those.
+
+    Parameters
+    ----------
+    n_clusters : int, default 8
+    affinity : str or callable, default "rbf"
+        ``"nearest_neighbors"`` makes a sparse graph. A kernel, as for `Nystroem`, makes an n x n
+        matrix. With ``"precomputed"``, X is your own graph, sparse or dense; with
+        ``"precomputed_nearest_neighbors"``, it holds distances.
+    n_neighbors : int, default 10
+        For the two kinds of neighbours; a row counts as one of its own.
+    gamma, degree, coef0 : default 1.0, 3 and 1
+        Of the kernel.
+    n_components : int, optional
+        How many eigenvectors; by default `n_clusters`.
+    assign_labels : {"kmeans", "discretize", "cluster_qr"}, default "kmeans"
+        How they become clusters. The last two draw nothing, and give one for each eigenvector.
+    n_init : int, default 10
+        Runs of K-means.
+    eigen_tol : float or "auto", default "auto"
+        Their residual as a share of the gap in the spectrum; ``"auto"`` and 0 mean 1e-4.
+    random_state : int, optional
+    verbose : bool, default False
+        Show a progress bar.
+    kernel_params : None
+        Not supported otherwise.
+    eigen_solver, n_jobs
+        Have no effect.
+    backend : str, optional
+        Where the work runs; by default, where X lives.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n,)
+        Clusters are numbered in the order of their first rows.
+    affinity_matrix_ : array or scipy.sparse.csr_matrix of shape (n, n)
+    n_connected_components_ : int
+        How many pieces the graph has.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> import xpml
+    >>> xpml.SpectralClustering(2, random_state=0).fit_predict([[0], [1], [2], [5], [6]])
+    array([0, 0, 0, 1, 1], dtype=int32)
+    """
+
+    _affinity: Matrix
+    _saved = Layout(
+        INPUT
+        | {
+            "labels_": "int32[n] < n",
+            "n_connected_components_": "count",
+            "_affinity": "real[n, n] | sparse real[n, n]",
+        }
+    )
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        eigen_solver: str | None = None,
+        n_components: int | None = None,
+        random_state: Any = None,
+        n_init: int = 10,
+        gamma: float = 1.0,
+        affinity: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        n_neighbors: int = 10,
+        eigen_tol: float | str = "auto",
+        assign_labels: str = "kmeans",
+        degree: int = 3,
+        coef0: float = 1,
+        kernel_params: None = None,
+        n_jobs: int | None = None,
+        verbose: int = False,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.eigen_solver = eigen_solver
+        self.n_components = n_components
+        self.random_state = random_state
+        self.n_init = n_init
+        self.gamma = gamma
+        self.affinity = affinity
+        self.n_neighbors = n_neighbors
+        self.eigen_tol = eigen_tol
+        self.assign_labels = assign_labels
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.backend = backend
+
+    def _takes_pairs(self) -> bool:
+        return self.affinity in GRAPHS[1:]
+
+    @property
+    def affinity_matrix_(self) -> Any:
+        """The graph that was cut."""
+        self._check_fitted()
+        A = self._affinity
+        return as_csr(A) if isinstance(A, SparseRows) else self._home.asarray(A)
+
+    def _check_parameters(self, n: int) -> tuple[int, int, float]:
+        """The number of clusters, that of eigenvectors, and their tolerance."""
+        refuse_option("kernel_params", self.kernel_params, None, "use gamma, coef0 and degree")
+        if not callable(self.affinity):
+            check_choice("affinity", self.affinity, GRAPHS + KERNELS, "a function")
+        check_choice("assign_labels", self.assign_labels, ("kmeans", "discretize", "cluster_qr"))
+        check_choice("eigen_solver", self.eigen_solver or "arpack", ("arpack", "lobpcg", "amg"))
+        check_integer("n_init", self.n_init)
+        check_integer("n_neighbors", self.n_neighbors)
+        k = check_integer("n_clusters", self.n_clusters)
+        count = k if self.n_components is None else check_integer("n_components", self.n_components)
+        if max(k, count, 2) > n:
+            raise ValueError(
+                f"n_clusters={k} and n_components={count} need more rows than n_samples={n}"
+            )
+        is_auto = isinstance(self.eigen_tol, str) and self.eigen_tol == "auto"
+        return k, count, TOL if is_auto else check_number("eigen_tol", self.eigen_tol) or TOL
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Build the graph, and cut it."""
+        random = random_generator(self.random_state)
+        with self._job_for(X), progress(self.verbose, "Eigenvectors", "products") as report:
+            table = read_table(read_graph(X) if self._takes_pairs() and is_sparse(X) else X)
+            k, count, tol = self._check_parameters(table.values.shape[0])
+            A = self._graph(table)
+            with _without_loops(A) as edges:
+                pieces = _pieces(edges)
+                if (found := int(pieces.max()) + 1) > 1:
+                    _warn_of_pieces(str(found), found, k)
+                if found >= k:
+                    labels = rounding.by_pieces(pieces, k)
+                else:
+                    vectors, next_value = embed(edges, count, tol, random, report)
+                    if next_value > APART:
+                        _warn_of_pieces(f"more than {count} nearly separate", count + 1, count)
+                    labels = self._round(vectors, k, random)
+            labels = by_first_appearance(labels).astype(np.int32)
+            return self._commit(table, labels_=labels, n_connected_components_=found, _affinity=A)
+
+    def _round(self, vectors: Array, k: int, random: np.random.Generator) -> np.ndarray:
+        if self.assign_labels == "kmeans":
+            return rounding.by_kmeans(vectors, k, int(self.n_init), random)
+        method = rounding.by_pivots if self.assign_labels == "cluster_qr" else rounding.by_rotation
+        return method(to_numpy(vectors))
+
+    def _graph(self, table: Table) -> Any:
+        """A symmetric matrix of this model's own, on the backend."""
+        backend, n = ops.current_job().backend, table.values.shape[0]
+        X, dtype = table.load(backend), float_type(table.values, NUMPY)
+        if self.affinity == "precomputed":
+            return _symmetric(X)
+        if self.affinity in GRAPHS:
+            metric = "precomputed" if self._takes_pairs() else "euclidean"
+            near = (
+                NearestNeighbors(n_neighbors=self.n_neighbors, metric=metric)
+                .fit(X)
+                .kneighbors_graph(X)
+            )
+            return backend.place(read_graph(((near + near.T) / 2).astype(dtype)))
+        what, remedy = f"a {n:,} x {n:,} affinity", 'use affinity="nearest_neighbors"'
+        require_memory(backend, 9 * n * n, what, remedy)
+        form = plain_kernel(
+            self.affinity, check_number("gamma", self.gamma), self.coef0, self.degree
+        )
+        X = ops.as_dense(X) if callable(self.affinity) else X
+        columns = kernel_columns(X, form, self.affinity, table.home)
+        return ops.map_tiles(
+            lambda s: astype(columns.values(X[s, :]), X.dtype), n, ops.tile_rows(n, 64)
+        )
+
+
+def _symmetric(A: Matrix) -> Matrix:
+    """(A + A') / 2, with a warning if that changes A."""
+    if A.shape[0] != A.shape[1]:
+        raise ValueError(f'with affinity="precomputed", X must be square, not {tuple(A.shape)}')
+    xp, mirrored = namespace(A), ops.transposed(A)
+    if isinstance(A, SparseRows) and isinstance(mirrored, SparseRows):
+        mean: Any = astype(ops.scaled(ops.difference(A, ops.scaled(mirrored, -1.0)), 0.5), A.dtype)
+        change = ops.largest_sizes(ops.difference(A, mean))
+    else:
+        mean = ops.as_dense(A) / 2 + ops.as_dense(mirrored) / 2
+        change = ops.largest_sizes(mean - A)
+    if float(xp.max(change)) > 1e-5 * float(xp.max(ops.largest_sizes(mean))):
+        warn("the affinity is not symmetric, so the mean of it and its transpose is used")
+    return mean if isinstance(mean, SparseRows) else contiguous(mean)
+
+
+@contextmanager
+def _without_loops(A: Matrix) -> Iterator[Matrix]:
+    """A without its diagonal, which for a dense one is put back afterwards."""
+    if isinstance(A, SparseRows):
+        yield ops.only_entries(A, astype(A.columns, A.starts.dtype) != ops.owners(A.starts))
+        return
+    places = arange(A, A.shape[0])[:, None]
+    diagonal = ops.take_along(A, places)
+    ops.put_along(A, places, 0 * diagonal)
+    yield A
+    ops.put_along(A, places, diagonal)
+
+
+def _pieces(A: Matrix) -> np.ndarray:
+    """Each node's connected component, once the weights are checked."""
+    xp, n = namespace(A), A.shape[0]
+    weights = xp.concat([A.values, full(A, 1, 0, A.dtype)]) if isinstance(A, SparseRows) else A
+    if not float(xp.max(weights)) < math.inf:
+        raise ValueError(OVERFLOW)
+    if (least := float(xp.min(weights))) < 0:
+        raise ValueError(
+            f"Negative values in data: the affinity includes {least:.3g}; clip it at 0"
+        )
+    if isinstance(A, SparseRows):
+        return pieces_of(as_csr(A))
+    if int(xp.count_nonzero(A[0, :])) == n - 1:  # the first node joins all
+        return np.zeros(n, np.int64)
+    return pieces_of(to_numpy(A > 0))
+
+
+def _warn_of_pieces(how_many: str, count: int, k: int) -> None:
+    outcome = {
+        -1: "which no cluster spans",
+        0: "which are the clusters",
+        1: "so some share a cluster",
+    }
+    warn(
+        f"Graph is not fully connected: it falls into {how_many} pieces, "
+        f"{outcome[np.sign(count - k)]}; to join them, raise n_neighbors or lower gamma"
+    )

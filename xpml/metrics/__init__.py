@@ -1,0 +1,17 @@
+"""What xpml has of ``sklearn.metrics``, under that name."""
+
+from xpml.metrics.cluster import (
+    adjusted_rand_score,
+    calinski_harabasz_score,
+    silhouette_samples,
+    silhouette_score,
+)
+from xpml.metrics.pairwise import pairwise_distances
+
+__all__ = [
+    "adjusted_rand_score",
+    "calinski_harabasz_score",
+    "pairwise_distances",
+    "silhouette_samples",
+    "silhouette_score",
+]

@@ -1,0 +1,7 @@
+"""What xpml has of ``sklearn.mixture``, under that name."""
+
+from xpml.cluster import GaussianMixture
+
+__all__ = [
+    "GaussianMixture",
+]

@@ -1,0 +1,66 @@
+"""Strips of colour that show known labels beside a tree."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from xpml.core.labels import present_values
+from xpml.plot.canvas import add_legend, load
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PALETTES = ("Dark2", "Pastel1"), ("tab20", "tab20b")  # for few classes, and for more
+MOST_NAMED = 20
+
+
+class Strip(NamedTuple):
+    """A class for each place."""
+
+    classes: np.ndarray
+    codes: np.ndarray
+    palette: int = 0  # two strips in one picture take different ones
+
+    @classmethod
+    def of(cls, labels: Any, n: int, name: str) -> Strip | None:
+        """From what the user gave, if anything."""
+        if labels is None:
+            return None
+        if (values := present_values(labels, name)).shape != (n,):
+            raise ValueError(f"{name} has shape {values.shape}; give {n} labels")
+        return cls(*np.unique(values, return_inverse=True))
+
+    def by_place(self, places: np.ndarray) -> Strip:
+        """The commonest class among the rows at each place."""
+        keys, counts = np.unique(places * len(self.classes) + self.codes, return_counts=True)
+        owners, codes = np.divmod(keys, len(self.classes))
+        firsts = np.searchsorted(owners, np.arange(owners[-1] + 1))
+        return self._replace(codes=codes[np.lexsort((-counts, owners))[firsts]])
+
+    def colours(self) -> np.ndarray:
+        """(classes, 4)."""
+        count, maps = len(self.classes), load("pyplot").colormaps
+        if count > MOST_NAMED:
+            return np.asarray(maps["turbo"](np.linspace(0, 1, count)))
+        return np.asarray(maps[PALETTES[count > 8][self.palette]](np.arange(count)))
+
+    def draw(self, ax: Axes, across: bool, between: tuple[float, float]) -> None:
+        """Along the x axis if `across`, else along the y axis."""
+        pixels, along = self.colours()[self.codes], (-0.5, len(self.codes) - 0.5)
+        image, extent = (
+            (pixels[None], (*along, *between)) if across else (pixels[:, None], (*between, *along))
+        )
+        ax.imshow(image, extent=extent, origin="lower", aspect="auto", interpolation="nearest")
+
+
+def explain_strips(ax: Axes, strips: list[Strip]) -> None:
+    """A legend above the axes, for the strips that have few enough classes."""
+    named = [strip for strip in strips if len(strip.classes) <= MOST_NAMED]
+    patches = [load("patches").Patch(color=colour) for strip in named for colour in strip.colours()]
+    if patches:
+        names = [name for strip in named for name in strip.classes]
+        style = {"loc": "lower center", "ncols": 5, "frameon": False}
+        above = 1.12 if ax.xaxis.get_ticks_position() == "top" else 1
+        add_legend(ax, patches, names, bbox_to_anchor=(0.5, above), **style)
