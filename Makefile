@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 
-.PHONY: demo test
+.PHONY: demo test docs
 
 demo: $(VENV)/installed
 	$(VENV)/bin/xpml bench
 
 test: $(VENV)/installed-dev
 	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not sanitizer"
+
+docs: $(VENV)/installed-dev
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning docs build/docs
 
 # Keeps a sound environment, and replaces one that an older Python or a failed run has left.
 .PHONY: $(VENV)/bin/python

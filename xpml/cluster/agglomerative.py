@@ -38,6 +38,7 @@ class AgglomerativeClustering(Clusterer):
     Parameters
     ----------
     n_clusters : int or None, default 2
+        How many clusters to cut the tree into; None with `distance_threshold`.
     metric, p
         As for `linkage`.
     linkage : str, default "ward"
@@ -61,13 +62,24 @@ class AgglomerativeClustering(Clusterer):
 
     Attributes
     ----------
-    labels_, n_clusters_, n_leaves_, children_, distances_, n_connected_components_
-        As in scikit-learn.
+    labels_
+        The cluster of each training row.
+    n_clusters_
+        How many clusters the cut gave.
+    n_leaves_
+        How many leaves the tree has.
+    children_
+        The two nodes that each merge joins.
+    distances_
+        The height of each merge.
+    n_connected_components_
+        How many pieces `connectivity` had.
     linkage_matrix_ : numpy.ndarray of shape (n_leaves_ - 1, 4)
         The tree in SciPy's format. With two stages, its leaves are the micro-clusters.
     micro_centers_, micro_labels_
         With two stages: each leaf's centre, and each row's leaf.
     n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

@@ -21,6 +21,7 @@ from xpml.backend import (
 )
 from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
 from xpml.cluster.centres import Space, variance_and_scatter
+from xpml.cluster.halving import approach_halves
 from xpml.cluster.kmeans import ROUNDING
 from xpml.cluster.lloyd import Setting, lloyd
 from xpml.cluster.tree import is_linkage
@@ -35,6 +36,7 @@ from xpml.core.validation import Table, float_type, read_table
 from xpml.distance.index import in_unit
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
+AT_ONCE = 8  # splits; a small cluster alone would leave threads idle
 
 
 def _rules(state: State, size: Sizes) -> Rules:
@@ -52,6 +54,7 @@ class Cluster(NamedTuple):
     inertia: float
     weight: float
     can_split: bool
+    n_iter: int = 0  # of the split that made it
 
 
 class BisectingKMeans(BaseKMeans):
@@ -60,6 +63,7 @@ class BisectingKMeans(BaseKMeans):
     Parameters
     ----------
     n_clusters : int, default 8
+        How many clusters to form.
     init : {"random", "k-means++", "uniform"} or callable, default "random"
         The start of each split, as for `KMeans`.
     n_init : int, default 1
@@ -151,11 +155,11 @@ class BisectingKMeans(BaseKMeans):
             splitter = _Splitter(self, table, rows, space)
             leaves, splits = splitter.parts((), np.arange(rows.n_rows), 1), []
             while len(leaves) < self._k:
-                worst = max(
-                    range(len(leaves)), key=lambda i: (leaves[i].can_split, height(leaves[i]))
-                )
-                splits.append(leaves[worst])
-                leaves[worst : worst + 1] = splitter.halves(leaves[worst])
+                queue = sorted(leaves, key=lambda leaf: (not leaf.can_split, -height(leaf)))
+                ahead = queue[: min(AT_ONCE, 1 + (self._k - len(leaves)) // 3)]
+                worst = next(i for i, leaf in enumerate(leaves) if leaf is queue[0])
+                splits.append(queue[0])
+                leaves[worst : worst + 1] = splitter.halves(ahead)
                 report("", 1)
             if not all(cluster.can_split for cluster in splits):
                 warn(
@@ -174,7 +178,7 @@ class BisectingKMeans(BaseKMeans):
                 linkage_matrix_=_linkage(leaves, splits[::-1], [*map(height, splits[::-1])]),
                 labels_=labels,
                 inertia_=float(sum(leaf.inertia for leaf in leaves)),
-                n_iter_=splitter.most_iterations,
+                n_iter_=max(node.n_iter for node in leaves + splits),
             )
 
     def _n_features_out(self) -> int:
@@ -233,13 +237,20 @@ class _Splitter:
     def __init__(self, model: BisectingKMeans, table: Table, rows: ArrayRows, space: Space) -> None:
         self.model, self.table, self.rows, self.space = model, table, rows, space
         self.limits = check_integer("max_iter", model.max_iter), check_number("tol", model.tol)
-        self.runs, self.random = (
-            check_integer("n_init", model.n_init),
-            random_generator(model.random_state),
-        )
-        self.most_iterations = 0
+        self.runs = check_integer("n_init", model.n_init)
+        self.seed = int(random_generator(model.random_state).integers(2**63))
+        self.ready: dict[tuple[int, ...], list[Cluster]] = {}
 
-    def halves(self, cluster: Cluster) -> list[Cluster]:
+    def halves(self, queue: list[Cluster]) -> list[Cluster]:
+        """Those of the first. The others are likely to follow, and are split beside it."""
+        if queue[0].path not in self.ready:
+            new = [cluster for cluster in queue if cluster.path not in self.ready]
+            # A user's function need not be safe from threads.
+            found = ops.parallel_map(self._halves, new, 1 if callable(self.model.init) else None)
+            self.ready.update(zip([cluster.path for cluster in new], found, strict=True))
+        return self.ready.pop(queue[0].path)
+
+    def _halves(self, cluster: Cluster) -> list[Cluster]:
         """Of a cluster of equal rows, the second is empty."""
         if cluster.can_split:
             return self.parts(cluster.path, cluster.rows, 2)
@@ -258,16 +269,17 @@ class _Splitter:
         space = Space.of_rows(rows, self.space.metric, self.space.narrowing)
         setting = Setting(rows, space, *self.limits, *variance_and_scatter(rows, space), silent)
         dtype, best = float_type(self.table.values, backend), None
+        random = np.random.default_rng([self.seed, len(path), *path])  # whenever its turn comes
         for _ in range(self.runs if k > 1 else 1):
-            start = (
-                self.model._start(self.table, rows, space, self.random, k)
-                if k > 1
-                else ops.as_dense(as_float64(space.metric.prepare(rows.sample(1).X)))
-            )
-            found = lloyd(setting, start, dtype)
+            if k > 1:
+                start = self.model._start(self.table, rows, space, random, k)
+                start, done = approach_halves(setting, start)
+            else:
+                start, done = ops.as_dense(as_float64(space.metric.prepare(rows.sample(1).X))), 0
+            found = lloyd(setting._replace(max_iter=setting.max_iter - done), start, dtype)
+            found = found._replace(n_iter=done + found.n_iter)
             best = found if best is None or found.inertia < best.inertia * (1 - ROUNDING) else best
         assert best is not None
-        self.most_iterations = max(self.most_iterations, best.n_iter)
         labels = to_numpy(rows.read_states(best.assignments, lambda each: each.labels))
         counts = np.bincount(labels if weights is None else labels[weights > 0], minlength=k)
         return [
@@ -278,6 +290,7 @@ class _Splitter:
                 float(best.errors[j]),
                 float(best.sizes[j]),
                 bool(counts[j] > 1 and best.errors[j] > 0 and counts.all()),
+                best.n_iter,
             )
             for j in range(k)
         ]

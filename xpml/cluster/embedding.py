@@ -93,11 +93,16 @@ def _iterate(
             )
             return values, V
         cut = min(max(float(values[-1]), -0.9), 1 - 25 / MOST_DEGREE**2)
-        degree = min(
-            math.ceil(math.log(MOST_GROWTH) / math.acosh((3 - cut) / (1 + cut))), MOST_DEGREE
-        )
+        allowed = _degree_for(MOST_GROWTH, 1.0, cut)
+        degree = min(allowed, _degree_for(4 * residual / goal, float(values[k - 1]), cut))
         V, products = _filtered(times, V, image, cut, degree), products + degree
         report(f"residual {residual:.2g}", degree)
+
+
+def _degree_for(growth: float, value: float, cut: float) -> int:
+    """At which the filter raises an eigenvector so many times over those below the cut."""
+    rate = math.acosh(max(1 + 2 * (value - cut) / (1 + cut), 1.0))
+    return math.ceil(math.acosh(growth) / max(rate, math.acosh(growth) / MOST_DEGREE))
 
 
 def _filtered(

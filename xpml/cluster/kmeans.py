@@ -37,12 +37,14 @@ class KMeans(BaseKMeans):
     Parameters
     ----------
     n_clusters : int, default 8
+        How many clusters to form.
     init : {"k-means++", "random", "uniform"}, array of shape (n_clusters, d), or callable
         ``"random"`` starts from rows, and ``"uniform"`` from points in the box around the data.
         A function ``init(X, n_clusters, random_state)`` gets the rows, dense, and returns centres.
     n_init : int or "auto", default "auto"
         Runs, of which the best is kept; ``"auto"`` is 1 for k-means++ or an array, else 10.
     max_iter : int, default 300
+        The most passes over the rows in one run.
     tol : float, default 1e-4
         Stop when the centres' squared moves sum to this share of the mean column variance.
     metric : {"euclidean", "cosine"}, default "euclidean"
@@ -53,6 +55,7 @@ class KMeans(BaseKMeans):
     verbose : bool, default False
         Show a progress bar.
     random_state : int, optional
+        Seeds the random draws.
     copy_x, algorithm
         Have no effect: X is never changed, and bounds always skip what work they can.
     backend : str, optional
@@ -60,7 +63,16 @@ class KMeans(BaseKMeans):
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_iter_, n_features_in_, feature_names_in_
+    cluster_centers_
+        The centres, of shape (n_clusters, d).
+    labels_
+        The cluster of each training row.
+    inertia_
+        The rows' weighted sum of squared distances to their centres.
+    n_iter_
+        How many iterations were made.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------
@@ -173,11 +185,15 @@ def kmeans_plusplus(
     Parameters
     ----------
     X : array of shape (n, d)
+        The rows.
     n_clusters : int
+        How many clusters to form.
     sample_weight : array of shape (n,), optional
+        A row is the likelier by its weight.
     x_squared_norms
         Has no effect.
     random_state : int, optional
+        Seeds the random draws.
     n_local_trials : int, optional
         Each centre is the best of so many rows; by default 2 + log(n_clusters).
     backend : str, optional

@@ -27,6 +27,7 @@ class MiniBatchKMeans(BaseKMeans):
     Parameters
     ----------
     batch_size : int, default 1024
+        The rows in each batch.
     max_iter : int, default 100
         The most passes over the data.
     max_no_improvement : int or None, default 10
@@ -46,7 +47,18 @@ class MiniBatchKMeans(BaseKMeans):
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_iter_, n_steps_, n_features_in_, feature_names_in_
+    cluster_centers_
+        The centres, of shape (n_clusters, d).
+    labels_
+        The cluster of each training row.
+    inertia_
+        The rows' weighted sum of squared distances to their centres.
+    n_iter_
+        How many passes over the rows the batches amount to.
+    n_steps_
+        How many batches were taken.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

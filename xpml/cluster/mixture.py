@@ -75,6 +75,7 @@ class GaussianMixture(Estimator):
     Parameters
     ----------
     n_components : int, default 1
+        How many Gaussians.
     covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
         Each component has its own matrix, or all share one; or each has its own diagonal, or its
         own single variance.
@@ -83,6 +84,7 @@ class GaussianMixture(Estimator):
     reg_covar : float, default 1e-6
         Is added to every variance, so that no component collapses.
     max_iter : int, default 100
+        The most passes over the rows in one run.
     n_init : int, default 1
         Runs, of which the likeliest is kept.
     init_params : {"kmeans", "k-means++", "random_from_data", "random"}, default "kmeans"
@@ -104,13 +106,19 @@ class GaussianMixture(Estimator):
     Attributes
     ----------
     weights_ : array of shape (k,)
+        The components' shares, which sum to 1.
     means_ : array of shape (k, d)
+        The components' centres.
     covariances_, precisions_, precisions_cholesky_ : arrays
         Of shape (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`.
     lower_bound_, lower_bounds_ : float, list of float
         The mean log-likelihood before the last step, and before each.
-    converged_, n_iter_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    converged_
+        Whether the best run reached `tol`.
+    n_iter_
+        How many iterations were made.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

@@ -57,7 +57,9 @@ def silhouette_samples(
     Parameters
     ----------
     X : array of shape (n, d)
+        The rows.
     labels : array of shape (n,)
+        Each row's cluster.
     metric, p, backend, **options
         As for `pairwise_distances`.
 
@@ -132,7 +134,12 @@ def silhouette_score(
 ) -> float:
     """The mean of `silhouette_samples`, from -1 to 1; higher is better.
 
-    With `sample_size`, it is taken on so many random rows.
+    Parameters
+    ----------
+    X, labels, metric, p, backend, **options
+        As for `silhouette_samples`.
+    sample_size, random_state : int, optional
+        Take it on so many random rows, and the seed that draws them.
 
     Examples
     --------
@@ -155,6 +162,11 @@ def calinski_harabasz_score(
     X: ArrayLike, labels: ArrayLike, *, backend: str | Backend | None = None
 ) -> float:
     """The variance between clusters over that within them, each per degree of freedom.
+
+    Parameters
+    ----------
+    X, labels, backend
+        As for `silhouette_samples`.
 
     Examples
     --------
@@ -186,6 +198,11 @@ def calinski_harabasz_score(
 
 def adjusted_rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
     """How often two clusterings agree on a pair of rows: 1 if always, and about 0 by chance.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of shape (n,)
+        Each row's cluster in the two, under any names.
 
     Examples
     --------

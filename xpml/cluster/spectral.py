@@ -59,6 +59,7 @@ class SpectralClustering(Clusterer):
     Parameters
     ----------
     n_clusters : int, default 8
+        How many clusters to form.
     affinity : str or callable, default "rbf"
         ``"nearest_neighbors"`` makes a sparse graph. A kernel, as for `Nystroem`, makes an n x n
         matrix. With ``"precomputed"``, X is your own graph, sparse or dense; with
@@ -76,6 +77,7 @@ class SpectralClustering(Clusterer):
     eigen_tol : float or "auto", default "auto"
         Their residual as a share of the gap in the spectrum; ``"auto"`` and 0 mean 1e-4.
     random_state : int, optional
+        Seeds the random draws.
     verbose : bool, default False
         Show a progress bar.
     kernel_params : None
@@ -90,10 +92,11 @@ class SpectralClustering(Clusterer):
     labels_ : array of shape (n,)
         Clusters are numbered in the order of their first rows.
     affinity_matrix_ : array or scipy.sparse.csr_matrix of shape (n, n)
+        The graph that was cut.
     n_connected_components_ : int
         How many pieces the graph has.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

@@ -76,7 +76,10 @@ def compare_backends(
     estimator : estimator
         One of xpml's, or a search or pipeline of them. It is left as it is, and a
         ``random_state`` of None counts as 0.
-    X, y : arrays
+    X : arrays
+        The rows.
+    y : arrays
+        Their targets.
     X_test : array, optional
         The rows to predict; by default X.
     backends : list of str, optional

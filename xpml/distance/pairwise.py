@@ -104,6 +104,7 @@ def pairwise_distances(
     Parameters
     ----------
     X : array of shape (m, d)
+        The rows.
     Y : array of shape (n, d), optional
         X itself by default.
     metric : str or callable, default "euclidean"

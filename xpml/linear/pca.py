@@ -68,14 +68,20 @@ class PCA(Transformer):
 
     Attributes
     ----------
-    components_ : array of shape (n_components_, d)
+    components_ : array of shape (k, d)
         The largest entry of each is positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : arrays
-        Of shape (n_components_,), as in scikit-learn.
+        Along each component: the variance, its share of the total, and the rows' length.
     noise_variance_ : float
         The mean variance of the directions that were left out.
-    mean_, n_components_, n_samples_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    mean_
+        Each column's mean.
+    n_components_
+        How many directions were kept.
+    n_samples_
+        The number of training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

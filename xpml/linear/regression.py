@@ -64,6 +64,7 @@ class LinearRegression(LinearModel):
     Parameters
     ----------
     fit_intercept : bool, default True
+        Whether the model has a constant term.
     tol : float, optional
         Singular values of the centred columns, scaled to length 1, that are below this share of
         the largest count as zero. The default is the precision of the data. For a wide sparse X,
@@ -78,10 +79,15 @@ class LinearRegression(LinearModel):
     Attributes
     ----------
     coef_ : array of shape (d,) or (targets, d)
+        The weight of each column.
     intercept_ : array of shape () or (targets,)
+        The constant term.
     rank_, singular_
         Of the centred X. After an iterative fit, they are computed when they are first read.
-    n_samples_seen_, n_features_in_, feature_names_in_
+    n_samples_seen_
+        How many rows the fit has counted.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

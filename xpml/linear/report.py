@@ -36,6 +36,7 @@ class Inference:
     conf_int : array of shape (p, 2)
         At the level 1 - `alpha`.
     cov : array of shape (p, p)
+        The covariance of the coefficients.
     collinear : list of str
         Columns that the data cannot tell apart, whose own figures therefore mean little.
     n_obs, df_model, df_resid, sigma, r_squared, adj_r_squared, f_statistic, f_p_value : float
@@ -44,12 +45,15 @@ class Inference:
         Whether R² and F are taken about the mean of y. They are about zero if there is no
         intercept and the columns cannot form a constant.
     log_likelihood, aic, bic : float
+        Under normal errors, and the two information criteria from it.
     variance_inflation_factor : array of shape (p,)
         How many times the other columns raise each variance; infinite for a collinear column.
     durbin_watson : float
         Near 2 if consecutive residuals are uncorrelated, and near 0 if they move together.
     cov_type : str
+        The kind of standard errors.
     alpha : float
+        The intervals have the level 1 - alpha.
     """
 
     names: list[str]
@@ -177,7 +181,15 @@ _FORMATS = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")
 
 
 class FTest(NamedTuple):
-    """The result of `Inference.f_test`, under statsmodels' names."""
+    """The result of `Inference.f_test`, under statsmodels' names.
+
+    Attributes
+    ----------
+    fvalue, pvalue : float
+        The statistic, and the chance of one as large under the hypothesis.
+    df_num, df_denom : int, float
+        Its degrees of freedom.
+    """
 
     fvalue: float
     pvalue: float

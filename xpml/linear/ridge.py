@@ -79,7 +79,9 @@ class Ridge(LinearModel):
     Parameters
     ----------
     alpha : float, or array of shape (targets,), default 1.0
+        The weight of the penalty.
     fit_intercept : bool, default True
+        Whether the model has a constant term.
     positive : bool, default False
         Whether the coefficients must be at least 0.
     tol : float, default 1e-4
@@ -95,11 +97,13 @@ class Ridge(LinearModel):
     Attributes
     ----------
     coef_ : array of shape (d,) or (targets, d)
+        The weight of each column.
     intercept_ : array of shape () or (targets,)
+        The constant term.
     n_iter_ : int
         How many iterations were made; 1 for a direct solution.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

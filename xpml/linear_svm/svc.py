@@ -46,9 +46,11 @@ class LinearSVC(BaseLinearSVM, Classifier):
     tol : float, default 1e-4
         Stop when the objective is certain to be within this share of its minimum.
     C : float, default 1.0
+        The cost of the loss against the penalty.
     multi_class : "ovr"
         Not supported otherwise.
     fit_intercept : bool, default True
+        Whether the model has a constant term.
     intercept_scaling : float, default 1
         The intercept is the weight of a constant column of this value, times this value. So it is
         penalised too, and the less the larger this is.
@@ -67,14 +69,19 @@ class LinearSVC(BaseLinearSVM, Classifier):
     Attributes
     ----------
     coef_ : array of shape (machines, d)
+        The weight of each column.
     intercept_ : array of shape (machines,)
+        The constant term.
     objective_ : float
         Summed over the machines.
     duality_gap_ : float
         No machine's objective is above its minimum by more than this share of itself.
     n_iter_ : int
         The most Newton steps that any machine took.
-    classes_, n_features_in_, feature_names_in_
+    classes_
+        The labels, sorted.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

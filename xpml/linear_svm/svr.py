@@ -33,10 +33,13 @@ class LinearSVR(BaseLinearSVM, Regressor):
     Attributes
     ----------
     coef_ : array of shape (d,)
+        The weight of each column.
     intercept_ : array of shape (1,)
+        The constant term.
     objective_, duality_gap_, n_iter_
         As for `LinearSVC`.
     n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

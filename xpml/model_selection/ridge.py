@@ -30,7 +30,9 @@ class RidgeCV(LinearModel):
     Parameters
     ----------
     alphas : array of shape (alphas,), default (0.1, 1.0, 10.0)
+        The penalties to try.
     fit_intercept : bool, default True
+        Whether the model has a constant term.
     scoring : str or callable, optional
         As for `GridSearchCV`; with leave-one-out it judges all rows' predictions at once. The
         default is the squared error for leave-one-out, and R² for other folds.

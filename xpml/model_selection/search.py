@@ -58,6 +58,7 @@ class GridSearchCV(Estimator):
     Parameters
     ----------
     estimator : estimator
+        The model to fit; it is copied, and not changed.
     param_grid : dict or list of dicts
         For each parameter, the values to try.
     scoring : str, callable, list or dict, optional
@@ -73,14 +74,38 @@ class GridSearchCV(Estimator):
         so this pays on a cluster, on several GPUs, or with very small fits.
     verbose : bool, default False
         Show a progress bar.
-    pre_dispatch, error_score, return_train_score
-        As in scikit-learn.
+    pre_dispatch
+        How many tasks joblib hands out ahead.
+    error_score
+        The score of a fit that fails, or ``"raise"``.
+    return_train_score
+        Whether to score the training rows too.
 
     Attributes
     ----------
-    cv_results_, best_params_, best_score_, best_index_, best_estimator_, n_splits_, refit_time_
-        As in scikit-learn. Shared work counts towards the time of the first fit that needs it.
-    scorer_, multimetric_, classes_, n_features_in_, feature_names_in_
+    cv_results_
+        The scores and times of all candidates, as a dict of columns. Shared work counts towards the
+        time of the first fit that needs it.
+    best_params_
+        The best candidate's parameters.
+    best_score_
+        Its mean score.
+    best_index_
+        Its row in ``cv_results_``.
+    best_estimator_
+        It, fitted on all rows.
+    n_splits_
+        The number of folds.
+    refit_time_
+        The seconds that the last fit took.
+    scorer_
+        The scorer, or a dict of them.
+    multimetric_
+        Whether there were several scorers.
+    classes_
+        The labels, sorted.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

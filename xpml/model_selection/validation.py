@@ -36,7 +36,16 @@ def cross_val_score(
 ) -> np.ndarray:
     """The score on each fold, as a NumPy array.
 
-    `params` go to ``fit``, and `groups` to the splitter. The rest is as for `GridSearchCV`.
+    Parameters
+    ----------
+    X, y : arrays
+        The rows, and their targets.
+    groups : array of shape (n,), optional
+        For the splitter.
+    params : dict, optional
+        Further arguments of ``fit``.
+    estimator, scoring, cv, n_jobs, verbose, pre_dispatch, error_score
+        As for `GridSearchCV`.
 
     Examples
     --------
@@ -72,7 +81,14 @@ def cross_val_predict(
 ) -> ArrayLike:
     """For each row, the output of `method` from the model that was fitted without its fold.
 
-    The other parameters are those of `cross_val_score`; `verbose` has no effect.
+    Parameters
+    ----------
+    method : str, default "predict"
+        The name of the model's method.
+    estimator, X, y, groups, cv, n_jobs, params, pre_dispatch
+        As for `cross_val_score`.
+    verbose
+        Has no effect.
 
     Examples
     --------

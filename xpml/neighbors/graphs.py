@@ -184,7 +184,9 @@ def kneighbors_graph(
     Parameters
     ----------
     X : array of shape (n, d), or a fitted `NearestNeighbors`
+        The rows.
     n_neighbors : int
+        How many neighbours to find.
     mode : {"connectivity", "distance"}, default "connectivity"
         Whether the entries are ones or distances.
     include_self : bool or "auto", default False
@@ -225,6 +227,7 @@ def radius_neighbors_graph(
     Parameters
     ----------
     radius : float, or array of shape (n,)
+        One distance, or one for each row.
     X, mode, metric, p, metric_params, include_self, n_jobs, backend
         As for `kneighbors_graph`.
 

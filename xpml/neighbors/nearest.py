@@ -14,6 +14,7 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
     Parameters
     ----------
     n_neighbors : int, default 5
+        How many neighbours to find.
     radius : float, default 1.0
         For `radius_neighbors`.
     metric : str or callable, default "minkowski"
@@ -34,7 +35,12 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
 
     Attributes
     ----------
-    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
+    n_samples_fit_
+        The number of training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
+    effective_metric_, effective_metric_params_
+        The metric that is used, and its options.
 
     Examples
     --------

@@ -86,6 +86,7 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
     Parameters
     ----------
     radius : float, default 1.0
+        The greatest distance at which a row is a neighbour.
     weights : {"uniform", "distance"} or callable, default "uniform"
         With ``"distance"`` a neighbour weighs 1 / distance. A function maps a vector of distances
         to their weights.
@@ -100,6 +101,8 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
     outlier_label_ : list or None
         The label of such rows, for each column.
     classes_, outputs_2d_, n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
+        As for `KNeighborsClassifier`.
+    effective_metric_params_
         As for `KNeighborsClassifier`.
 
     Examples
@@ -200,6 +203,8 @@ class RadiusNeighborsRegressor(WithinRadius, WithTargets):
     Attributes
     ----------
     n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
+        As for `KNeighborsClassifier`.
+    effective_metric_params_
         As for `NearestNeighbors`.
 
     Examples

@@ -90,6 +90,7 @@ class KNeighborsClassifier(VotingNeighbors, Labelled):
     Parameters
     ----------
     n_neighbors : int, default 5
+        How many neighbours to find.
     weights : {"uniform", "distance"} or callable, default "uniform"
         With ``"distance"`` a neighbour weighs 1 / distance. A function maps an array of
         distances to weights of the same shape.
@@ -98,7 +99,16 @@ class KNeighborsClassifier(VotingNeighbors, Labelled):
 
     Attributes
     ----------
-    classes_, outputs_2d_, n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
+    classes_
+        The labels, sorted.
+    outputs_2d_
+        Whether y had several columns.
+    n_samples_fit_
+        The number of training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
+    effective_metric_, effective_metric_params_
+        The metric that is used, and its options.
 
     Examples
     --------
@@ -164,7 +174,12 @@ class KNeighborsRegressor(VotingNeighbors, WithTargets):
 
     Attributes
     ----------
-    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
+    n_samples_fit_
+        The number of training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
+    effective_metric_, effective_metric_params_
+        The metric that is used, and its options.
 
     Examples
     --------

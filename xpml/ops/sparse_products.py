@@ -28,7 +28,8 @@ def times(X: Matrix, W: Array) -> Array:
     """X @ W in float64, for W of shape (d, t) in float64."""
     if isinstance(X, SparseRows):
         return sparse_times(X, W)
-    return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], _dense_height(X))
+    height = max(_dense_height(X), 16 * W.shape[1])  # so that reading W costs less than reading X
+    return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], height)
 
 
 def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -> Array:

@@ -33,6 +33,7 @@ def decision_regions(
     model : estimator
         A fitted classifier or K-means, or a search or pipeline that ends in one.
     X : array of shape (n, 2)
+        The rows.
     y : array of shape (n,), optional
         Colours the rows; by default, their predictions do.
     ax : matplotlib.axes.Axes, optional

@@ -28,7 +28,9 @@ def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None)
     model : estimator
         A fitted regressor of one target.
     X : array of shape (n, d)
+        The rows.
     y : array of shape (n,)
+        Their targets.
     ax : matplotlib.axes.Axes, optional
         By default those of a new figure.
 

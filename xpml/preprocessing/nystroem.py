@@ -71,6 +71,7 @@ class Nystroem(Transformer):
     whiten : bool, default True
         If not, the features are the plain similarities to the landmarks.
     random_state : int, optional
+        Seeds the random draws.
     kernel_params : None
         Not supported otherwise.
     n_jobs
@@ -80,8 +81,12 @@ class Nystroem(Transformer):
 
     Attributes
     ----------
-    components_, normalization_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    components_
+        The landmarks.
+    normalization_
+        The matrix that turns similarities into features.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
     component_indices_
         The landmarks' rows; None unless they were drawn at random.
 

@@ -83,6 +83,7 @@ class StandardScaler(Transformer):
     Parameters
     ----------
     with_mean, with_std : bool, default True
+        Whether to subtract the means, and to divide by the deviations.
     sparse_output : bool, default False
         Whether a sparse X gives a sparse result, in CSR format. It needs ``with_mean=False``.
     copy : bool, default True
@@ -92,8 +93,16 @@ class StandardScaler(Transformer):
 
     Attributes
     ----------
-    mean_, var_, scale_, n_samples_seen_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    mean_
+        Each column's mean.
+    var_
+        Each column's variance.
+    scale_
+        What each column is divided by.
+    n_samples_seen_
+        The rows' total weight; one for each column, if some entries were NaN.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

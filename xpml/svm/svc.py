@@ -24,11 +24,13 @@ class SVC(KernelClassifier):
         ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``, ``"exponential"`` or
         ``"precomputed"``. A function takes two arrays of rows and returns all their values.
     degree : int, default 3
+        Of the polynomial kernel.
     gamma : float, "scale" or "auto", default "scale"
         ``"scale"`` is 1 / (columns x variance of X), and ``"auto"`` is 1 / columns.
     sigma : float, optional
         The RBF kernel's width, in place of ``gamma = 1 / (2 sigma^2)``.
     coef0 : float, default 0.0
+        The constant in the polynomial and the sigmoid kernel.
     shrinking : bool, default True
         Whether to set aside rows that are firmly at a bound. It changes only the time.
     probability : bool, default False
@@ -47,6 +49,7 @@ class SVC(KernelClassifier):
     multiclass : {"ovo", "ovr"}, default "ovo"
         One machine for each pair of classes, or for each class against the rest.
     decision_function_shape : {"ovr", "ovo"}, default "ovr"
+        Whether `decision_function` gives a value for each class, or for each pair.
     break_ties : bool, default True
         Whether margins settle equal votes, so that `predict` is the argmax of
         `decision_function`. If not, the first class wins.
@@ -57,15 +60,38 @@ class SVC(KernelClassifier):
 
     Attributes
     ----------
-    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_
-        As in scikit-learn. With ``multiclass="ovr"``, ``dual_coef_`` has a row for each class.
+    classes_
+        The labels, sorted.
+    class_weight_
+        The factor on each class.
+    support_
+        The numbers of the training rows that are support vectors.
+    support_vectors_
+        Those rows.
+    n_support_
+        How many each class has.
+    dual_coef_
+        The signed multipliers, in LIBSVM's layout; with ``multiclass="ovr"``, a row for each class.
+    intercept_
+        Each machine's constant term.
     coef_ : array of shape (machines, d)
         For the linear kernel only.
     objective_ : float
         The dual objective in LIBSVM's sign, summed over the machines.
     kkt_gap_ : float
         The largest KKT gap of any machine, over all rows and in float64.
-    gamma_, probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    gamma_
+        The value that was used.
+    probA_, probB_
+        The slope and the offset of each machine's sigmoid; empty without `probability`.
+    n_iter_
+        How many working sets each machine took.
+    fit_status_
+        0 if the gap reached `tol`, else 1.
+    shape_fit_
+        That of the training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------
@@ -150,6 +176,7 @@ class NuSVC(KernelClassifier):
     objective_, kkt_gap_, gamma_, probA_, probB_, n_iter_, fit_status_, shape_fit_
         As for `SVC`.
     n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

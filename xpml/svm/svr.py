@@ -42,6 +42,7 @@ class SVR(KernelRegressor):
     Parameters
     ----------
     epsilon : float, default 0.1
+        Errors within it are free.
     kernel, degree, gamma, sigma, coef0, tol, C, shrinking, cache_size, verbose, max_iter, backend
         As for `SVC`.
 
@@ -49,7 +50,16 @@ class SVR(KernelRegressor):
     ----------
     support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, objective_, kkt_gap_
         As for `SVC`.
-    gamma_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    gamma_
+        The value that was used.
+    n_iter_
+        How many working sets were solved.
+    fit_status_
+        0 if the gap reached `tol`, else 1.
+    shape_fit_
+        That of the training rows.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X was a frame whose names are all text.
 
     Examples
     --------

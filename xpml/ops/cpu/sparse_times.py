@@ -20,6 +20,7 @@ from xpml.ops.sparse_products import (
 
 OUTPUTS = 8  # whose totals stay in registers while a row's entries pass
 AHEAD = 24  # entries; W's rows are asked for so long before they are needed
+CACHED = 2**22  # bytes; a smaller W is near enough without that
 LINE = 64  # bytes in a line of the cache
 
 
@@ -41,6 +42,7 @@ def _times(
 ) -> None:
     """The last vector of outputs overlaps the one before it, so that none is partly filled."""
     t, last, per_line = W.shape[1], len(columns) - 1, LINE // W.itemsize
+    is_far = W.size * W.itemsize > CACHED
     for row in range(first, stop):
         begin, end = starts[row], starts[row + 1]
         if t < 4:
@@ -55,7 +57,7 @@ def _times(
             low, high = min(output, t - 4), min(output + 4, t - 4)
             first_half = second_half = copies(0.0, 4)
             for at in range(begin, end):
-                if output == 0:
+                if is_far and output == 0:
                     coming = columns[index(min(at + AHEAD, last))] * t
                     for line in range(0, t, per_line):
                         prefetch(W, coming + line)
