@@ -186,7 +186,7 @@ CHECKS = {
 }
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "K-means stopped at max_iter")
+    warnings.filterwarnings("ignore", "K-means stopped at max_iter|Graph is not")
     for check in [CHECKS[name] for name in sys.argv[1:] or CHECKS]:
         print(f"{check.__name__}: {check.__doc__}", flush=True)
         check()

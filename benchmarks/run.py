@@ -78,7 +78,7 @@ def main():
         parser.error(f"unknown workloads: {sorted(unknown)}")
     if pinned := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error(f"unset {' and '.join(pinned)}, so that BLAS chooses its own kernel")
-    warnings.filterwarnings("ignore", "K-means stopped at max_iter")
+    warnings.filterwarnings("ignore", ".*(stopped at max_iter|failed to converge|did not converge)")
     rate, results = product_rate(), []
     report = {"machine": describe_machine(PEERS) | {"product_rate": rate}, "results": results}
     for name in options.names or known:

@@ -19,8 +19,12 @@ def classifier(X, y, **params):
     return svm_fit("SVC", X, y, X[:2000], mostly_equal(0.995), **params)
 
 
+def some_houses():
+    return [datasets.standardised(a[::2]) for a in datasets.california()]
+
+
 def houses():
-    X, y = (datasets.standardised(a[::2]) for a in datasets.california())
+    X, y = some_houses()
     return svm_fit("SVR", X, y, X[:2000], close(0, 0.01), C=10)
 
 
@@ -70,5 +74,28 @@ SECOND = {
     "linearsvr-tall": lambda: workloads.linear_svr(
         *map(datasets.standardised, datasets.california())
     ),
+    "nusvc-a9a": lambda: workloads.nu_machine(
+        "NuSVC", *datasets.blobs(12_000, 12, 4, float), mostly_equal(0.995), nu=0.3
+    ),
+    "nusvr-cpusmall": lambda: workloads.nu_machine("NuSVR", *some_houses(), close(0, 0.01), nu=0.3),
+    "oneclass-casp": lambda: workloads.nu_machine(
+        "OneClassSVM", skewed(15_000, 30), None, mostly_equal(0.995)
+    ),
+    "radius-classes": lambda: workloads.within_radius(
+        "RadiusNeighborsClassifier",
+        X := skewed(100_000, 4),
+        X[:, 0] > 2,
+        mostly_equal(1),
+        radius=0.4,
+    ),
+    "ridge-tall": lambda: workloads.ridge_fit("Ridge", X := skewed(300_000, 400), X[:, 0]),
+    "ridgecv-tall": lambda: workloads.ridge_fit("RidgeCV", *datasets.libsvm("w8a.gz", 300)),
+    "pca-text": lambda: workloads.principal_components(datasets.reuters()[0], 100),
+    "mixture-full": lambda: workloads.mixture(datasets.standardised(datasets.casp()), 20, "full"),
+    "bisecting-32d": lambda: workloads.bisecting(datasets.mnist()[0], 32),
+    "spectral-mnist": lambda: workloads.spectral(
+        datasets.blobs(6000, 10, 5, float)[0], 5, **workloads.NEAREST
+    ),
+    "ward-photo": lambda: workloads.ward_on_pixels("chelsea"),
     "single-birch1": lambda: linkage(birch2(), "single", None),
 }

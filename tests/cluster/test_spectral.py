@@ -142,3 +142,11 @@ def test_public_sets(name):
     )
     ours, theirs = (xpml.adjusted_rand_score(m.fit_predict(rows), truth) for m in models)
     assert ours > theirs - 0.01
+
+
+def test_too_narrow_a_kernel_is_said_to_be_so_at_once(monkeypatch):
+    products, times = [], ops.times
+    monkeypatch.setattr(ops, "times", lambda *a: products.append(1) or times(*a))
+    with pytest.warns(UserWarning, match="weights sum to.*lower gamma"):
+        xpml.SpectralClustering(4, random_state=0).fit(2 * normal(700, 12))
+    assert len(products) < 200

@@ -119,3 +119,13 @@ def test_odd_columns_of_pandas():
     ]:
         with pytest.raises(ValueError, match=message):
             xpml.PCA().fit(pd.DataFrame({"a": values}))
+
+
+def test_messages_name_the_mistake():
+    pd = pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match=r"'power' holds .* such as '\?'"):
+        xpml.PCA().fit(pd.DataFrame({"power": ["130", "?", "9.5"]}))
+    with pytest.raises(ValueError, match="turn texts into columns"):
+        xpml.LinearSVC().fit(["a text", "another"], [0, 1])
+    with pytest.raises(TypeError, match=r"pass an instance, SVC\(\)"):
+        xpml.GridSearchCV(xpml.SVC, {"C": [1]}).fit(X, y)

@@ -122,3 +122,10 @@ def test_public_sets():
     text = datasets.reuters()[0]
     expected = decomposition.PCA(20, random_state=0).fit(text).components_
     assert_allclose(xpml.PCA(20).fit(text).components_, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (6, 40)])
+def test_the_noise_beside_a_dominant_column(shape):
+    X = normal(*shape) * np.r_[1e9, np.ones(shape[1] - 1)]
+    expected = decomposition.PCA(1, svd_solver="full").fit(X).noise_variance_
+    assert xpml.PCA(1).fit(X).noise_variance_ == pytest.approx(expected, rel=1e-5)

@@ -148,3 +148,15 @@ def test_positive_least_squares_elsewhere():
     assert_allclose(ours.coef_, theirs.fit(X, y[:, 0]).coef_, atol=1e-9)
     with pytest.raises(ValueError, match="positive=True"):
         ours.inference(X, y[:, 0])
+
+
+@pytest.mark.parametrize("d", [19, 20, 50])
+def test_leverages_near_one(d):
+    X, y, alphas = 1e5 * normal(20, d), normal(20, seed=1), [1e-6, 1e6]
+    lazy = pytest.importorskip("dask.array").from_array(X, (10, d))
+    options = {"cv": "loo", "scoring": "neg_mean_squared_error"}
+    expected = max(xpml.cross_val_score(xpml.Ridge(a), X, y, **options).mean() for a in alphas)
+    assert xpml.RidgeCV(alphas).fit(lazy, y).best_score_ == pytest.approx(expected, rel=1e-6)
+    X[:, 0] *= 1e6
+    with pytest.warns(UserWarning, match=r"no score at alphas=\[1e-06\]"):
+        assert xpml.RidgeCV(alphas).fit(X, y).alpha_ == 1e6

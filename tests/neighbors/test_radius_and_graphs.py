@@ -54,6 +54,7 @@ def test_outliers():
         xpml.RadiusNeighborsClassifier().fit(X, y).predict(X + 99)
     model = xpml.RadiusNeighborsClassifier(outlier_label="unknown").fit(X, text)
     assert model.predict(X[:1] + 99).tolist() == ["unknown"]
+    assert np.isnan(model.set_params(outlier_label=np.nan).fit(X, y).predict(X[:1] + 99)[0])
     with pytest.raises(TypeError, match="outlier_label=-1, but y has labels like"):
         xpml.RadiusNeighborsClassifier(outlier_label=-1).fit(X, text)
 

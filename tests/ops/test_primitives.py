@@ -249,6 +249,8 @@ def test_exact_moments(device):
 @pytest.mark.parametrize("d", [1, 7, 8, 12, 128, 129, 141, 784, 2063, 9001])
 def test_pair_distances_of_a_twin_have_numpys_very_bits(device, dtype, d):
     A, B, rows = normal(12, d).astype(dtype), normal(12, d, seed=1).astype(dtype), np.arange(12)
+    if d > 8192 and np.lib.NumpyVersion(np.__version__) < "2.3.0":
+        pytest.skip("this NumPy cuts longer sums at its buffer's size")
     tolerance = 0 if device.library in ("numpy", "cupy") else 1e-14
     for p in (1, 2):
         found = ops.pair_distances(*map(device.asarray, (A, B, rows, rows)), p)

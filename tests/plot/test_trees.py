@@ -130,3 +130,9 @@ def test_a_tree_with_inversions_is_drawn_whole():
     Z = xpml.linkage([[0, 0], [1, 0], [0.5, 0.9]], "centroid")
     ax = plot.dendrogram(Z, n_clusters=2)
     assert Z[1, 2] < Z[0, 2] <= ax.lines[0].get_ydata()[0] < ax.get_ylim()[1]
+
+
+def test_missing_classes_stay_blank_and_a_cut_serves_as_classes():
+    Z = xpml.linkage([[0], [1], [5]])
+    assert plot.dendrogram(Z, classes=["a", None, "b"]).images[0].get_array()[0, :, 3].sum() == 2
+    assert len(plot.dendrogram(Z, classes=xpml.cut_tree(Z, 2)).get_legend().get_texts()) == 2

@@ -80,3 +80,7 @@ def test_own_landmarks(device):
     np.testing.assert_allclose(model.transform(X) @ own.T, expected, atol=1e-10)
     with pytest.raises(ValueError, match="landmarks has 3 columns, but X has 2"):
         model.fit(X[:, :2])
+
+
+def test_a_row_of_no_weight_cannot_overflow():
+    assert xpml.StandardScaler().fit([[1], [2], [1e200]], None, [1, 1, 0]).var_ == [0.25]

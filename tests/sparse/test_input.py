@@ -122,7 +122,7 @@ def test_too_many_columns_are_refused():
 
 def test_only_full_or_small_matrices_are_worked_on_densely():
     def is_sparse(n, d, share):
-        return read_table(sp.random_array((n, d), density=share, rng=0)).is_sparse
+        return read_table(sp.random_array((n, d), density=share, random_state=0)).is_sparse
 
     assert [is_sparse(100, 100, share) for share in (0.02, 0.04)] == [True, False]
     assert is_sparse(5000, 4000, 0.04)

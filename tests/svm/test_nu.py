@@ -149,3 +149,32 @@ def test_kernels_of_distances(kernel, p, device, always_sparse):
     assert_allclose(features.fit_transform(X), plain(X, Q))
     scaled = [xpml.SVR(kernel=kernel, tol=1e-9).fit(X * s, y).predict(Q * s) for s in (1, 64)]
     assert_allclose(*scaled, atol=1e-7)
+
+
+@pytest.mark.parametrize(("scale", "C"), [(1e6, 1), (1, 1e-6)])
+def test_targets_that_are_large_beside_c(scale, C):
+    X = normal(150, 3)
+    y, params = scale * (X[:, 0] + normal(150, seed=1)), {"nu": 0.21, "C": C}
+    ours, theirs = (m.NuSVR(tol=1e-7, **params).fit(X, y) for m in (xpml, svm))
+    assert np.abs(ours.dual_coef_).sum() == pytest.approx(0.21 * C * 150)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-3 * C, rtol=1e-9)
+
+
+def test_a_mass_that_is_not_met_is_reported(monkeypatch):
+    monkeypatch.setattr("xpml.svm.mass.MOST_ROUNDS", 2)
+    with pytest.warns(xpml.ConvergenceWarning, match="gap of inf"):
+        xpml.NuSVR().fit(normal(50, 2), 1e6 * normal(50))
+
+
+def test_an_outlier_does_not_hide_the_margin():
+    X, y = labelled(100, 4, 2)
+    X[0, 0] = 1e5
+    ours, theirs = (m.NuSVC(kernel="linear").fit(X, y).score(X, y) for m in (xpml, svm))
+    assert ours >= theirs - 0.02
+    with pytest.raises(ValueError, match="remove the outlying rows"):
+        xpml.NuSVC(kernel="poly").fit(X, y)
+
+
+def test_the_outliers_do_not_depend_on_the_weights_unit():
+    X, model = normal(300, 4), xpml.OneClassSVM(nu=0.1)
+    assert_array_equal(model.fit_predict(X, None, np.full(300, 2.0**-14)), model.fit_predict(X))

@@ -11,11 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, full, identity, namespace, to_numpy, upload
+from xpml.backend import (
+    Array,
+    Matrix,
+    SparseRows,
+    as_float64,
+    backend_of,
+    free_memory,
+    full,
+    identity,
+    namespace,
+    to_numpy,
+    upload,
+)
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
+from xpml.linear.eigen import largest_at_once
 
 SMALL = 500  # nodes; so few are factorised sooner than iterated on
+COPIES = 5  # of a matrix, that factorising it takes
 SPARE = 6  # vectors beyond those wanted; the wider the gap to the last, the fewer products
 MOST_GROWTH = 1e5  # of one vector over another in a filter, which the orthogonalisation can undo
 MOST_DEGREE, MOST_PRODUCTS = 1000, 200_000
@@ -46,10 +60,19 @@ def embed(A: Matrix, k: int, tol: float, random: np.random.Generator, report: Re
         return xp.where(alone, V, products) if has_loops else products
 
     width = k + SPARE + -(k + SPARE) % 4
-    if n <= max(SMALL, 4 * width):
-        values, V = _ritz(identity(A, n), times(identity(A, n)))[:2]
-    else:
-        values, V = _iterate(times, upload(A, random.standard_normal((n, width))), k, tol, report)
+    found = None
+    if n > max(SMALL, 4 * width):
+        start = upload(A, random.standard_normal((n, width)))
+        can_factorise = (
+            not isinstance(A, SparseRows) and free_memory(backend_of(A)) > COPIES * 8 * n * n
+        )
+        found = _iterate(times, start, k, tol, report, 2 * n // width if can_factorise else None)
+    if found is None:
+        matrix = ops.as_dense(A) * scales * scales.T
+        matrix += identity(A, n) * as_float64(alone)
+        pairs = largest_at_once(ops.for_algebra(matrix), min(n, k + 1))
+        found = to_numpy(pairs.values), backend_of(A).asarray(pairs.vectors)
+    values, V = found
     vectors = scales * V[:, :k]
     loose = ~alone & (degrees < LOOSE * xp.mean(degrees))
     if bool(xp.any(loose)):  # those take the mean of their neighbours
@@ -73,9 +96,12 @@ def _orthonormal(V: Array) -> Array:
 
 
 def _iterate(
-    times: Callable[[Array], Array], V: Array, k: int, tol: float, report: Report
-) -> tuple[np.ndarray, Array]:
-    """Until each wanted residual is within `tol` of the gap to the least Ritz value."""
+    times: Callable[[Array], Array], V: Array, k: int, tol: float, report: Report, worth: int | None
+) -> tuple[np.ndarray, Array] | None:
+    """Until each wanted residual is within `tol` of the gap to the least Ritz value.
+
+    None if that takes more than the products that a factorisation is `worth`.
+    """
     products = 0
     while True:
         V = _orthonormal(V)
@@ -95,6 +121,8 @@ def _iterate(
         cut = min(max(float(values[-1]), -0.9), 1 - 25 / MOST_DEGREE**2)
         allowed = _degree_for(MOST_GROWTH, 1.0, cut)
         degree = min(allowed, _degree_for(4 * residual / goal, float(values[k - 1]), cut))
+        if worth is not None and products + degree > worth:
+            return None
         V, products = _filtered(times, V, image, cut, degree), products + degree
         report(f"residual {residual:.2g}", degree)
 

@@ -45,7 +45,7 @@ def precision_roots(covariances: np.ndarray, reg_covar: float) -> np.ndarray:
     if covariances.ndim == 3:
         with suppress(np.linalg.LinAlgError):
             lower = np.linalg.cholesky(covariances)
-            if (_diagonals(lower) ** 2 > SINGULAR * _diagonals(covariances)).all():
+            if reg_covar or (_diagonals(lower) ** 2 > SINGULAR * _diagonals(covariances)).all():
                 return np.triu(np.linalg.inv(lower.mT))
     raise ValueError(
         "a component has collapsed onto too few rows, or onto collinear columns, so its covariance "

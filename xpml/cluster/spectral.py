@@ -47,7 +47,8 @@ from xpml.neighbors import NearestNeighbors
 GRAPHS = ("nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
 KERNELS = ("rbf", "laplacian", "exponential", "poly", "polynomial", "sigmoid", "linear")
 TOL = 1e-4  # of a residual, as a share of the gap in the spectrum
-APART = 1 - 1e-10  # an eigenvalue above this belongs to a piece, but for rounding
+NARROW = 1e-3  # of a row's kernel value with itself
+APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
 
 class SpectralClustering(Clusterer):
@@ -189,17 +190,30 @@ class SpectralClustering(Clusterer):
             A = self._graph(table)
             with _without_loops(A) as edges:
                 pieces = _pieces(edges)
+                self._warn_if_narrow(edges)
                 if (found := int(pieces.max()) + 1) > 1:
-                    _warn_of_pieces(str(found), found, k)
+                    _warn_of_pieces(str(found), found, k, self.affinity)
                 if found >= k:
                     labels = rounding.by_pieces(pieces, k)
                 else:
                     vectors, next_value = embed(edges, count, tol, random, report)
                     if next_value > APART:
-                        _warn_of_pieces(f"more than {count} nearly separate", count + 1, count)
+                        _warn_of_pieces(
+                            f"more than {count} nearly separate", count + 1, count, self.affinity
+                        )
                     labels = self._round(vectors, k, random)
             labels = by_first_appearance(labels).astype(np.int32)
             return self._commit(table, labels_=labels, n_connected_components_=found, _affinity=A)
+
+    def _warn_if_narrow(self, edges: Matrix) -> None:
+        if self.affinity not in KERNELS[:3]:
+            return
+        degrees = to_numpy(ops.times(edges, full(edges, (edges.shape[0], 1), 1.0)))
+        if (typical := np.median(degrees)) < NARROW:
+            warn(
+                f"Graph is not fully connected in effect, since a typical row's weights sum to "
+                f'{typical:.1g}; lower gamma={self.gamma}, or use affinity="nearest_neighbors"'
+            )
 
     def _round(self, vectors: Array, k: int, random: np.random.Generator) -> np.ndarray:
         if self.assign_labels == "kmeans":
@@ -279,13 +293,15 @@ def _pieces(A: Matrix) -> np.ndarray:
     return pieces_of(to_numpy(A > 0))
 
 
-def _warn_of_pieces(how_many: str, count: int, k: int) -> None:
-    outcome = {
-        -1: "which no cluster spans",
-        0: "which are the clusters",
-        1: "so some share a cluster",
-    }
+def _warn_of_pieces(how_many: str, count: int, k: int, affinity: Any) -> None:
+    outcome = ("which are the clusters", "so some share a cluster", "which no cluster spans")
+    remedy = (
+        "raise n_neighbors"
+        if affinity in GRAPHS
+        else 'lower gamma, or use affinity="nearest_neighbors"'
+    )
     warn(
         f"Graph is not fully connected: it falls into {how_many} pieces, "
-        f"{outcome[np.sign(count - k)]}; to join them, raise n_neighbors or lower gamma"
+        f"{outcome[np.sign(count - k)]}; to join them, "
+        f"{'add edges' if affinity == 'precomputed' else remedy}"
     )

@@ -1,5 +1,7 @@
 """Data frames, read through narwhals: pandas, polars, Arrow and others."""
 
+import itertools
+import re
 from decimal import Decimal
 from numbers import Number
 from typing import Any, NamedTuple
@@ -7,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import is_array
+
+DECIMAL = re.compile(r"-?[\d.]+")
 
 
 class Columns(NamedTuple):
@@ -67,7 +71,6 @@ def frame_columns(X: Any) -> Columns | None:
 
 def frame_values(X: Any, name: str) -> np.ndarray:
     """A frame of numbers as one array, with NaN for what is missing."""
-    import narwhals as nw
 
     frame = as_frame(collected(X))
     dtypes = frame.schema.dtypes()
@@ -78,7 +81,7 @@ def frame_values(X: Any, name: str) -> np.ndarray:
         values = np.column_stack([_numbers(column, label, name) for column, label in columns])
     if values.dtype.kind == "c":
         return np.asarray(values)
-    narrow = all(dtype in (nw.Float16, nw.Float32, nw.Unknown) for dtype in dtypes)
+    narrow = all(str(dtype) in ("Float16", "Float32", "Unknown") for dtype in dtypes)
     return np.asarray(values, np.float32 if narrow and values.itemsize <= 4 else np.float64)
 
 
@@ -93,8 +96,10 @@ def _numbers(column: Any, label: Any, name: str) -> np.ndarray:
         values = np.where(column.is_null().to_numpy(), np.nan, values.astype(object))
         if all(isinstance(value, Number | Decimal | np.bool_) for value in values):
             return values.astype(np.float64)
+    words = (value for value in values if isinstance(value, str) and not DECIMAL.fullmatch(value))
+    example = "".join(f" such as {str(word)!r}" for word in itertools.islice(words, 1))
     raise ValueError(
-        f"{name}'s column {label!r} holds {column.dtype} values, not numbers; drop it, "
+        f"{name}'s column {label!r} holds {column.dtype} values{example}, not numbers; drop it, "
         "convert it, or encode its categories as columns of 0 and 1"
     )
 

@@ -19,15 +19,20 @@ from xpml.core.validation import (
 )
 
 
-def present_values(column: Any, name: str) -> np.ndarray:
-    """A column of labels or groups on the host, of which none is missing."""
+def values_and_gaps(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A column of labels or groups on the host, and which of them are missing."""
     column = collected(computed(column))
     values = to_numpy(column)
     if values.dtype.kind in "OT":
         missing = np.array([_is_missing(value) for value in values.flat]).reshape(values.shape)
     else:
         missing = values != values  # NaN and NaT
-    missing = missing | np.ma.getmask(column)
+    return values, missing | np.ma.getmask(column)
+
+
+def present_values(column: Any, name: str) -> np.ndarray:
+    """A column of labels or groups on the host, of which none is missing."""
+    values, missing = values_and_gaps(column)
     if missing.any():
         row = int(np.argwhere(np.atleast_1d(missing))[0, 0])
         raise ValueError(

@@ -56,6 +56,7 @@ def summarise(block: Block, origin: Array) -> Moments:
     total = Moments(full(origin, (), 0.0), zero, zero, zero)
     for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
         X, w = as_float64(block.X[span, :]) - origin, weights[span]
+        X = X if block.weights is None else xp.where(w[:, None] > 0, X, 0.0)
         part, sums = Moments(xp.sum(w), zero, zero, zero), w @ X
         if has_gaps := bool(xp.any(xp.isnan(sums))):
             gaps = xp.isnan(X)

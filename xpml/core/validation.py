@@ -201,7 +201,10 @@ def _host_numbers(x: Any, name: str) -> np.ndarray:
     try:
         values = to_numpy(x)
         if values.dtype.kind in "SUMmV":
-            raise ValueError(f"its type is {values.dtype}")
+            hint = "; turn texts into columns first, as TfidfVectorizer does" * (
+                values.dtype.kind in "SU"
+            )
+            raise ValueError(f"its type is {values.dtype}{hint}")
         return values.astype(np.float64) if values.dtype == object else values
     except (TypeError, ValueError) as error:
         raise type(error)(

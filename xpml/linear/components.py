@@ -10,6 +10,7 @@ from xpml.backend import (
     Array,
     Matrix,
     SparseRows,
+    arange,
     as_float64,
     contiguous,
     full,
@@ -39,7 +40,7 @@ class Components(NamedTuple):
 
     directions: Matrix  # (k, d) orthonormal
     squares: Array  # (k,) the rows' sum of squares along each, descending
-    total: Array  # () and along all
+    rest: Array  # () and along all others
     origin: Matrix  # (1, d)
     mean: Matrix  # (1, d) about the origin
 
@@ -90,12 +91,17 @@ def _by_columns(rows: Rows, k: int, tol: float) -> Components:
     if not bool(xp.isfinite(total)):
         raise ValueError(OVERFLOW)
     squares, vectors = largest_of_matrix(matrix, k, tol)
-    if bool(squares[-1] < WEAK * squares[0]):
+    rest = (total - xp.sum(squares)) * float(k < d)
+    if bool((xp.minimum(squares[-1], rest) if k < d else squares[-1]) < WEAK * squares[0]):
         with_target = rows.backend.asarray(xp.concat([origin, full(origin, 1, 0.0)]))
         A = centre(factorise(rows.densely(), with_target), True).A
         _, singular, Vt = namespace(A).linalg.svd(A, full_matrices=False)
-        squares, vectors = singular[:k] ** 2, Vt[:k, :].T
-    parts = vectors.T, squares, total, origin[None, :], mean[None, :]
+        squares, vectors, rest = (
+            singular[:k] ** 2,
+            Vt[:k, :].T,
+            xp.sum(xp.where(arange(A, singular.shape[0]) < k, 0.0, singular**2)),
+        )
+    parts = vectors.T, squares, rest, origin[None, :], mean[None, :]
     found = Components(*map(rows.backend.asarray, parts))
     return found._replace(directions=_signed(ops.as_dense(found.directions)))
 
@@ -114,7 +120,16 @@ def _whole(X: Matrix, k: int, tol: float, most: int) -> Components:
         else:
             found = largest_of_matrix(A.row_products(), k, tol)
         squares, V = _across(A, *found)
-    return Components(_signed(V.T), squares, total, full(X, (1, d), 0.0), A.mean.T)
+    rest = (total - xp.sum(squares)) * float(k < min(n - 1, d))
+    if k < min(n - 1, d) and bool(rest < WEAK * total):  # which has cancelled
+        rest = ops.sum_tiles(lambda s: _outside(A, V, s), n, ops.tile_rows(d, at_least=64))
+    return Components(_signed(V.T), squares, rest, full(X, (1, d), 0.0), A.mean.T)
+
+
+def _outside(A: CentredRows, V: Array, span: slice) -> Array:
+    """The sum of squares of some rows, outside the span of V."""
+    rows = ops.as_dense(A.X[span, :]) - A.apart.T
+    return namespace(V).sum((rows - (rows @ V) @ V.T) ** 2)
 
 
 def _across(A: CentredRows, squares: Array, U: Array) -> tuple[Array, Array]:

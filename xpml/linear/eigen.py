@@ -32,10 +32,11 @@ def largest_of_matrix(matrix: Array, k: int, tol: float) -> Eigenpairs:
     size = matrix.shape[0]
     if size > max(SMALL, 4 * _room(k)):
         return largest_eigenpairs(lambda V: ops.times(matrix, V), matrix, size, k, tol)
-    return _all_at_once(matrix, k)
+    return largest_at_once(matrix, k)
 
 
-def _all_at_once(matrix: Array, k: int) -> Eigenpairs:
+def largest_at_once(matrix: Array, k: int) -> Eigenpairs:
+    """From a whole factorisation."""
     xp = namespace(matrix)
     values, vectors = xp.linalg.eigh(matrix)
     return Eigenpairs(xp.flip(values)[:k], xp.flip(vectors, axis=1)[:, :k])
@@ -51,7 +52,7 @@ def largest_eigenpairs(
     """Until each residual is at most `tol` of the largest eigenvalue. Vectors lie beside `like`."""
     room, random = _room(k, width), np.random.default_rng(0)
     if size <= room + width:
-        return _all_at_once(times(identity(like, size)), k)
+        return largest_at_once(times(identity(like, size)), k)
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
     block = upload(like, random.standard_normal((width, size)))
     for _ in range(MOST_PRODUCTS):

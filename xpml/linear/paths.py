@@ -21,6 +21,7 @@ from xpml.linear.factor import central_row, factorise
 from xpml.linear.solve import Centred, RankRule, centre, nonnegative, solve
 
 WORST_CONDITION = 1e9  # of the rows' products with the penalty; beyond it, too few digits are left
+FULL_LEVERAGE = 1 - 1e-11
 
 
 class Path(ABC):
@@ -131,7 +132,7 @@ def _stacked(problem: Centred, alpha: float) -> tuple[Array, Array]:
 
 
 class _LeftOut(NamedTuple):
-    """A row of leverage h is missed by residual / (1 - h)."""
+    """A row of leverage h is missed by residual / (1 - h); NaN if that has no digits left."""
 
     x_origin: Array
     x_mean: Array
@@ -152,7 +153,8 @@ class _LeftOut(NamedTuple):
         Z *= Z
         leverage: Array = Z @ self.shrinkage + self.constant**2
         leverage = leverage if weights is None else weights[span, None] * leverage
-        errors: Array = residuals / (1 - leverage[:, None, :])
+        left = xp.where(leverage < FULL_LEVERAGE, 1 - leverage, math.nan)
+        errors: Array = residuals / left[:, None, :]
         return errors
 
     def _height(self) -> int:

@@ -169,11 +169,11 @@ class PCA(Transformer):
             (n, d), backend = table.values.shape, ops.current_job().backend
             k, share = self._wanted(n, d)
             directions, _, _, origin, mean = found = principal_components(table, k, tol)
-            squares, total = np.maximum(to_numpy(found.squares), 0), float(found.total)
-            ratios = squares / (total or 1.0)
+            squares, rest = np.maximum(to_numpy(found.squares), 0), max(float(found.rest), 0.0)
+            ratios = squares / (squares.sum() + rest or 1.0)
             k = min(k, int(np.searchsorted(np.cumsum(ratios), share, side="right")) + 1)
             variances, dtype = squares[:k] / max(n - 1, 1), float_type(table.values, NUMPY)
-            left = max(total - squares[:k].sum(), squares[k:].sum()) * (k < min(n, d))
+            left = (squares[k:].sum() + rest) * (k < min(n, d))
             centre = ops.minus(origin, ops.scaled(mean, -1.0))
             shown = astype(centre, float_type(table.values, backend))
             floor = EPS * np.sqrt(variances[0]) or 1.0

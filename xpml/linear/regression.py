@@ -293,7 +293,9 @@ class LinearRegression(LinearModel):
         """
         kind = cov_type or ("classical" if groups is None else "cluster")
         if (check_choice("cov_type", kind, COVARIANCES) == "cluster") != (groups is not None):
-            raise ValueError('groups and cov_type="cluster" go together; pass both or neither')
+            raise ValueError(
+                'groups and cov_type="cluster" go together; with groups, give no other'
+            )
         if (alpha := check_number("alpha", alpha, strictly=True)) >= 1:
             raise ValueError(f"alpha={alpha}; use a number between 0 and 1, such as 0.05")
         check_choice("weight_type", weight_type, ("precision", "frequency"))

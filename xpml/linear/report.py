@@ -47,7 +47,8 @@ class Inference:
     log_likelihood, aic, bic : float
         Under normal errors, and the two information criteria from it.
     variance_inflation_factor : array of shape (p,)
-        How many times the other columns raise each variance; infinite for a collinear column.
+        How many times the other columns raise each variance; infinite for a collinear column. Like
+        the arrays above it follows `names`, and so starts with the intercept's.
     durbin_watson : float
         Near 2 if consecutive residuals are uncorrelated, and near 0 if they move together.
     cov_type : str

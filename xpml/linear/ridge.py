@@ -66,7 +66,7 @@ class Training:
 
     def path(self, fit_intercept: bool, alphas: np.ndarray) -> Path:
         """The one that is quicker for these penalties, if it is accurate."""
-        if 1 < self.rows.n_present < self.narrowed.n_features and not self.table.is_lazy:
+        if 1 < self.rows.n_present <= self.narrowed.n_features + 1:
             by_rows = ByRows(self.rows, fit_intercept, len(np.unique(alphas)) > 1)
             if by_rows.is_accurate(alphas):
                 return by_rows

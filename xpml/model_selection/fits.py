@@ -76,6 +76,8 @@ def is_pipeline(estimator: Any) -> bool:
 
 def role_of(estimator: Any) -> str | None:
     """Whether it is a "classifier", a "regressor" or something else."""
+    if isinstance(estimator, type):
+        raise TypeError(f"the estimator is a class; pass an instance, {estimator.__name__}()")
     if isinstance(estimator, Estimator) or not hasattr(estimator, "__sklearn_tags__"):
         return getattr(estimator, "_estimator_type", None)
     role: str | None = estimator.__sklearn_tags__().estimator_type

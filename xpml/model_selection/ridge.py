@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, to_numpy
+from xpml.core.errors import warn
 from xpml.core.estimator import Regressor
 from xpml.core.layout import Layout, State
 from xpml.core.parameters import check_choice, check_flag
@@ -124,6 +125,14 @@ class RidgeCV(LinearModel):
         else:
             scores, results = self._score_predictions(training, path, alphas, separately)
         scores = scores if separately else scores.mean(axis=0, keepdims=True)
+        if (lost := np.isnan(scores).any(axis=0)).any():
+            message = (
+                f"leave-one-out gives no score at alphas={alphas[lost].tolist()}, which beside the "
+                "size of X are lost to rounding; scale its columns, or use larger alphas or cv=5"
+            )
+            if lost.all():
+                raise ValueError(message)
+            warn(message)
         best = np.argmax(np.nan_to_num(scores, nan=-np.inf), axis=1)
         dtype = float_type(training.table.values, NUMPY)
         for name, values in (
@@ -151,6 +160,8 @@ class RidgeCV(LinearModel):
         scores = [
             [
                 scorer(_Predictions(), predictions[:, j, i], y[:, j], **more)
+                if np.isfinite(errors[:, :, i]).all()
+                else np.nan
                 for i in range(len(alphas))
             ]
             for j in parts

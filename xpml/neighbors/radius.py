@@ -179,7 +179,7 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
             places = shares.queries * len(labels) + to_numpy(codes)[shares.rows]
             votes = np.bincount(places, shares.weights, len(shares.totals) * len(labels))
             votes = votes.reshape(-1, len(labels)).astype(np.float64)
-            votes[shares.totals == 0, np.argmax(labels == labels[-1])] = 1
+            votes[shares.totals == 0, np.argmax(np.append(labels[:-1] == labels[-1], True))] = 1
             columns.append((labels, votes))
         return columns
 

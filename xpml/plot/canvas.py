@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from xpml.backend import to_numpy
+
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
@@ -64,3 +66,13 @@ def label_ticks(ax: Axes, axis: Literal["x", "y"], names: Sequence[str], share: 
         range(0, len(names), step), names[::step], size=size, rotation=90 * too_wide, **PLAIN
     )
     ax.tick_params(axis, length=0)
+
+
+def read_names(labels: Any, n: int, name: str) -> list[str]:
+    """The user's n names, or numbers."""
+    if labels is None:
+        labels = range(n)
+    names = [str(label) for label in (to_numpy(labels) if hasattr(labels, "shape") else labels)]
+    if len(names) != n:
+        raise ValueError(f"{name} has {len(names)} entries; give {n}")
+    return names

@@ -9,7 +9,7 @@ import numpy as np
 from xpml.backend import ArrayLike, to_numpy
 from xpml.core.validation import as_numbers
 from xpml.linear import Inference
-from xpml.plot.canvas import INK, add_legend, draw_dots, load, open_axes
+from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, load, open_axes, read_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,7 +68,7 @@ def _draw_with_means(ax: Axes, points: np.ndarray) -> None:
     ax.ticklabel_format(scilimits=(-3, 5))  # longer numbers would run into each other
 
 
-def diagnostics(result: Inference, *, ax: Any = None) -> np.ndarray:
+def diagnostics(result: Inference, *, labels: Any = None, ax: Any = None) -> np.ndarray:
     """Draw the four usual checks of a least squares fit.
 
     They show a term that the model lacks, errors that are not normal, uneven variance, and rows
@@ -78,6 +78,8 @@ def diagnostics(result: Inference, *, ax: Any = None) -> np.ndarray:
     ----------
     result : Inference
         From `LinearRegression.inference`.
+    labels : sequence of length n, optional
+        Names for those rows, such as a frame's index.
     ax : four matplotlib.axes.Axes, optional
         By default those of a new figure.
 
@@ -104,6 +106,7 @@ def diagnostics(result: Inference, *, ax: Any = None) -> np.ndarray:
         found.hat_matrix_diag,
     )
     table = np.stack([to_numpy(a) for a in (*arrays, found.cooks_distance[0])])
+    names = read_names(labels, table.shape[1], "labels")
     rows = np.flatnonzero(np.isfinite(table).all(axis=0))
     if not len(rows):
         raise ValueError("the fit is exact, so there are no residuals to draw")
@@ -125,7 +128,10 @@ def diagnostics(result: Inference, *, ax: Any = None) -> np.ndarray:
         else:
             draw_dots(own, points, len(rows), alpha=0.6, color="C0")
         for i in np.argsort(-cook)[:MARKED]:
-            own.annotate(rows[i], points[i], (3, 3), textcoords="offset points", size=8)
+            own.annotate(
+                names[rows[i]], points[i], (3, 3), textcoords="offset points", size=8, **PLAIN
+            )
+        own.margins(0.08)
         own.set(title=title, xlabel=xlabel, ylabel=ylabel)
     axes[0, 1].axline((0, 0), slope=1, color=INK, linewidth=0.8)
     for own in (axes[0, 0], axes[1, 1]):

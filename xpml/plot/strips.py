@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from xpml.core.labels import present_values
+from xpml.core.labels import values_and_gaps
 from xpml.plot.canvas import add_legend, load
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PALETTES = ("Dark2", "Pastel1"), ("tab20", "tab20b")  # for few classes, and for more
+PALETTES = ("Dark2", "Paired"), ("tab20", "tab20b")  # for few classes, and for more
 MOST_NAMED = 20
 
 
@@ -20,7 +20,7 @@ class Strip(NamedTuple):
     """A class for each place."""
 
     classes: np.ndarray
-    codes: np.ndarray
+    codes: np.ndarray  # one more than the last class's stands for a missing label
     palette: int = 0  # two strips in one picture take different ones
 
     @classmethod
@@ -28,14 +28,18 @@ class Strip(NamedTuple):
         """From what the user gave, if anything."""
         if labels is None:
             return None
-        if (values := present_values(labels, name)).shape != (n,):
+        values, missing = values_and_gaps(labels)
+        if values.shape not in ((n,), (n, 1)):
             raise ValueError(f"{name} has shape {values.shape}; give {n} labels")
-        return cls(*np.unique(values, return_inverse=True))
+        classes, known = np.unique(values[~missing], return_inverse=True)
+        codes = np.full(n, len(classes))
+        codes[~missing.ravel()] = known
+        return cls(classes, codes)
 
     def by_place(self, places: np.ndarray) -> Strip:
         """The commonest class among the rows at each place."""
-        keys, counts = np.unique(places * len(self.classes) + self.codes, return_counts=True)
-        owners, codes = np.divmod(keys, len(self.classes))
+        keys, counts = np.unique(places * (len(self.classes) + 1) + self.codes, return_counts=True)
+        owners, codes = np.divmod(keys, len(self.classes) + 1)
         firsts = np.searchsorted(owners, np.arange(owners[-1] + 1))
         return self._replace(codes=codes[np.lexsort((-counts, owners))[firsts]])
 
@@ -48,7 +52,10 @@ class Strip(NamedTuple):
 
     def draw(self, ax: Axes, across: bool, between: tuple[float, float]) -> None:
         """Along the x axis if `across`, else along the y axis."""
-        pixels, along = self.colours()[self.codes], (-0.5, len(self.codes) - 0.5)
+        pixels, along = (
+            np.vstack([self.colours(), np.zeros(4)])[self.codes],
+            (-0.5, len(self.codes) - 0.5),
+        )
         image, extent = (
             (pixels[None], (*along, *between)) if across else (pixels[:, None], (*between, *along))
         )

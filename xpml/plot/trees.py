@@ -11,7 +11,7 @@ from xpml.cluster.tree import cut_tree, read_linkage
 from xpml.core.frames import frame_columns, is_frame
 from xpml.core.parameters import check_choice, check_integer, plain_number
 from xpml.core.validation import as_numbers
-from xpml.plot.canvas import INK, label_ticks, load, open_axes
+from xpml.plot.canvas import INK, label_ticks, load, open_axes, read_names
 from xpml.plot.layout import lay_out, leaf_places, node_clusters
 from xpml.plot.strips import Strip, explain_strips
 
@@ -69,7 +69,7 @@ def dendrogram(
     n, upright = len(Z) + 1, check_choice("orientation", orientation, SIDES) in SIDES[:2]
     if max_leaves is not None:
         max_leaves = check_integer("max_leaves", max_leaves, least=2)
-    names = _names(labels, n, "labels") + [f"({size:,.0f})" for size in Z[:, 3]]
+    names = read_names(labels, n, "labels") + [f"({size:,.0f})" for size in Z[:, 3]]
     clusters, level = _cut(Z, n_clusters, height)
     leaves, links = lay_out(Z, max_leaves)
     # Stems take the colours of the nodes that they rise from, so a cluster of one leaf shows too.
@@ -169,6 +169,8 @@ def heatmap(
         row_labels = getattr(X, "index", None)  # only pandas has one
     rows = _Side.of(row_tree, row_labels, row_classes, len(values), "row")
     columns = _Side.of(column_tree, column_labels, column_classes, values.shape[1], "column")
+    if rows.strip is not None and columns.strip is not None:
+        columns = columns._replace(strip=columns.strip._replace(palette=1))
     values = values[np.ix_(rows.order, columns.order)]
     if check_choice("orientation", orientation, SIDES) in SIDES[:2]:
         values, rows, columns = values.T, columns, rows
@@ -209,9 +211,12 @@ class _Side(NamedTuple):
     @classmethod
     def of(cls, tree: ArrayLike, labels: Any, classes: Any, n: int, side: str) -> _Side:
         order, links = _side(tree, n, side)
-        names, strip = _names(labels, n, f"{side}_labels"), Strip.of(classes, n, f"{side}_classes")
+        names, strip = (
+            read_names(labels, n, f"{side}_labels"),
+            Strip.of(classes, n, f"{side}_classes"),
+        )
         names = [names[i] for i in order] if labels is not None or n <= MOST_NUMBERED else []
-        strip = strip and strip._replace(codes=strip.codes[order], palette=int(side == "column"))
+        strip = strip and strip._replace(codes=strip.codes[order])
         return cls(order, links, names, strip)
 
     def grow(self, ax: Axes, across: bool, breadth: int) -> tuple[np.ndarray, float]:
@@ -222,15 +227,6 @@ class _Side(NamedTuple):
             self.strip.draw(ax, across, (edge, -0.5 - breadth / 200))
         lines = self.links * [1, -TREE_SHARE * breadth] + [0, edge]
         return lines, float(lines[..., 1].min(initial=edge))
-
-
-def _names(labels: Any, n: int, name: str) -> list[str]:
-    if labels is None:
-        labels = range(n)
-    names = [str(label) for label in (to_numpy(labels) if hasattr(labels, "shape") else labels)]
-    if len(names) != n:
-        raise ValueError(f"{name} has {len(names)} entries; give {n}")
-    return names
 
 
 def _cut(Z: np.ndarray, n_clusters: Any, height: Any) -> tuple[list[int], float | None]:

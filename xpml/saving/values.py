@@ -47,9 +47,11 @@ class Encoder:
             sklearn_objects.build(name := type(model).__name__, arguments)  # so that it also loads
             return {"class": name, "params": params, "state": None, "output": None}
         if type(model) not in SAVABLE.values():
+            name = type(model).__name__
+            namesake = f"import {name} from xpml, or " if name in SAVABLE else ""
             raise TypeError(
                 f"cannot save {where}: {type(model).__module__}.{type(model).__name__} is not one "
-                "of xpml's own estimators; import it from xpml if it is there, or use joblib"
+                f"of xpml's own estimators; {namesake}use joblib"
             )
         params = {k: v for k, v in model.get_params(deep=False).items() if k != "backend"}
         state = model._host_state() if model.__sklearn_is_fitted__() else None

@@ -14,7 +14,7 @@ from xpml.core.progress import Report
 from xpml.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, kernel_sum
-from xpml.svm.mass import Masses, one_class_start, solve_with_mass
+from xpml.svm.mass import Masses, one_class_start, solve_with_mass, typical_value
 from xpml.svm.precision import gradient_rounding, solve_dual
 from xpml.svm.problems import Merged, Problem, Solution, merge_equal
 from xpml.svm.solver import Run
@@ -101,7 +101,8 @@ def _solve_batch(
     rows, bounds, linear = (pad(a, merged.sizes) for a in (merged.rows, signed, merged.linear))
     xp = namespace(rows)
     mass = None if kind.share is None else upload(rows, [[problem.mass] for problem in problems])
-    if mass is not None and not len(kind.down):
+    if one_class := mass is not None and not len(kind.down):
+        assert mass is not None
         coef, mass = _within(one_class_start(gram, rows, bounds, mass), bounds), None
     else:
         coef = None if start is None else _within(pad(merged.gather(start), merged.sizes), bounds)
@@ -110,13 +111,18 @@ def _solve_batch(
     dual = Dual(rows, xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0), coef, gradient)
     if run.most_sets < 0:
         run.most_sets = SPARE_SETS + rows.shape[1] // 10
-    if mass is None:
-        solve_dual(gram, dual, linear, full(rows, (len(problems), 1), tol), run)
-        return _read_solutions(gram, problems, merged, dual, linear, run)
-    masses = Masses(mass, pad(merged.signs, merged.sizes), in_margins=kind.epsilon < 0)
-    dual, epsilon = solve_with_mass(gram, dual, linear, masses, tol, run)
-    solutions = _read_solutions(gram, problems, merged, dual, linear + epsilon * masses.signs, run)
-    return [*map(_with_fixed_mass, solutions, problems, to_numpy(epsilon)[:, 0].tolist())]
+    if mass is not None:
+        masses = Masses(mass, pad(merged.signs, merged.sizes), in_margins=kind.epsilon < 0)
+        dual, epsilon, has_mass = solve_with_mass(gram, dual, linear, masses, tol, run)
+        found = _read_solutions(gram, problems, merged, dual, linear + epsilon * masses.signs, run)
+        figures = (to_numpy(each)[:, 0].tolist() for each in (epsilon, has_mass))
+        return [*map(_with_fixed_mass, found, problems, *figures)]
+    if one_class:  # its values have no unit but that of the weights and the kernel
+        tol *= min(1.0, float(merged.limits.max()) * typical_value(gram, rows))
+    solve_dual(gram, dual, linear, full(rows, (len(problems), 1), tol), run)
+    found = _read_solutions(gram, problems, merged, dual, linear, run)
+    # With that room, the rows on the boundary are inside.
+    return [s._replace(intercept=s.intercept + tol) for s in found] if one_class else found
 
 
 def _read_solutions(
@@ -140,9 +146,14 @@ def _read_solutions(
     ]
 
 
-def _with_fixed_mass(solution: Solution, problem: Problem, epsilon: float) -> Solution:
+def _with_fixed_mass(
+    solution: Solution, problem: Problem, epsilon: float, is_met: bool
+) -> Solution:
     """From the solution of the ordinary machine with this epsilon."""
-    solution = solution._replace(objective=solution.objective - epsilon * problem.mass)
+    solution = solution._replace(
+        objective=solution.objective - epsilon * problem.mass,
+        gap=solution.gap if is_met else math.inf,
+    )
     return solution.in_units_of(abs(epsilon) or 1.0) if problem.epsilon < 0 else solution
 
 

@@ -7,19 +7,31 @@ ordinary machine, and is found by an augmented Lagrangian, whose penalty is one 
 
 from typing import NamedTuple
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, as_float64, astype, namespace
+from xpml.backend import Array, as_float64, astype, namespace, to_numpy
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, first_where, kernel_sum
-from xpml.svm.precision import solve_dual
+from xpml.svm.precision import gradient_rounding, solve_dual
 from xpml.svm.solver import Run, descend
 
 DENSITY_ROWS = 256  # enough to tell the outer rows from the inner ones
+DIAGONAL_ROWS = 32
+COARSE = 1e-3  # of a typical kernel value; float32 that outliers make coarser leads nowhere
+EXACT, NEARLY = 1e-11, 1e-7  # shares of the mass that may be missing
+WIDEST = 1e11  # times a typical kernel value; beside a larger one, steps cannot be long enough
 FIRST_PENALTY, GROWTH, MOST_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
 ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
 AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
 MOST_ROUNDS = 60
-LEAST_MARGIN = 1e-9  # of the largest gradient that one multiplier can cause
+LEAST_MARGIN = 1e-9  # of the gradient that one multiplier typically causes
+
+
+def typical_value(gram: Gram, rows: Array) -> float:
+    """The median of some of K's diagonal, which unlike its largest no outlier sways."""
+    K = gram.block(rows[:1, :: 1 + rows.shape[1] // DIAGONAL_ROWS])
+    return float(np.median(np.abs(to_numpy(K)[0].diagonal()))) or gram.max_value
 
 
 def one_class_start(gram: Gram, rows: Array, high: Array, mass: Array) -> Array:
@@ -66,22 +78,36 @@ class Masses(NamedTuple):
     in_margins: bool  # whether gaps count in units of the margin, which is minus epsilon
 
 
+class Solved(NamedTuple):
+    """The dual's gradient includes epsilon times the signs."""
+
+    dual: Dual
+    epsilon: Array  # (batch, 1)
+    has_mass: Array  # (batch, 1): whether the constraint was met before the rounds ran out
+
+
 def solve_with_mass(
     gram: Gram, dual: Dual, linear: Array, masses: Masses, tol: float, run: Run
-) -> tuple[Dual, Array]:
-    """The solution, and its epsilon (batch, 1). Its gradient includes epsilon times the signs."""
+) -> Solved:
+    """Each round solves the penalised problem, and then moves epsilon by the excess of mass."""
     xp, (wanted, signs, in_margins) = namespace(linear), masses
-    rows = 2 * dual.rows + xp.astype(signs < 0, xp.int64)
-    reach = gram.max_value * xp.max(dual.high - dual.low, axis=1, keepdims=True)
-    unit = reach if in_margins else xp.ones_like(reach)
-    penalty, epsilon = FIRST_PENALTY * gram.max_value, xp.zeros_like(wanted)
+    rows, size = 2 * dual.rows + xp.astype(signs < 0, xp.int64), typical_value(gram, dual.rows)
+    if gram.max_value > WIDEST * size:
+        raise ValueError(
+            f"some kernel values are {gram.max_value / size:.0e} times the typical one; "
+            "remove the outlying rows of X, or use the RBF kernel"
+        )
+    gram = gram.exact() if gram.rounding > COARSE * size else gram
+    limit = xp.max(dual.high - dual.low, axis=1, keepdims=True)
+    unit = size * limit if in_margins else xp.ones_like(limit)
+    # Epsilon may have to grow as large as the targets, from the excess of one multiplier.
+    most = MOST_PENALTY * max(size, float(xp.max(xp.abs(linear) / limit)))
+    penalty, epsilon = FIRST_PENALTY * size, xp.zeros_like(wanted)
     excess = ops.batch_dot(signs, dual.coef) - wanted
     for done in range(MOST_ROUNDS):
         gradient = dual.gradient + (epsilon + penalty * excess) * signs
-        relaxed, penalised = (
-            dual._replace(rows=rows, gradient=gradient),
-            PenalisedGram(gram, penalty),
-        )
+        relaxed = dual._replace(rows=rows, gradient=gradient)
+        penalised = PenalisedGram(gram, penalty)
         if done:
             shifted = linear + (epsilon - penalty * wanted) * signs
             solve_dual(penalised, relaxed, shifted, AIM * tol * unit, run)
@@ -90,20 +116,23 @@ def solve_with_mass(
         excess = ops.batch_dot(signs, dual.coef) - wanted
         epsilon = epsilon + penalty * excess
         dual = dual._replace(gradient=relaxed.gradient - epsilon * signs)
-        unit = xp.maximum(-epsilon, LEAST_MARGIN * reach) if in_margins else unit
+        unit = xp.maximum(-epsilon, LEAST_MARGIN * size * limit) if in_margins else unit
         if (spent := run.sets >= run.most_sets) or done:
+            goal = tol * unit + gradient_rounding(gram.exact(), dual)
             solved, found = _levelled(_with_exact_mass(gram, dual, signs, excess), signs)
-            missed = xp.abs(ops.batch_dot(signs, solved.coef) - wanted) * gram.max_value
-            floor = penalised.exact().rounding * wanted
-            if spent or bool(xp.all(xp.maximum(solved.gap(), missed) <= tol * unit + floor)):
+            has_mass = xp.abs(ops.batch_dot(signs, solved.coef) - wanted) <= EXACT * wanted
+            # The least move of an outlier's multiplier spoils the gap, so a tiny excess may stay.
+            if bool(xp.all(xp.abs(excess) <= NEARLY * wanted) & xp.any(solved.gap() > goal)):
+                (solved, found), has_mass = _levelled(dual, signs), xp.ones_like(has_mass)
+            if spent or bool(xp.all(has_mass & (solved.gap() <= goal))):
                 break
-        penalty = min(penalty * GROWTH, MOST_PENALTY * gram.max_value)
-    if in_margins and not spent and bool(xp.any(-found <= LEAST_MARGIN * reach)):
+        penalty = min(penalty * GROWTH, most)
+    if in_margins and not spent and bool(xp.any(-found <= LEAST_MARGIN * size * limit)):
         raise ValueError(
-            "nu is too small: the classes overlap so much that no margin is left; "
-            "raise nu above the share of rows that this kernel must misclassify"
+            "nu is too small: the classes overlap so much that no margin is left; scale the "
+            "columns of X, or raise nu above the share of rows that this kernel must misclassify"
         )
-    return solved, found
+    return Solved(solved, found, has_mass)
 
 
 def _side(dual: Dual, members: Array) -> Dual:

@@ -26,8 +26,8 @@ class OneClassSVM(BaseSVM):
     Attributes
     ----------
     offset_ : array of shape (1,)
-        The score below which a row is an outlier. It is `tol` below the level of the support
-        vectors on the boundary, so that those count as inside.
+        The score below which a row is an outlier. It is up to `tol` below the level of the
+        support vectors on the boundary, so that those count as inside.
     support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, objective_, kkt_gap_
         As for `SVC`.
     gamma_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
@@ -90,7 +90,7 @@ class OneClassSVM(BaseSVM):
     def _pose(self, targets: None, weights: np.ndarray) -> Plan:
         rows, nu = np.flatnonzero(weights), check_share("nu", self.nu)
         problem = Problem(rows, rows[:0], weights, np.zeros(len(weights)), 0.0, nu)
-        return self._one_machine(problem, self._settings().tol)
+        return self._one_machine(problem, 0.0)
 
     @property
     def offset_(self) -> ArrayLike:

@@ -13,7 +13,7 @@ from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start
 from xpml.ops.registry import decline
 
 LEAST_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
-RUN_ROWS = 64  # fewer rows for a thread would not repay its run's table
+RUN_ROWS = 32  # fewer rows for a thread would not repay its run's table
 # The runs' tables are cleared and summed on every call. They may have so many entries together, or
 # this share of the rows' entries.
 TABLE_ENTRIES, TABLE_SHARE = 2**22, 1 / 16
