@@ -267,3 +267,16 @@ def test_projected_steps_reach_their_goal_in_few_steps(device):
     at = ops.projected_steps(K, low, high, ops.Iterate(x, g, one), one / 20, 1e12, 300)
     least, largest = ops.gradient_extremes(at.point, at.gradient, low, high)
     assert float((largest - least)[0, 0]) <= 1 / 20
+
+
+@DTYPES
+@pytest.mark.parametrize("count", [3, 90])
+def test_parts_of_a_stored_matrix(device, dtype, count):
+    K, make = normal(70, 101).astype(dtype), Maker(dtype)
+    rows, columns = make.indices(70, 2, 150), make.indices(101, 2, count)
+    weights, part = make.data(2, 150) * (rows > 9), K[rows[:, :, None], columns[:, None, :]]
+    given = [*map(device.asarray, (K, rows, columns, weights))]
+    assert_array_equal(host(ops.stored_values(*given[:3]), device), part)
+    expected = np.einsum("br,brc->bc", weights, part, dtype=np.float64)
+    found = host(ops.stored_sums(*given), device)
+    assert_allclose(found, expected, rtol=0, atol=200 * np.finfo(dtype).eps)

@@ -94,6 +94,7 @@ from xpml.ops.sparse_products import (
     transposed_times,
     weighted_sum,
 )
+from xpml.ops.stored import stored_sums, stored_values
 from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.tiling import down_columns, map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
@@ -192,6 +193,8 @@ __all__ = [
     "starts_of",
     "stop_if_cancelled",
     "stored_like",
+    "stored_sums",
+    "stored_values",
     "sum_tiles",
     "take_along",
     "take_columns",

@@ -138,31 +138,14 @@ class StoredGram(Gram):
         return StoredGram(self.K, namespace(self.K).float64, self.max_value)
 
     def values(self, rows: Array, columns: Array) -> Array:
-        xp = namespace(rows)
-        places = rows[:, :, None] * self.K.shape[1] + columns[:, None, :]
-        values = xp.take(xp.reshape(self.K, (-1,)), xp.reshape(places, (-1,)))
-        return astype(xp.reshape(values, places.shape), self.dtype)
+        """K[rows, columns]."""
+        return astype(ops.stored_values(self.K, rows, columns), self.dtype)
 
     def block(self, rows: Array) -> Array:
         return self.values(rows, rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        xp, weights = namespace(rows), astype(weights, self.dtype)
-        batch, n = rows.shape[0], self.K.shape[1]
-        # Whole rows of K are read many times faster than scattered entries.
-        whole = 8 * rows.shape[1] > n
-
-        def share(span: slice) -> Array:
-            if whole:
-                values = xp.take(self.K, xp.reshape(columns[:, span], (-1,)), axis=0)
-                values = astype(xp.reshape(values, (batch, -1, n)), self.dtype)
-            else:
-                values = self.values(columns[:, span], rows)
-            return as_float64((weights[:, None, span] @ values)[:, 0, :])
-
-        height = ops.tile_rows(batch * (n if whole else rows.shape[1]), at_least=16)
-        total = ops.sum_tiles(share, columns.shape[1], height)
-        return ops.take_along(total, rows) if whole else total
+        return ops.stored_sums(self.K, columns, rows, astype(weights, self.dtype))
 
 
 def kernel_sum(gram: Gram, rows: Array, columns: Array, weights: Array) -> Array:

@@ -86,7 +86,7 @@ class CachedGram(Gram):
             def fill(span: slice, some: SparseRows = some, new: slice = new) -> None:
                 K[new, span] = astype(self.source.values(some, X[span, :]), K.dtype)
 
-            list(ops.parallel_map(fill, ops.spans(X.shape[0], 2 * ops.tile_rows(some.shape[0]))))
+            list(ops.parallel_map(fill, ops.spans(X.shape[0], ops.tile_rows(some.shape[0]))))
         self.places[missing] = self.used + np.arange(len(missing))
         self.used += len(missing)
         return upload(rows, self.places[wanted])

@@ -37,7 +37,9 @@ def products(A: SparseRows, B: SparseRows) -> Array:
         (*frozen_arrays(A), table, *frozen_arrays(lists), places, dense),
         np.empty((A.shape[0], n)),
     )
-    in_parallel(lambda *rows: _add_lists(*arrays, *rows, out), arrays[2], 8 * out.size)
+    in_parallel(
+        lambda *rows: _add_lists(*arrays, *rows, out), arrays[2], 8 * out.size + 32 * A.entries
+    )
     return out
 
 
