@@ -27,7 +27,6 @@ from xpml.cluster.lloyd import Setting, lloyd
 from xpml.cluster.tree import is_linkage
 from xpml.core.blocks import ArrayRows, Block
 from xpml.core.errors import ConvergenceWarning, warn
-from xpml.core.folds import take_rows
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer, check_number, random_generator
 from xpml.core.progress import progress, silent
@@ -263,7 +262,11 @@ class _Splitter:
     def parts(self, path: tuple[int, ...], members: np.ndarray, k: int) -> list[Cluster]:
         """These rows as one cluster, or as two."""
         whole, backend = self.rows, self.rows.backend
-        X = whole.X if len(members) == whole.n_rows else take_rows(whole.X, members)
+        X = (
+            whole.X
+            if len(members) == whole.n_rows
+            else ops.take_rows(whole.X, upload(whole.X, members))
+        )
         weights = None if whole.weights is None else whole.weights[members]
         rows = ArrayRows(Table(X, backend), backend, None, weights)
         space = Space.of_rows(rows, self.space.metric, self.space.narrowing)

@@ -16,6 +16,7 @@ from xpml.core.errors import ConvergenceWarning, warn
 BLOCK = 8  # vectors at a time, unless an eigenvalue is repeated that often
 SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
 MOST_PRODUCTS = 5000
+LOOK_SIZE = 24  # for each so many wanted vectors, a look at the residuals costs a further product
 WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
 SMALL = 400  # a matrix of this size is factorised sooner than iterated on
 
@@ -55,19 +56,22 @@ def largest_eigenpairs(
         return largest_at_once(times(identity(like, size)), k)
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
     block = upload(like, random.standard_normal((width, size)))
-    for _ in range(MOST_PRODUCTS):
+    for products in range(1, MOST_PRODUCTS + 1):
         ops.stop_if_cancelled()
         new = slice(used, used := used + width)
         basis[new, :] = block = _orthonormal(block, basis[: new.start, :], random)
         block, along = _without(contiguous(times(contiguous(block.T)).T), basis[:used, :])
         projected[new, :used] = to_numpy(along)
+        is_full = used + width > room
+        if not is_full and products % (1 + k // LOOK_SIZE) and products < MOST_PRODUCTS:
+            continue
         values, vectors = np.linalg.eigh(projected[:used, :used])  # which reads the lower triangle
         values, vectors = values[::-1], vectors[:, ::-1]
         last = vectors[new, :k]
         residual = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)).max())
         if used >= k and residual <= tol * abs(values[0]):
             break
-        if used + width > room:
+        if is_full:
             kept = (k + room) // 2 - width
             basis[:kept, :] = _combined(upload(like, vectors[:, :kept].T), basis[:used, :])
             projected[:kept, :kept], vectors, used = np.diag(values[:kept]), np.eye(kept), kept

@@ -22,7 +22,7 @@ def _segment_sums(
 ) -> None:
     d = X.shape[1]
     for i in range(X.shape[0]):
-        if weights[i] == 0 or (len(before) and before[i] == labels[i]):
+        if (len(before) and before[i] == labels[i]) or weights[i] == 0:
             continue
         for side in range(2 if len(before) else 1):
             sums, sign = total[before[i] if side else labels[i]], 1.0 - 2 * side
