@@ -47,6 +47,7 @@ from xpml.neighbors import NearestNeighbors
 GRAPHS = ("nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
 KERNELS = ("rbf", "laplacian", "exponential", "poly", "polynomial", "sigmoid", "linear")
 TOL = 1e-4  # of a residual, as a share of the gap in the spectrum
+FLOOR = 1.001 * math.exp(ops.LOWEST_EXPONENT)  # kernels of distances give no lower value
 NARROW = 1e-3  # of a row's kernel value with itself
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
@@ -189,7 +190,7 @@ class SpectralClustering(Clusterer):
             k, count, tol = self._check_parameters(table.values.shape[0])
             A = self._graph(table)
             with _without_loops(A) as edges:
-                pieces = _pieces(edges)
+                pieces = _pieces(edges, FLOOR if self.affinity in KERNELS[:3] else 0.0)
                 self._warn_if_narrow(edges)
                 if (found := int(pieces.max()) + 1) > 1:
                     _warn_of_pieces(str(found), found, k, self.affinity)
@@ -276,16 +277,18 @@ def _without_loops(A: Matrix) -> Iterator[Matrix]:
     ops.put_along(A, places, diagonal)
 
 
-def _pieces(A: Matrix) -> np.ndarray:
-    """Each node's connected component, once the weights are checked."""
+def _pieces(A: Matrix, floor: float) -> np.ndarray:
+    """Each node's connected component. If no weight is above the floor, each node is alone."""
     xp, n = namespace(A), A.shape[0]
     weights = xp.concat([A.values, full(A, 1, 0, A.dtype)]) if isinstance(A, SparseRows) else A
-    if not float(xp.max(weights)) < math.inf:
+    if not (largest := float(xp.max(weights))) < math.inf:
         raise ValueError(OVERFLOW)
     if (least := float(xp.min(weights))) < 0:
         raise ValueError(
             f"Negative values in data: the affinity includes {least:.3g}; clip it at 0"
         )
+    if largest <= floor:
+        return np.arange(n)
     if isinstance(A, SparseRows):
         return pieces_of(as_csr(A))
     if int(xp.count_nonzero(A[0, :])) == n - 1:  # the first node joins all

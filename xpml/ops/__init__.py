@@ -23,6 +23,7 @@ from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import (
     DIFFERENCES,
+    LOWEST_EXPONENT,
     OF_DISTANCES,
     KernelForm,
     batch_of_one,
@@ -103,6 +104,7 @@ __all__ = [
     "CLAMP",
     "CLAMP_64",
     "DIFFERENCES",
+    "LOWEST_EXPONENT",
     "OF_DISTANCES",
     "SLACK",
     "Assignment",

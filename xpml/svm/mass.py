@@ -24,7 +24,7 @@ WIDEST = 1e11  # times a typical kernel value; beside a larger one, steps cannot
 FIRST_PENALTY, GROWTH, MOST_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
 ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
 AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
-MOST_ROUNDS = 60
+USUAL_ROUNDS, MOST_ROUNDS = 20, 60
 LEAST_MARGIN = 1e-9  # of the gradient that one multiplier typically causes
 
 
@@ -122,7 +122,8 @@ def solve_with_mass(
             solved, found = _levelled(_with_exact_mass(gram, dual, signs, excess), signs)
             has_mass = xp.abs(ops.batch_dot(signs, solved.coef) - wanted) <= EXACT * wanted
             # The least move of an outlier's multiplier spoils the gap, so a tiny excess may stay.
-            if bool(xp.all(xp.abs(excess) <= NEARLY * wanted) & xp.any(solved.gap() > goal)):
+            is_tiny = done >= USUAL_ROUNDS and bool(xp.all(xp.abs(excess) <= NEARLY * wanted))
+            if is_tiny and bool(xp.any(solved.gap() > goal)):
                 (solved, found), has_mass = _levelled(dual, signs), xp.ones_like(has_mass)
             if spent or bool(xp.all(has_mass & (solved.gap() <= goal))):
                 break
