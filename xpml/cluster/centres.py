@@ -25,10 +25,9 @@ class Space(NamedTuple):
     @classmethod
     def around(cls, X: Matrix, metric: Metric, narrowing: Narrowing) -> "Space":
         """The space that suits prepared rows like these."""
-        coordinates = Coordinates.around(X)
         if isinstance(X, SparseRows):  # the narrowing has taken out any offset
-            coordinates = coordinates._replace(shift=full(X, X.width, 0.0))
-        return cls(metric, coordinates, narrowing)
+            return cls(metric, Coordinates.about(full(X, X.width, 0.0), X), narrowing)
+        return cls(metric, Coordinates.around(X), narrowing)
 
     @classmethod
     def of_rows(cls, rows: Rows, metric: Metric, narrowing: Narrowing) -> "Space":

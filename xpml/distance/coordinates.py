@@ -36,8 +36,12 @@ class Coordinates(NamedTuple):
     def around(cls, X: Matrix) -> "Coordinates":
         """The coordinates that suit the rows of X."""
         sample = even_sample(X)
-        shift = central_row(sample)
-        sizes = np.sort(to_numpy(ops.largest_sizes(ops.minus(sample, shift))))
+        return cls.about(central_row(sample), sample)
+
+    @classmethod
+    def about(cls, shift: Matrix, X: Matrix) -> "Coordinates":
+        """Those with this origin, and the scale that suits the rows of X."""
+        sizes = np.sort(to_numpy(ops.largest_sizes(ops.minus(even_sample(X), shift))))
         size = float(sizes[3 * len(sizes) // 4] or sizes[-1])
         exponent = math.frexp(size)[1] if math.isfinite(size) else 1000
         return cls(shift, 2.0 ** -min(max(exponent, -1000), 1000))
