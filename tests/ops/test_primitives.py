@@ -108,6 +108,20 @@ def test_segment_sums(device, dtype, d):
     assert_array_equal(host(found.counts, device), np.bincount(labels, weights > 0, 15))
 
 
+def test_a_label_with_no_weight_keeps_its_fallback(device):
+    table = np.array([[6.0, 3, 3, 2], [0, 0, 0, 0], [1e-17, 0, -1e-17, 0]])
+    shift, fallback = np.array([10.0, 20]), normal(3, 2)
+    means = ops.segment_means(*map(device.asarray, (table, shift, fallback)))
+    assert_array_equal(host(means, device), [[12, 21], *fallback[1:]])
+
+
+@pytest.mark.parametrize("size", [2.0**-700, 1.0, 2.0**700])
+def test_moves_are_scaled_before_they_are_squared(device, size):
+    before, after = normal(5, 301), normal(5, 301, seed=1)
+    found = ops.move_lengths(device.asarray(before * size), device.asarray(after * size), 1 / size)
+    assert_allclose(host(found, device), np.linalg.norm(after - before, axis=1), rtol=1e-14)
+
+
 @DTYPES
 def test_segment_sums_of_the_rows_that_moved(device, dtype):
     X, before, weights = normal(333, 4).astype(dtype), np.arange(333) % 7, np.arange(333) % 5.0

@@ -34,14 +34,8 @@ class MovingCentres(NamedTuple):
 
     def moved_to(self, values: Array) -> "MovingCentres":
         """After one more move."""
-        xp, coordinates = namespace(values), self.now.coordinates
-
-        def lengths(span: slice) -> Array:
-            moves = values[span, :] - self.now.values[span, :]
-            moves *= coordinates.scale
-            return xp.sqrt(ops.batch_dot(moves, moves)[:, 0])
-
-        moves = ops.map_tiles(lengths, values.shape[0], ops.tile_rows(values.shape[1]))
+        coordinates = self.now.coordinates
+        moves = ops.move_lengths(self.now.values, values, coordinates.scale)
         new = Centres(values, coordinates, self.now.most_groups)
         longest = new.largest_by_group(moves)
         return MovingCentres(new, moves, self.travelled + moves, self.group_travelled + longest)

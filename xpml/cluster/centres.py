@@ -36,22 +36,18 @@ class Space(NamedTuple):
 
     def means(self, sums: SegmentSums, fallback: Array) -> Array:
         """The best centres for rows with these sums; the fallback where there is none."""
-        k, d = fallback.shape
-        return ops.map_tiles(
-            lambda s: self._means(SegmentSums(sums.table[s, :]), fallback[s, :]),
-            k,
-            ops.tile_rows(d),
-        )
+        xp, (k, d), shift = namespace(fallback), fallback.shape, self.coordinates.shift
+        if self.metric.name != "cosine":
+            return ops.segment_means(sums.table, shift, fallback)
 
-    def _means(self, sums: SegmentSums, fallback: Array) -> Array:
-        xp, weights = namespace(fallback), sums.weights[:, None]
-        means, usable = sums.totals / weights, weights > 0
-        means += self.coordinates.shift
-        if self.metric.name == "cosine":
-            directions = unit_rows(means[:, :-1])
-            usable = usable & xp.any(directions != 0, axis=1, keepdims=True)
-            means = xp.concat([directions, xp.zeros_like(means[:, :1])], axis=1)
-        return xp.where(usable, means, fallback)
+        def directions(span: slice) -> Array:
+            means = ops.segment_means(sums.table[span, :], shift, fallback[span, :])
+            units = unit_rows(means[:, :-1])
+            usable = (sums.weights[span, None] > 0) & xp.any(units != 0, axis=1, keepdims=True)
+            units = xp.concat([units, xp.zeros_like(units[:, :1])], axis=1)
+            return xp.where(usable, units, fallback[span, :])
+
+        return ops.map_tiles(directions, k, ops.tile_rows(d))
 
     def sums(
         self, X: Array, labels: Array, weights: Array, k: int, before: Array | None = None

@@ -38,6 +38,7 @@ from xpml.ops.linalg import (
     triangular_factor,
     weighted_columns,
 )
+from xpml.ops.means import move_lengths, segment_means
 from xpml.ops.projection import (
     Iterate,
     batch_dot,
@@ -160,6 +161,7 @@ __all__ = [
     "merge_closest",
     "minkowski_tile",
     "minus",
+    "move_lengths",
     "nearest_centres",
     "nearest_in_tree",
     "norm_column",
@@ -183,6 +185,7 @@ __all__ = [
     "run_totals",
     "scaled",
     "score_tiles",
+    "segment_means",
     "segment_sums",
     "settle_centres",
     "shifted_gram",

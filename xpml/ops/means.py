@@ -1,0 +1,49 @@
+"""The update step of K-means: the clusters' means, and how far the centres moved to them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.backend import Array, as_float64, namespace
+from xpml.ops.projection import batch_dot
+from xpml.ops.registry import Maker, primitive
+from xpml.ops.segments import SegmentSums
+from xpml.ops.tiling import map_tiles, tile_rows
+
+
+@primitive
+def segment_means(table: Array, shift: Array, fallback: Array) -> Array:
+    """From a table of `SegmentSums` about `shift`; a label with no weight gets its `fallback`."""
+    xp, (k, d) = namespace(table), fallback.shape
+
+    def tile(span: slice) -> Array:
+        sums = SegmentSums(table[span, :])
+        weights = sums.weights[:, None]
+        means = sums.totals / weights
+        means += shift
+        return xp.where(weights > 0, means, fallback[span, :])
+
+    return map_tiles(tile, k, tile_rows(d))
+
+
+@segment_means.examples()
+def _mean_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    table = make.doubles(31, 21) * as_float64(make.indices(3, 31))[:, None]
+    yield table, make.doubles(19), make.doubles(31, 19)
+
+
+@primitive
+def move_lengths(before: Array, after: Array, scale: float) -> Array:
+    """The Euclidean length of each row of (after - before) scale."""
+    xp, (k, d) = namespace(after), after.shape
+
+    def tile(span: slice) -> Array:
+        moves = after[span, :] - before[span, :]
+        moves *= scale
+        return xp.sqrt(batch_dot(moves, moves)[:, 0])
+
+    return map_tiles(tile, k, tile_rows(d))
+
+
+@move_lengths.examples()
+def _move_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.doubles(7, 301), make.doubles(7, 301), 0.5
