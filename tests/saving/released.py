@@ -1,9 +1,11 @@
 """The models under fixtures/, which every later release must open.
 
-``python -m tests.saving.released`` adds those that the current format's folder lacks. A file that
-is there already stands for the files that users have, and is never written again.
+``python -m tests.saving.released`` adds the model files and pickles that the current format's
+folders lack. A file that is there already stands for the files that users have, and is never
+written again.
 """
 
+import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -53,7 +55,10 @@ def models_and_queries():
         X[::4],
     )
     yield "StandardScaler-missing", xpml.StandardScaler().fit(np.where(X > 1, np.nan, X)), X[::4]
+    yield "PCA-whitened", xpml.PCA(whiten=True).fit(X), X[::4]
     rows = sparse_rows(24, 12)
+    scaler = xpml.StandardScaler(with_mean=False, sparse_output=True)
+    yield "StandardScaler-sparse-output", scaler.fit(rows), rows.toarray()[::4]
     wide = scipy.sparse.csr_array((rows.data, rows.indices * 9, rows.indptr), (24, 108))
     for estimator in [*every_estimator(), clone(linear).set_params(class_weight=None)]:
         name = name_of(estimator) + "-linear" * (getattr(estimator, "kernel", "") == "linear")
@@ -68,10 +73,17 @@ def plain_answers(model, X):
     return {name: a.astype(str) if a.dtype == object else a for name, a in found.items()}
 
 
+def dump(model, path):
+    path.write_bytes(pickle.dumps(model))
+
+
 if __name__ == "__main__":
-    folder = FIXTURES / f"v{FORMAT_VERSION}"
-    folder.mkdir(parents=True, exist_ok=True)
     for name, model, X in models_and_queries():
-        if not (path := folder / f"{name}.xpml").exists():
-            xpml.save(model, path)
-            np.savez(path.with_suffix(".npz"), X=X, **plain_answers(model, X))
+        writers = {FIXTURES / f"v{FORMAT_VERSION}" / f"{name}.xpml": xpml.save}
+        if b"sklearn." not in pickle.dumps(model):  # whose pickles hold for one release only
+            writers[FIXTURES / f"pickles-v{FORMAT_VERSION}" / f"{name}.pickle"] = dump
+        for path, write in writers.items():
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write(model, path)
+                np.savez(path.with_suffix(".npz"), X=X, **plain_answers(model, X))

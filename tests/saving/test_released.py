@@ -1,5 +1,7 @@
 """Files from every released format still open, and still give their answers."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -10,13 +12,28 @@ from xpml.saving import archive, versions
 from xpml.saving.versions import FORMAT_VERSION
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("v*/*.xpml")), ids=lambda path: f"{path.parent.name}-{path.stem}"
-)
-def test_fixture_gives_its_answers(path, device):
+def stored_as(suffix):
+    paths = sorted(FIXTURES.glob(f"*/*.{suffix}"))
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}-{p.stem}")
+
+
+@stored_as("xpml")
+def test_model_file_gives_its_answers(path, device):
+    assert_gives_its_answers(xpml.load(path, device), path)
+
+
+@stored_as("pickle")
+def test_pickle_gives_its_answers_and_can_be_saved_again(path, tmp_path):
+    model = pickle.loads(path.read_bytes())
+    assert_gives_its_answers(model, path)
+    xpml.save(model, tmp_path / "again.xpml")
+    assert_gives_its_answers(xpml.load(tmp_path / "again.xpml"), path)
+
+
+def assert_gives_its_answers(model, path):
     with np.load(path.with_suffix(".npz")) as stored:
         expected = dict(stored)
-    found = plain_answers(xpml.load(path, device), expected.pop("X"))
+    found = plain_answers(model, expected.pop("X"))
     assert found.keys() == expected.keys()
     for name, answer in expected.items():
         assert found[name].dtype == answer.dtype
@@ -26,8 +43,9 @@ def test_fixture_gives_its_answers(path, device):
             np.testing.assert_array_equal(found[name], answer)
 
 
-def test_every_class_has_a_fixture():
-    names = {path.stem for path in FIXTURES.glob(f"v{FORMAT_VERSION}/*.xpml")}
+@pytest.mark.parametrize("pattern", ["v*/*.xpml", "pickles-v*/*.pickle"])
+def test_every_class_has_a_fixture(pattern):
+    names = {path.stem for path in FIXTURES.glob(pattern)}
     assert names >= set(SAVABLE)
 
 
