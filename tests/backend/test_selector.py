@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import array_api_strict
 import numpy as np
@@ -31,6 +32,12 @@ def test_cupy_without_a_driver(monkeypatch):
     assert xpml.get_backend("auto").name == "numpy"
     with pytest.raises(xpml.BackendUnavailableError, match=r"no usable GPU.*driver"):
         xpml.KMeans(1, backend="cupy").fit([[0]])
+
+
+def test_an_old_cupy_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="14.0.1"))
+    with pytest.raises(xpml.BackendUnavailableError, match=r"14\.0\.1 is older than 14\.2"):
+        xpml.get_backend("cupy")
 
 
 @pytest.mark.parametrize(("name", "remedy"), [("cupy:1", "cuda13 extra"), ("torch", "pip install")])

@@ -4,8 +4,11 @@ import functools
 import os
 import warnings
 
+from numpy.lib import NumpyVersion
+
 from xpml.backend.devices import FORKED, NUMPY, Backend, backend_of, claim_cuda
 
+OLDEST_CUPY = "14.2.0"
 _CUDA_INITIALIZATION_ERROR = 3  # cudaErrorInitializationError, which is what a forked child gets
 
 
@@ -14,7 +17,7 @@ class BackendUnavailableError(RuntimeError):
 
 
 class _ToolkitError(BackendUnavailableError):
-    """There is a GPU, but CuPy cannot compute on it."""
+    """CuPy is installed, but cannot be trusted to compute."""
 
 
 def get_backend(name: str | Backend = "auto") -> Backend:
@@ -129,6 +132,11 @@ def _cupy(number: str) -> Backend:
             f"CuPy cannot be imported ({error}); install xpml's cuda12 or cuda13 extra, "
             "whichever matches the CUDA version that nvidia-smi shows"
         ) from error
+    if NumpyVersion(cupy.__version__) < OLDEST_CUPY:
+        raise _ToolkitError(
+            f"CuPy {cupy.__version__} is older than {OLDEST_CUPY}; upgrade it, since old releases "
+            "sort wrongly when memory runs out"
+        )
     try:
         count = cupy.cuda.runtime.getDeviceCount()
         claim_cuda()
