@@ -1,4 +1,4 @@
-"""The GPU workloads: twins on and off, with and without transfers, and where the GPU overtakes."""
+"""The five main workloads on a device; with ``--peers``, beside the other ways to run them."""
 
 import argparse
 import importlib
@@ -15,10 +15,12 @@ import numpy as np
 
 import xpml
 from benchmarks import datasets
+from xpml import ops
 from xpml.compare.shares import peaks_of, shares, work_of
 from xpml.compare.timing import describe_machine, time_in_turn, timed
 
 SKLEARN_SVC_ROWS = 6000  # beyond this, scikit-learn's SVC would use up the whole time limit
+REPEATS = 3
 
 
 class Job(NamedTuple):
@@ -33,11 +35,14 @@ class Job(NamedTuple):
         return self.answer(self.fit(library, *data), *data)
 
 
+def has_mnist():
+    return (datasets.ROOT / "mnist").is_dir()
+
+
 def jobs(scale):
-    if (datasets.ROOT / "mnist").is_dir():
+    if has_mnist():
         (X, y), Q = datasets.mnist(), datasets.mnist("t10k")[0]
     else:
-        print("MNIST is absent, so generated rows of its shape stand in")
         X, y = datasets.blobs(70_000, 784, 10)
         X, y, Q = X[:60_000], y[:60_000], X[60_000:]
     X, y, Q = (a[: int(scale * len(a))] for a in (X, y, Q))
@@ -88,27 +93,42 @@ def warm(call, backend):
     return time_in_turn({"": call}, 1, backend)[""]
 
 
-def measure(job, backend):
+def own_figures(job, backend):
+    """Names and figures, each as soon as it is taken."""
+    resident = [backend.asarray(a) for a in job.data]
+    ours = time_in_turn({"": lambda: job.call(xpml, *resident)}, REPEATS, backend)[""]
+    yield from {"goal": job.goal, "first_call": ours.first, "on_device": ours.warm}.items()
+    yield "twins_stood_down", ops.stood_down(backend)
+
+    def with_transfers():
+        return xpml.to_numpy(job.call(xpml, *map(backend.asarray, job.data)))
+
+    yield "with_transfers", timed(with_transfers, backend)[0]
+    queries = len(job.data[2]) if len(job.data) == 3 else 0
+    work = work_of(job.fit(xpml, *resident), job.data[0], queries)
+    yield from shares(work, ours.warm, backend).items()
+
+
+def peer_figures(job, backend):
     resident = [backend.asarray(a) for a in job.data]
     ours = warm(lambda: job.call(xpml, *resident), backend)
-    record = {"goal": job.goal, "on_device": ours.warm}
-    queries = len(job.data[2]) if len(job.data) == 3 else 0
-    record |= shares(work_of(job.fit(xpml, *resident), job.data[0], queries), ours.warm, backend)
-    record["with_transfers"] = timed(
-        lambda: xpml.to_numpy(job.call(xpml, *map(backend.asarray, job.data))), backend
-    )[0]
-    with mock.patch.dict(os.environ, XPML_TUNED="0"):
-        record["twins_off"] = warm(lambda: job.call(xpml, *resident), backend).warm
+    yield "on_device", ours.warm
+    yield "twins_stood_down", ops.stood_down(backend)
+    if job.torch and importlib.util.find_spec("torch"):
+        torch = importlib.import_module("torch")
+        on_card = not backend.on_host and torch.cuda.is_available()
+        place = xpml.get_backend("torch:cuda" if on_card else "torch")
+        tensors = [place.asarray(a) for a in job.data]
+        yield f"plain {place.name}", warm(lambda: job.torch(torch, *tensors), place).warm
     if job.module != "svm" or len(job.data[0]) <= SKLEARN_SVC_ROWS:
         library = importlib.import_module(f"sklearn.{job.module}")
-        record["sklearn"], theirs = timed(lambda: job.call(library, *job.data))
+        seconds, theirs = timed(lambda: job.call(library, *job.data))
         close = np.isclose(xpml.to_numpy(ours.result), theirs, rtol=5e-3, atol=1e-8)
-        record["agrees"] = bool(np.mean(close) >= 0.99)
-    if job.torch and importlib.util.find_spec("torch"):
-        place = xpml.get_backend("torch" if backend.on_host else "torch:cuda")
-        tensors, torch = [place.asarray(a) for a in job.data], importlib.import_module("torch")
-        record["torch"] = warm(lambda: job.torch(torch, *tensors), place).warm
-    return record
+        yield from {"sklearn": seconds, "agrees": bool(np.mean(close) >= 0.99)}.items()
+    with mock.patch.dict(os.environ, XPML_TUNED="0"):
+        portable = warm(lambda: job.call(xpml, *resident), backend)
+    yield "twins_off", portable.warm
+    yield "overtakes_at", overtaking_rows(job, backend)
 
 
 def overtaking_rows(job, backend):
@@ -128,16 +148,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cupy")
     parser.add_argument("--scale", type=float, default=1, help="the share of the rows to use")
+    parser.add_argument("--peers", action="store_true", help="time the other ways too")
     parser.add_argument("--json", type=Path, required=True)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "K-means stopped at max_iter")
     backend, results = xpml.get_backend(options.backend), {}
-    report = {"machine": describe_machine(), "scale": options.scale, "results": results}
-    report["peaks"] = peaks_of(backend)._asdict()
+    with ops.job(backend):
+        twins = ops.current_job().twins
+    setting = {
+        "backend": backend.name,
+        "device": backend.describe()[0],
+        "path": f"{twins} twins" if twins else "portable",
+        "mnist": "real" if has_mnist() else "generated rows of its shape",
+        "scale": options.scale,
+    }
+    print(setting, flush=True)
+    report = setting | {"machine": describe_machine(), "results": results}
+    figures = peer_figures if options.peers else own_figures
     for name, job in jobs(options.scale).items():
-        results[name] = measure(job, backend) | {"overtakes_at": overtaking_rows(job, backend)}
-        print(name, results[name], flush=True)
-        options.json.write_text(json.dumps(report, indent=1))
+        for label, figure in figures(job, backend):
+            results.setdefault(name, {})[label] = figure
+            print(f"{name} {label}: {figure}", flush=True)
+            options.json.write_text(json.dumps(report, indent=1))
+    options.json.write_text(json.dumps(report | {"peaks": peaks_of(backend)._asdict()}, indent=1))
     return int(not all(record.get("agrees", True) for record in results.values()))
 
 

@@ -22,6 +22,22 @@ def pytest_addoption(parser):
     parser.addoption("--hostcuda", action="store_true", help="run CuPy on two mock GPUs")
     parser.addoption("--device-tests", action="store_true", help="only tests that take a device")
     parser.addoption("--slow", action="store_true", help="also run the full-size cases")
+    parser.addoption("--failures-at-once", action="store_true", help="print each as it occurs")
+
+
+class FailurePrinter:
+    """A run that is cut short has then already shown what failed."""
+
+    def __init__(self, config):
+        self.config = config
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            terminal = self.config.pluginmanager.get_plugin("terminalreporter")
+            terminal.write_sep("_", report.nodeid)
+            terminal.write_line(report.longreprtext)
+            terminal.flush()
 
 
 @functools.cache
@@ -36,6 +52,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "data: reads the public data in XPML_DATA")
     config.addinivalue_line("markers", "sanitizer: builds the CUDA kernels with a sanitizer")
     config.addinivalue_line("markers", "slow: a full-size case, run only with --slow")
+    if config.getoption("failures_at_once") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(FailurePrinter(config))
     if config.getoption("hostcuda"):
         hostcuda.install()
     config.devices = config.getoption("backend") or [

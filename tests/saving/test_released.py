@@ -9,7 +9,6 @@ import xpml
 from tests.saving.released import FIXTURES, plain_answers
 from xpml.core.estimator import SAVABLE
 from xpml.saving import archive, versions
-from xpml.saving.versions import FORMAT_VERSION
 
 
 def stored_as(suffix):

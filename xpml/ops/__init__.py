@@ -14,7 +14,7 @@ from xpml.ops.augmented import (
     norm_column,
 )
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
-from xpml.ops.checking import tuned_status
+from xpml.ops.checking import stood_down, tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
@@ -196,6 +196,7 @@ __all__ = [
     "spread",
     "squared_norms",
     "starts_of",
+    "stood_down",
     "stop_if_cancelled",
     "stored_like",
     "stored_sums",

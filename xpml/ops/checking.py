@@ -94,6 +94,17 @@ class CheckedTwin:
         return self.faults.get(place, "")
 
 
+def stood_down(backend: Backend) -> list[str]:
+    """The primitives whose twins have so far been found faulty on this backend."""
+    package = TWIN_PACKAGES.get(backend.library, "")
+    twins = {name: primitive.twins.get(package) for name, primitive in PRIMITIVES.items()}
+    return [
+        name
+        for name, twin in twins.items()
+        if isinstance(twin, CheckedTwin) and backend.name in twin.faults
+    ]
+
+
 def tuned_status(backend: Backend) -> str:
     """Whether this backend's twins are on, and if not, why. Checked twins are all tried now."""
     if (package := TWIN_PACKAGES.get(backend.library)) is None:
