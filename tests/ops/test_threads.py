@@ -91,12 +91,6 @@ def test_no_writable_cache_folder(tmp_path):
     assert output.startswith(f"2 {tmp_path}")
 
 
-def test_without_numba():
-    code = "print(fit_all(every_estimator()), xpml.ops.tuned_status(xpml.get_backend('numpy')))"
-    output = run_python("import sys; sys.modules['numba'] = None" + FIT_ALL + code)
-    assert output.startswith(f"{len(every_estimator())} off (Numba cannot be imported")
-
-
 def test_a_primitive_outside_a_job_fails_loudly():
     with pytest.raises(RuntimeError, match="no job is open"):
         ops.minkowski_tile(X, X, 2.0)

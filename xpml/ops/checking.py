@@ -10,7 +10,15 @@ import numpy as np
 
 from xpml.backend import NUMPY, Backend, DType, SparseRows, is_array, to_numpy
 from xpml.ops.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
-from xpml.ops.registry import PRIMITIVES, Declined, Maker, Primitive, decline, load_twins
+from xpml.ops.registry import (
+    PRIMITIVES,
+    UNCOMPILED,
+    Declined,
+    Maker,
+    Primitive,
+    decline,
+    load_twins,
+)
 
 PRECISIONS = np.dtype("f4"), np.dtype("f8")
 
@@ -97,6 +105,8 @@ class CheckedTwin:
 def stood_down(backend: Backend) -> list[str]:
     """The primitives whose twins have so far been found faulty on this backend."""
     package = TWIN_PACKAGES.get(backend.library, "")
+    if package == "cpu":
+        return list(UNCOMPILED)
     twins = {name: primitive.twins.get(package) for name, primitive in PRIMITIVES.items()}
     return [
         name
@@ -113,7 +123,7 @@ def tuned_status(backend: Backend) -> str:
         if current_job().twins is None:
             return "off (XPML_TUNED=0)"
         if error := load_twins(package):
-            return f"off (Numba cannot be imported: {error})"
+            return f"off (Numba cannot be used: {error})"
         twins = {name: p.twins[package] for name, p in PRIMITIVES.items() if package in p.twins}
         faults = [
             f"{name} {fault}"
@@ -121,4 +131,7 @@ def tuned_status(backend: Backend) -> str:
             if isinstance(twin, CheckedTwin) and (fault := max(map(twin.fault, PRECISIONS)))
         ]
     kind = {"cpu": "Numba", "cuda": "CUDA"}[package]
-    return "; ".join([f"on ({len(twins) - len(faults)} of {len(twins)} {kind} twins)", *faults])
+    working = len(twins) - len(faults)
+    if package == "cpu":
+        faults = [f"{name} failed to compile ({reason})" for name, reason in UNCOMPILED.items()]
+    return "; ".join([f"on ({working} of {working + len(faults)} {kind} twins)", *faults])

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Never, ParamSpec, TypeVar, cast
 
@@ -72,9 +73,19 @@ class Primitive(Generic[P, R]):
                 result = twin(*args, **kwargs)
             except Declined:
                 pass
+            except CompileError as error:
+                self._stand_down(twin, str(error))
             else:
                 return result
         return self.definition(*args, **kwargs)
+
+    def _stand_down(self, twin: Callable[..., Any], reason: str) -> None:
+        """Leave all later calls to the definition. Only the first twin to fail warns."""
+        with _standing_down:
+            if not UNCOMPILED:
+                _warn_of_portable_path(f"the twin of {self.name} failed to compile ({reason})")
+            UNCOMPILED[self.name] = reason
+            self.twins = {key: other for key, other in self.twins.items() if other is not twin}
 
     def __reduce__(self) -> str:
         return self.name
@@ -132,7 +143,13 @@ class Declined(Exception):
     """A twin does not take this input."""
 
 
+class CompileError(Exception):
+    """Numba could not compile a loop of a twin."""
+
+
 PRIMITIVES: dict[str, Primitive[..., Any]] = {}
+UNCOMPILED: dict[str, str] = {}  # why each Numba twin stood down, by its primitive's name
+_standing_down = threading.Lock()
 
 
 def primitive(definition: Callable[P, R]) -> Primitive[P, R]:
@@ -147,14 +164,26 @@ def sparse_primitive(definition: Callable[P, R]) -> Primitive[P, R]:
     return entered
 
 
-@functools.cache
+_load_errors: dict[str, str] = {}  # by package; empty where it loaded
+
+
 def load_twins(package: str) -> str:
     """Import a package of twins, which enter themselves. Returns why that failed, if it did."""
-    try:
-        importlib.import_module(f"xpml.ops.{package}")
-    except Exception as error:  # a broken install of Numba can raise anything
-        return str(error) or repr(error)
-    return ""
+    if package not in _load_errors:
+        try:
+            importlib.import_module(f"xpml.ops.{package}")
+            _load_errors[package] = ""
+        except Exception as error:  # a broken install of Numba can raise anything
+            with _standing_down:
+                if package not in _load_errors:
+                    _load_errors[package] = reason = str(error) or repr(error)
+                    _warn_of_portable_path(f"the {package} twins cannot be loaded ({reason})")
+    return _load_errors[package]
+
+
+def _warn_of_portable_path(cause: str) -> None:
+    message = f"{cause}, so xpml uses its slower portable path; XPML_TUNED=0 chooses that quietly"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 class Forms:

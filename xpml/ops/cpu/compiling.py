@@ -1,14 +1,21 @@
 """How the twins are compiled."""
 
 import functools
+import hashlib
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+
+from xpml.ops.registry import CompileError
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
 
 Array: TypeAlias = Any  # a NumPy array, which compiled code sees through Numba's own types
 Loop = Callable[..., Any]
@@ -21,8 +28,21 @@ FAST = (*REORDER, "contract", "nnan", "arcp")
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+@functools.cache
+def _source_digest() -> str:
+    """Of all that a loop can inline or take a constant from: the primitives and their twins."""
+    twins = Path(__file__).parent
+    files = sorted([*twins.glob("*.py"), *twins.parent.glob("*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
 class _DispensableCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk, except that a damaged file or a full disk costs only time."""
+
+    def __init__(self, function: Loop) -> None:
+        super().__init__(function)
+        # Numba's own stamp covers only the file that holds the loop.
+        self._cache_file._source_stamp = _source_digest()
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -49,6 +69,18 @@ def _warn_once(folder: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def _naming_failures(compile_for: Loop) -> Loop:
+    """Numba's compiler can raise anything. As a `CompileError`, it makes the twin stand down."""
+
+    def attempt(*arguments: Any) -> Any:
+        try:
+            return compile_for(*arguments)
+        except Exception as error:
+            raise CompileError(str(error).strip()[:200] or repr(error)) from error
+
+    return attempt
+
+
 def compiled(*fastmath: str) -> Callable[[Loop], Loop]:
     """Compile on first use, without the GIL, and keep the result on disk if any folder allows.
 
@@ -60,6 +92,7 @@ def compiled(*fastmath: str) -> Callable[[Loop], Loop]:
         # With no writable cache folder this raises, and each process compiles for itself.
         with suppress(RuntimeError):
             loop._cache = _DispensableCache(function)
+        loop._compile_for_args = _naming_failures(loop._compile_for_args)
         return cast(Loop, loop)
 
     return decorate

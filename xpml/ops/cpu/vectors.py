@@ -9,23 +9,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Definition = tuple[Any, Callable[..., Any]]  # an intrinsic's signature, and what emits its code
 I32 = ir.IntType(32)
 
-
-def _features() -> set[str]:
-    """Of the CPU that Numba compiles for, which its environment variables can change."""
-    if config.CPU_FEATURES is not None:
-        return set(config.CPU_FEATURES.split(","))
-    return set(binding.get_host_cpu_features().flatten().split(","))
-
-
-FEATURES = _features()
+# Of the CPU that Numba compiles for, which may be fewer than the machine has.
+_triple, _cpu, _features = cpu_target.target_context.codegen().magic_tuple()
+FEATURES = set(_features.split(","))
 REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else 16
 LANES = REGISTER_BYTES // 2  # the 32-bit numbers in two registers
 
