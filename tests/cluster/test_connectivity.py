@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.feature_extraction.image import grid_to_graph
@@ -21,9 +22,8 @@ X = normal(60, 3)
 GRID = grid_to_graph(6, 10)
 
 
-@pytest.mark.filterwarnings("ignore:the number of connected")
 @pytest.mark.parametrize(
-    "graph", [GRID, functools.partial(xpml.kneighbors_graph, n_neighbors=1)], ids=["grid", "pieces"]
+    "graph", [GRID, functools.partial(xpml.kneighbors_graph, n_neighbors=6)], ids=["grid", "call"]
 )
 @pytest.mark.parametrize(
     ("method", "metric"),
@@ -48,6 +48,17 @@ def test_the_tree_is_sklearns(method, metric, graph, device):
     assert_allclose(xpml.to_numpy(ours.distances_), theirs.distances_)
     assert ours.n_connected_components_ == theirs.n_connected_components_
     assert xpml.adjusted_rand_score(ours.labels_, theirs.labels_) == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pieces_are_joined_last(method, device):
+    near = np.array([[0], [5], [5.1], [11]]), np.kron(np.eye(2), np.ones((2, 2)))
+    for rows, graph in (near, (X, xpml.kneighbors_graph(X, 1))):
+        count, pieces = connected_components(graph, directed=False)
+        model = xpml.AgglomerativeClustering(count, linkage=method, connectivity=graph)
+        with pytest.warns(UserWarning, match="joined last"):
+            labels = model.fit_predict(device.asarray(rows))
+        assert_array_equal(xpml.to_numpy(labels), pieces)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -49,6 +49,7 @@ def link_along(X: Matrix, connectivity: Any, method: str, metric: Metric) -> tup
     graph = graph != 0
     ends = np.column_stack((graph + graph.T).nonzero()).astype(np.int64)
     edges, pieces = ends[ends[:, 0] < ends[:, 1]], pieces_of(graph)
+    first_bridge = len(edges)
     if (count := int(pieces.max()) + 1) > 1:
         what, remedy = (
             f"joining the {count:,} pieces of connectivity",
@@ -57,7 +58,7 @@ def link_along(X: Matrix, connectivity: Any, method: str, metric: Metric) -> tup
         require_memory(NUMPY, EDGE_BYTES * count * count // 2, what, remedy)
         warn(
             f"the number of connected components of the connectivity matrix is {count} > 1, "
-            "so each two of them are joined at their nearest rows"
+            "so they are joined last, at their nearest rows"
         )
         edges = np.concatenate([edges, *_bridges(X, pieces, metric)])
     heights, centres, unit = _lengths(X, edges, metric), np.empty((n, 0)), 1.0
@@ -67,7 +68,9 @@ def link_along(X: Matrix, connectivity: Any, method: str, metric: Metric) -> tup
         X = in_unit(X, unit := safe_unit(X))
         centres = to_numpy(ops.as_dense(Narrowing.of(X)(ops.minus(X, central_row(X)))))
     with ops.host_job():
-        pairs, levels = ops.merge_along_edges(edges, heights * unit, centres, np.ones(n), method)
+        pairs, levels = ops.merge_along_edges(
+            edges, heights * unit, centres, np.ones(n), method, first_bridge
+        )
     return Merges(pairs[:, 0], pairs[:, 1], levels / unit), count
 
 

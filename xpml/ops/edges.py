@@ -14,24 +14,36 @@ from xpml.ops.threads import stop_if_cancelled
 
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = range(7)
 NAMES = "single", "complete", "average", "weighted", "ward", "centroid", "median"
-CALL_MERGES = 2**12  # between two chances to interrupt
+CALL_MERGES = 64  # between two chances to interrupt; one merge may measure every edge anew
 
 
 @primitive
 def merge_along_edges(
-    edges: np.ndarray, heights: np.ndarray, centres: np.ndarray, sizes: np.ndarray, method: str
+    edges: np.ndarray,
+    heights: np.ndarray,
+    centres: np.ndarray,
+    sizes: np.ndarray,
+    method: str,
+    first_bridge: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Merge the ends of the lowest edge until one cluster is left: the pairs, and their heights.
 
     The graph is connected, and `edges` (m, 2) lists each edge once. Ward's, the centroid and the
     median method measure edges anew between the `centres` (n, d). The others combine two edges to
-    one cluster by their rule, and leave a lone one as it is.
+    one cluster by their rule, and leave a lone one as it is. The edges from `first_bridge` on join
+    separate pieces, and wait until no other is left.
     """
-    return run_merges(merge_lowest, edges, heights, centres, sizes, method)
+    return run_merges(merge_lowest, edges, heights, centres, sizes, method, first_bridge)
 
 
 def run_merges(
-    loop: Callable[..., None], edges: Any, heights: Any, centres: Any, sizes: Any, method: str
+    loop: Callable[..., None],
+    edges: Any,
+    heights: Any,
+    centres: Any,
+    sizes: Any,
+    method: str,
+    first_bridge: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Build the arrays that `merge_lowest` works on, and call it or its twin.
 
@@ -50,20 +62,22 @@ def run_merges(
     winners = np.tile(np.arange(leaves), 2)
     for level in range(m.bit_length() - 1, -1, -1):
         left, right = winners[2 << level : 4 << level].reshape(-1, 2).T
-        winners[1 << level : 2 << level] = np.where(heights[right] < heights[left], right, left)
+        waits = (left < first_bridge) & (right >= first_bridge)
+        is_lower = (heights[right] < heights[left]) & ~waits
+        winners[1 << level : 2 << level] = np.where(is_lower, right, left)
     state = owners, after, before, degrees, heights, winners
     clusters = np.array(centres, np.float64, order="C"), sizes.astype(np.float64)
     pairs, levels = np.empty((n - 1, 2), np.int64), np.empty(n - 1)
     for first in range(0, n - 1, CALL_MERGES):
         stop_if_cancelled()
         span = slice(first, first + CALL_MERGES)
-        loop(*state, *clusters, NAMES.index(method), pairs[span], levels[span])
+        loop(*state, *clusters, NAMES.index(method), first_bridge, pairs[span], levels[span])
     return pairs, levels
 
 
 def merge_lowest(
     owners: Any, after: Any, before: Any, degrees: Any, heights: Any, winners: Any,
-    centres: Any, sizes: Any, method: int, pairs: Any, levels: Any,
+    centres: Any, sizes: Any, method: int, first_bridge: int, pairs: Any, levels: Any,
 ) -> None:  # fmt: skip
     """Make as many merges as `pairs` has room for."""
     heads = len(owners) - len(sizes)
@@ -72,7 +86,8 @@ def merge_lowest(
         heights[edge], place = height, (len(heights) + edge) // 2
         while place:
             left, right = winners[2 * place], winners[2 * place + 1]
-            winner = right if heights[right] < heights[left] else left
+            waits = left < first_bridge <= right and heights[left] < math.inf
+            winner = right if heights[right] < heights[left] and not waits else left
             if winner == winners[place] and winner != edge:
                 break
             winners[place], place = winner, place // 2
@@ -136,5 +151,6 @@ def merge_lowest(
 def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     X = make.random.random((20, 3))
     edges = np.array([(i, i + step) for step in (1, 4) for i in range(20 - step)])
+    lengths = np.linalg.norm(np.subtract(*X[edges.T]), axis=1)
     for method in NAMES:
-        yield edges, np.linalg.norm(np.subtract(*X[edges.T]), axis=1), X, np.ones(20), method
+        yield edges, lengths, X, np.ones(20), method, len(edges)

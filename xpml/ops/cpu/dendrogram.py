@@ -16,10 +16,10 @@ _merge_lowest = compiled()(merge_lowest)
 
 @ops.merge_along_edges.twin("cpu")
 def merge_along_edges(
-    edges: Array, heights: Array, centres: Array, sizes: Array, method: str
+    edges: Array, heights: Array, centres: Array, sizes: Array, method: str, first_bridge: int
 ) -> tuple[Array, Array]:
     """The same loop, compiled."""
-    return run_merges(_merge_lowest, edges, heights, centres, sizes, method)
+    return run_merges(_merge_lowest, edges, heights, centres, sizes, method, first_bridge)
 
 
 @dendrogram.number_merges.twin("cpu")
