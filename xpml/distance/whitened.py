@@ -73,7 +73,9 @@ class Mahalanobis(Weighted):
         (name, *_) = sorted(self.options, reverse=True)
         matrix = self._option(name, d, d)
         units = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
-        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / units / units[:, None])
+        values, vectors = ops.decompose(
+            np.linalg.eigh, (matrix + matrix.T) / 2 / units / units[:, None]
+        )
         if name == "V" and values[0] < SINGULAR:
             raise ValueError(
                 'metric="mahalanobis" needs a covariance V that can be inverted; drop constant and '

@@ -95,7 +95,7 @@ def _by_columns(rows: Rows, k: int, tol: float) -> Components:
     if bool((xp.minimum(squares[-1], rest) if k < d else squares[-1]) < WEAK * squares[0]):
         with_target = rows.backend.asarray(xp.concat([origin, full(origin, 1, 0.0)]))
         A = centre(factorise(rows.densely(), with_target), True).A
-        _, singular, Vt = namespace(A).linalg.svd(A, full_matrices=False)
+        _, singular, Vt = ops.decompose(namespace(A).linalg.svd, A, full_matrices=False)
         squares, vectors, rest = (
             singular[:k] ** 2,
             Vt[:k, :].T,
@@ -140,12 +140,14 @@ def _across(A: CentredRows, squares: Array, U: Array) -> tuple[Array, Array]:
     if strong == V.shape[1]:
         return squares, V
     known, rest = V[:, :strong], V[:, strong:]
-    Q, singular, _ = xp.linalg.svd(rest - known @ (known.T @ rest), full_matrices=False)
+    Q, singular, _ = ops.decompose(
+        xp.linalg.svd, rest - known @ (known.T @ rest), full_matrices=False
+    )
     # Directions of no variance are arbitrary. Noise keeps them out of the others' span.
     noise = upload(Q, np.random.default_rng(0).standard_normal(Q.shape))
     Q = xp.where(singular**2 > WEAK**4 * squares[0], Q, noise)
     for _ in range(2):
-        Q = xp.linalg.qr(Q - known @ (known.T @ Q))[0]
+        Q = ops.decompose(xp.linalg.qr, Q - known @ (known.T @ Q))[0]
     V[:, strong:] = Q
     return xp.concat([squares[:strong], singular**2]), V
 

@@ -39,7 +39,7 @@ def largest_of_matrix(matrix: Array, k: int, tol: float) -> Eigenpairs:
 def largest_at_once(matrix: Array, k: int) -> Eigenpairs:
     """From a whole factorisation."""
     xp = namespace(matrix)
-    values, vectors = xp.linalg.eigh(matrix)
+    values, vectors = ops.decompose(xp.linalg.eigh, matrix)
     return Eigenpairs(xp.flip(values)[:k], xp.flip(vectors, axis=1)[:, :k])
 
 

@@ -42,9 +42,9 @@ def gram_factor(rows: Rows, origin: Array) -> Array | None:
     if bool(xp.all(squares > 0)):
         norms = xp.sqrt(squares)
         scaled = gram[:, :p] / norms / norms[:, None]
-        if not _count_weak(xp.linalg.eigvalsh(scaled)):
-            lower = xp.linalg.cholesky(scaled)
-            targets = xp.linalg.solve(lower, gram[:, p:] / norms[:, None])
+        if not _count_weak(ops.decompose(xp.linalg.eigvalsh, scaled)):
+            lower = ops.decompose(xp.linalg.cholesky, scaled)
+            targets = ops.decompose(xp.linalg.solve, lower, gram[:, p:] / norms[:, None])
             return xp.concat([lower.T * norms, targets], axis=1)
     return _with_second_pass(rows, origin, gram) if rows.n_present * p * p >= LEAST_WORK else None
 
@@ -60,7 +60,7 @@ def _with_second_pass(rows: Rows, origin: Array, gram: Array) -> Array | None:
     used, constant = xp.nonzero(squares > 0)[0], xp.nonzero(squares == 0)[0]
     norms = xp.sqrt(xp.take(squares, used))
     among_used = xp.take(xp.take(gram, used, axis=0), used, axis=1)
-    values, V = xp.linalg.eigh(among_used / norms / norms[:, None])  # ascending
+    values, V = ops.decompose(xp.linalg.eigh, among_used / norms / norms[:, None])  # ascending
     weak = max(1, _count_weak(values))
     if weak > MOST_WEAK * p:
         return None
@@ -108,7 +108,7 @@ def _square_root(gram: Array, right: Array, lengths: Array) -> tuple[Array, Arra
     """
     xp = namespace(gram)
     lengths = xp.where(lengths > 0, lengths, 1.0)
-    values, U = xp.linalg.eigh(gram / lengths / lengths[:, None])
+    values, U = ops.decompose(xp.linalg.eigh, gram / lengths / lengths[:, None])
     roots = xp.where(values > NOISE, xp.sqrt(xp.abs(values)), 0.0)[:, None]
     targets = xp.where(roots > 0, U.T @ (right / lengths[:, None]) / roots, 0.0)
     return roots * U.T * lengths, targets

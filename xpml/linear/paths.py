@@ -76,10 +76,10 @@ class ByColumns(Path):
             self.rows.n_features,
         )
         R = ops.triangular_factor(xp.concat([A, b], axis=1))
-        inverse, effects = xp.linalg.inv(R[:d, :d]), R[:d, d:]
+        inverse, effects = ops.decompose(xp.linalg.inv, R[:d, :d]), R[:d, d:]
         if not self.several:
             return inverse, full(R, (d, 1), 0.0), effects
-        _, s, Qt = xp.linalg.svd(inverse)
+        _, s, Qt = ops.decompose(xp.linalg.svd, inverse)
         return inverse @ Qt.T, s[:, None] ** 2, Qt @ effects
 
     def _shrinkage(self, alphas: np.ndarray) -> Array:
@@ -204,7 +204,7 @@ class ByRows(Path):
 
     @functools.cached_property
     def _spectrum(self) -> tuple[Array, Array]:
-        values, vectors = namespace(self.K).linalg.eigh(self.K)
+        values, vectors = ops.decompose(namespace(self.K).linalg.eigh, self.K)
         kept = slice(self.K.shape[0] - self.fit_intercept)
         return namespace(values).maximum(values[kept, None], 0.0), vectors[:, kept]
 
@@ -214,7 +214,7 @@ class ByRows(Path):
             values, U = self._spectrum
             dual = U @ (U.T @ b / (values + upload(K, alpha)))
         else:
-            dual = xp.linalg.solve(K + float(alpha[0]) * identity(K, K.shape[0]), b)
+            dual = ops.decompose(xp.linalg.solve, K + float(alpha[0]) * identity(K, K.shape[0]), b)
         return self.problem.plane(self.problem.A.transposed_times(dual))
 
     def _present_errors(self, alphas: np.ndarray) -> Array:

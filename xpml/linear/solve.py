@@ -158,7 +158,7 @@ def _two_svds(problem: Centred, factor: Factor, rule: RankRule) -> tuple[Spectru
     """That of the scaled columns, and beside it the singular values of the plain ones."""
     tasks: list[Callable[[], Any]] = [
         lambda: _truncated_svd(problem, factor, rule),
-        lambda: namespace(problem.A).linalg.svdvals(problem.A),
+        lambda: ops.decompose(namespace(problem.A).linalg.svdvals, problem.A),
     ]
     at_once = 2 if factor.n_features >= THREAD_COLUMNS else 1
     spectrum, singular = ops.parallel_map(operator.call, tasks, at_once)
@@ -167,7 +167,7 @@ def _two_svds(problem: Centred, factor: Factor, rule: RankRule) -> tuple[Spectru
 
 def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum:
     xp, norms = namespace(problem.A), _column_norms(problem.A)
-    U, S, Vt = xp.linalg.svd(problem.A / norms, full_matrices=False)
+    U, S, Vt = ops.decompose(xp.linalg.svd, problem.A / norms, full_matrices=False)
     # A column is rounded at the size that it has before it is centred.
     magnification = 1 + xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0]) / norms
     noise_floor = rule.data_rounding * xp.sqrt(
@@ -198,7 +198,9 @@ def _to_least_norm(whitener: Array, spectrum: Spectrum, rows: Array) -> None:
     rank = V.shape[1] - independent  # of the collinear columns alone
     part = xp.take(whitener, rows, axis=0)
     if rank > 0:
-        basis = xp.linalg.svd(xp.take(V, rows, axis=0), full_matrices=False)[0][:, :rank]
-        Q = xp.linalg.qr(basis * xp.take(norms, rows)[:, None])[0]
+        basis = ops.decompose(xp.linalg.svd, xp.take(V, rows, axis=0), full_matrices=False)[0][
+            :, :rank
+        ]
+        Q = ops.decompose(xp.linalg.qr, basis * xp.take(norms, rows)[:, None])[0]
         part = Q @ (Q.T @ part)
     ops.put(whitener, rows, part * float(rank > 0))

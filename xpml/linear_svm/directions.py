@@ -64,7 +64,9 @@ def _solve(hessian: Array, diagonal: Array, right: Array) -> Array:
     xp, (diagonal, right) = namespace(H), map(backend_of(H).asarray, (diagonal, right))
     norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
     scaled = H / norms / norms[:, None] + identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
-    return place.asarray(xp.linalg.solve(scaled, (right / norms)[:, None])[:, 0] / norms)
+    return place.asarray(
+        ops.decompose(xp.linalg.solve, scaled, (right / norms)[:, None])[:, 0] / norms
+    )
 
 
 def _by_products(loss: RowLoss, diagonal: Array, residual: Array) -> Array:

@@ -33,6 +33,7 @@ from xpml.ops.kernels import (
 )
 from xpml.ops.linalg import (
     column_dots,
+    decompose,
     for_algebra,
     shifted_gram,
     triangular_factor,
@@ -129,6 +130,7 @@ __all__ = [
     "batch_times",
     "column_dots",
     "current_job",
+    "decompose",
     "difference",
     "distance_scorer",
     "down_columns",

@@ -1,8 +1,8 @@
-"""The two passes of least squares: a Gram matrix, and a triangular factor."""
+"""The two passes of least squares, a Gram matrix and a triangular factor, and dense algebra."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -13,7 +13,12 @@ from xpml.ops.registry import Maker, primitive
 from xpml.ops.runs import spread
 from xpml.ops.sparse import minus, transposed
 from xpml.ops.sparse_products import sparse_products, sparse_times
+from xpml.ops.threads import interruptibly
 from xpml.ops.tiling import down_columns, spans, tile_rows
+
+T = TypeVar("T")
+
+BRIEF_WORK = 2**26  # rows x columns x the lesser of the two; LAPACK needs a tenth of a second
 
 
 def weighted_columns(
@@ -70,6 +75,16 @@ def for_algebra(matrix: Array) -> Array:
     return moved
 
 
+def decompose(routine: Callable[..., T], A: Any, *arguments: Any, **options: Any) -> T:
+    """``routine(A, ...)``, for a routine of ``linalg`` on a matrix that may be large.
+
+    Ctrl-C ends the wait for it.
+    """
+    if math.prod(A.shape) * min(A.shape[-2:]) < BRIEF_WORK:
+        return routine(A, *arguments, **options)
+    return interruptibly(lambda: routine(A, *arguments, **options))
+
+
 def triangular_factor(A: Array) -> Array:
     """R of A = QR, with min(A.shape) rows. The standard's ``qr`` forms Q too, at twice the cost."""
     R: Array
@@ -78,7 +93,7 @@ def triangular_factor(A: Array) -> Array:
 
         R = cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper mangles this mode
     elif isinstance(A, np.ndarray):
-        R = np.asarray(np.linalg.qr(A, mode="r"))
+        R = np.asarray(decompose(np.linalg.qr, A, mode="r"))
     else:
         R = namespace(A).linalg.qr(A, mode="r" if compat.is_torch_array(A) else "reduced")[1]
     return R

@@ -3,13 +3,15 @@
 A job that needs a pool starts its own and ends it, since a pool would hang after a fork.
 """
 
+import atexit
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 WAKE_SECONDS = 0.1  # on Windows, a wait without a time limit ignores Ctrl-C
+LONG_CALL = "xpml-long-call"  # the name of a thread of `interruptibly`
 # Read where threadpoolctl sees no BLAS, as with Apple's Accelerate. joblib sets them for workers.
 LIMIT_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -146,6 +149,37 @@ def stop_if_cancelled() -> None:
     team = _team.get()
     if team is not None and team.cancelled.is_set():
         raise CancelledError
+
+
+def interruptibly(function: Callable[[], R]) -> R:
+    """The result of one long call into a library, such as LAPACK, that looks for no Ctrl-C.
+
+    It runs on a thread of its own, which an interrupted job leaves to finish unheeded.
+    """
+    if _team.get() is None:  # other backends tie their device and stream to the thread
+        return function()
+    outcome: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], name=LONG_CALL, daemon=True).start()
+    while not outcome.done():
+        stop_if_cancelled()
+        wait([outcome], WAKE_SECONDS)
+    return outcome.result()
+
+
+@atexit.register
+def _finish_long_calls() -> None:
+    """An orderly exit unloads BLAS, which would crash a call in it. An exit by Ctrl-C does not."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for thread in threading.enumerate():
+            if thread.name == LONG_CALL:
+                thread.join()
 
 
 def parallel_map(

@@ -44,7 +44,7 @@ SMALLEST = 1e-12  # eigenvalues below this share of the largest are rounding
 
 def _inverse_root(K: Array) -> Array:
     xp = namespace(K)
-    values, vectors = xp.linalg.eigh((K + K.T) / 2)
+    values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2)
     roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
     root: Array = (vectors * roots) @ vectors.T
     return root
