@@ -60,6 +60,14 @@ class CentredRows:
         squares = ops.squared_norms(self.columns)[:, None] - self.total * self.apart**2
         return namespace(squares).maximum(squares, 0.0)
 
+    def dense_columns(self, chosen: Array) -> Array:
+        """The columns of A with these ascending numbers."""
+        xp = namespace(chosen)
+        if not isinstance(self.X, SparseRows):
+            return xp.take(self.X, chosen, axis=1)
+        stored = ops.as_dense(ops.take_rows(self.columns, chosen)).T
+        return stored - self.roots * xp.take(self.apart, chosen, axis=0).T
+
     def times(self, V: Array) -> Array:
         """A V."""
         return ops.times(self.X, V) - self.roots * (self.apart.T @ V)

@@ -1,5 +1,7 @@
 """The leading principal directions, from the side of X that is shorter."""
 
+import functools
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    NUMPY,
     Array,
     Matrix,
     SparseRows,
@@ -14,6 +17,7 @@ from xpml.backend import (
     as_float64,
     contiguous,
     full,
+    identity,
     namespace,
     require_memory,
     upload,
@@ -21,17 +25,18 @@ from xpml.backend import (
 from xpml.core.blocks import Rows
 from xpml.core.moments import scatter_matrix
 from xpml.core.sources import open_rows
-from xpml.core.validation import Table
+from xpml.core.validation import Table, float_type
 from xpml.distance.coordinates import central_row
 from xpml.distance.narrowing import Narrowing
 from xpml.linear.centred import CentredRows, shifted
-from xpml.linear.eigen import largest_eigenpairs, largest_of_matrix
+from xpml.linear.deflation import NOISE, WEAK, Method, Operator, in_tiers
+from xpml.linear.eigen import Eigenpairs, largest_eigenpairs, largest_of_matrix
 from xpml.linear.factor import factorise
 from xpml.linear.solve import centre
 
-WEAK = 1e-7  # an eigenvalue of a Gram matrix below this share of the largest has too few digits
 # Beyond these sizes, and for few directions, a Gram matrix is multiplied and not formed.
 MOST_DENSE, MOST_SPARSE, FEW_DIRECTIONS = 4096, 1024, 0.05
+SPARSE_COPIES = 7  # of the directions: dense, signed, and as sparse rows in two precisions
 OVERFLOW = "sums over X overflow float64; scale it down"
 
 
@@ -46,22 +51,25 @@ class Components(NamedTuple):
 
 
 def principal_components(table: Table, k: int, tol: float) -> Components:
-    """In each direction, the largest entry is positive."""
-    backend, X = ops.current_job().backend, table.values
+    """Each variance is accurate to its own size. In each direction, the largest entry is positive."""
+    backend, (n, d) = ops.current_job().backend, table.values.shape
+    tie = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:
-        return _of_sparse(table.load(backend), k, tol)
-    n, d = X.shape
+        return _of_sparse(table.load(backend), k, tol, tie)
     if table.is_lazy or (d <= n and not _is_large(d, k, MOST_DENSE)):
-        return _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
-    origin = central_row(X := table.load(backend))[None, :]
-    return _whole(shifted(X, origin), k, tol, MOST_DENSE)._replace(origin=origin)
+        found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
+    else:
+        require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
+        origin = central_row(X := table.load(backend))[None, :]
+        found = _whole(shifted(X, origin), k, tol, MOST_DENSE)._replace(origin=origin)
+    return found._replace(directions=_signed(ops.as_dense(found.directions), tie))
 
 
 def _is_large(size: int, k: int, most: int) -> bool:
     return size > most and k <= FEW_DIRECTIONS * size
 
 
-def _of_sparse(X: SparseRows, k: int, tol: float) -> Components:
+def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
     """In the columns that are used, and in as many more as k directions may need."""
     first = SparseRows(
         full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
@@ -69,6 +77,9 @@ def _of_sparse(X: SparseRows, k: int, tol: float) -> Components:
     narrowing = Narrowing.of(X, first, shift=central_row(X))
     rows = as_float64(narrowing(X))
     rows, n = replace(rows, width=rows.width - 1), X.shape[0]
+    what = f"finding {k:,} directions in the {rows.width:,} columns that X uses"
+    size = SPARSE_COPIES * 8 * k * rows.width
+    require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
     if rows.width <= n and not _is_large(rows.width, k, MOST_SPARSE):
         table = Table(rows, ops.current_job().backend)
         found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
@@ -76,7 +87,7 @@ def _of_sparse(X: SparseRows, k: int, tol: float) -> Components:
         found = _whole(rows, k, tol, MOST_SPARSE)
     directions, origin, mean = (ops.as_dense(a) for a in (found.directions, *found[3:]))
     return found._replace(
-        directions=narrowing.widen(directions, are_points=False),
+        directions=narrowing.widen(_signed(directions, tie), are_points=False),
         origin=narrowing.widen(origin, are_points=True),
         mean=narrowing.widen(mean, are_points=False),
     )
@@ -94,45 +105,79 @@ def _by_columns(rows: Rows, k: int, tol: float) -> Components:
     rest = (total - xp.sum(squares)) * float(k < d)
     if bool((xp.minimum(squares[-1], rest) if k < d else squares[-1]) < WEAK * squares[0]):
         with_target = rows.backend.asarray(xp.concat([origin, full(origin, 1, 0.0)]))
-        A = centre(factorise(rows.densely(), with_target), True).A
-        _, singular, Vt = ops.decompose(namespace(A).linalg.svd, A, full_matrices=False)
-        squares, vectors, rest = (
-            singular[:k] ** 2,
-            Vt[:k, :].T,
-            xp.sum(xp.where(arange(A, singular.shape[0]) < k, 0.0, singular**2)),
-        )
+        R = centre(factorise(rows.densely(), with_target), True).A
+        A = CentredRows(rows.backend.asarray(R), None, centre=False)
+        every, vectors = in_tiers(A, min(R.shape), Method(_by_svd, True), _least_square(A))
+        squares, vectors, rest = every[:k], vectors[:, :k], _sum_from(every, k)
     parts = vectors.T, squares, rest, origin[None, :], mean[None, :]
-    found = Components(*map(rows.backend.asarray, parts))
-    return found._replace(directions=_signed(ops.as_dense(found.directions)))
+    return Components(*map(rows.backend.asarray, parts))
+
+
+def _sum_from(values: Array, first: int) -> Array:
+    xp = namespace(values)
+    return xp.sum(xp.where(arange(values, values.shape[0]) < first, 0.0, values))
+
+
+def _by_svd(A: Operator, k: int) -> Eigenpairs:
+    backend = ops.current_job().backend
+    matrix = ops.for_algebra(A.transposed_times(identity(backend.asarray(0.0), A.shape[0])).T)
+    _, singular, Vt = ops.decompose(namespace(matrix).linalg.svd, matrix, full_matrices=False)
+    return Eigenpairs(backend.asarray(singular[:k] ** 2), backend.asarray(Vt[:k, :].T))
+
+
+def _least_square(A: CentredRows) -> float:
+    xp, squares = namespace(A.mean), A.column_squares()
+    return float(xp.min(xp.where(squares > 0, squares, math.inf)))
 
 
 def _whole(X: Matrix, k: int, tol: float, most: int) -> Components:
     """Of rows in float64 that lie about their origin. Dense ones are overwritten."""
     xp, (n, d) = namespace(X), X.shape
     A = CentredRows(X, None, centre=True)
+    what = f"finding {k:,} directions in {d:,} columns"
+    require_memory(ops.current_job().backend, 4 * 8 * k * d, what, "pass a smaller n_components")
     if not bool(xp.isfinite(total := xp.sum(A.column_squares()))):
         raise ValueError(OVERFLOW)
-    if d <= n:
-        squares, V = largest_eigenpairs(lambda V: A.transposed_times(A.times(V)), total, d, k, tol)
+    takes_all = k >= min(n - 1, d)
+    method = Method(functools.partial(_by_products, like=total, tol=tol, most=most), takes_all)
+    squares, V = in_tiers(A, k, method, _least_square(A))
+    rest = (total - xp.sum(squares)) * float(not takes_all)
+    if not takes_all and bool(rest < WEAK * total):  # which has cancelled
+        rest = _squares_outside(A, squares, V)
+    return Components(V.T, squares, rest, full(X, (1, d), 0.0), A.mean.T)
+
+
+def _by_products(A: Operator, k: int, like: Array, tol: float, most: int) -> Eigenpairs:
+    """From A'A or A A', whichever is smaller."""
+    n, d = A.shape
+    if d <= n and _is_large(d, k, most):
+        return largest_eigenpairs(lambda V: A.transposed_times(A.times(V)), like, d, k, tol)
+    if _is_large(n, k, most):
+        found = largest_eigenpairs(lambda U: A.times(A.transposed_times(U)), like, n, k, tol)
+    elif d <= n:  # only a later tier gets here
+        return largest_of_matrix(A.transposed_times(A.times(identity(like, d))), k, tol)
     else:
-        if _is_large(n, k, most):
-            found = largest_eigenpairs(lambda U: A.times(A.transposed_times(U)), total, n, k, tol)
-        else:
-            found = largest_of_matrix(A.row_products(), k, tol)
-        squares, V = _across(A, *found)
-    rest = (total - xp.sum(squares)) * float(k < min(n - 1, d))
-    if k < min(n - 1, d) and bool(rest < WEAK * total):  # which has cancelled
-        rest = ops.sum_tiles(lambda s: _outside(A, V, s), n, ops.tile_rows(d, at_least=64))
-    return Components(_signed(V.T), squares, rest, full(X, (1, d), 0.0), A.mean.T)
+        found = largest_of_matrix(A.row_products(), k, tol)
+    return Eigenpairs(*_across(A, *found))
 
 
-def _outside(A: CentredRows, V: Array, span: slice) -> Array:
-    """The sum of squares of some rows, outside the span of V."""
-    rows = ops.as_dense(A.X[span, :]) - A.apart.T
-    return namespace(V).sum((rows - (rows @ V) @ V.T) ** 2)
+def _squares_outside(A: CentredRows, squares: Array, V: Array) -> Array:
+    """The rows' sum of squares outside the span of V, column by column."""
+    xp, whole = namespace(V), A.column_squares()[:, 0]
+    left = whole - (V * V) @ squares
+    has_cancelled = left < WEAK * whole
+    rest = xp.sum(xp.where(has_cancelled, 0.0, left))
+    if not (columns := xp.nonzero(has_cancelled)[0]).shape[0]:
+        return rest
+    coordinates = A.times(contiguous(V))
+    for span in ops.spans(columns.shape[0], ops.tile_rows(A.shape[0], at_least=16)):
+        missed = A.dense_columns(columns[span]) - coordinates @ xp.take(V, columns[span], axis=0).T
+        measured = xp.sum(missed * missed, axis=0)
+        rest += xp.sum(xp.where(measured > NOISE * xp.take(whole, columns[span]), measured, 0.0))
+    return rest
 
 
-def _across(A: CentredRows, squares: Array, U: Array) -> tuple[Array, Array]:
+def _across(A: Operator, squares: Array, U: Array) -> tuple[Array, Array]:
     """From the left singular vectors to the right ones. Weak ones are measured again."""
     xp, V = namespace(U), A.transposed_times(contiguous(U))
     strong = int(xp.count_nonzero(squares > WEAK * squares[0]))
@@ -152,9 +197,10 @@ def _across(A: CentredRows, squares: Array, U: Array) -> tuple[Array, Array]:
     return xp.concat([squares[:strong], singular**2]), V
 
 
-def _signed(directions: Array) -> Array:
-    xp = namespace(directions)
-    largest = ops.take_along(
-        directions := contiguous(directions), xp.argmax(xp.abs(directions), axis=1)[:, None]
-    )
-    return xp.where(largest < 0, -directions, directions)
+def _signed(directions: Array, tie: float) -> Array:
+    """The first of the entries that are largest, to within the share `tie`, becomes positive."""
+    xp, directions = namespace(directions), contiguous(directions)
+    sizes = xp.abs(directions)
+    is_largest = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
+    first = xp.argmax(xp.astype(is_largest, xp.int8), axis=1)
+    return xp.where(ops.take_along(directions, first[:, None]) < 0, -directions, directions)

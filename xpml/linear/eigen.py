@@ -10,7 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, contiguous, full, identity, namespace, to_numpy, upload
+from xpml.backend import (
+    Array,
+    backend_of,
+    contiguous,
+    full,
+    identity,
+    namespace,
+    require_memory,
+    to_numpy,
+    upload,
+)
 from xpml.core.errors import ConvergenceWarning, warn
 
 BLOCK = 8  # vectors at a time, unless an eigenvalue is repeated that often
@@ -18,6 +28,7 @@ SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
 MOST_PRODUCTS = 5000
 LOOK_SIZE = 24  # for each so many wanted vectors, a look at the residuals costs a further product
 WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
+ROUNDING = 1e-15  # of the largest eigenvalue; products resolve no smaller residual
 SMALL = 400  # a matrix of this size is factorised sooner than iterated on
 
 
@@ -50,10 +61,12 @@ def _room(k: int, width: int = BLOCK) -> int:
 def largest_eigenpairs(
     times: Callable[[Array], Array], like: Array, size: int, k: int, tol: float, width: int = BLOCK
 ) -> Eigenpairs:
-    """Until each residual is at most `tol` of the largest eigenvalue. Vectors lie beside `like`."""
+    """Until each residual is at most `tol` of its own eigenvalue. Vectors lie beside `like`."""
     room, random = _room(k, width), np.random.default_rng(0)
     if size <= room + width:
         return largest_at_once(times(identity(like, size)), k)
+    what = f"a basis for {k:,} directions in {size:,} dimensions"
+    require_memory(backend_of(like), 3 * 8 * room * size, what, "ask for fewer")
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
     block = upload(like, random.standard_normal((width, size)))
     for products in range(1, MOST_PRODUCTS + 1):
@@ -68,8 +81,9 @@ def largest_eigenpairs(
         values, vectors = np.linalg.eigh(projected[:used, :used])  # which reads the lower triangle
         values, vectors = values[::-1], vectors[:, ::-1]
         last = vectors[new, :k]
-        residual = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)).max())
-        if used >= k and residual <= tol * abs(values[0]):
+        residuals = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)))
+        allowed = np.maximum(tol * values[:k], ROUNDING * abs(values[0]))
+        if used >= k and (residuals <= allowed).all():
             break
         if is_full:
             kept = (k + room) // 2 - width
@@ -77,12 +91,14 @@ def largest_eigenpairs(
             projected[:kept, :kept], vectors, used = np.diag(values[:kept]), np.eye(kept), kept
     else:
         warn(
-            f"the eigenvectors were left with a residual of {residual / abs(values[0]):.2g} after "
-            f"{MOST_PRODUCTS:,} products, above {tol:.2g}; ask for fewer, or raise the tolerance",
+            f"after {MOST_PRODUCTS:,} products, the eigenvectors' residuals are up to "
+            f"{max(residuals / allowed):.2g} times what {tol:.2g} allows; ask for fewer, or raise tol",
             ConvergenceWarning,
         )
-    if width < k and (values[: k - width] - values[width - 1 : k - 1] <= tol * values[0]).any():
-        return largest_eigenpairs(times, like, size, k, tol, k)  # a block finds no more copies
+    if width < k:
+        spreads = values[: k - width] - values[width - 1 : k - 1]
+        if (spreads <= allowed[: k - width]).any():  # a block finds no more copies than its width
+            return largest_eigenpairs(times, like, size, k, tol, k)
     found = _combined(upload(like, vectors[:, :k].T), basis[:used, :])
     return Eigenpairs(upload(like, values[:k]), found.T)
 

@@ -12,6 +12,7 @@ from xpml.backend import (
     Array,
     ArrayLike,
     Backend,
+    DType,
     Matrix,
     SparseRows,
     as_float64,
@@ -20,6 +21,7 @@ from xpml.backend import (
     namespace,
     require_memory,
     to_numpy,
+    upload,
 )
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead
@@ -36,17 +38,30 @@ from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import float_type, read_table, with_known_length
 from xpml.kernels.linear import LinearFunctions
-from xpml.linear.components import principal_components
-from xpml.linear.solve import EPS
+from xpml.linear.components import Components, principal_components
+from xpml.linear.deflation import WEAK
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-TOL = 1e-10  # of an iteration's residuals, unless the user gives another
+TOL = 1e-9  # of each eigenvalue: an iteration's residual, unless the user gives another
+ROUNDING_ERRORS = 4  # of the data; a spread of fewer along a direction is no variance
 ROW = "float64[1, d] | sparse float64[1, d]"
 
 
 def _rules(state: State, size: Sizes) -> Rules:
     kinds = {type(state[name]) for name in ("_directions", "_origin", "_mean")}
     return {"the private matrices are all sparse or all dense": len(kinds) == 1}
+
+
+def _deviations(found: Components, variances: np.ndarray, dtype: DType) -> np.ndarray:
+    """Along each direction; 0 where the rounding of its columns alone could give as much."""
+    V = found.directions[: len(variances), :]
+    squared = V.with_values(V.values**2) if isinstance(V, SparseRows) else V**2
+    of_columns = ops.weighted_sum(upload(V, variances), squared)
+    rounding = (
+        np.sqrt(to_numpy(ops.times(squared, of_columns[:, None]))[:, 0]) * np.finfo(dtype).eps
+    )
+    deviations = np.sqrt(variances)
+    return np.where(deviations > ROUNDING_ERRORS * rounding, deviations, 0.0)
 
 
 class PCA(Transformer):
@@ -58,9 +73,10 @@ class PCA(Transformer):
         How many directions; or between 0 and 1, the share of the variance that they must exceed.
         By default min(rows, columns).
     whiten : bool, default False
-        Whether `transform` scales each component to variance 1.
+        Whether `transform` scales each component to variance 1. One without variance gives 0.
     tol : float, default 0.0
-        Few directions of large data are found iteratively, to this residual; 0 means 1e-10.
+        Few directions of large data are found iteratively, until each residual is this share
+        of its variance; 0 means 1e-9.
     svd_solver, iterated_power, n_oversamples, power_iteration_normalizer, random_state, copy
         Have no effect: the method follows the shape of X, and X is never changed.
     backend : str, optional
@@ -69,7 +85,7 @@ class PCA(Transformer):
     Attributes
     ----------
     components_ : array of shape (k, d)
-        The largest entry of each is positive.
+        The largest entry of each is positive; of several that tie within rounding, the first.
     explained_variance_, explained_variance_ratio_, singular_values_ : arrays
         Along each component: the variance, its share of the total, and the rows' length.
     noise_variance_ : float
@@ -170,13 +186,13 @@ class PCA(Transformer):
             k, share = self._wanted(n, d)
             directions, _, _, origin, mean = found = principal_components(table, k, tol)
             squares, rest = np.maximum(to_numpy(found.squares), 0), max(float(found.rest), 0.0)
+            squares[n - 1 :] = 0  # n centred rows span n - 1 directions
             ratios = squares / (squares.sum() + rest or 1.0)
             k = min(k, int(np.searchsorted(np.cumsum(ratios), share, side="right")) + 1)
             variances, dtype = squares[:k] / max(n - 1, 1), float_type(table.values, NUMPY)
             left = (squares[k:].sum() + rest) * (k < min(n, d))
             centre = ops.minus(origin, ops.scaled(mean, -1.0))
             shown = astype(centre, float_type(table.values, backend))
-            floor = EPS * np.sqrt(variances[0]) or 1.0
             return self._commit(
                 table,
                 components_=astype(directions[:k, :], shown.dtype),
@@ -191,7 +207,7 @@ class PCA(Transformer):
                 _origin=origin,
                 _mean=mean,
                 _variances=variances,
-                _scales=np.maximum(np.sqrt(variances), floor) if whiten else np.ones(k),
+                _scales=_deviations(found, variances, dtype) if whiten else np.ones(k),
             )
 
     def _derive(self, state: State) -> LinearFunctions:
@@ -215,8 +231,10 @@ class PCA(Transformer):
         return self.n_components_
 
     def _transform(self, X: Array) -> Array:
+        scales = namespace(X).where(self._scales > 0, self._scales, math.inf)
+
         def tile(span: slice) -> Array:
-            return astype(self._engine(X[span, :]) / self._scales, X.dtype)
+            return astype(self._engine(X[span, :]) / scales, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], self._engine.tile_rows(X))
 
@@ -241,8 +259,7 @@ class PCA(Transformer):
         """The variances of probabilistic PCA along the components, which must not be singular."""
         xp, k = self._backend.xp, self.n_components_
         variances = xp.maximum(self._variances, self.noise_variance_)
-        least = self.noise_variance_ if k < self.n_features_in_ else float(variances[-1])
-        if least <= EPS**1.5 * float(variances[0]):
+        if not (self.noise_variance_ if k < self.n_features_in_ else float(variances[-1])):
             raise ValueError("the covariance is singular; use fewer components than X's rank")
         return variances
 
@@ -253,11 +270,23 @@ class PCA(Transformer):
         Z = self._engine.values(X, xp.float64)
         terms = xp.sum(Z * Z / variances, axis=1) + xp.sum(xp.log(variances))
         if others := d - self.n_components_:
-            rows = ops.minus(X, self._origin)
-            squares = ops.squared_norms(rows) - 2 * ops.inner_products(rows, self._mean)[:, 0]
-            outside = squares + ops.squared_norms(self._mean) - xp.sum(Z * Z, axis=1)
-            terms += outside / self.noise_variance_ + others * math.log(self.noise_variance_)
+            noise = self.noise_variance_
+            terms += self._squares_outside(X, Z) / noise + others * math.log(noise)
         return astype(-(terms + d * math.log(2 * math.pi)) / 2, X.dtype)
+
+    def _squares_outside(self, X: Matrix, Z: Array) -> Array:
+        """Each row's squared distance from the span of the components, in which it lies at Z."""
+        xp, rows = namespace(X), ops.minus(X, self._origin)
+        if float(self._variances[0]) * WEAK < self.noise_variance_:  # a difference keeps its digits
+            squares = ops.squared_norms(rows) - 2 * ops.inner_products(rows, self._mean)[:, 0]
+            return squares + ops.squared_norms(self._mean) - xp.sum(Z * Z, axis=1)
+        V, mean = ops.as_dense(self._directions), ops.as_dense(self._mean)
+
+        def tile(span: slice) -> Array:
+            outside = ops.as_dense(rows[span, :]) - mean - Z[span, :] @ V
+            return ops.squared_norms(outside - (outside @ V.T) @ V)  # less the rounding along V
+
+        return ops.map_tiles(tile, X.shape[0], ops.tile_rows(V.shape[1]))
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """The mean of `score_samples`."""

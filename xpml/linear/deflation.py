@@ -1,0 +1,119 @@
+"""Principal directions in tiers, so that a large variance does not hide the small ones.
+
+A method resolves variances down to some share of the largest. The directions above that are set
+aside, and the method runs again in their orthogonal complement. There the entries for a large
+column are tiny, and are kept accurate to their own size.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, contiguous, full, identity, namespace, to_numpy
+from xpml.linear.eigen import Eigenpairs
+
+WEAK = 1e-7  # an eigenvalue of a Gram matrix below this share of the largest has too few digits
+NOISE = 1e-28  # and one below this share is what rounding alone leaves in an SVD
+
+
+class Operator(Protocol):
+    """A matrix A that is known by its products."""
+
+    shape: tuple[int, int]
+
+    def times(self, V: Array) -> Array:
+        """A V."""
+
+    def transposed_times(self, U: Array) -> Array:
+        """A'U."""
+
+    def row_products(self) -> Array:
+        """A A'."""
+
+
+class Method(NamedTuple):
+    """A way to the largest eigenpairs of A'A."""
+
+    largest: Callable[[Operator, int], Eigenpairs]
+    is_svd: bool  # whether it resolves singular values, and not only their squares, to rounding
+
+
+def in_tiers(A: Operator, k: int, method: Method, least_square: float) -> Eigenpairs:
+    """The k largest eigenpairs of A'A. `least_square` is that of A's shortest column, but for 0."""
+    values, vectors = found = method.largest(A, k)
+    xp, on_host = namespace(values), to_numpy(values)
+    strong = int(np.count_nonzero(on_host > WEAK * on_host[0]))
+    if strong == k:
+        return found
+    resolves_columns = on_host[0] * (WEAK**2 if method.is_svd else NOISE) < least_square
+    if resolves_columns or not strong:
+        return Eigenpairs(xp.where(values > NOISE * float(on_host[0]), values, 0.0), vectors)
+    leading = _polished(A, vectors[:, :strong], values[:strong])
+    complement = Complement(leading)
+    rest = in_tiers(_Deflated(A, complement), k - strong, method, least_square)
+    return Eigenpairs(
+        xp.concat([values[:strong], xp.minimum(rest.values, values[strong - 1])]),
+        xp.concat([leading, complement.times(rest.vectors)], axis=1),
+    )
+
+
+def _polished(A: Operator, V: Array, values: Array) -> Array:
+    """A step of the power method makes even the tiny entries of V accurate."""
+    V = A.transposed_times(A.times(contiguous(V))) / values
+    for _ in range(2):  # Newton and Schulz's step towards orthonormal columns
+        V = 1.5 * V - V @ (V.T @ V) / 2
+    return V
+
+
+class Complement:
+    """Q: an orthonormal basis of all that is orthogonal to the orthonormal columns V.
+
+    It is a block Householder reflection, less its pivot columns. The pivots are V's largest rows.
+    """
+
+    def __init__(self, V: Array) -> None:
+        xp, count = namespace(V), V.shape[1]
+        order = xp.argsort(-xp.sum(V * V, axis=1))
+        self.pivots, self.others = order[:count], order[count:]
+        # V is rotated so that its pivot rows form the positive matrix P diag(cosines) P'.
+        P, cosines, Rt = ops.decompose(xp.linalg.svd, xp.take(V, self.pivots, axis=0))
+        self.below = xp.take(V, self.others, axis=0) @ (P @ Rt).T
+        self.middle = (P / (1 + cosines)) @ P.T
+        self.shape = V.shape[0], V.shape[0] - count
+
+    def times(self, Y: Array) -> Array:
+        """Q Y."""
+        along, X = self.below.T @ Y, full(Y, (self.shape[0], Y.shape[1]), 0.0)
+        ops.put(X, self.pivots, -along)
+        ops.put(X, self.others, Y - self.below @ (self.middle @ along))
+        return X
+
+    def transposed_times(self, X: Array) -> Array:
+        """Q'X."""
+        xp = namespace(X)
+        top, rest = xp.take(X, self.pivots, axis=0), xp.take(X, self.others, axis=0)
+        return rest - self.below @ (top + self.middle @ (self.below.T @ rest))
+
+
+class _Deflated:
+    """A Q."""
+
+    def __init__(self, A: Operator, Q: Complement) -> None:
+        self.A, self.Q, self.shape = A, Q, (A.shape[0], Q.shape[1])
+
+    def times(self, V: Array) -> Array:
+        return self.A.times(self.Q.times(V))
+
+    def transposed_times(self, U: Array) -> Array:
+        return self.Q.transposed_times(self.A.transposed_times(U))
+
+    def row_products(self) -> Array:
+        n, d = self.shape
+        unit = identity(self.Q.below, n)
+
+        def tile(span: slice) -> Array:
+            return self.times(self.transposed_times(contiguous(unit[:, span]))).T
+
+        return ops.map_tiles(tile, n, ops.tile_rows(d, at_least=16))
