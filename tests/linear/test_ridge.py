@@ -158,5 +158,5 @@ def test_leverages_near_one(d):
     expected = max(xpml.cross_val_score(xpml.Ridge(a), X, y, **options).mean() for a in alphas)
     assert xpml.RidgeCV(alphas).fit(lazy, y).best_score_ == pytest.approx(expected, rel=1e-6)
     X[:, 0] *= 1e6
-    with pytest.warns(UserWarning, match=r"no score at alphas=\[1e-06\]"):
-        assert xpml.RidgeCV(alphas).fit(X, y).alpha_ == 1e6
+    expected = max(xpml.cross_val_score(xpml.Ridge(a), X, y, **options).mean() for a in alphas)
+    assert xpml.RidgeCV(alphas).fit(X, y).best_score_ == pytest.approx(expected, rel=1e-6)

@@ -17,11 +17,12 @@ from xpml.core.blocks import Block, Rows
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
+from xpml.linear.doubtful import solve_on
 from xpml.linear.factor import central_row, factorise
-from xpml.linear.solve import Centred, RankRule, centre, nonnegative, solve
+from xpml.linear.solve import Centred, RankRule, centre, nonnegative
 
 WORST_CONDITION = 1e9  # of the rows' products with the penalty; beyond it, too few digits are left
-FULL_LEVERAGE = 1 - 1e-11
+FULL_LEVERAGE = 1 - 1e-8  # beyond it, 1 - leverage has too few digits
 
 
 class Path(ABC):
@@ -35,7 +36,10 @@ class Path(ABC):
 
     @abstractmethod
     def errors(self, alphas: np.ndarray) -> Array:
-        """(rows, targets, alphas): y less its prediction from all the other rows."""
+        """(rows, targets, alphas): y less its prediction from all the other rows.
+
+        It is NaN where only a fit without the row can tell.
+        """
 
     @abstractmethod
     def losses(self, alphas: np.ndarray) -> Array:
@@ -63,7 +67,9 @@ class ByColumns(Path):
         self.rows, self.narrowing = rows.densely(), narrowing
         self.factor = factorise(self.rows, central_row(self.rows, fit_intercept))
         self.problem = centre(self.factor, fit_intercept)
-        self.unpenalised = functools.cache(lambda: solve(self.factor, fit_intercept, rule).coef)
+        self.unpenalised = functools.cache(
+            lambda: solve_on(self.rows, self.factor, fit_intercept, rule).coef
+        )
         positive = np.unique(alphas[alphas > 0])
         self.least, self.several = float(positive[0]) if len(positive) else 1.0, len(positive) > 1
 

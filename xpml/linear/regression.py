@@ -19,13 +19,14 @@ from xpml.core.validation import Table, float_type, read_table, require_target
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear import iterative
 from xpml.linear.centred import RowProblem
+from xpml.linear.doubtful import solve_on
 from xpml.linear.factor import Factor, central_row, factorise
 from xpml.linear.figures import Question, infer
 from xpml.linear.inference import COVARIANCES
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.refinement import refine
 from xpml.linear.report import Inference
-from xpml.linear.solve import EPS, Fit, RankRule, solve, without_negatives
+from xpml.linear.solve import EPS, Fit, RankRule, without_negatives
 
 SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
 DIRECT_FIELDS = ("_coef", "_origin", "_factor", "singular_", "rank_")
@@ -202,17 +203,17 @@ class LinearRegression(LinearModel):
             earlier = Factor.of(direct._factor, direct._origin, rows.n_features)
             factor = (earlier if self.fit_intercept else earlier.about_zero()).with_rows(rows)
             n = self.n_samples_seen_ + rows.n_present
-            return self._adopt(table, rows, factor, self._solve(table, factor, n), n)
+            return self._adopt(table, rows, factor, self._solve(table, rows, factor, n), n)
 
     def _least_squares(self, table: Table, rows: Rows) -> tuple[Factor, Fit]:
         factor = factorise(rows, central_row(rows, self.fit_intercept))
-        fit = self._solve(table, factor, rows.n_present)
+        fit = self._solve(table, rows, factor, rows.n_present)
         return factor, fit if self.positive else refine(rows, fit)
 
-    def _solve(self, table: Table, factor: Factor, n: int) -> Fit:
+    def _solve(self, table: Table, rows: Rows, factor: Factor, n: int) -> Fit:
         default = RankRule.for_rows(table, n, factor.n_features)
         rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
-        fit = solve(factor, intercept := bool(self.fit_intercept), rule)
+        fit = solve_on(rows, factor, intercept := bool(self.fit_intercept), rule, n)
         fit = without_negatives(fit, factor, intercept) if self.positive else fit
         return fit.on(ops.current_job().backend)
 

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import ArrayLike, Backend, to_numpy, upload
+from xpml.backend import ArrayLike, Backend, to_numpy
 from xpml.core.blocks import Rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import (
@@ -20,10 +20,12 @@ from xpml.core.validation import Table, as_numbers, read_table, require_target
 from xpml.distance.narrowing import Narrowing
 from xpml.linear import iterative
 from xpml.linear.centred import RowProblem
+from xpml.linear.compressed import ByCompressedColumns
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.paths import ByColumns, ByRows, Path
 from xpml.linear.solve import RankRule
 
+WIDE = 3  # columns for each row, from which on compressing them pays
 SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -52,6 +54,9 @@ class Training:
         )
         self.given, self.is_flat = (y, weights), not self.rows.target_shape
         self.n_targets = (self.rows.target_shape or (1,))[0]
+        self.rank_rule = RankRule.for_rows(
+            self.table, self.rows.n_present, self.narrowed.n_features
+        )
 
     @property
     def needs_iteration(self) -> bool:
@@ -61,8 +66,7 @@ class Training:
 
     def by_columns(self, fit_intercept: bool, alphas: np.ndarray) -> ByColumns:
         """The path from the factor of the columns that are used."""
-        rule = RankRule.for_rows(self.table, self.rows.n_present, self.narrowed.n_features)
-        return ByColumns(self.narrowed, self.narrowing, fit_intercept, alphas, rule)
+        return ByColumns(self.narrowed, self.narrowing, fit_intercept, alphas, self.rank_rule)
 
     def path(self, fit_intercept: bool, alphas: np.ndarray) -> Path:
         """The one that is quicker for these penalties, if it is accurate."""
@@ -70,6 +74,11 @@ class Training:
             by_rows = ByRows(self.rows, fit_intercept, len(np.unique(alphas)) > 1)
             if by_rows.is_accurate(alphas):
                 return by_rows
+            if self.narrowed.n_features > WIDE * self.rows.n_present:
+                problem = by_rows.problem
+                return ByCompressedColumns(
+                    self.rows, problem, fit_intercept, alphas, self.rank_rule
+                )
         return self.by_columns(fit_intercept, alphas)
 
 
@@ -164,9 +173,7 @@ class Ridge(LinearModel):
             elif training.needs_iteration:
                 problem = RowProblem(training.rows.whole(), intercept)
                 most = None if self.max_iter is None else int(self.max_iter)
-                coef, steps = iterative.least_norm(
-                    problem, float(self.tol), upload(problem.b, alpha), most
-                )
+                coef, steps = iterative.least_norm(problem, float(self.tol), alpha, most)
                 plane = problem.plane(coef)
             else:
                 plane = training.path(intercept, alpha).plane(alpha)

@@ -25,6 +25,8 @@ class RankRule(NamedTuple):
 
     cutoff: float  # as a share of the largest
     data_rounding: float  # the relative error of the data, which alone could give a small one
+    # (targets,) One that fails only the second limit counts if it has such an effect on a target.
+    telling_effect: Array | None = None
 
     @classmethod
     def for_rows(cls, table: Table, n: int, d: int) -> "RankRule":
@@ -52,6 +54,7 @@ class Spectrum(NamedTuple):
     V: Array
     norms: Array  # of A's columns
     varying: Array  # which of them are not zero; V's other rows are exactly zero
+    has_doubt: bool  # whether a direction was dropped only as rounding of the data
 
 
 class Fit(NamedTuple):
@@ -73,11 +76,12 @@ class Fit(NamedTuple):
     singular: Array  # of the centred X
     collinear: Array  # (d,) which columns the data cannot tell from others
     condition: float  # of the scaled columns, within the rank
+    has_doubt: bool  # whether a direction was dropped only as rounding of the data
 
     def on(self, backend: Backend) -> "Fit":
         """With its arrays beside the rows."""
-        *arrays, condition = self
-        return Fit._make([*map(backend.asarray, arrays), condition])
+        *arrays, condition, has_doubt = self
+        return Fit._make([*map(backend.asarray, arrays), condition, has_doubt])
 
     def whiten(self, X: Array) -> Array:
         """Rows in the orthonormal columns, the constant one first."""
@@ -94,7 +98,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
     xp = namespace(factor.R)
     problem = centre(factor, fit_intercept)
     spectrum, singular = _two_svds(problem, factor, rule)
-    U, S, V, norms, _ = spectrum
+    U, S, V, norms, _, has_doubt = spectrum
     collinear = 1 - xp.sum(V * V, axis=1) > IN_NULL_SPACE
     whitener = V / S / norms[:, None]
     if 0 < V.shape[1] < int(xp.count_nonzero(spectrum.varying)):
@@ -120,6 +124,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
         singular=singular,
         collinear=collinear,
         condition=float(S[0] / S[-1]) if V.shape[1] else 1.0,
+        has_doubt=has_doubt,
     )
 
 
@@ -173,10 +178,14 @@ def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum
     noise_floor = rule.data_rounding * xp.sqrt(
         xp.sum((Vt * xp.minimum(magnification, MOST_MAGNIFICATION)) ** 2, axis=1)
     )
-    kept = xp.nonzero(xp.maximum(rule.cutoff * S[0], noise_floor) < S)[0]
+    is_resolved, is_real = rule.cutoff * S[0] < S, noise_floor < S
+    if rule.telling_effect is not None:
+        is_real |= xp.any(xp.abs(U.T @ problem.b) > rule.telling_effect, axis=1)
+    kept = xp.nonzero(is_resolved & is_real)[0]
+    has_doubt = rule.data_rounding > EPS and kept.shape[0] < int(xp.count_nonzero(is_resolved))
     varying = xp.any(problem.A != 0, axis=0)
     V = xp.where(varying, xp.take(Vt, kept, axis=0), 0.0).T
-    return Spectrum(xp.take(U, kept, axis=1), xp.take(S, kept), V, norms, varying)
+    return Spectrum(xp.take(U, kept, axis=1), xp.take(S, kept), V, norms, varying, has_doubt)
 
 
 def _column_norms(A: Array) -> Array:

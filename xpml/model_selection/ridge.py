@@ -10,6 +10,7 @@ from xpml.core.estimator import Regressor
 from xpml.core.layout import Layout, State
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.validation import float_type, read_targets, read_weights
+from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.paths import Path
@@ -120,16 +121,15 @@ class RidgeCV(LinearModel):
             raise ValueError("leaving one out needs at least 2 rows, but X has 1 sample")
         path, state = training.path(bool(self.fit_intercept), alphas), dict[str, Any]()
         separately = self.alpha_per_target and training.n_targets > 1
+        scores = np.full((1, len(alphas)), np.nan)
         if self.scoring is None and not self.store_cv_results:
             scores = -to_numpy(path.losses(alphas)) / training.rows.n_present
-        else:
-            scores, results = self._score_predictions(training, path, alphas, separately)
+        if np.isnan(scores).any():  # which includes the need for each row's own error
+            errors = self._errors(training, path, alphas)
+            scores, results = self._score_predictions(training, errors, separately)
         scores = scores if separately else scores.mean(axis=0, keepdims=True)
         if (lost := np.isnan(scores).any(axis=0)).any():
-            message = (
-                f"leave-one-out gives no score at alphas={alphas[lost].tolist()}, which beside the "
-                "size of X are lost to rounding; scale its columns, or use larger alphas or cv=5"
-            )
+            message = f"the score is NaN at alphas={alphas[lost].tolist()}; use another scoring"
             if lost.all():
                 raise ValueError(message)
             warn(message)
@@ -144,11 +144,27 @@ class RidgeCV(LinearModel):
             state["cv_results_"] = (results[:, 0] if training.is_flat else results).astype(dtype)
         return path.plane(np.resize(alphas[best], training.n_targets)), state
 
+    def _errors(self, training: Training, path: Path, alphas: np.ndarray) -> np.ndarray:
+        """(rows, targets, alphas). A row that alone decides a coefficient is left out in earnest."""
+        errors, (y, weights) = np.array(to_numpy(path.errors(alphas))), training.given
+        weights = read_weights(weights, len(errors))
+        for row in np.flatnonzero(np.isnan(errors).any(axis=(1, 2))):
+            without = np.ones(len(errors)) if weights is None else weights.copy()
+            without[row] = 0
+            others = Training(training.table.values, y, without)
+            refit, own = (
+                others.path(bool(self.fit_intercept), alphas),
+                training.rows.pick(row[None]),
+            )
+            for i, alpha in enumerate(alphas):
+                predict = LinearFunctions(*refit.plane(np.full(training.n_targets, alpha)))
+                errors[row, :, i] = to_numpy(own.targets - predict(own.X))[0]
+        return errors
+
     def _score_predictions(
-        self, training: Training, path: Path, alphas: np.ndarray, separately: bool
+        self, training: Training, errors: np.ndarray, separately: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The scores (targets or 1, alphas), and what ``cv_results_`` holds."""
-        errors = to_numpy(path.errors(alphas))
         y = to_numpy(read_targets(training.given[0], len(errors), NUMPY)).reshape(len(errors), -1)
         weights = read_weights(training.given[1], len(errors))
         if self.scoring is None:
@@ -162,7 +178,7 @@ class RidgeCV(LinearModel):
                 scorer(_Predictions(), predictions[:, j, i], y[:, j], **more)
                 if np.isfinite(errors[:, :, i]).all()
                 else np.nan
-                for i in range(len(alphas))
+                for i in range(errors.shape[2])
             ]
             for j in parts
         ]
