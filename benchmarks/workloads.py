@@ -334,7 +334,9 @@ def linear_svc(X, y, C=1.0):
         slack = np.maximum(0, 1 - signs * (X @ model.coef_.T.astype(float) + model.intercept_))
         return (np.sum(model.coef_**2) + np.sum(model.intercept_**2)) / 2 + C * np.sum(slack**2)
 
-    calls = estimators("svm", "LinearSVC", lambda kind: kind(C=C).fit(X, y), ("sklearn",))
+    calls = estimators(
+        "svm", "LinearSVC", lambda kind: kind(C=C, intercept_scaling=1).fit(X, y), ("sklearn",)
+    )
     entries = X.size if isinstance(X, np.ndarray) else sparse_entries(X)
     result = 8 * len(np.unique(y)) * X.shape[1]
     return Contest(*calls, lambda a, b: objective(a) <= 1.0001 * objective(b), entries, result)
@@ -349,7 +351,9 @@ def linear_svr(X, y):
         errors = np.abs(y - X @ model.coef_ - model.intercept_)
         return (np.sum(model.coef_**2) + np.sum(model.intercept_**2)) / 2 + np.sum(errors)
 
-    calls = estimators("svm", "LinearSVR", lambda kind: kind().fit(X, y), ("sklearn",))
+    calls = estimators(
+        "svm", "LinearSVR", lambda kind: kind(intercept_scaling=1).fit(X, y), ("sklearn",)
+    )
     return Contest(*calls, lambda a, b: objective(a) <= 1.0001 * objective(b), X.size)
 
 

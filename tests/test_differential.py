@@ -5,7 +5,6 @@ shares no code with the product, and holds a certificate where the answer is not
 """
 
 import os
-import warnings
 from unittest import mock
 
 import numpy as np
@@ -122,18 +121,16 @@ def check_svr(model, fit, X, y, w, Q):
 def check_linear_svm(model, fit, X, y, w, Q):
     """Against SciPy's minimum over weights and slacks, in units that suit each column."""
     classifies, units = isinstance(model, xpml.LinearSVC), np.append(np.abs(X).max(axis=0), 1.0)
-    with warnings.catch_warnings():
-        if units.max() > 1e12:  # the minimum is reached, but its lower bound is lost to rounding
-            warnings.simplefilter("ignore", xpml.ConvergenceWarning)
-        fit(model, y == 0 if classifies else y)
+    fit(model, y == 0 if classifies else y)
     units, d = np.maximum(units, 1.0), len(units)
+    prices = np.append(units[:-1] ** -2, 0.0)  # the intercept is free
     A, signs = np.column_stack([X, np.ones(N)]) / units, np.where(y == 0, 1.0, -1.0)
     sides, least = ([signs[:, None] * A], np.ones(N)) if classifies else ([A, -A], np.r_[y, -y])
     power = 1 + classifies
     found = scipy.optimize.minimize(
-        lambda z: ((z[:d] / units) ** 2).sum() / 2 + w @ z[d:] ** power,
+        lambda z: prices @ z[:d] ** 2 / 2 + w @ z[d:] ** power,
         np.r_[np.zeros(d), y + 1.0],
-        jac=lambda z: np.r_[z[:d] / units**2, power * w * z[d:] ** (power - 1)],
+        jac=lambda z: np.r_[prices * z[:d], power * w * z[d:] ** (power - 1)],
         constraints=scipy.optimize.LinearConstraint(
             np.block([[side, np.eye(N)] for side in sides]), least
         ),

@@ -1,5 +1,7 @@
 """Linear SVMs against their own definition, and against LIBLINEAR."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -41,14 +43,20 @@ def objectives(model, X, y, weights=1.0):
         costs = costs * np.where(positive | (len(coef) == 1), factors, 1.0)
     else:
         slack = np.maximum(0, np.abs(y[:, None] - scores) - model.epsilon)
-    w = np.column_stack([coef, np.broadcast_to(intercept / model.intercept_scaling, len(coef))])
+    penalised = intercept / (model.intercept_scaling or np.inf)
+    w = np.column_stack([coef, np.broadcast_to(penalised, len(coef))])
     penalty = np.abs(w) if getattr(model, "penalty", "l2") == "l1" else w * w / 2
     return penalty.sum(axis=1) + (costs * slack ** (1 + ("squared" in model.loss))).sum(axis=0)
 
 
 @every_kind
 @pytest.mark.parametrize(
-    "params", [{}, {"C": 0.1, "fit_intercept": False}, {"C": 3, "intercept_scaling": 4.0}]
+    "params",
+    [
+        {"intercept_scaling": 1},
+        {"C": 0.1, "fit_intercept": False},
+        {"C": 3, "intercept_scaling": 4.0},
+    ],
 )
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_minimum_is_liblinears(kind, params, classes, device):
@@ -62,6 +70,18 @@ def test_the_minimum_is_liblinears(kind, params, classes, device):
     assert ours.objective_ == pytest.approx(found.sum(), rel=1e-12)
     assert ours.coef_.shape == theirs.coef_.shape
     assert_allclose(xpml.to_numpy(ours.coef_), theirs.coef_, atol=3e-3)
+
+
+@pytest.mark.parametrize("kind", ["hinge", "tube"])
+def test_the_default_problem_is_the_kernel_machines(kind, device):
+    X, y = labelled(80, 5, 2)
+    X = X + [2000, 0, -7, 0, 0]
+    ours = make(kind, tol=1e-10).fit(device.asarray(X), y)
+    theirs = svm.SVC if kind == "hinge" else functools.partial(svm.SVR, epsilon=0.3)
+    theirs = theirs(kernel="linear", tol=1e-9).fit(X - X.mean(axis=0), y)
+    assert_allclose(xpml.to_numpy(ours.coef_).ravel(), theirs.coef_[0], atol=1e-4)
+    at_mean = X.mean(axis=0) @ xpml.to_numpy(ours.coef_).ravel() + xpml.to_numpy(ours.intercept_)
+    assert_allclose(at_mean, theirs.intercept_, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
@@ -190,5 +210,7 @@ def test_public_sets_scaled_or_not(name):
         for kind, (estimator, _) in KINDS.items():
             y = labels if estimator == "LinearSVC" else targets
             y = np.arange(len(y)) % 2 if len(set(y)) == 1 else y
-            ours, theirs = make(kind).fit(X, y), make(kind, svm, random_state=0).fit(X, y)
-            assert (objectives(ours, X, y) <= (1 + 1e-4) * objectives(theirs, X, y)).all(), kind
+            theirs = objectives(make(kind, svm, random_state=0).fit(X, y), X, y)
+            for scaling in (1, None):
+                ours = make(kind, intercept_scaling=scaling).fit(X, y)
+                assert (objectives(ours, X, y) <= (1 + 1e-4) * theirs).all(), kind

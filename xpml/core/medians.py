@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from xpml import ops
 from xpml.backend import SparseRows, arange, as_float64, namespace
 from xpml.backend.arrays import M
 
 SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
+FAR = 16  # spreads from zero; beyond it lie offsets that cost digits, and outliers
 
 
 def even_sample(X: M, size: int = SAMPLE_ROWS) -> M:
@@ -35,3 +38,23 @@ def sample_median(X: M) -> M:
     chosen = xp.sort(xp.unique_values(frequent))
     medians = ops.as_sparse(sample_median(ops.as_dense(ops.take_columns(sample, chosen)))[None, :])
     return replace(medians, columns=xp.take(chosen, medians.columns), width=sample.width)
+
+
+def column_offsets(X: M, least: float = 0.0) -> M:
+    """`sample_median` where it is far beyond both the column's own spread and `least`; else 0."""
+    xp, sample = namespace(X), even_sample(X)
+    median = sample_median(sample)
+    if not isinstance(median, SparseRows):
+        spreads = sample_median(xp.abs(sample - median))
+        return xp.where(xp.abs(median) > FAR * xp.maximum(spreads, least), median, 0.0)
+    if not median.entries:
+        return median
+    columns = ops.as_dense(ops.take_columns(sample, median.columns))
+    return ops.without_zeros(median.with_values(column_offsets(columns, least)))
+
+
+def typical_size(sizes: np.ndarray) -> float:
+    """The mean of numbers that are at least 0, with outliers drawn in so that none decides it."""
+    if not len(positive := sizes[sizes > 0]):
+        return 0.0
+    return float(np.minimum(sizes, FAR * np.median(positive)).mean())

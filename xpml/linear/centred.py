@@ -5,8 +5,7 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace, require_memory
 from xpml.core.blocks import Block
-from xpml.core.medians import sample_median
-from xpml.distance.coordinates import central_row
+from xpml.core.medians import column_offsets, sample_median
 from xpml.distance.narrowing import Narrowing
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
@@ -101,7 +100,8 @@ class RowProblem:
 
     def __init__(self, rows: Block, fit_intercept: bool) -> None:
         xp, X, weights, moved = namespace(rows.X), rows.X, rows.row_weights(), float(fit_intercept)
-        self.origin = ops.as_row(central_row(X) if fit_intercept else ops.zero_row(X))
+        central = column_offsets if isinstance(X, SparseRows) else sample_median
+        self.origin = ops.as_row(central(X) if fit_intercept else ops.zero_row(X))
         if isinstance(self.origin, SparseRows):
             self.narrowing = Narrowing.of(X, shift=self.origin)
             X = as_float64(self.narrowing(X))

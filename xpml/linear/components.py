@@ -23,6 +23,7 @@ from xpml.backend import (
     upload,
 )
 from xpml.core.blocks import Rows
+from xpml.core.medians import column_offsets
 from xpml.core.moments import scatter_matrix
 from xpml.core.sources import open_rows
 from xpml.core.validation import Table, float_type
@@ -74,7 +75,7 @@ def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
     first = SparseRows(
         full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
     )
-    narrowing = Narrowing.of(X, first, shift=central_row(X))
+    narrowing = Narrowing.of(X, first, shift=column_offsets(X))
     rows = as_float64(narrowing(X))
     rows, n = replace(rows, width=rows.width - 1), X.shape[0]
     what = f"finding {k:,} directions in the {rows.width:,} columns that X uses"

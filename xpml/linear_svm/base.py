@@ -22,7 +22,7 @@ from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.linear import LinearFunctions
-from xpml.linear_svm.fitting import Pose, Settings, Solver
+from xpml.linear_svm.fitting import Plan, Settings, Solver
 
 LINEAR_FIELDS: Fields = INPUT | {  # m machines
     "_w": "float64[m, d] | sparse float64[m, d]",
@@ -42,21 +42,13 @@ class TrainingSet(NamedTuple):
     about_targets: Any  # as the subclass's `_read_targets` gives it
 
 
-class Plan(NamedTuple):
-    """The machines of one fit."""
-
-    machines: int
-    pose: Pose
-    state: State  # the fitted attributes that are known already
-
-
 class BaseLinearSVM(Estimator):
     """A subclass says which scores are free for each row, and what a violation costs."""
 
     C: float
     dual: bool | str
     fit_intercept: bool
-    intercept_scaling: float
+    intercept_scaling: float | None
     max_iter: int
     random_state: Any
     tol: float
@@ -80,11 +72,16 @@ class BaseLinearSVM(Estimator):
         if isinstance(self.dual, str):
             check_choice("dual", self.dual, ["auto"], "True or False")
         random_generator(self.random_state)
-        scaling = check_number("intercept_scaling", self.intercept_scaling, strictly=True)
+        scaling, has_intercept = (
+            self.intercept_scaling,
+            check_flag("fit_intercept", self.fit_intercept),
+        )
+        bias = 0.0 if scaling is None else check_number("intercept_scaling", scaling, strictly=True)
         return Settings(
             check_number("C", self.C, strictly=True),
             *self._objective(),
-            scaling * check_flag("fit_intercept", self.fit_intercept),
+            has_intercept and scaling is None,
+            bias * has_intercept,
             check_number("tol", self.tol, strictly=True),
             check_integer("max_iter", self.max_iter, 0),
         )
@@ -92,7 +89,7 @@ class BaseLinearSVM(Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the objective. A row's weight multiplies its C."""
         self._settings()
-        with self._job_for(X):
+        with self._job_for(X, y, sample_weight):
             training = self._read_training_set(X, y, sample_weight)
             return self._fit_with(self._solver(training), training)
 
@@ -105,17 +102,15 @@ class BaseLinearSVM(Estimator):
         return TrainingSet(table, narrowing, narrowing.open(table, targets, weights), about)
 
     def _solver(self, training: TrainingSet, warm: bool = False) -> Solver:
-        return Solver(
-            training.rows, self._plan(training.about_targets).pose, self._settings(), warm
-        )
+        return Solver(training.rows, self._plan(training.about_targets), self._settings(), warm)
 
     def _fit_with(self, solver: Solver, training: TrainingSet) -> Self:
         (table, narrowing, rows, about), settings = training, self._settings()
         plan, xp = self._plan(about), rows.backend.xp
 
         def solve(batch: slice) -> tuple[Matrix, Array, list[np.ndarray]]:
-            W, *figures = solver.solve(batch, settings, report)
-            return narrowing.widen(W[:-1, :].T, False), settings.bias * W[-1, :], figures
+            W, intercept, *figures = solver.solve(batch, settings, report)
+            return narrowing.widen(W[:-1, :].T, False), intercept, figures
 
         with progress(self.verbose, "Linear SVM", "steps") as report:
             solved = ops.parallel_map(solve, solver.batches(plan.machines), solver.at_once)

@@ -1,6 +1,7 @@
 """Two ways to write the weights of a batch of machines, for the design A = [X, bias].
 
 Either gives A w, A'U and inner products of weights, which is all that Newton's method needs.
+The bias is 0 unless the intercept is penalised; a free one belongs to the loss.
 """
 
 from dataclasses import dataclass, replace
@@ -27,17 +28,20 @@ class Basis(Protocol):
 
 @dataclass(frozen=True)
 class Columns:
-    """A number for each column of A."""
+    """A number for each column of A. Dense rows may be taken about an origin."""
 
     bias: float
+    origin: Array | None = None
 
     def times(self, X: Matrix, W: Array) -> Array:
+        X = X if self.origin is None else ops.minus(X, self.origin)
         return ops.times(X, W[:-1, :]) + self.bias * W[-1, :]
 
     def transposed_times(
         self, X: Matrix, U: Array, forms: ops.Forms, squares: bool = False
     ) -> Array:
         """On request, for the `squares` of A's entries."""
+        X = X if self.origin is None else ops.minus(X, self.origin)
         last = self.bias ** (1 + squares) * _column_sums(U)
         if not isinstance(X, SparseRows):
             return namespace(U).concat([ops.transposed_times(X, U, forms, squares), last])

@@ -1,11 +1,14 @@
 """Newton's direction: the solution of (diagonal + A'DA) direction = -gradient, for A = [X, bias].
 
 D holds the rows' curvatures, most of which are 0. With few columns the matrix is formed, and with
-many it is only multiplied.
+many it is only multiplied. A free intercept is eliminated, which centres A on its mean under D.
 """
 
 import functools
+import math
+import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +25,8 @@ MOST_PRODUCTS = 500
 # The share of A'DA's diagonal in the preconditioner. All of it would spread out the many
 # eigenvalues that the penalty alone decides (Hsia, Chiang and Lin, 2018).
 DIAGONAL_SHARE = 0.01
+BLURRED = 0.01  # if the jitter is this share of a step's curvature, products mend the step
+SCORE_ROUNDING = 2e-15  # of a score's terms
 MOST_GATHERED = 0.5  # of the rows; if more are curved, it is quicker to multiply by all
 
 
@@ -29,56 +34,105 @@ def newton_direction(loss: RowLoss, diagonal: Array, gradient: Array, wanted: np
     """Zero for the machines that are not `wanted`."""
     xp, basis = namespace(gradient), loss.basis
     if gradient.shape[0] > MOST_FORMED or not isinstance(basis, Columns):
-        return _by_products(loss, diagonal, xp.where(upload(gradient, wanted), -gradient, 0.0))
-    directions = xp.zeros_like(gradient)
+        centre = _Centre.of(loss)
+        right = xp.where(upload(gradient, wanted), -gradient, 0.0)
+        return _by_products(loss, diagonal, right, centre, _preconditioner(loss, diagonal, centre))
+    directions, blurred = xp.zeros_like(gradient), {}
     for machine in np.flatnonzero(wanted).tolist():
-        hessian = loss.each(functools.partial(_hessian, basis.bias, machine))
-        directions[:, machine] = _solve(hessian, diagonal[:, machine], -gradient[:, machine])
-    return directions
+        gram = loss.each(functools.partial(_gram, basis, machine))
+        system = _System(gram, diagonal[:, machine], basis.bias, loss.problem.free_intercept)
+        directions[:, machine], is_sharp = system.solve(-gradient[:, machine])
+        blurred |= {} if is_sharp else {machine: system}
+    if not blurred:
+        return directions
+
+    def precondition(residual: Array) -> Array:
+        solved = xp.zeros_like(residual)
+        for machine, system in blurred.items():
+            solved[:, machine] = system.solve(residual[:, machine])[0]
+        return solved
+
+    again = upload(gradient, np.isin(np.arange(len(wanted)), list(blurred)))
+    right = xp.where(again, -gradient, 0.0)
+    mended = _by_products(loss, diagonal, right, _Centre.of(loss), precondition)
+    return xp.where(again, mended, directions)
 
 
-def _curvatures(shape: Shape, standing: Standing) -> Array:
-    def make() -> Array:
-        return standing.margins.cost * shape.curvatures(
-            standing.margins.violations(standing.scores)
-        )
-
-    return standing.curved_forms.get("curvatures", make)
-
-
-def _hessian(bias: float, machine: int, shape: Shape, block: Block, standing: Standing) -> Array:
-    """A'DA."""
+def _gram(basis: Columns, machine: int, shape: Shape, block: Block, standing: Standing) -> Array:
+    """[X, 1]'D[X, 1]."""
     xp, d = namespace(block.X), block.X.shape[1]
-    curved = block._replace(weights=_curvatures(shape, standing)[:, machine]).present()
+    curved = block._replace(weights=standing.curvatures(shape)[:, machine]).present()
     if not curved.X.shape[0]:
         return full(block.X, (1 + d, 1 + d), 0.0)
-    gram = ops.shifted_gram(curved.X, curved.targets, curved.weights, full(block.X, d + 1, 0.0))
-    gram[0, :] *= bias
-    gram[:, 0] *= bias
+    origin = full(block.X, d + 1, 0.0)
+    if basis.origin is not None:
+        origin[:d] = basis.origin
+    gram = ops.shifted_gram(curved.X, curved.targets, curved.weights, origin)
     return xp.roll(gram[:, : 1 + d], (-1, -1), axis=(0, 1))  # the constant column comes last
 
 
-def _solve(hessian: Array, diagonal: Array, right: Array) -> Array:
-    """With the columns scaled alike, which takes their units out of the rounding."""
-    place, H = backend_of(right), ops.for_algebra(hessian)
-    xp, (diagonal, right) = namespace(H), map(backend_of(H).asarray, (diagonal, right))
-    norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
-    scaled = H / norms / norms[:, None] + identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
-    return place.asarray(
-        ops.decompose(xp.linalg.solve, scaled, (right / norms)[:, None])[:, 0] / norms
-    )
+class _System:
+    """Newton's matrix with its columns scaled alike, which takes their units out of the rounding."""
+
+    def __init__(self, gram: Array, diagonal: Array, bias: float, free_intercept: bool) -> None:
+        H = ops.for_algebra(gram)
+        xp, diagonal = namespace(H), backend_of(H).asarray(diagonal)
+        mean = H[-1, :] / xp.sqrt(xp.where(H[-1, -1] > 0, H[-1, -1], 1.0))
+        H[-1, :] *= bias
+        H[:, -1] *= bias
+        self.norms = norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
+        if free_intercept:
+            mean[-1] = 0.0
+            H -= mean[:, None] * mean
+        unit = identity(H, H.shape[0])
+        self.matrix = H / norms / norms[:, None] + unit * (diagonal / norms**2 + JITTER)
+
+    def solve(self, right: Array) -> tuple[Array, bool]:
+        """The solution, and whether it is sharp: close columns can leave it to the jitter."""
+        xp, scaled = namespace(self.norms), backend_of(self.norms).asarray(right) / self.norms
+        solution = ops.decompose(xp.linalg.solve, self.matrix, scaled[:, None])[:, 0]
+        is_sharp = bool(JITTER * (solution @ solution) <= BLURRED * (solution @ scaled))
+        return backend_of(right).asarray(solution / self.norms), is_sharp
 
 
-def _by_products(loss: RowLoss, diagonal: Array, residual: Array) -> Array:
+class _Centre(NamedTuple):
+    """The part that a free intercept takes off Newton's matrix is sums sums' / total."""
+
+    sums: Array  # A'D1
+    total: Array  # 1'D1; infinite where it is 0
+
+    @classmethod
+    def of(cls, loss: RowLoss) -> "_Centre | None":
+        if not loss.problem.free_intercept:
+            return None
+        basis = loss.basis
+
+        def step(shape: Shape, block: Block, standing: Standing) -> _Centre:
+            X, curvatures, forms = _rows_for(basis, shape, block, standing)
+            total = ops.down_columns(namespace(curvatures).sum, curvatures)
+            return cls(basis.transposed_times(X, curvatures, forms), total)
+
+        sums, total = loss.each(step, lambda a, b: cls(*map(operator.add, a, b)))
+        return cls(sums, namespace(total).where(total > 0, total, math.inf))
+
+
+def _by_products(
+    loss: RowLoss,
+    diagonal: Array,
+    residual: Array,
+    centre: _Centre | None,
+    precondition: Callable[[Array], Array],
+) -> Array:
     """Conjugate gradients, for all machines at once. `residual` is overwritten."""
-    xp, dots, precondition = namespace(residual), loss.basis.dots, _preconditioner(loss, diagonal)
+    xp, dots = namespace(residual), loss.basis.dots
     solution, direction = xp.zeros_like(residual), precondition(residual)
     size = dots(residual, direction)
     goal = RESIDUAL**2 * size
     for _ in range(MOST_PRODUCTS):
         if not bool(xp.any(going := size > goal)):
             break
-        image = loss.each(functools.partial(_product, loss.basis, direction))
+        drift = 0.0 if centre is None else -dots(centre.sums, direction) / centre.total
+        image = loss.each(functools.partial(_product, loss.basis, direction, drift))
         image += diagonal * direction
         length = xp.where(going, size / dots(direction, image), 0.0)
         solution += length * direction
@@ -90,16 +144,25 @@ def _by_products(loss: RowLoss, diagonal: Array, residual: Array) -> Array:
     return solution
 
 
-def _preconditioner(loss: RowLoss, diagonal: Array) -> Callable[[Array], Array]:
+def _preconditioner(
+    loss: RowLoss, diagonal: Array, centre: _Centre | None
+) -> Callable[[Array], Array]:
     """A rough inverse of the matrix: of its diagonal, or in the span of its largest eigenvalue.
 
     That one belongs to the mean row, by a factor of thousands in text.
     """
     if not isinstance(basis := loss.basis, SpanOfRows):
-        weights = 1 / (diagonal + DIAGONAL_SHARE * loss_diagonal(loss))
+        squares = loss_diagonal(loss)
+        if centre is not None:
+            squares = namespace(squares).maximum(
+                squares - centre.sums**2 / centre.total, JITTER * squares
+            )
+        weights = 1 / (diagonal + DIAGONAL_SHARE * squares)
         return lambda residual: weights * residual
     mean, scores = basis.mean_row, basis.times(basis.X, basis.mean_row)
-    added = loss.each(lambda shape, _, standing: (scores**2).T @ _curvatures(shape, standing))
+    added = loss.each(lambda shape, _, standing: (scores**2).T @ standing.curvatures(shape))
+    if centre is not None:
+        added = added - (scores.T @ centre.sums[: basis.n, :]) ** 2 / centre.total
     share = DIAGONAL_SHARE * added / (1 + DIAGONAL_SHARE * added)
     return lambda residual: residual - mean * (share * (scores.T @ residual[: basis.n, :]))
 
@@ -111,17 +174,47 @@ def loss_diagonal(loss: RowLoss) -> Array:
     return loss.each(lambda *block: basis.transposed_times(*_curved_rows(*block), squares=True))
 
 
-def _product(basis: Basis, V: Array, shape: Shape, block: Block, standing: Standing) -> Array:
-    """A'DA V."""
-    X, curvatures, forms = block.X, _curvatures(shape, standing), standing.forms
+def gradient_rounding(loss: RowLoss, W: Array) -> Array:
+    """How far the rounding of the scores and slopes may move each entry of A'g."""
+    xp, basis = namespace(W), loss.basis
+    assert isinstance(basis, Columns)
+
+    def step(shape: Shape, block: Block, standing: Standing) -> Array:
+        slopes = shape.slopes(standing.margins.violations(standing.scores))
+        weights = xp.concat(
+            [standing.curvatures(shape), standing.margins.cost * xp.abs(slopes)], axis=1
+        )
+        squares = basis.transposed_times(block.X, weights, standing.forms, squares=True)
+        return xp.concat([squares, ops.down_columns(xp.sum, weights)[None, :]])
+
+    sums, count = loss.each(step), W.shape[1]
+    squares, totals = sums[:-1, :], sums[-1, :]
+    sizes = xp.sqrt(squares / xp.where(totals > 0, totals, 1.0))  # of each column's entries
+    terms = ops.column_dots(xp.abs(W), sizes[:, :count]) + xp.abs(loss.intercept)
+    reach = sizes * totals
+    return SCORE_ROUNDING * ((terms + loss.problem.typical) * reach[:, :count] + reach[:, count:])
+
+
+def _product(
+    basis: Basis, V: Array, drift: Array | float, shape: Shape, block: Block, standing: Standing
+) -> Array:
+    """A'D (A V + drift)."""
+    X, curvatures, forms = _rows_for(basis, shape, block, standing)
+    return basis.transposed_times(X, curvatures * (basis.times(X, V) + drift), forms)
+
+
+def _rows_for(
+    basis: Basis, shape: Shape, block: Block, standing: Standing
+) -> tuple[Matrix, Array, ops.Forms]:
+    """The span needs all rows; the columns, only the curved ones."""
     if isinstance(basis, Columns):
-        X, curvatures, forms = _curved_rows(shape, block, standing)
-    return basis.transposed_times(X, curvatures * basis.times(X, V), forms)
+        return _curved_rows(shape, block, standing)
+    return block.X, standing.curvatures(shape), standing.forms
 
 
 def _curved_rows(shape: Shape, block: Block, standing: Standing) -> tuple[Matrix, Array, ops.Forms]:
     """Rows that include all with any curvature, their curvatures, and their forms."""
-    xp, curvatures, kept = namespace(block.X), _curvatures(shape, standing), standing.curved_forms
+    xp, curvatures, kept = namespace(block.X), standing.curvatures(shape), standing.curved_forms
     rows = kept.get("rows", lambda: xp.nonzero(xp.any(curvatures != 0, axis=1))[0])
     if not 0 < rows.shape[0] <= MOST_GATHERED * block.X.shape[0]:
         return block.X, curvatures, standing.forms

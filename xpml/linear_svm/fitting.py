@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, SparseRows, full, to_numpy
+from xpml.backend import Array, Matrix, SparseRows, full, to_numpy
 from xpml.core.blocks import ArrayRows, Block, Rows
+from xpml.core.layout import State
+from xpml.core.medians import SAMPLE_ROWS, column_offsets
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
 from xpml.linear_svm.bases import Columns, SpanOfRows
 from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
-from xpml.linear_svm.losses import Margins, RowLoss
+from xpml.linear_svm.losses import Margins, Problem, RowLoss
 from xpml.linear_svm.newton import Solution, minimise
 from xpml.linear_svm.penalties import Lasso, Ridge
 
@@ -32,17 +34,34 @@ class Settings(NamedTuple):
     C: float
     squared: bool
     lasso: bool
-    bias: float  # 0 without an intercept
+    free_intercept: bool
+    bias: float  # the constant column of a penalised intercept, or 0
     tol: float
     max_iter: int
+
+
+class Plan(NamedTuple):
+    """The machines of one fit."""
+
+    machines: int
+    pose: Pose
+    state: State  # the fitted attributes that are known already
+    level: float = 0.0  # which `pose` has taken off the targets, and the intercept gets back
+    typical: float = 1.0  # the size of a violation where all scores are 0
 
 
 class Solver:
     """Solves machines on one set of rows. Each solve starts where the last for its batch ended."""
 
-    def __init__(self, rows: Rows, pose: Pose, settings: Settings, warm: bool = False) -> None:
+    def __init__(self, rows: Rows, plan: Plan, settings: Settings, warm: bool = False) -> None:
         """Only a `warm` one keeps those ends. Of the settings, just C may differ between solves."""
-        self.rows, self.pose, self.warm = rows, pose, warm
+        self.origin = _origin_of(rows) if settings.free_intercept else None
+        self.columns = Columns(settings.bias)
+        if isinstance(self.origin, SparseRows):
+            rows = _about(rows, self.origin)
+        elif self.origin is not None:
+            self.columns = Columns(settings.bias, self.origin[0, :])
+        self.rows, self.plan, self.warm = rows, plan, warm
         self.ends: dict[int, Array] = {}
         self.span = None
         if isinstance(rows, ArrayRows) and _suits_span(rows, settings):
@@ -66,7 +85,7 @@ class Solver:
         W = self.ends.pop(batch.start) if batch.start in self.ends else self._start(batch, settings)
         if self.span is not None:
             columns, loss.basis = loss.basis, self.span
-            W, _, _, steps = minimise(
+            W, *_, steps = minimise(
                 loss, Ridge(self.span), W, settings.tol, settings.max_iter, report
             )
             self.ends |= {batch.start: W} if self.warm else {}
@@ -74,16 +93,20 @@ class Solver:
         penalty = Lasso(loss_diagonal(loss)) if settings.lasso else Ridge(loss.basis)
         found = minimise(loss, penalty, W, settings.tol, settings.max_iter - steps, report)
         self.ends |= {batch.start: found.W} if self.warm and self.span is None else {}
-        return found._replace(steps=found.steps + steps)
+        intercept = found.intercept + settings.bias * found.W[-1, :] + self.plan.level
+        if self.origin is not None:
+            intercept -= ops.times(self.origin, found.W[:-1, :])[0, :]
+        return found._replace(intercept=intercept, steps=found.steps + steps)
 
     def _loss(self, rows: Rows, batch: slice, settings: Settings) -> RowLoss:
-        pose, C = self.pose, settings.C
+        pose, C = self.plan.pose, settings.C
 
         def margins(block: Block) -> Margins:
             low, high, cost = pose(batch, block)
             return Margins(low, high, C * cost * block.row_weights()[:, None])
 
-        return RowLoss(rows, margins, settings.squared, Columns(settings.bias))
+        problem = Problem(settings.squared, settings.free_intercept, self.plan.typical)
+        return RowLoss(rows, margins, problem, self.columns)
 
     def _start(self, batch: slice, settings: Settings) -> Array:
         """Zero; or where that repays, the solution for a sample of the rows.
@@ -103,6 +126,20 @@ class Solver:
             ArrayRows(Table(X, rows.backend), rows.backend, y, on_host), batch, settings
         )
         return minimise(loss, Ridge(loss.basis), zero, ROUGH_TOL, settings.max_iter, silent).W
+
+
+def _origin_of(rows: Rows) -> Matrix | None:
+    """One row with the columns' offsets, which a free intercept can absorb; None if none has one."""
+    offsets = column_offsets(rows.sample(SAMPLE_ROWS).X, least=1.0)  # the penalty's unit
+    if isinstance(offsets, SparseRows):
+        return offsets if offsets.entries else None
+    return offsets[None, :] if bool(rows.backend.xp.any(offsets != 0)) else None
+
+
+def _about(rows: Rows, origin: SparseRows) -> Rows:
+    assert isinstance(rows, ArrayRows)
+    X = ops.minus(rows.backend.place(rows.X), origin)
+    return ArrayRows(Table(X, rows.backend), rows.backend, rows.y, rows.weights)
 
 
 def _suits_span(rows: ArrayRows, settings: Settings) -> bool:

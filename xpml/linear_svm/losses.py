@@ -4,6 +4,9 @@
 
 The second has a kink, which the augmented Lagrangian rounds off: within 1 / stiffness of the
 interval it becomes a parabola, which a multiplier for each row moves to its right place.
+
+A free intercept is part of the loss, which keeps it at its best for the current weights. The
+rows' slopes then sum to zero, as a point of the dual must.
 """
 
 import operator
@@ -11,13 +14,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, namespace
+from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.blocks import Block, BlockStates, Rows
 from xpml.linear_svm.bases import Basis
+from xpml.linear_svm.line_search import line_search
 
 S = TypeVar("S")
 FIRST_CURVATURE = 2.0  # the most for a row of weight 1, per unit of typical violation
+FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
+BALANCED = 1e-12  # the slopes sum to zero, to within this share of their sizes
 
 
 class Margins(NamedTuple):
@@ -27,10 +35,14 @@ class Margins(NamedTuple):
     high: Array
     cost: Array
 
+    def nearest(self, scores: Array) -> Array:
+        """The nearest scores that are free."""
+        xp = namespace(scores)
+        return xp.minimum(xp.maximum(scores, self.low), self.high)
+
     def violations(self, scores: Array) -> Array:
         """How far each score is above its interval, or below it."""
-        xp = namespace(scores)
-        return scores - xp.minimum(xp.maximum(scores, self.low), self.high)
+        return scores - self.nearest(scores)
 
 
 class Sums(NamedTuple):
@@ -38,6 +50,8 @@ class Sums(NamedTuple):
 
     gradient: Array  # the weights A'g
     loss: Array  # (machines,)
+    near_loss: Array  # the same, with no violation beyond FAR
+    smoothing: Array  # how far the loss lies above its tangents with the slopes g
     gain: Array  # -g . (the nearest free scores), which grows in proportion to g
     spread: Array  # the sum of g^2 / (4 cost) for a squared loss, and else 0
 
@@ -53,29 +67,44 @@ class Standing:
     forms: ops.Forms = field(default_factory=ops.Forms)  # of the block's rows
     curved_forms: ops.Forms = field(default_factory=ops.Forms)  # of those where the loss is curved
 
+    def curvatures(self, shape: "Shape") -> Array:
+        """The loss's second derivatives at the last point that was measured."""
+        margins = self.margins
+        return self.curved_forms.get(
+            "curvatures", lambda: margins.cost * shape.curvatures(margins.violations(self.scores))
+        )
+
+
+class Problem(NamedTuple):
+    """What is fixed about a loss."""
+
+    squared: bool
+    free_intercept: bool
+    typical: float  # the size of a violation at the start
+
 
 class RowLoss:
     """The summed loss of a batch of machines, as a function of their weights in some basis."""
 
     def __init__(
-        self, rows: Rows, pose: Callable[[Block], Margins], squared: bool, basis: Basis
+        self, rows: Rows, pose: Callable[[Block], Margins], problem: Problem, basis: Basis
     ) -> None:
-        self.rows, self.basis = rows, basis
+        self.rows, self.problem, self.basis = rows, problem, basis
         self.states: BlockStates[Standing]
 
         def begin(block: Block, _: Standing | None) -> tuple[Array, Standing]:
             margins, xp = pose(block), namespace(block.X)
             zero = xp.zeros_like(margins.cost)
-            sizes = margins.cost * xp.abs(margins.violations(zero))
-            sums = xp.stack([ops.down_columns(xp.sum, a) for a in (margins.cost, sizes)])
-            return sums, Standing(margins, zero, zero, zero)
+            return ops.down_columns(xp.sum, margins.cost), Standing(margins, zero, zero, zero)
 
-        sums, self.states = rows.sweep(begin, operator.add, None)
-        xp, typical = namespace(sums), sums[1, :] / sums[0, :]
+        costs, self.states = rows.sweep(begin, operator.add, None)
+        xp = namespace(costs)
         # At first, a typical violation lies on the parabola, which is soft however large C is.
-        softness = xp.maximum(sums[0, :] / rows.total_weight / FIRST_CURVATURE, 2.0)
-        first = 1 / xp.where(typical > 0, typical, 1.0) / softness
-        self.shape = Shape(squared, 0 * first + 2 if squared else first)
+        softness = xp.maximum(costs / rows.total_weight / FIRST_CURVATURE, 2.0)
+        first = 1 / problem.typical / softness
+        self.shape = Shape(problem.squared, 0 * first + 2 if problem.squared else first)
+        self.intercept = xp.zeros_like(costs)  # stays 0 unless it is free
+        self.drift = xp.zeros_like(costs)  # of the intercept, along the current direction
 
     def each(
         self,
@@ -92,48 +121,104 @@ class RowLoss:
 
     def measure(self, W: Array) -> Sums:
         """Move to W."""
-        basis = self.basis
+        basis, intercept, far = self.basis, self.intercept, FAR * self.problem.typical
 
         def step(shape: Shape, block: Block, standing: Standing) -> Sums:
-            scores, margins, xp = basis.times(block.X, W), standing.margins, namespace(W)
+            scores, margins, xp = (
+                basis.times(block.X, W) + intercept,
+                standing.margins,
+                namespace(W),
+            )
             standing.scores, standing.curved_forms = scores + standing.offsets, ops.Forms()
-            violations = margins.violations(standing.scores)
-            unit = shape.slopes(violations)
-            slopes = margins.cost * unit
+            nearest = margins.nearest(standing.scores)
+            unit = shape.slopes(standing.scores - nearest)
+            slopes, sizes = margins.cost * unit, xp.abs(margins.violations(scores))
+            zero = xp.zeros_like(intercept)
             return Sums(
                 basis.transposed_times(block.X, slopes, standing.forms),
-                shape.loss(margins, scores),
-                ops.column_dots(slopes, violations - standing.scores),
-                ops.column_dots(slopes, unit) / 4 if shape.squared else xp.zeros_like(W[0, :]),
+                shape.loss(margins.cost, sizes),
+                shape.loss(margins.cost, xp.minimum(sizes, far)),
+                zero
+                if shape.squared
+                else shape.loss(margins.cost, sizes - unit * (scores - nearest)),
+                ops.column_dots(slopes, intercept - nearest),
+                ops.column_dots(slopes, unit) / 4 if shape.squared else zero,
             )
 
         return self.each(step, lambda a, b: Sums(*map(operator.add, a, b)))
 
     def value(self, W: Array) -> Array:
         """At another point, without moving there."""
-        basis = self.basis
-        return self.each(
-            lambda shape, block, standing: shape.loss(standing.margins, basis.times(block.X, W)),
-        )
+        basis, intercept = self.basis, self.intercept
+
+        def step(shape: Shape, block: Block, standing: Standing) -> Array:
+            violations = standing.margins.violations(basis.times(block.X, W) + intercept)
+            return shape.loss(standing.margins.cost, namespace(W).abs(violations))
+
+        return self.each(step)
 
     def aim(self, direction: Array) -> None:
-        """Prepare for `along`."""
-        basis = self.basis
+        """Prepare for `along`. A free intercept drifts so that the slopes stay in balance."""
+        basis, is_free = self.basis, self.problem.free_intercept
 
-        def step(shape: Shape, block: Block, standing: Standing) -> int:
+        def step(shape: Shape, block: Block, standing: Standing) -> Array | float:
             standing.change = basis.times(block.X, direction)
-            return 0
+            if not is_free:
+                return 0.0
+            xp, curvatures = namespace(direction), standing.curvatures(shape)
+            parts = curvatures * standing.change, curvatures
+            return xp.stack([ops.down_columns(xp.sum, part) for part in parts])
 
-        self.each(step)
+        sums: Any = self.each(step)
+        if is_free:
+            self.drift = -namespace(sums).where(sums[1, :] > 0, sums[0, :] / sums[1, :], 0.0)
+
+    def advance(self, lengths: Array) -> None:
+        """Take the steps that `along` has tried; `measure` must follow."""
+        if self.problem.free_intercept:
+            self.intercept = self.intercept + lengths * self.drift
+            self.balance(lengths)
+
+    def balance(self, lengths: Array | None = None) -> None:
+        """Move a free intercept to its best for the scores, after any steps of these lengths."""
+        if not self.problem.free_intercept:
+            return
+        xp, drift = namespace(self.drift), self.drift
+
+        def step(shape: Shape, block: Block, standing: Standing) -> Array:
+            if lengths is not None:
+                standing.scores = standing.scores + lengths * (standing.change + drift)
+            standing.change = xp.broadcast_to(xp.zeros_like(drift), standing.scores.shape)
+            cost, violations = standing.margins.cost, standing.margins.violations(standing.scores)
+            slopes = shape.slopes(violations)
+            terms = slopes, xp.abs(slopes), shape.curvatures(violations)
+            return xp.stack([ops.column_dots(cost, term) for term in terms])
+
+        slope, size, curvature = to_numpy(self.each(step))
+        unbalanced = np.abs(slope) > BALANCED * size
+        if unbalanced.any():
+            blind = np.sign(slope) / to_numpy(self.shape.stiffness)  # the width of a parabola
+            shift = -np.where(curvature > 0, slope / curvature, blind) * unbalanced
+            self.drift = upload(drift, shift)
+            found = line_search(
+                lambda t: to_numpy(self.along(upload(drift, t))),
+                shift * slope,
+                BALANCED * size * np.abs(shift),
+            )
+            self.intercept = self.intercept + upload(drift, found * shift)
 
     def along(self, lengths: Array) -> Array:
         """The first and the second derivative after steps of these lengths, (2, machines)."""
+        drift = self.drift
 
         def step(shape: Shape, block: Block, standing: Standing) -> Array:
             margins, xp = standing.margins, namespace(lengths)
 
             def tile(span: slice) -> Array:
-                some, change = Margins(*(a[span, :] for a in margins)), standing.change[span, :]
+                some, change = (
+                    Margins(*(a[span, :] for a in margins)),
+                    standing.change[span, :] + drift,
+                )
                 violations = some.violations(standing.scores[span, :] + lengths * change)
                 terms = shape.slopes(violations), shape.curvatures(violations) * change
                 return xp.stack([ops.column_dots(some.cost * change, term) for term in terms])
@@ -151,11 +236,16 @@ class RowLoss:
 
         def step(shape: Shape, block: Block, standing: Standing) -> int:
             multipliers = shape.slopes(standing.margins.violations(standing.scores))
-            standing.offsets = xp.where(chosen, multipliers / stiffness, standing.offsets)
+            offsets = xp.where(chosen, multipliers / stiffness, standing.offsets)
+            standing.scores, standing.offsets = (
+                standing.scores + offsets - standing.offsets,
+                offsets,
+            )
             return 0
 
         self.each(step)
         self.shape = self.shape._replace(stiffness=stiffness)
+        self.balance()
 
 
 class Shape(NamedTuple):
@@ -164,10 +254,9 @@ class Shape(NamedTuple):
     squared: bool
     stiffness: Array  # (machines,): the second derivative of the parabola
 
-    def loss(self, margins: Margins, scores: Array) -> Array:
-        """The true one, with its kinks."""
-        sizes = namespace(scores).abs(margins.violations(scores))
-        return ops.column_dots(margins.cost, sizes * sizes if self.squared else sizes)
+    def loss(self, cost: Array, sizes: Array) -> Array:
+        """The true one, with its kinks, for violations of these sizes."""
+        return ops.column_dots(cost, sizes * sizes if self.squared else sizes)
 
     def slopes(self, violations: Array) -> Array:
         """First derivatives, for a cost of 1."""

@@ -11,7 +11,9 @@ import numpy as np
 
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.progress import Report
-from xpml.linear_svm.directions import newton_direction
+from xpml.linear_svm.bases import Columns
+from xpml.linear_svm.directions import gradient_rounding, newton_direction
+from xpml.linear_svm.line_search import line_search
 from xpml.linear_svm.losses import RowLoss, Sums
 from xpml.linear_svm.penalties import Penalty
 
@@ -22,16 +24,21 @@ STIFFENING = 2.0  # at each update
 STIFFENINGS = 40  # at most; stiffer parabolas would be narrower than the scores' rounding
 NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
 ROUNDING = 1e-18  # a step that gains less than this share of the objective has only stirred digits
+EPS = 1e-15  # of an objective, by which rounding may raise a lower bound
 IDLE_STEPS = 3  # of those in a row, after which a machine gives up
-LINE_STEPS, LINE_SLOPE = 60, 1e-4  # a line search ends at this share of its first slope
+LINE_SLOPE = 1e-4  # a line search ends at this share of its first slope
+STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
 
 
 class Solution(NamedTuple):
-    """All but the weights are on the host, with an entry for each machine."""
+    """The figures are on the host, with an entry for each machine."""
 
     W: Array
+    intercept: Array  # 0 unless it is free
     objective: np.ndarray
-    gap: np.ndarray  # between the objective and a lower bound of its minimum, as a share of it
+    gap: (
+        np.ndarray
+    )  # between the objective and a lower bound of its minimum, as a share of its scale
     steps: np.ndarray
 
 
@@ -39,7 +46,8 @@ class Values(NamedTuple):
     """Of each machine at one point, on the host."""
 
     objective: np.ndarray
-    bound: np.ndarray  # the dual objective
+    scale: np.ndarray  # the objective, but for the part of it that a few far rows make
+    gap: np.ndarray  # how far the objective lies above the dual objective
     smoothing: np.ndarray  # how far the objective lies above the Lagrangian
 
 
@@ -54,17 +62,22 @@ def minimise(
     """From the weights W, until each machine's relative duality gap is at most `tol`."""
     steps, updates, idle = np.zeros((3, W.shape[1]), np.int64)
     promised, bound = np.full(W.shape[1], np.inf), np.zeros(W.shape[1])
+    if loss.problem.free_intercept:
+        loss.measure(W)
+        loss.balance()
     while True:
         sums = loss.measure(W)
-        objective, dual, smoothing = _values(loss, penalty, W, sums)
-        bound = np.maximum(bound, dual)
-        gap = np.maximum(objective - bound, 0) / np.where(objective > 0, objective, 1)
+        objective, scale, own_gap, smoothing = _values(loss, penalty, W, sums)
+        if ((promised < STALLED * (own_gap - smoothing)) & (own_gap > tol * scale)).any():
+            own_gap = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums)).gap
+        gap = np.clip(objective - bound + EPS * (objective - scale), 0, np.maximum(own_gap, 0))
+        bound, gap = np.maximum(bound, objective - own_gap), gap / np.where(scale > 0, scale, 1)
         report(f"duality gap {gap.max():.2g}", 1)
         going = (gap > tol) & (steps < max_iter) & (idle < IDLE_STEPS)
         if not going.any():
-            return Solution(penalty.exact(W), objective, gap, steps)
-        left = np.minimum(objective - smoothing - dual, promised)  # for more steps to gain
-        settled = going & (left < SETTLED * smoothing) & (smoothing > NEGLIGIBLE * tol * objective)
+            return Solution(penalty.exact(W), loss.intercept, objective, gap, steps)
+        left = np.minimum(own_gap - smoothing, promised)  # for more steps to gain
+        settled = going & (left < SETTLED * smoothing) & (smoothing > NEGLIGIBLE * tol * scale)
         if settled.any():
             chosen, growth = upload(W, settled), upload(W, STIFFENING ** (updates < STIFFENINGS))
             loss.update_multipliers(chosen, growth)
@@ -74,22 +87,35 @@ def minimise(
         del sums
         direction = newton_direction(loss, penalty.curvatures(W), gradient, going)
         slope = to_numpy(loss.basis.dots(gradient, direction))
-        lengths = _line_search(_derivatives(loss, penalty, W, direction), slope)
-        penalty.learn(upload(W, lengths))
-        W = W + upload(W, lengths) * direction
+        lengths = line_search(_derivatives(loss, penalty, W, direction), slope, -LINE_SLOPE * slope)
+        penalty.learn(taken := upload(W, lengths))
+        loss.advance(taken)
+        W = W + taken * direction
         del gradient, direction
-        promised, steps = -slope / 2, steps + going
-        idle = np.where(promised * lengths > ROUNDING * objective, 0, idle + 1)
+        promised, steps = np.where(going, -slope / 2, np.inf), steps + going
+        idle = np.where(-slope / 2 * lengths > ROUNDING * scale, 0, idle + 1)
 
 
 def _values(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Values:
-    exact = penalty.exact(W)
-    objective = penalty.value(exact) + (sums.loss if exact is W else loss.value(exact))
-    lagrangian = penalty.tangent(W) + loss.basis.dots(sums.gradient, W) + sums.gain - sums.spread
-    figures = [objective, penalty.dual(sums), namespace(W).abs(objective - lagrangian)]
-    if not np.isfinite(table := to_numpy(namespace(W).stack(figures))).all():
+    """The gap is a sum of terms that are at least 0, so a huge loss costs it no digits."""
+    xp, exact = namespace(W), penalty.exact(W)
+    price, moved = penalty.value(exact), 0.0 if exact is W else loss.value(exact) - sums.loss
+    objective = price + sums.loss + moved
+    smoothing = xp.abs(price - penalty.tangent(W) + sums.smoothing + moved)
+    figures = [objective, price + sums.near_loss, penalty.gap(W, sums, objective), smoothing]
+    if not np.isfinite(table := to_numpy(xp.stack(figures))).all():
         raise ValueError("sums over X overflow float64; scale its columns, or lower C")
     return Values(*table)
+
+
+def _within_rounding(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Sums:
+    """With the gradient as near to optimal as the rounding of the scores may have left it."""
+    if not isinstance(loss.basis, Columns):
+        return sums
+    xp, rounding = namespace(W), gradient_rounding(loss, W)
+    residual = sums.gradient + penalty.slopes(W)
+    beyond = residual - xp.minimum(xp.maximum(residual, -rounding), rounding)
+    return sums._replace(gradient=beyond - penalty.slopes(W))
 
 
 def _derivatives(
@@ -99,20 +125,3 @@ def _derivatives(
     loss.aim(direction)
     of_penalty = penalty.along(W, direction)
     return lambda lengths: to_numpy(loss.along(t := upload(W, lengths)) + of_penalty(t))
-
-
-def _line_search(derivatives: Callable[[np.ndarray], np.ndarray], slope: np.ndarray) -> np.ndarray:
-    """The root of a rising, piecewise linear derivative: by Newton's steps within a bracket."""
-    going = slope < 0
-    lengths, short, long = 1.0 * going, np.zeros_like(slope), np.full_like(slope, np.inf)
-    for _ in range(LINE_STEPS):
-        first, second = derivatives(lengths)
-        short, long = np.where(first < 0, lengths, short), np.where(first < 0, long, lengths)
-        going &= (np.abs(first) > -LINE_SLOPE * slope) & (short < long * (1 - 1e-9))
-        if not going.any():
-            return lengths
-        # With unscaled columns, the root may lie many orders of magnitude away.
-        between = np.where(short > 0, np.minimum(np.sqrt(short * long), 4 * lengths), lengths / 16)
-        root = lengths - first / second
-        lengths = np.where(going, np.where((short < root) & (root < long), root, between), lengths)
-    return np.where(going, short, lengths)

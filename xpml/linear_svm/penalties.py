@@ -33,8 +33,8 @@ class Penalty(Protocol):
     def tangent(self, W: Array) -> Array:
         """The value at W of the lower bound that the slopes give."""
 
-    def dual(self, sums: Sums) -> Array:
-        """The dual objective at the rows' slopes, or at the nearest multiple that is feasible."""
+    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
+        """To the dual objective at the rows' slopes, or at their nearest feasible multiple."""
 
     def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
         """As for the loss."""
@@ -67,8 +67,8 @@ class Ridge:
         first, second = self.dots(W, direction), self.dots(direction, direction)
         return lambda lengths: namespace(W).stack([first + lengths * second, second])
 
-    def dual(self, sums: Sums) -> Array:
-        return sums.gain - sums.spread - self.value(sums.gradient)
+    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
+        return sums.smoothing + self.value(W + sums.gradient)
 
     def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
         """It has none."""
@@ -120,10 +120,10 @@ class Lasso:
     def tangent(self, W: Array) -> Array:
         return ops.column_dots(self.slopes(W), W)
 
-    def dual(self, sums: Sums) -> Array:
+    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
         xp = namespace(sums.gain)
         share = 1 / xp.maximum(ops.down_columns(xp.max, xp.abs(sums.gradient)), 1.0)
-        return share * sums.gain - share**2 * sums.spread
+        return objective - share * sums.gain + share**2 * sums.spread
 
     def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
         xp = namespace(W)

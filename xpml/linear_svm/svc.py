@@ -14,7 +14,8 @@ from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
-from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM, Plan
+from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
+from xpml.linear_svm.fitting import Plan
 from xpml.linear_svm.losses import Margins
 
 
@@ -31,7 +32,7 @@ def _rules(state: State, size: Sizes) -> Rules:
 
 
 class LinearSVC(BaseLinearSVM, Classifier):
-    """Linear support vector classifier: minimises ``penalty(w) + C sum(loss)``, as LIBLINEAR does.
+    """Linear support vector classifier: minimises ``penalty(w) + C sum(loss)``.
 
     Its time grows in proportion to the rows, which may be sparse, memory-mapped or a Dask array.
     There is one machine for each class against the rest, or one for two classes.
@@ -51,9 +52,9 @@ class LinearSVC(BaseLinearSVM, Classifier):
         Not supported otherwise.
     fit_intercept : bool, default True
         Whether the model has a constant term.
-    intercept_scaling : float, default 1
-        The intercept is the weight of a constant column of this value, times this value. So it is
-        penalised too, and the less the larger this is.
+    intercept_scaling : float, optional
+        By default the intercept is not penalised. A number gives LIBLINEAR's problem, in which it is
+        the penalised weight of a constant column of this value, times this value.
     class_weight : dict or "balanced", optional
         A factor on C for each class. With more than two classes, it counts only in the class's own
         machine, as in LIBLINEAR.
@@ -112,7 +113,7 @@ class LinearSVC(BaseLinearSVM, Classifier):
         C: float = 1.0,
         multi_class: str = "ovr",
         fit_intercept: bool = True,
-        intercept_scaling: float = 1,
+        intercept_scaling: float | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         verbose: int = 0,
         random_state: Any = None,

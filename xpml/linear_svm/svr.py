@@ -9,17 +9,19 @@ from xpml.backend import NUMPY, ArrayLike, Backend, Matrix, SparseRows, namespac
 from xpml.core.blocks import Block
 from xpml.core.estimator import DenseWhenRead, Regressor
 from xpml.core.layout import Layout
+from xpml.core.medians import typical_size
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
-from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM, Plan
+from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
+from xpml.linear_svm.fitting import Plan
 from xpml.linear_svm.losses import Margins
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 
 
 class LinearSVR(BaseLinearSVM, Regressor):
-    """Linear support vector regression: minimises ``|w|^2 / 2 + C sum(loss)``, as LIBLINEAR does.
+    """Linear support vector regression: minimises ``|w|^2 / 2 + C sum(loss)``.
 
     Parameters
     ----------
@@ -62,7 +64,7 @@ class LinearSVR(BaseLinearSVM, Regressor):
         C: float = 1.0,
         loss: str = "epsilon_insensitive",
         fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
+        intercept_scaling: float | None = None,
         dual: bool | str = "auto",
         verbose: int = 0,
         random_state: Any = None,
@@ -84,11 +86,16 @@ class LinearSVR(BaseLinearSVM, Regressor):
     def _objective(self) -> tuple[bool, bool]:
         return check_choice("loss", self.loss, LOSSES) == LOSSES[1], False
 
-    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, None]:
-        return one_column(read_targets(y, len(weights), NUMPY)), None
+    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """All targets, and those that have weight."""
+        targets = one_column(read_targets(y, len(weights), NUMPY))
+        return targets, targets[weights > 0]
 
-    def _plan(self, about_targets: None) -> Plan:
-        return Plan(1, functools.partial(_margins, check_number("epsilon", self.epsilon)), {})
+    def _plan(self, targets: np.ndarray) -> Plan:
+        epsilon = check_number("epsilon", self.epsilon)
+        level = float(np.median(targets)) if self._settings().free_intercept else 0.0
+        typical = typical_size(np.maximum(np.abs(targets - level) - epsilon, 0)) or 1.0
+        return Plan(1, functools.partial(_margins, level, epsilon), {}, level, typical)
 
     def _as_coef(self, w: Matrix) -> Matrix:
         return w if isinstance(w, SparseRows) else w[0, :]
@@ -99,6 +106,6 @@ class LinearSVR(BaseLinearSVM, Regressor):
         return self._scores(X, X.dtype)
 
 
-def _margins(epsilon: float, batch: slice, block: Block) -> Margins:
-    y = block.targets
+def _margins(level: float, epsilon: float, batch: slice, block: Block) -> Margins:
+    y = block.targets - level
     return Margins(y - epsilon, y + epsilon, namespace(y).ones_like(y))
