@@ -57,7 +57,7 @@ def models_and_queries():
     yield "StandardScaler-missing", xpml.StandardScaler().fit(np.where(X > 1, np.nan, X)), X[::4]
     yield "PCA-whitened", xpml.PCA(whiten=True).fit(X), X[::4]
     rows = sparse_rows(24, 12)
-    scaler = xpml.StandardScaler(with_mean=False, sparse_output=True)
+    scaler = xpml.StandardScaler(with_mean=False)
     yield "StandardScaler-sparse-output", scaler.fit(rows), rows.toarray()[::4]
     wide = scipy.sparse.csr_array((rows.data, rows.indices * 9, rows.indptr), (24, 108))
     for estimator in [*every_estimator(), clone(linear).set_params(class_weight=None)]:

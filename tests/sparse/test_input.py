@@ -157,7 +157,7 @@ def test_cupys_matrices(form, mock_gpu, always_sparse):
         found = answers(clone(model).fit(rows, Y), rows)
         assert all(type(a) is type(values) for name, a in found.items() if name != "graph")
         assert_same_answers(found, answers(model.fit(X, Y), X), 1e-6)
-    scaler = xpml.StandardScaler(with_mean=False, sparse_output=True)
+    scaler = xpml.StandardScaler(with_mean=False)
     assert_allclose(scaler.fit_transform(rows).data.get(), scaler.fit_transform(X).data)
 
 
@@ -177,7 +177,7 @@ WIDE = [
 def test_memory_follows_the_entries(model, always_sparse, tmp_path):
     model, narrow = clone(model), sparse_rows(200, 60) + sp.eye_array(200, 60, k=-1)
     y, wide = np.arange(200) % 3, spread_out(narrow, 2**24)
-    changes = {"gamma": 0.1, "with_mean": False, "sparse_output": True}
+    changes = {"gamma": 0.1, "with_mean": False}
     model.set_params(**{k: v for k, v in changes.items() if k in model.get_params()})
     expected = answers(clone(model).fit(narrow, y), narrow)  # which also compiles
     tracemalloc.start()

@@ -212,10 +212,10 @@ def test_comparing_backends(quick_device):
 
 
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_array])
-def test_the_scaler_keeps_zeros_on_request(kind, device):
+def test_the_scaler_keeps_zeros_unless_it_centres(kind, device):
     X, Q = kind(sparse_rows(48, 17)), kind(sparse_rows(9, 17, 1))
-    expected = xpml.StandardScaler(with_mean=False).fit(X.toarray()).transform(Q)
-    scaler = xpml.StandardScaler(with_mean=False, sparse_output=True, backend=device)
+    expected = xpml.StandardScaler(with_mean=False).fit(X.toarray()).transform(Q.toarray())
+    scaler = xpml.StandardScaler(with_mean=False, backend=device)
     for rows in (X, X.toarray()):
         Z = scaler.fit(rows).transform(Q)
         assert (Z.format, Z.nnz) == ("csr", Q.nnz)
@@ -223,10 +223,8 @@ def test_the_scaler_keeps_zeros_on_request(kind, device):
         assert_allclose(Z.toarray(), expected)
         assert_allclose(scaler.inverse_transform(Z).toarray(), Q.toarray())
         assert_allclose(scaler.transform(Q.toarray()), expected)
-    with pytest.raises(ValueError, match="with_mean=False"):
-        xpml.StandardScaler(sparse_output=True).fit(X)
-    with pytest.raises(ValueError, match="Pandas output does not support sparse"):
-        scaler.set_output(transform="pandas").transform(Q)
+    assert_allclose(scaler.set_output(transform="pandas").transform(Q).to_numpy(), expected)
+    assert type(xpml.StandardScaler().fit_transform(X)) is np.ndarray
 
 
 @pytest.mark.parametrize(

@@ -41,5 +41,6 @@ class Layout(NamedTuple):
     rules: Callable[[State, Sizes], Rules] = lambda state, size: {}
     may_be_zero: tuple[str, ...] = ()
     nested: tuple[str, ...] = ()  # parameters that must be estimators
+    retired: tuple[str, ...] = ()  # parameters that old files hold, and that are dropped
     # By format version: from a state of the version before it to one of that version.
     upgrades: Mapping[int, Callable[[State], State]] = MappingProxyType({})

@@ -83,9 +83,8 @@ class StandardScaler(Transformer):
     Parameters
     ----------
     with_mean, with_std : bool, default True
-        Whether to subtract the means, and to divide by the deviations.
-    sparse_output : bool, default False
-        Whether a sparse X gives a sparse result, in CSR format. It needs ``with_mean=False``.
+        Whether to subtract the means, and to divide by the deviations. Without the means, a
+        sparse X gives a sparse result, in CSR format.
     copy : bool, default True
         Has no effect: X is never changed.
     backend : str, optional
@@ -132,6 +131,7 @@ class StandardScaler(Transformer):
             "_sparse_output": "bool | absent",
         },
         _rules,
+        retired=("sparse_output",),
     )
 
     def __init__(
@@ -140,27 +140,21 @@ class StandardScaler(Transformer):
         copy: bool = True,
         with_mean: bool = True,
         with_std: bool = True,
-        sparse_output: bool = False,
         backend: str | Backend | None = None,
     ) -> None:
         self.copy = copy
         self.with_mean = with_mean
         self.with_std = with_std
-        self.sparse_output = sparse_output
         self.backend = backend
 
     def _check_options(self) -> None:
         check_flag("with_mean", self.with_mean)
         check_flag("with_std", self.with_std)
-        if check_flag("sparse_output", self.sparse_output) and self.with_mean:
-            raise ValueError(
-                "sparse_output=True needs with_mean=False, since centring fills the zeros"
-            )
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Find the weighted means and variances."""
         self._check_options()
-        with self._job_for(X):
+        with self._job_for(X, sample_weight=sample_weight):
             table = read_table(X, allow_nan=True)
             rows = (narrowing := Narrowing.of(table.values)).open(table, None, sample_weight)
             return self._adopt(table, narrowing, *column_moments(rows))
@@ -201,7 +195,7 @@ class StandardScaler(Transformer):
             return row
 
         state: State = {"n_samples_seen_": int(seen) if seen.is_integer() else seen}
-        state |= {"_sparse_output": True} if self.sparse_output else {}
+        state |= {} if centre else {"_sparse_output": True}
         if bool(xp.any(moments.missing > 0)):
             counts = seen - _vector(missing := stored(moments.missing))
             whole = bool(xp.all(counts == xp.round(counts)))
@@ -279,10 +273,9 @@ class StandardScaler(Transformer):
 
     def transform(self, X: ArrayLike) -> ArrayLike:
         """The standardised columns."""
-        if not self._keeps_sparse(X):
-            return super().transform(X)
-        self._refuse_frames()
-        return self._on_entries(X, operator.truediv)
+        if self._keeps_sparse(X) and self._output_library() == "default":
+            return self._on_entries(X, operator.truediv)
+        return super().transform(X)
 
     def inverse_transform(self, X: ArrayLike) -> ArrayLike:
         """Back to the original units."""

@@ -18,4 +18,4 @@ def upgrade(
     for step in range(version + 1, FORMAT_VERSION + 1):
         if state is not None and step in kind._saved.upgrades:
             state = kind._saved.upgrades[step](state)
-    return later | params, state
+    return later | {k: v for k, v in params.items() if k not in kind._saved.retired}, state
