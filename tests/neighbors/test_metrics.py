@@ -18,7 +18,7 @@ def largest_gap(u, v, scale=1):
 
 MIX = normal(6, 6, seed=3)
 CASES = {  # the metric, its options, and what is made of normal rows
-    "haversine": ("haversine", {}, lambda X: X[:, :2] * [0.5, 3]),
+    "haversine": ("haversine", {}, lambda X: X[:, :2] * [0.3, 3]),
     "hamming": ("hamming", {}, np.round),
     "hamming-rare": ("hamming", {}, lambda X: np.round(X, 1)),
     "jaccard": ("jaccard", {}, lambda X: X * (X > 0.3)),

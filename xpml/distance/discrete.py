@@ -1,10 +1,21 @@
 """Metrics on categories and on sets."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, astype, full, namespace
+from xpml.backend import (
+    Array,
+    Matrix,
+    SparseRows,
+    as_float64,
+    astype,
+    backend_of,
+    full,
+    namespace,
+    require_memory,
+)
 from xpml.distance.metrics import Metric
 
 DENSE_SHARE, DENSE_CELLS = 1 / 64, 2**26  # fuller and smaller indicators are quicker as an array
@@ -22,9 +33,12 @@ class Hamming(Metric):
     values: Any = None  # all that occur, ascending
     keys: Any = None  # of each column's values, ascending
     dense: bool = False
-    maps_rows = True
+    maps_rows, entry_bytes = True, 90
 
     def on(self, X: Matrix) -> Metric:
+        entries = X.entries if isinstance(X, SparseRows) else math.prod(X.shape)
+        what = f"turning {entries:,} entries into indicators for Hamming's distance"
+        require_memory(backend_of(X), self.entry_bytes * entries, what, "use fewer rows")
         xp, rows = namespace(X), ops.as_sparse(X)
         values = _distinct(xp.concat([as_float64(rows.values), full(X, 1, 0.0)]))
         known = replace(self, width=X.shape[1], values=values)

@@ -7,7 +7,11 @@ from typing import Any, ClassVar
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.core.blocks import Block
+from xpml.core.sources import open_rows
 from xpml.core.validation import Table
+
+POLE = 1.5708  # pi / 2, with room for its rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,7 @@ class Metric:
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's others, on the host
     is_norm: ClassVar[bool] = True  # if not, there is only `between`
     maps_rows: ClassVar[bool] = False  # whether `prepare` makes a copy
+    entry_bytes: ClassVar[int] = 24  # that a search takes at most, for each entry of X
 
     @property
     def is_euclidean(self) -> bool:
@@ -96,6 +101,7 @@ class Haversine(Metric):
             raise ValueError(
                 f'metric="haversine" takes 2 columns, latitude and longitude in radians, not {d}'
             )
+        check_latitudes(table)
         return self
 
     def prepare(self, X: Matrix) -> Any:
@@ -109,6 +115,20 @@ class Haversine(Metric):
 
     def reach(self, distances: Any) -> Any:
         return 2 * namespace(distances).sin(namespace(distances).minimum(distances, math.pi) / 2)
+
+
+def check_latitudes(table: Table) -> None:
+    """Refuse a first column that cannot be latitudes in radians."""
+
+    def largest(block: Block) -> float:
+        xp = namespace(block.X)
+        return float(xp.max(xp.abs(block.X[:, 0]))) if block.X.shape[0] else 0.0
+
+    if (found := open_rows(table).densely().reduce(largest, max)) > POLE:
+        raise ValueError(
+            f'metric="haversine" takes latitude and longitude in radians, but a latitude is '
+            f"{found:.6g}, beyond pi / 2; convert degrees with np.radians"
+        )
 
 
 def unit_rows(X: Array) -> Array:

@@ -22,7 +22,7 @@ from xpml.core.frames import check_same_columns
 from xpml.core.validation import is_narrow, place_of, read_table
 from xpml.distance.coordinates import Coordinates
 from xpml.distance.index import in_unit, safe_unit
-from xpml.distance.metrics import Metric
+from xpml.distance.metrics import Metric, check_latitudes
 from xpml.distance.names import read_metric
 from xpml.distance.precomputed import check_dense, check_distances
 
@@ -144,6 +144,8 @@ def pairwise_distances(
         narrow = is_narrow(left.values) and is_narrow(right.values)
         A, dtype = left.load(place), place.xp.float32 if narrow else place.xp.float64
         B = A if Y is None else right.load(place)
+        if Y is not None and measure.name == "haversine":
+            check_latitudes(left)
         return left.home.asarray(distance_matrix(A, B, measure.fitted(right), dtype))
 
 

@@ -30,10 +30,11 @@ from xpml.core.validation import (
     read_table,
     with_known_length,
 )
-from xpml.distance.metrics import Metric
+from xpml.distance.metrics import Metric, check_latitudes
 from xpml.distance.names import read_metric
 from xpml.distance.precomputed import check_distances
 from xpml.distance.search import without_self
+from xpml.neighbors.keeping import kept_rows
 from xpml.neighbors.reference import Pairs, Searcher
 from xpml.neighbors.scanning import GivenDistances, searcher
 from xpml.neighbors.streaming import StreamedReference, should_stream
@@ -85,7 +86,7 @@ class NeighborsBase(Estimator):
         metric, backend = self._check_parameters().fitted(table), ops.current_job().backend
         named = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}.get(metric.p, "minkowski")
         name = named if metric.name == "minkowski" and not metric.options else metric.name
-        X = table if should_stream(table, backend, metric) else table.load(backend)
+        X = kept_rows(table, backend, should_stream(table, backend, metric))
         return self._commit(
             table,
             _X=X,
@@ -121,7 +122,10 @@ class NeighborsBase(Estimator):
     def _read_query(self, X: Any) -> Table:
         self._check_fitted()
         if self.effective_metric_ != "precomputed":
-            return super()._read_query(X)
+            table = super()._read_query(X)
+            if self.effective_metric_ == "haversine":
+                check_latitudes(table)
+            return table
         table = super()._read_query(read_graph(X) if is_sparse(X) else X)
         if not table.is_lazy:
             check_distances(table.load(table.home), square=False)

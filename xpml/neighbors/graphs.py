@@ -31,7 +31,7 @@ class GraphTransformer(NeighborsBase, NamedOutput):
         return super()._check_parameters()
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Remember the rows of X. They are not copied, so do not change them afterwards."""
+        """Remember the rows of X, in a copy unless X is read-only or a memory map."""
         with self._job_for(X):
             return self._remember(self._read_reference(X))
 

@@ -76,6 +76,6 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
         self.backend = backend
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Remember the rows of X. They are not copied, so do not change them afterwards."""
+        """Remember the rows of X, in a copy unless X is read-only or a memory map."""
         with self._job_for(X):
             return self._remember(self._read_reference(X))

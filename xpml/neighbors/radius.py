@@ -26,6 +26,7 @@ from xpml.neighbors.targets import (
 )
 
 QUERY_ROWS = 2**13  # whose pairs are held at once
+VOTES = 2**22  # and the most sums for them, of which each class has one
 
 
 class Shares(NamedTuple):
@@ -44,12 +45,17 @@ class WithinRadius(RadiusQueries, Supervised):
         check_number("radius", self.radius, infinite=True)
         return super()._check_parameters()
 
+    def _sums_per_query(self) -> int:
+        return 1
+
     def _shares(self, Q: Array, own: int | None) -> Shares:
         count = Q.shape[0]
         starts, rows, distances = self._runs(Q, self._radii(None, count), own, False)
         queries, weights = np.repeat(np.arange(count), np.diff(starts)), np.ones(len(rows))
         if callable(self.weights):
             weights = to_numpy(self._own_weights(distances))
+            infinite = np.isinf(weights)  # where there are any, only they count
+            weights = np.where(np.isin(queries, queries[infinite]), infinite, weights)
         elif self.weights == "distance":
             nearest = np.full(count, np.inf)
             np.minimum.at(
@@ -62,10 +68,15 @@ class WithinRadius(RadiusQueries, Supervised):
         return Shares(queries, rows, weights, totals)
 
     def _answer(self, X: ArrayLike, answer: Callable[[Self, Shares, Any], np.ndarray]) -> ArrayLike:
-        def from_rows(model: Self, Q: Array) -> np.ndarray:
-            dtype, parts = float_type(Q, NUMPY), ops.spans(Q.shape[0], QUERY_ROWS)
-            shares = (model._shares(Q[s, :], s.start if X is None else None) for s in parts)
-            return np.concatenate([answer(model, some, dtype) for some in shares])
+        def from_rows(model: Self, Q: Array) -> Any:
+            height = min(QUERY_ROWS, max(VOTES // model._sums_per_query(), 1))
+            result = None
+            for span in ops.spans(Q.shape[0], height):
+                shares = model._shares(Q[span, :], span.start if X is None else None)
+                part = answer(model, shares, float_type(Q, NUMPY))
+                result = ops.room_for_rows(Q.shape[0], part) if result is None else result
+                result[span, ...] = part
+            return result
 
         with self._job():
             table = self._read_queries(X)
@@ -78,6 +89,19 @@ def _rules(state: State, size: Sizes) -> Rules:
     labels = state["outlier_label_"]
     fitting = labels is None or (len(labels) == size.get("t", 1) and all(map(np.isscalar, labels)))
     return label_rules(state, size) | {"outlier_label_ has one label for each column": fitting}
+
+
+def _with_label(classes: np.ndarray, label: Any) -> np.ndarray:
+    """The classes and then the label, in a type that rounds none of them."""
+    labels = np.append(classes, [label])
+    if classes.dtype.kind not in "iu" or labels.dtype.kind != "f":
+        return labels
+    exact = np.array([*classes.tolist(), label], object)
+    if float(label).is_integer():
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= min(exact) and max(exact) <= np.iinfo(dtype).max:
+                return exact.astype(dtype)
+    return labels if labels[:-1].tolist() == classes.tolist() else exact
 
 
 class RadiusNeighborsClassifier(WithinRadius, Labelled):
@@ -165,6 +189,9 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
         """Each class's share of the weight. An outlier whose label is no class has all 0."""
         return self._by_column(self._answer(X, type(self)._proba_from))
 
+    def _sums_per_query(self) -> int:
+        return sum(len(classes) for classes, _ in self._columns())
+
     def _votes(self, shares: Shares) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each column, its labels with the outliers' as the last, and their weights."""
         if self.outlier_label_ is None and not shares.totals.all():
@@ -175,7 +202,7 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
         columns = []
         for j, (classes, codes) in enumerate(self._columns()):
             spare = classes[:1] if self.outlier_label_ is None else [self.outlier_label_[j]]
-            labels = np.append(classes, spare)
+            labels = _with_label(classes, spare[0])
             places = shares.queries * len(labels) + to_numpy(codes)[shares.rows]
             votes = np.bincount(places, shares.weights, len(shares.totals) * len(labels))
             votes = votes.reshape(-1, len(labels)).astype(np.float64)

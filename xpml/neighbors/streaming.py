@@ -27,7 +27,8 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
     size = 8 * math.prod(X.shape)
     if memory_map_of(X) is not None:
         return size > LARGE or is_compact(X)
-    return size > LARGE and 3 * size > free_memory(backend)
+    needed = metric.entry_bytes * math.prod(X.shape)
+    return needed > 3 * LARGE and needed > free_memory(backend)
 
 
 class StreamedReference:

@@ -1,5 +1,6 @@
 """What the training rows are marked with, and how much a neighbour counts."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, namespace, to_numpy
+from xpml.core.edits import copied
 from xpml.core.estimator import Classifier, Regressor
 from xpml.core.labels import decode_labels, encode_label_columns
 from xpml.core.layout import Fields, Rules, Sizes, State
@@ -45,19 +47,21 @@ class Supervised(NeighborsBase):
         return super()._check_parameters()
 
     def _own_weights(self, distances: Array) -> Array:
-        """From the user's function, which sees the kind of array that fit was given."""
+        """From the user's function, which sees the kind of array that fit was given.
+
+        An infinite weight, as 1 / d gives an exact match, is let through.
+        """
         assert callable(self.weights)
         with self._home.current():
             given = self.weights(self._home.asarray(distances))
         xp, weights = self._backend.xp, self._backend.asarray(given, self._backend.xp.float64)
-        if weights.shape != distances.shape or not bool(xp.all(xp.isfinite(weights))):
+        if weights.shape != distances.shape or not bool(xp.all(weights > -math.inf)):
             raise ValueError(UNUSABLE_WEIGHTS)
         return weights
 
 
 UNUSABLE_WEIGHTS = (
-    "the weights function must return one finite weight for each distance, "
-    "with a positive sum in each row"
+    "the weights function must return one number for each distance, with a positive sum in each row"
 )
 
 
@@ -67,8 +71,8 @@ class Labelled(Supervised, Classifier):
     classes_: Any
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Remember the rows of X, without copying them, and their labels."""
-        with self._job_for(X):
+        """Remember the rows of X and their labels."""
+        with self._job_for(X, y):
             table = self._read_reference(X)
             classes, codes = encode_label_columns(y, table.values.shape[0])
             return self._remember(table, classes_=classes, _y=codes, **self._about(classes, codes))
@@ -108,8 +112,8 @@ class WithTargets(Supervised, Regressor):
     """There may be several."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Remember the rows of X, without copying them, and their targets."""
-        with self._job_for(X):
+        """Remember the rows of X and their targets."""
+        with self._job_for(X, y):
             table = self._read_reference(X)
             targets = read_targets(y, table.values.shape[0], ops.current_job().backend)
-            return self._remember(table, _y=targets)
+            return self._remember(table, _y=copied(targets))

@@ -62,6 +62,10 @@ class VotingNeighbors(KNeighborsQueries, Supervised):
         xp = namespace(distances)
         if callable(self.weights):
             weights = self._own_weights(distances)
+            infinite = xp.isinf(weights)  # where there are any, only they count
+            weights = xp.where(
+                xp.any(infinite, axis=1, keepdims=True), as_float64(infinite), weights
+            )
             if not bool(xp.all(xp.sum(weights, axis=1) > 0)):
                 raise ValueError(UNUSABLE_WEIGHTS)
             return weights

@@ -1,0 +1,44 @@
+"""The model's own copy of the training rows, which later changes to X must not reach."""
+
+from typing import Any
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Backend, SparseRows, memory_map_of, require_memory
+from xpml.core.edits import copied
+from xpml.core.validation import Table, float_type, is_narrow, stored_numbers
+
+REMEDY = "make X read-only, with X.flags.writeable = False, and it is used in place"
+
+
+def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
+    """The rows on `backend`; or if they are to be `streamed`, as a table where they are."""
+    X = table.values
+    if not _can_change(table):
+        return table if streamed else table.load(backend)
+    if streamed:
+        require_memory(table.home, X.nbytes, "a copy of X", REMEDY)
+        return table._replace(values=X.copy())
+    rows = table.load(backend)
+    same_memory = backend == table.home or (backend.on_host and table.home.on_host)
+    is_converted = not table.is_sparse and X.dtype != float_type(X, table.home)
+    is_reordered = hasattr(X, "flags") and not X.flags.c_contiguous
+    if not same_memory or is_converted or is_reordered:
+        return rows
+    size = (4 if is_narrow(rows) else 8) * stored_numbers(rows)
+    require_memory(backend, size, "a copy of X", REMEDY)
+    if isinstance(rows, SparseRows):
+        values, columns, starts = map(copied, rows.arrays)
+        return SparseRows(values, columns, starts, rows.width)
+    if (height := 4 * ops.tile_rows(rows.shape[1])) >= rows.shape[0]:
+        return copied(rows)
+    return ops.map_tiles(lambda span: rows[span, :], rows.shape[0], height)
+
+
+def _can_change(table: Table) -> bool:
+    """A frame gives a read-only view of memory that it writes to itself."""
+    X = table.values
+    if table.is_lazy or memory_map_of(X) is not None:
+        return False
+    return not isinstance(X, np.ndarray) or X.flags.writeable or table.columns is not None
