@@ -146,7 +146,10 @@ class BisectingKMeans(BaseKMeans):
         def height(cluster: Cluster) -> float:
             return cluster.weight if by_weight else cluster.inertia
 
-        with self._job_for(X), progress(self.verbose, "Bisecting", "splits", self._k - 1) as report:
+        with (
+            self._job_for(X, sample_weight=sample_weight),
+            progress(self.verbose, "Bisecting", "splits", self._k - 1) as report,
+        ):
             table = read_table(X)
             table = table._replace(values=table.load(ops.current_job().backend))
             rows, space = self._open(table, sample_weight)

@@ -122,7 +122,10 @@ class KMeans(BaseKMeans):
         check_flag("refine", self.refine)
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         runs, random = self._count_starts(10), random_generator(self.random_state)
-        with self._job_for(X), progress(self.verbose, "K-means", "passes") as report:
+        with (
+            self._job_for(X, sample_weight=sample_weight),
+            progress(self.verbose, "K-means", "passes") as report,
+        ):
             table = read_table(X)
             rows, space = self._open(table, sample_weight)
             xp, dtype = rows.backend.xp, float_type(table.values, rows.backend)

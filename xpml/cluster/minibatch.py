@@ -157,7 +157,10 @@ class MiniBatchKMeans(BaseKMeans):
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Take random batches until the inertia stops falling."""
         options, random = self._options(), random_generator(self.random_state)
-        with self._job_for(X), progress(self.verbose, "K-means", "batches") as report:
+        with (
+            self._job_for(X, sample_weight=sample_weight),
+            progress(self.verbose, "K-means", "batches") as report,
+        ):
             table = read_table(X)
             rows, space = self._open(table, sample_weight)
             start = self._begin(table, rows, space, options, random)

@@ -27,7 +27,7 @@ from xpml.backend import (
 from xpml.core.display import as_html
 from xpml.core.edits import Watched, copied, edited_names, read_only, watch
 from xpml.core.errors import NotFittedError, shared_with_sklearn, warn
-from xpml.core.frames import Columns, check_same_columns, frame_columns
+from xpml.core.frames import Columns, check_same_columns, frame_columns, warn_if_misaligned
 from xpml.core.layout import Layout, State
 from xpml.core.routing import RequestSetter, metadata_request
 from xpml.core.scores import accuracy, r_squared
@@ -178,7 +178,8 @@ class Estimator:
         return kept | {"_fitted": (self._backend, self._home, self._host_state())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        retired = getattr(getattr(self, "_saved", None), "retired", ())
+        vars(self).update({name: value for name, value in state.items() if name not in retired})
         if "_fitted" not in state:
             return
         backend, home, fitted = vars(self).pop("_fitted")
@@ -195,8 +196,11 @@ class Estimator:
         vars(twin).update(vars(self))
         return twin
 
-    def _job_for(self, X: Any) -> AbstractContextManager[None]:
-        """The job of a fit on X."""
+    def _job_for(
+        self, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> AbstractContextManager[None]:
+        """The job of a fit on these."""
+        warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         return ops.job(place_of(X, self.backend))
 
     def _job(self) -> AbstractContextManager[None]:
@@ -369,6 +373,7 @@ class Classifier(Estimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """The accuracy of ``predict(X)``."""
+        warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         return accuracy(y, self.predict(X), sample_weight)
 
 
@@ -380,6 +385,7 @@ class Regressor(Estimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """R² of ``predict(X)``, averaged over targets."""
+        warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         return r_squared(y, self.predict(X), sample_weight)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import is_array
+from xpml.core.errors import warn
 
 DECIMAL = re.compile(r"-?[\d.]+")
 
@@ -19,6 +20,11 @@ class Columns(NamedTuple):
     names: np.ndarray
     all_text: bool
     any_text: bool
+
+    @property
+    def are_named(self) -> bool:
+        """False for the 0, 1, 2, ... that pandas gives the columns of an array."""
+        return self.any_text or self.names.tolist() != [*map(str, range(len(self.names)))]
 
 
 def as_frame(X: Any) -> Any:
@@ -107,13 +113,13 @@ def _numbers(column: Any, label: Any, name: str) -> np.ndarray:
 def check_same_columns(fitted: Columns | None, given: Columns | None) -> None:
     """Refuse a frame whose columns are not those that fit saw, in scikit-learn's words.
 
-    A frame with no text among its names counts as an array, unless it only reorders the other's.
+    A frame whose columns are not named counts as an array, unless it only reorders the other's.
     """
     if fitted is None or given is None or np.array_equal(fitted.names, given.names):
         return
     unseen = sorted(set(given.names) - set(fitted.names))
     missing = sorted(set(fitted.names) - set(given.names))
-    if (unseen or missing) and not (fitted.any_text and given.any_text):
+    if (unseen or missing) and not (fitted.are_named and given.are_named):
         return
     message = "The feature names should match those that were passed during fit.\n"
     if unseen:
@@ -125,6 +131,35 @@ def check_same_columns(fitted: Columns | None, given: Columns | None) -> None:
         message += "Feature names must be in the same order as they were in fit.\n"
         message += "Out of place:\n" + _bullets(moved)
     raise ValueError(message + "Select the same columns, in the same order.")
+
+
+def misaligned(X: Any, **columns: Any) -> str:
+    """What is wrong, if a pandas column has X's index in another order; empty if none has."""
+    if not _has_index(X):
+        return ""
+    for name, column in columns.items():
+        if _has_index(column) and _is_reordered(X.index, column.index):
+            return (
+                f"{name} has the index of X in another order, but rows are paired by position; "
+                f"pass {name}.loc[X.index], or {name}.to_numpy() if the positions are right"
+            )
+    return ""
+
+
+def warn_if_misaligned(X: Any, **columns: Any) -> None:
+    """Such a column was most likely sorted or shuffled without X."""
+    if fault := misaligned(X, **columns):
+        warn(fault)
+
+
+def _has_index(table: Any) -> bool:
+    return hasattr(table, "iloc") and not hasattr(table, "__dask_graph__")
+
+
+def _is_reordered(a: Any, b: Any) -> bool:
+    if len(a) != len(b) or a.nlevels != b.nlevels or a.equals(b):
+        return False
+    return bool(a.isin(b).all() and b.isin(a).all())
 
 
 def _bullets(names: list[str], most: int = 5) -> str:

@@ -23,6 +23,8 @@ def values_and_gaps(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """A column of labels or groups on the host, and which of them are missing."""
     column = collected(computed(column))
     values = to_numpy(column)
+    if values.dtype.kind in "US" and isinstance(column, list | tuple):  # NumPy has made NaN "nan"
+        return values, values_and_gaps(np.array(column, object))[1]
     if values.dtype.kind in "OT":
         missing = np.array([_is_missing(value) for value in values.flat]).reshape(values.shape)
     else:

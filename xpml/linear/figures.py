@@ -27,9 +27,14 @@ class Question(NamedTuple):
 
     cov_type: str
     groups: Any
-    frequency: bool
+    weight_type: str  # empty without weights
     alpha: float
     maxlags: int
+
+    @property
+    def frequency(self) -> bool:
+        """Whether a weight is how often its row occurred."""
+        return self.weight_type == "frequency"
 
     def covariance(
         self, rows: Rows, fit: Fit, sums: inference.Sums, df: float
@@ -64,6 +69,7 @@ def infer(
     columns: list[str],
     home: Backend,
     read_query: Callable[[Array], Table],
+    squares_without: Callable[[int], float],
 ) -> Inference:
     """All the figures for a fit of one target."""
     from scipy import special
@@ -137,10 +143,18 @@ def infer(
         bic=math.log(sums.n) * p - 2 * log_likelihood,
         cov_type=question.cov_type,
         alpha=question.alpha,
+        weight_type=question.weight_type or None,
         durbin_watson=sums.jumps / sums.residual if sums.residual else math.nan,
         _tests=Tests(to_coef, of_effects, sums.residual / df, df_tests),
         _influence=functools.partial(
-            influence, rows, fit, question.frequency, math.sqrt(sums.residual / df), df, home
+            influence,
+            rows,
+            fit,
+            question.frequency,
+            math.sqrt(sums.residual / df),
+            df,
+            home,
+            squares_without,
         ),
         _band=Band(fit, covariance, quantile, read_query),
         **{name: home.asarray(values) for name, values in arrays.items()},

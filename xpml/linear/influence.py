@@ -1,5 +1,6 @@
 """What each row does to a least squares fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from xpml.core.blocks import Block, Rows
 from xpml.linear.inference import FULL_LEVERAGE
 from xpml.linear.refinement import exact_residuals
 from xpml.linear.solve import Fit
+
+CANCELLED = 1e-6  # a difference that is this share of its terms has too few digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +42,15 @@ class Influence:
 
 
 def influence(
-    rows: Rows, fit: Fit, frequency: bool, sigma: float, df: float, home: Backend
+    rows: Rows,
+    fit: Fit,
+    frequency: bool,
+    sigma: float,
+    df: float,
+    home: Backend,
+    squares_without: Callable[[int], float],
 ) -> Influence:
-    """One pass over the rows that the fit saw."""
+    """One pass over the rows that the fit saw, and a refit for a row that has all the error."""
     from scipy import special
 
     def figures(block: Block) -> Array:
@@ -54,7 +63,10 @@ def influence(
     fitted, residuals, leverage, precision = to_numpy(rows.collect(figures)).T
     left = np.where((leverage < FULL_LEVERAGE) & (precision > 0), 1 - leverage, np.nan)
     internal = residuals * np.sqrt(precision / left) / sigma
-    external = internal * np.sqrt((df - 1) / np.maximum(df - internal**2, 0))
+    others = df - internal**2  # the other rows' sum of squares, in units of sigma^2
+    for row in np.flatnonzero(others < CANCELLED * df).tolist() if df > 1 else ():
+        others[row] = squares_without(row) / sigma**2
+    external = internal * np.sqrt((df - 1) / np.maximum(others, 0))
     p = fit.whitener.shape[1] + bool(fit.constant > 0)
     distance = internal**2 * leverage / left / p
     arrays = (

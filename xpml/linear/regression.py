@@ -1,12 +1,16 @@
 """The least squares estimator."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Backend, astype, namespace, to_numpy
 from xpml.core.blocks import Rows
 from xpml.core.estimator import clone
+from xpml.core.frames import misaligned, warn_if_misaligned
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import (
     check_choice,
@@ -15,14 +19,21 @@ from xpml.core.parameters import (
     check_number,
 )
 from xpml.core.sources import open_rows
-from xpml.core.validation import Table, float_type, read_table, require_target
+from xpml.core.validation import (
+    Table,
+    float_type,
+    read_table,
+    read_weights,
+    require_target,
+    with_known_length,
+)
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear import iterative
 from xpml.linear.centred import RowProblem
 from xpml.linear.doubtful import solve_on
 from xpml.linear.factor import Factor, central_row, factorise
 from xpml.linear.figures import Question, infer
-from xpml.linear.inference import COVARIANCES
+from xpml.linear.inference import COVARIANCES, residual_sums
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.refinement import refine
 from xpml.linear.report import Inference
@@ -40,6 +51,15 @@ def _rules(state: State, size: Sizes) -> Rules:
         "_factor and rank_ suit the columns": max(size.get("r", 0) - 1, state.get("rank_", 0))
         <= size["d"],
     }
+
+
+def _column_names(table: Table, given: Sequence[str] | None) -> list[str]:
+    d, columns = table.values.shape[1], table.columns
+    if given is None:
+        return list(columns.names) if columns and columns.are_named else [f"x{j}" for j in range(d)]
+    if isinstance(given, str) or len(given) != d:
+        raise ValueError(f"names={given!r:.80}; give one name for each of the {d} columns")
+    return [str(name) for name in given]
 
 
 class FromTheFactor:
@@ -146,7 +166,7 @@ class LinearRegression(LinearModel):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the weighted sum of squared residuals. Only a wide sparse X is kept."""
-        with self._job_for(X):
+        with self._job_for(X, y, sample_weight):
             table = read_table(X)
             rows = self._open(table, y, sample_weight)
             is_large = min(table.values.shape) * rows.n_features > iterative.MOST_FACTOR
@@ -195,6 +215,7 @@ class LinearRegression(LinearModel):
         """Add rows to those seen so far. The result is that of one `fit` on all, to rounding."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
+        warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
@@ -262,6 +283,7 @@ class LinearRegression(LinearModel):
         maxlags: int | None = None,
         weight_type: str = "precision",
         alpha: float = 0.05,
+        names: Sequence[str] | None = None,
     ) -> Inference:
         """Standard errors, tests, intervals and measures of fit.
 
@@ -280,6 +302,8 @@ class LinearRegression(LinearModel):
             Whether a weight is the inverse of a row's variance, or how often the row occurred.
         alpha : float, default 0.05
             Intervals have the level 1 - alpha.
+        names : list of str, optional
+            For the columns. By default those of a frame, or else x0, x1, ...
 
         Returns
         -------
@@ -306,16 +330,17 @@ class LinearRegression(LinearModel):
             raise ValueError('cov_type="HAC" needs the rows in their order, not frequency weights')
         if self.positive:
             raise ValueError("standard errors do not hold with positive=True; fit without it")
+        if fault := misaligned(X, y=y, sample_weight=sample_weight, groups=groups):
+            raise ValueError(fault)
         lags = 0 if maxlags is None else check_integer("maxlags", maxlags, 0)
-        question = Question(kind, groups, weight_type == "frequency", alpha, lags)
+        question = Question(kind, groups, "" if sample_weight is None else weight_type, alpha, lags)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
             if self._level.shape[0] > 1:
                 raise ValueError("inference takes one target; fit a model to each column of y")
-            names = [f"x{j}" for j in range(rows.n_features)]
-            names = list(table.columns.names) if table.columns and table.columns.any_text else names
+            columns = _column_names(table, names)
             factor, fit = self._least_squares(table, rows)
             R = rows.backend.asarray(factor.R)
             if not self._has_coefficients(R, fit):
@@ -324,7 +349,19 @@ class LinearRegression(LinearModel):
                     "pass the X, y and sample_weight that fit was given"
                 )
             frozen = self.to(self._backend)  # so that a later fit does not change the result
-            return infer(rows, R, fit, question, names, table.home, frozen._read_query)
+            without = functools.partial(frozen._squares_without, table, y, sample_weight, question)
+            return infer(rows, R, fit, question, columns, table.home, frozen._read_query, without)
+
+    def _squares_without(
+        self, table: Table, y: ArrayLike, sample_weight: ArrayLike, question: Question, row: int
+    ) -> float:
+        """The residual sum of squares of a fit that lacks one observation."""
+        n = with_known_length(table.values).shape[0]
+        given = read_weights(sample_weight, n)
+        weights = np.ones(n) if given is None else given
+        weights[row] = max(weights[row] - 1, 0) if question.frequency else 0
+        rows = self._open(table, y, weights)
+        return residual_sums(rows, self._least_squares(table, rows)[1], False).residual
 
     def _has_coefficients(self, R: Array, fit: Fit) -> bool:
         """Whether the model's fitted values are those of `fit`, on the rows whose factor is R."""

@@ -55,6 +55,8 @@ class Inference:
         The kind of standard errors.
     alpha : float
         The intervals have the level 1 - alpha.
+    weight_type : str or None
+        ``"precision"`` or ``"frequency"``, if the rows were weighted.
     """
 
     names: list[str]
@@ -82,6 +84,7 @@ class Inference:
     centred: bool = True
     variance_inflation_factor: ArrayLike = None
     durbin_watson: float = math.nan
+    weight_type: str | None = None
     _tests: "Tests | None" = field(default=None, compare=False)
     _influence: Callable[[], Influence] | None = field(default=None, compare=False)
 
@@ -90,11 +93,12 @@ class Inference:
         return vars(self) | {"_influence": None}
 
     def to_frame(self) -> Any:
-        """The table as a pandas DataFrame, indexed by name."""
+        """The table as a pandas DataFrame, indexed by name, and with its mark if any is collinear."""
         import pandas
 
         columns = ["coef", "std_err", "t", "p", "lower", "upper"]
-        return pandas.DataFrame(self._numbers(), index=self.names, columns=columns)
+        frame = pandas.DataFrame(self._numbers(), index=self.names, columns=columns)
+        return frame.assign(collinear=frame.index.isin(self.collinear)) if self.collinear else frame
 
     def f_test(self, r_matrix: Any, q: ArrayLike = 0.0) -> "FTest":
         """Wald's test that several combinations of the coefficients all have given values.
@@ -165,8 +169,10 @@ class Inference:
         overall = f"F {self.f_statistic:.4g} (p {self.f_p_value:.3g})"
         if np.isnan(self.f_statistic):
             overall = "no F test (no slopes, or no variance against which to test them all)"
+        weighting = f" with {self.weight_type} weights" if self.weight_type else ""
         lines = [
-            f"Least squares on {self.n_obs:,.10g} observations, {self.cov_type} standard errors",
+            f"Least squares on {self.n_obs:,.10g} observations{weighting}, "
+            f"{self.cov_type} standard errors",
             format_table(["", "coef", "std err", "t", "p", *ends], body),
             f"{'' if self.centred else 'uncentred '}R-squared {self.r_squared:.4f}, adjusted "
             f"{self.adj_r_squared:.4f}; residual standard deviation {self.sigma:.4g} on "

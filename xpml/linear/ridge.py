@@ -161,7 +161,7 @@ class Ridge(LinearModel):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the penalised sum of squares."""
-        with self._job_for(X):
+        with self._job_for(X, y, sample_weight):
             training = Training(X, y, sample_weight)
             alpha, intercept, steps = (
                 self._penalties(training.n_targets),

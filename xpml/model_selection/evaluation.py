@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -103,6 +104,12 @@ def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], trial: Trial) -> 
             results[name][outcome.place] = value
     for what, errors in failures.items():
         _warn_of_failures(what, errors, shape, trial)
+    for name in (name for name in names if name.startswith("test_")):
+        if count := sum(math.isnan(outcome.figures.get(name, 0)) for outcome in outcomes):
+            warn(
+                f"{count} of {len(outcomes)} values of {name} are NaN, and a candidate with one "
+                "ranks last; use a scoring that is defined on every fold"
+            )
     return results
 
 

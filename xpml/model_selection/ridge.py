@@ -15,7 +15,7 @@ from xpml.linear.centred import Plane
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.paths import Path
 from xpml.linear.ridge import Ridge, Training, read_alphas
-from xpml.model_selection.scorers import read_scorer
+from xpml.model_selection.scorers import read_scorer, takes_weights
 from xpml.model_selection.search import GridSearchCV
 
 
@@ -102,7 +102,7 @@ class RidgeCV(LinearModel):
         for name in ("store_cv_results", "alpha_per_target"):
             if check_flag(name, getattr(self, name)) and self.cv is not None:
                 raise ValueError(f"{name}=True needs leave-one-out; use cv=None")
-        with self._job_for(X):
+        with self._job_for(X, y, sample_weight):
             training = Training(X, y, sample_weight)
             if self.cv is None:
                 plane, state = self._by_leave_one_out(training, alphas)
@@ -171,7 +171,7 @@ class RidgeCV(LinearModel):
             squares = errors**2 * (1 if weights is None else weights[:, None, None])
             return -squares.sum(axis=0) / training.rows.n_present, squares
         scorer, predictions = read_scorer(self.scoring), y[:, :, None] - errors
-        more = {} if weights is None else {"sample_weight": weights}
+        more = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
         parts = range(y.shape[1]) if separately or training.is_flat else [slice(None)]
         scores = [
             [

@@ -1,12 +1,11 @@
 """Which of a user's keyword arguments go to the estimator, to the splitter and to each scorer."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from xpml.core.routing import routing_enabled
 from xpml.model_selection.fits import Params
-from xpml.model_selection.scorers import ScoreFunction, own_score
+from xpml.model_selection.scorers import ScoreFunction, own_score, takes_weights
 
 
 class Routes(NamedTuple):
@@ -29,12 +28,13 @@ def route(
 ) -> Routes:
     """By scikit-learn's metadata routing where that is on.
 
-    Otherwise `params` go to ``fit``, and if `weigh_scores`, ``sample_weight`` to the scorers too.
+    Otherwise `params` go to ``fit``, and if `weigh_scores`, ``sample_weight`` to the scorers that
+    take it.
     """
     if not routing_enabled():
         weights = params.get("sample_weight") if weigh_scores else None
         score = {
-            name: {"sample_weight": weights} if weights is not None and _takes_weights(each) else {}
+            name: {"sample_weight": weights} if weights is not None and takes_weights(each) else {}
             for name, each in scorers.items()
         }
         return Routes(params, {"groups": groups}, score, weights)
@@ -82,7 +82,3 @@ def router(estimator: Any, cv: Any, scorers: Mapping[str, ScoreFunction]) -> Any
 
 def _role(scorer_name: str) -> str:
     return f"scorer {scorer_name}"
-
-
-def _takes_weights(scorer: ScoreFunction) -> bool:
-    return "sample_weight" in inspect.signature(scorer).parameters

@@ -6,6 +6,7 @@ without scikit-learn. All else is left to scikit-learn's own.
 
 import functools
 import importlib.util
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -155,6 +156,15 @@ class NamedScorer:
         request = MetadataRequest(owner=self.name)
         request.score.add_request(param="sample_weight", alias=True)
         return request
+
+
+def takes_weights(scorer: ScoreFunction) -> bool:
+    """Whether it can be given ``sample_weight``. For scikit-learn's, its metric decides."""
+    if isinstance(scorer, NamedScorer) and scorer.name not in SCORERS:
+        from sklearn.metrics import get_scorer
+
+        scorer = get_scorer(scorer.name)
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 def _ends_in_ours(model: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from xpml.backend import NUMPY, ArrayLike, Backend, backend_of, to_numpy
 from xpml.core.estimator import Estimator, clone
 from xpml.core.folds import indexable, make_folds
+from xpml.core.frames import warn_if_misaligned
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
 from xpml.model_selection.fits import (
@@ -170,6 +171,7 @@ class GridSearchCV(Estimator):
         candidates, scorers = expand_grid(self.param_grid), read_scorers(self.scoring)
         self._deciding_name(scorers)  # refuses a bad `refit` before any work
         X, y = indexable(X), indexable(y)
+        warn_if_misaligned(X, y=y, sample_weight=params.get("sample_weight"))
         routes = route(self.estimator, self.cv, scorers, groups, params, weigh_scores=True)
         data = Data(X, y, routes.fit, routes.score, routes.weights)
         folds = make_folds(self.cv, X, y, self._estimator_type == "classifier", **routes.split)

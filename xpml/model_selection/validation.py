@@ -8,6 +8,7 @@ import numpy as np
 
 from xpml.backend import ArrayLike, Backend, backend_of, to_numpy
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
+from xpml.core.frames import warn_if_misaligned
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import send_home
 from xpml.core.sparse_input import is_sparse
@@ -54,6 +55,7 @@ def cross_val_score(
     >>> xpml.cross_val_score(xpml.KNeighborsClassifier(1), X, y, cv="loo")
     array([1., 1., 1., 1.])
     """
+    warn_if_misaligned(X, y=y)
     X, y, scorers = indexable(X), indexable(y), {"score": read_scorer(scoring)}
     routes = route(estimator, cv, scorers, groups, params or {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
@@ -98,6 +100,7 @@ def cross_val_predict(
     """
     check_choice("method", method, METHODS)
     getattr(estimator, method)  # an estimator that lacks it says so before any fit
+    warn_if_misaligned(X, y=y)
     X, y, routes = indexable(X), indexable(y), route(estimator, cv, {}, groups, params or {})
     data = Data(X, y, routes.fit, {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)

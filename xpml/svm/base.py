@@ -143,7 +143,10 @@ class BaseSVM(Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Solve the dual. A row's weight multiplies its C, and weight 0 leaves the row out."""
         settings = self._settings()
-        with self._job_for(X), progress(settings.verbose, "SVM", "sets") as report:
+        with (
+            self._job_for(X, y, sample_weight),
+            progress(settings.verbose, "SVM", "sets") as report,
+        ):
             table, rows, targets, weights = self._read_training_set(X, y, sample_weight)
             form = self._kernel_form(rows.X.shape[1], lambda: entry_variance(rows.X, weights))
             plan = self._pose(targets, weights)
