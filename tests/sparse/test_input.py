@@ -194,10 +194,10 @@ def test_memory_follows_the_entries(model, always_sparse, tmp_path):
 
 
 def test_a_dense_result_that_will_not_fit_is_refused(monkeypatch):
-    model = xpml.SVC().fit(spread_out(X, 2**30), Y)
+    model = xpml.SVC(kernel="linear").fit(spread_out(X, 2**30), Y)
     monkeypatch.setattr("xpml.backend.memory.free_memory", lambda backend: 10**9)
-    with pytest.raises(MemoryError, match=r"support_vectors_ of shape .* made dense"):
-        len(model.support_vectors_)
+    with pytest.raises(MemoryError, match=r"coef_ of shape .* made dense"):
+        len(model.coef_)
 
 
 @pytest.mark.data

@@ -44,7 +44,8 @@ MODELS = {name_of(model): model for model in every_estimator()} | MORE
 def fitted_arrays(model):
     names = "coef_ intercept_ support_vectors_ cluster_centers_ inertia_ components_ mean_ var_"
     names += " scale_ distances_ micro_centers_ gamma_"
-    return {name: getattr(model, name) for name in names.split() if hasattr(model, name)}
+    found = {name: getattr(model, name) for name in names.split() if hasattr(model, name)}
+    return {name: a.toarray() if scipy.sparse.issparse(a) else a for name, a in found.items()}
 
 
 def for_test(name, X):
@@ -254,13 +255,16 @@ def test_edits_are_honoured(name, attribute, in_place, monkeypatch, tmp_path):
     assert_alike(xpml.load(tmp_path / "model.xpml"), expected, Q, 1e-5)
 
 
-def test_support_vectors_are_built_when_read_and_then_fixed():
+@pytest.mark.parametrize("full", [0.1, 2], ids=["made dense", "kept sparse"])
+def test_support_vectors_are_sparse_and_fixed(full, monkeypatch):
+    monkeypatch.setattr("xpml.core.validation.PARTLY_FULL", full)
     model = xpml.SVC().fit(X := sparse_rows(48, 17), Y)
-    assert "support_vectors_" not in vars(model)
-    assert_array_equal(model.support_vectors_, X.toarray()[model.support_])
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        assert copy.support_vectors_.format == "csr"
+        assert_array_equal(copy.support_vectors_.toarray(), X.toarray()[model.support_])
     with pytest.raises(ValueError, match="read-only"):
-        model.support_vectors_[0, 0] = 1
-    assert len(model.fit(X[:9], Y[:9]).support_vectors_) <= 9
+        model.support_vectors_.data[0] = 1
+    assert len(model.fit(X[:9].toarray(), Y[:9]).support_vectors_) <= 9
     assert not hasattr(model, "coef_")
 
 

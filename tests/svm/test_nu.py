@@ -98,11 +98,6 @@ def test_an_infeasible_nu_is_refused_with_the_largest(multiclass, most):
     assert xpml.NuSVC(nu=1, class_weight="balanced").fit(X, y).fit_status_ == 0
 
 
-def test_no_margin_is_refused():
-    with pytest.raises(ValueError, match="nu is too small"):
-        xpml.NuSVC(nu=0.1, kernel="linear").fit(normal(200, 2), np.arange(200) % 2)
-
-
 @pytest.mark.parametrize("kind", [xpml.NuSVC, xpml.NuSVR, xpml.OneClassSVM])
 def test_stopping_short_warns(kind):
     with pytest.warns(xpml.ConvergenceWarning, match="raise max_iter"):

@@ -161,8 +161,8 @@ def test_huge_c(device):
 
 
 def test_tiny_calibration_sets(device):
-    with pytest.raises(ValueError, match="too few rows"):
-        xpml.SVC(probability=True).fit(device.asarray(column(-2, 2)), [0, 1])
+    model = xpml.SVC(probability=True).fit(device.asarray(column(-2, 2)), [0, 1])
+    assert_allclose(model.predict_proba(column(-2, 2))[:, 1], [1 / 3, 2 / 3], atol=1e-5)
     model = xpml.SVC(probability=True, random_state=0).fit(
         device.asarray(column(-3, -2, 2, 3)), [0, 0, 1, 1]
     )

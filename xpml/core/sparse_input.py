@@ -1,12 +1,13 @@
 """From SciPy's and CuPy's sparse matrices to checked sparse rows, and back."""
 
+import importlib
 import sys
 from typing import Any
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, SparseRows, astype, backend_of, namespace
+from xpml.backend import NUMPY, Array, DType, SparseRows, astype, backend_of, namespace
 
 MOST_INDEX = 2**31 - 8  # an int32 numbers the rows and the columns, with a few to spare
 LIBRARIES = ("scipy.sparse", "cupyx.scipy.sparse")
@@ -94,3 +95,12 @@ def write_sparse(X: SparseRows, like: Any) -> Any:
     library = next(m for m in map(sys.modules.get, LIBRARIES) if m and m.issparse(like))
     kind = library.csr_matrix if library.isspmatrix(like) else library.csr_array
     return kind(X.arrays, shape=X.shape, copy=True)
+
+
+def show_sparse(X: SparseRows) -> Any:
+    """A copy of X as a CSR matrix: CuPy's for its arrays, and else SciPy's."""
+    if backend_of(X).library == "cupy":
+        return importlib.import_module(LIBRARIES[1]).csr_matrix(X.arrays, X.shape, copy=True)
+    return importlib.import_module(LIBRARIES[0]).csr_matrix(
+        NUMPY.place(X).arrays, X.shape, copy=True
+    )

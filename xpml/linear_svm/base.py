@@ -109,7 +109,7 @@ class BaseLinearSVM(Estimator):
         plan, xp = self._plan(about), rows.backend.xp
 
         def solve(batch: slice) -> tuple[Matrix, Array, list[np.ndarray]]:
-            W, intercept, *figures = solver.solve(batch, settings, report)
+            W, _, intercept, *figures = solver.solve(batch, settings, report)
             return narrowing.widen(W[:-1, :].T, False), intercept, figures
 
         with progress(self.verbose, "Linear SVM", "steps") as report:

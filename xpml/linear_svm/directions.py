@@ -16,7 +16,8 @@ from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, namespace, upload
 from xpml.core.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns, SpanOfRows
-from xpml.linear_svm.losses import RowLoss, Shape, Standing
+from xpml.linear_svm.factors import by_columns, by_rows, suits_rows
+from xpml.linear_svm.losses import SCORE_ROUNDING, RowLoss, Shape, Standing
 
 MOST_FORMED = 1200  # columns
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular
@@ -25,37 +26,31 @@ MOST_PRODUCTS = 500
 # The share of A'DA's diagonal in the preconditioner. All of it would spread out the many
 # eigenvalues that the penalty alone decides (Hsia, Chiang and Lin, 2018).
 DIAGONAL_SHARE = 0.01
-BLURRED = 0.01  # if the jitter is this share of a step's curvature, products mend the step
-SCORE_ROUNDING = 2e-15  # of a score's terms
+BLURRED = 0.01  # if the jitter is this share of a step's curvature, the step is taken from a factor
 MOST_GATHERED = 0.5  # of the rows; if more are curved, it is quicker to multiply by all
 
 
 def newton_direction(loss: RowLoss, diagonal: Array, gradient: Array, wanted: np.ndarray) -> Array:
     """Zero for the machines that are not `wanted`."""
     xp, basis = namespace(gradient), loss.basis
-    if gradient.shape[0] > MOST_FORMED or not isinstance(basis, Columns):
-        centre = _Centre.of(loss)
-        right = xp.where(upload(gradient, wanted), -gradient, 0.0)
-        return _by_products(loss, diagonal, right, centre, _preconditioner(loss, diagonal, centre))
-    directions, blurred = xp.zeros_like(gradient), {}
-    for machine in np.flatnonzero(wanted).tolist():
-        gram = loss.each(functools.partial(_gram, basis, machine))
-        system = _System(gram, diagonal[:, machine], basis.bias, loss.problem.free_intercept)
-        directions[:, machine], is_sharp = system.solve(-gradient[:, machine])
-        blurred |= {} if is_sharp else {machine: system}
-    if not blurred:
+    if gradient.shape[0] <= MOST_FORMED and isinstance(basis, Columns):
+        directions = xp.zeros_like(gradient)
+        for machine in np.flatnonzero(wanted).tolist():
+            own, right = diagonal[:, machine], -gradient[:, machine]
+            found = _by_gram(loss, loss.each(functools.partial(_gram, basis, machine)), own, right)
+            directions[:, machine] = (
+                by_columns(loss, machine, own, right) if found is None else found
+            )
         return directions
-
-    def precondition(residual: Array) -> Array:
-        solved = xp.zeros_like(residual)
-        for machine, system in blurred.items():
-            solved[:, machine] = system.solve(residual[:, machine])[0]
-        return solved
-
-    again = upload(gradient, np.isin(np.arange(len(wanted)), list(blurred)))
-    right = xp.where(again, -gradient, 0.0)
-    mended = _by_products(loss, diagonal, right, _Centre.of(loss), precondition)
-    return xp.where(again, mended, directions)
+    centre = _Centre.of(loss)
+    squares = _centred_diagonal(loss, centre) if isinstance(basis, Columns) else None
+    stiff = wanted & (False if squares is None else suits_rows(loss, diagonal, squares))
+    right = xp.where(upload(gradient, wanted & ~stiff), -gradient, 0.0)
+    precondition = _preconditioner(loss, diagonal, centre, squares)
+    directions = _by_products(loss, diagonal, right, centre, precondition)
+    for machine in np.flatnonzero(stiff).tolist():
+        directions[:, machine] = by_rows(loss, machine, -gradient[:, machine])
+    return directions
 
 
 def _gram(basis: Columns, machine: int, shape: Shape, block: Block, standing: Standing) -> Array:
@@ -71,28 +66,25 @@ def _gram(basis: Columns, machine: int, shape: Shape, block: Block, standing: St
     return xp.roll(gram[:, : 1 + d], (-1, -1), axis=(0, 1))  # the constant column comes last
 
 
-class _System:
-    """Newton's matrix with its columns scaled alike, which takes their units out of the rounding."""
+def _by_gram(loss: RowLoss, gram: Array, diagonal: Array, right: Array) -> Array | None:
+    """With the columns scaled alike, which takes their units out of the rounding.
 
-    def __init__(self, gram: Array, diagonal: Array, bias: float, free_intercept: bool) -> None:
-        H = ops.for_algebra(gram)
-        xp, diagonal = namespace(H), backend_of(H).asarray(diagonal)
-        mean = H[-1, :] / xp.sqrt(xp.where(H[-1, -1] > 0, H[-1, -1], 1.0))
-        H[-1, :] *= bias
-        H[:, -1] *= bias
-        self.norms = norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
-        if free_intercept:
-            mean[-1] = 0.0
-            H -= mean[:, None] * mean
-        unit = identity(H, H.shape[0])
-        self.matrix = H / norms / norms[:, None] + unit * (diagonal / norms**2 + JITTER)
-
-    def solve(self, right: Array) -> tuple[Array, bool]:
-        """The solution, and whether it is sharp: close columns can leave it to the jitter."""
-        xp, scaled = namespace(self.norms), backend_of(self.norms).asarray(right) / self.norms
-        solution = ops.decompose(xp.linalg.solve, self.matrix, scaled[:, None])[:, 0]
-        is_sharp = bool(JITTER * (solution @ solution) <= BLURRED * (solution @ scaled))
-        return backend_of(right).asarray(solution / self.norms), is_sharp
+    None if close or large columns leave the solution to the jitter.
+    """
+    assert isinstance(loss.basis, Columns)
+    place, H = backend_of(right), ops.for_algebra(gram)
+    xp, (diagonal, right) = namespace(H), map(backend_of(H).asarray, (diagonal, right))
+    mean = H[-1, :] / xp.sqrt(xp.where(H[-1, -1] > 0, H[-1, -1], 1.0))
+    H[-1, :] *= loss.basis.bias
+    H[:, -1] *= loss.basis.bias
+    norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
+    if loss.problem.free_intercept:
+        mean[-1] = 0.0
+        H -= mean[:, None] * mean
+    scaled = H / norms / norms[:, None] + identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
+    solution = ops.decompose(xp.linalg.solve, scaled, (right / norms)[:, None])[:, 0]
+    is_sharp = bool(JITTER * (solution @ solution) <= BLURRED * (solution @ (right / norms)))
+    return place.asarray(solution / norms) if is_sharp else None
 
 
 class _Centre(NamedTuple):
@@ -144,19 +136,22 @@ def _by_products(
     return solution
 
 
+def _centred_diagonal(loss: RowLoss, centre: _Centre | None) -> Array:
+    squares = loss_diagonal(loss)
+    if centre is None:
+        return squares
+    return namespace(squares).maximum(squares - centre.sums**2 / centre.total, JITTER * squares)
+
+
 def _preconditioner(
-    loss: RowLoss, diagonal: Array, centre: _Centre | None
+    loss: RowLoss, diagonal: Array, centre: _Centre | None, squares: Array | None
 ) -> Callable[[Array], Array]:
     """A rough inverse of the matrix: of its diagonal, or in the span of its largest eigenvalue.
 
     That one belongs to the mean row, by a factor of thousands in text.
     """
     if not isinstance(basis := loss.basis, SpanOfRows):
-        squares = loss_diagonal(loss)
-        if centre is not None:
-            squares = namespace(squares).maximum(
-                squares - centre.sums**2 / centre.total, JITTER * squares
-            )
+        assert squares is not None
         weights = 1 / (diagonal + DIAGONAL_SHARE * squares)
         return lambda residual: weights * residual
     mean, scores = basis.mean_row, basis.times(basis.X, basis.mean_row)

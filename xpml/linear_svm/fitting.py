@@ -12,6 +12,7 @@ from xpml.core.layout import State
 from xpml.core.medians import SAMPLE_ROWS, column_offsets
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
+from xpml.distance.coordinates import central_row
 from xpml.linear_svm.bases import Columns, SpanOfRows
 from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
 from xpml.linear_svm.losses import Margins, Problem, RowLoss
@@ -61,6 +62,7 @@ class Solver:
             rows = _about(rows, self.origin)
         elif self.origin is not None:
             self.columns = Columns(settings.bias, self.origin[0, :])
+        self.row_square = 0.0 if settings.squared else _row_square(rows)
         self.rows, self.plan, self.warm = rows, plan, warm
         self.ends: dict[int, Array] = {}
         self.span = None
@@ -105,7 +107,9 @@ class Solver:
             low, high, cost = pose(batch, block)
             return Margins(low, high, C * cost * block.row_weights()[:, None])
 
-        problem = Problem(settings.squared, settings.free_intercept, self.plan.typical)
+        problem = Problem(
+            settings.squared, settings.free_intercept, self.plan.typical, self.row_square
+        )
         return RowLoss(rows, margins, problem, self.columns)
 
     def _start(self, batch: slice, settings: Settings) -> Array:
@@ -134,6 +138,18 @@ def _origin_of(rows: Rows) -> Matrix | None:
     if isinstance(offsets, SparseRows):
         return offsets if offsets.entries else None
     return offsets[None, :] if bool(rows.backend.xp.any(offsets != 0)) else None
+
+
+def _row_square(rows: Rows) -> float:
+    """Of a row whose entries all have the size of a middling one of the columns that count.
+
+    With fewer rows than columns, only as many of the largest count.
+    """
+    X = rows.sample(SAMPLE_ROWS).X
+    X, shares = ops.minus(X, central_row(X)), full(X, (X.shape[0], 1), 1 / X.shape[0])
+    squares = to_numpy(ops.transposed_times(X, shares, ops.Forms(), True))[:, 0]
+    counted = np.sort(squares[squares > 0])[-rows.n_present :]
+    return float(counted[(len(counted) - 1) // 2] * len(counted)) if len(counted) else 0.0
 
 
 def _about(rows: Rows, origin: SparseRows) -> Rows:

@@ -25,6 +25,14 @@ from xpml.linear_svm.line_search import line_search
 S = TypeVar("S")
 FIRST_CURVATURE = 2.0  # the most for a row of weight 1, per unit of typical violation
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
+SCORE_ROUNDING = 2e-15  # of a score's terms
+LONG_ROW = 1e3  # squared
+STIFFENING, CATCHING_UP = 2.0, 10.0  # at each update; the second until the usual start is reached
+FAST = 0.1  # a soft parabola is stiff enough if an update leaves this share of the smoothing
+STIFFEST = (
+    2.0**40
+)  # times that start; stiffer parabolas would be narrower than the scores' rounding
+TERMS = 10  # typical violations; about the size of a score's terms
 BALANCED = 1e-12  # the slopes sum to zero, to within this share of their sizes
 
 
@@ -81,6 +89,7 @@ class Problem(NamedTuple):
     squared: bool
     free_intercept: bool
     typical: float  # the size of a violation at the start
+    row_square: float  # the squared length of a row, less any few large columns
 
 
 class RowLoss:
@@ -101,10 +110,23 @@ class RowLoss:
         xp = namespace(costs)
         # At first, a typical violation lies on the parabola, which is soft however large C is.
         softness = xp.maximum(costs / rows.total_weight / FIRST_CURVATURE, 2.0)
-        first = 1 / problem.typical / softness
+        self.usual = 1 / problem.typical / softness
+        # On long rows it is softer yet, or the penalty would vanish beside it.
+        self.growth = np.full(costs.shape[0], LONG_ROW / max(problem.row_square, LONG_ROW))
+        self.last_smoothing = np.full(costs.shape[0], np.inf)
+        first = self.usual * float(self.growth[0])
         self.shape = Shape(problem.squared, 0 * first + 2 if problem.squared else first)
+        # What the rounding of the scores alone may cost, where the loss has a kink.
+        self.rounding = (
+            to_numpy(costs) * problem.typical * TERMS * SCORE_ROUNDING * (not problem.squared)
+        )
         self.intercept = xp.zeros_like(costs)  # stays 0 unless it is free
         self.drift = xp.zeros_like(costs)  # of the intercept, along the current direction
+
+    @property
+    def firmness(self) -> np.ndarray:
+        """Each machine's stiffness as a share of the usual start, up to 1."""
+        return np.minimum(self.growth, 1.0)
 
     def each(
         self,
@@ -146,6 +168,13 @@ class RowLoss:
             )
 
         return self.each(step, lambda a, b: Sums(*map(operator.add, a, b)))
+
+    def slopes(self) -> Array:
+        """Each row's, at the last point that was measured: minus its multiplier in the dual."""
+        shape = self.shape
+        return self.rows.read_states(
+            self.states, lambda at: at.margins.cost * shape.slopes(at.margins.violations(at.scores))
+        )
 
     def value(self, W: Array) -> Array:
         """At another point, without moving there."""
@@ -227,12 +256,19 @@ class RowLoss:
 
         return self.each(step)
 
-    def update_multipliers(self, chosen: Array, growth: Array) -> None:
-        """For these machines, the slopes become the multipliers, and the stiffness grows."""
+    def update_multipliers(self, settled: np.ndarray, smoothing: np.ndarray) -> None:
+        """For these machines, the slopes become the multipliers, and the stiffness grows.
+
+        A soft parabola stays so while each update cuts the cost of `smoothing` well enough.
+        """
         if self.shape.squared:
             return
-        xp, before = namespace(chosen), self.shape.stiffness
-        stiffness = xp.where(chosen, before * growth, before)
+        is_slow, is_soft = smoothing > FAST * self.last_smoothing, self.firmness < 1
+        growth = np.where(is_soft, CATCHING_UP**is_slow, STIFFENING) ** settled
+        self.growth = np.minimum(self.growth * growth, STIFFEST)
+        self.last_smoothing = np.where(settled, smoothing, self.last_smoothing)
+        xp, chosen = namespace(self.usual), upload(self.usual, settled)
+        stiffness = self.usual * upload(self.usual, self.growth)
 
         def step(shape: Shape, block: Block, standing: Standing) -> int:
             multipliers = shape.slopes(standing.margins.violations(standing.scores))

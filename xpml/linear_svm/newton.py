@@ -20,8 +20,6 @@ from xpml.linear_svm.penalties import Penalty
 # Multipliers are updated once steps promise less than this share of what the smoothing costs. With
 # a hundred times more, text takes ten times the products.
 SETTLED = 1e-3
-STIFFENING = 2.0  # at each update
-STIFFENINGS = 40  # at most; stiffer parabolas would be narrower than the scores' rounding
 NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
 ROUNDING = 1e-18  # a step that gains less than this share of the objective has only stirred digits
 EPS = 1e-15  # of an objective, by which rounding may raise a lower bound
@@ -34,6 +32,7 @@ class Solution(NamedTuple):
     """The figures are on the host, with an entry for each machine."""
 
     W: Array
+    loss: RowLoss  # as it stands at W
     intercept: Array  # 0 unless it is free
     objective: np.ndarray
     gap: (
@@ -60,7 +59,7 @@ def minimise(
     report: Report,
 ) -> Solution:
     """From the weights W, until each machine's relative duality gap is at most `tol`."""
-    steps, updates, idle = np.zeros((3, W.shape[1]), np.int64)
+    steps, idle = np.zeros((2, W.shape[1]), np.int64)
     promised, bound = np.full(W.shape[1], np.inf), np.zeros(W.shape[1])
     if loss.problem.free_intercept:
         loss.measure(W)
@@ -70,19 +69,22 @@ def minimise(
         objective, scale, own_gap, smoothing = _values(loss, penalty, W, sums)
         if ((promised < STALLED * (own_gap - smoothing)) & (own_gap > tol * scale)).any():
             own_gap = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums)).gap
-        gap = np.clip(objective - bound + EPS * (objective - scale), 0, np.maximum(own_gap, 0))
-        bound, gap = np.maximum(bound, objective - own_gap), gap / np.where(scale > 0, scale, 1)
+        gap = own_gap - np.minimum(smoothing, loss.rounding)
+        gap = np.clip(objective - bound + EPS * (objective - scale), 0, np.maximum(gap, 0))
+        gap /= np.where(scale > 0, scale, 1)
+        bound = np.maximum(bound, objective - own_gap)
         report(f"duality gap {gap.max():.2g}", 1)
         going = (gap > tol) & (steps < max_iter) & (idle < IDLE_STEPS)
         if not going.any():
-            return Solution(penalty.exact(W), loss.intercept, objective, gap, steps)
+            return Solution(penalty.exact(W), loss, loss.intercept, objective, gap, steps)
         left = np.minimum(own_gap - smoothing, promised)  # for more steps to gain
-        settled = going & (left < SETTLED * smoothing) & (smoothing > NEGLIGIBLE * tol * scale)
+        settled = going & (left < SETTLED * smoothing * loss.firmness)
+        settled &= smoothing > np.maximum(NEGLIGIBLE * tol * scale, loss.rounding)
         if settled.any():
-            chosen, growth = upload(W, settled), upload(W, STIFFENING ** (updates < STIFFENINGS))
-            loss.update_multipliers(chosen, growth)
-            penalty.update_multipliers(W, chosen, growth)
-            sums, updates = loss.measure(W), updates + settled
+            idle[settled & (loss.firmness < 1)] = 0
+            loss.update_multipliers(settled, smoothing)
+            penalty.update_multipliers(W, upload(W, settled))
+            sums = loss.measure(W)
         gradient = sums.gradient + penalty.slopes(W)
         del sums
         direction = newton_direction(loss, penalty.curvatures(W), gradient, going)

@@ -6,7 +6,7 @@ from typing import Protocol
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
 from xpml.linear_svm.bases import Basis
-from xpml.linear_svm.losses import Sums
+from xpml.linear_svm.losses import STIFFENING, STIFFEST, Sums
 
 FIRST_STIFFNESS = 0.1  # of the lasso's parabolas, as a share of the loss's curvature
 LEAST_DAMPING = 1e-9
@@ -36,7 +36,7 @@ class Penalty(Protocol):
     def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
         """To the dual objective at the rows' slopes, or at their nearest feasible multiple."""
 
-    def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
+    def update_multipliers(self, W: Array, chosen: Array) -> None:
         """As for the loss."""
 
     def learn(self, lengths: Array) -> None:
@@ -70,7 +70,7 @@ class Ridge:
     def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
         return sums.smoothing + self.value(W + sums.gradient)
 
-    def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
+    def update_multipliers(self, W: Array, chosen: Array) -> None:
         """It has none."""
 
     def learn(self, lengths: Array) -> None:
@@ -84,6 +84,7 @@ class Lasso:
         """Each column's stiffness follows the loss's curvature, and so that column's scale."""
         xp = namespace(loss_curvatures)
         self.stiffness = FIRST_STIFFNESS * xp.where(loss_curvatures > 0, loss_curvatures, 1.0)
+        self.stiffest = STIFFEST * self.stiffness
         self.multipliers = xp.zeros_like(self.stiffness)
         self.damping = xp.ones_like(self.stiffness[0, :])
 
@@ -125,10 +126,11 @@ class Lasso:
         share = 1 / xp.maximum(ops.down_columns(xp.max, xp.abs(sums.gradient)), 1.0)
         return objective - share * sums.gain + share**2 * sums.spread
 
-    def update_multipliers(self, W: Array, chosen: Array, growth: Array) -> None:
+    def update_multipliers(self, W: Array, chosen: Array) -> None:
         xp = namespace(W)
         self.multipliers = xp.where(chosen, self.slopes(W), self.multipliers)
-        self.stiffness = xp.where(chosen, self.stiffness * growth, self.stiffness)
+        grown = xp.minimum(STIFFENING * self.stiffness, self.stiffest)
+        self.stiffness = xp.where(chosen, grown, self.stiffness)
 
     def learn(self, lengths: Array) -> None:
         xp = namespace(lengths)

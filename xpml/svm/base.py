@@ -12,6 +12,7 @@ from xpml.core.folds import take_rows, take_square
 from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
+from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import Table, read_table, read_weights
 from xpml.distance.coordinates import central_row
 from xpml.distance.narrowing import Narrowing
@@ -30,6 +31,7 @@ from xpml.svm.batches import Settings, solve_all
 from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine
 from xpml.svm.problems import Plan, Problem, Solution
 from xpml.svm.training import TrainingRows
+from xpml.svm.vectors import SparseIfGiven
 
 # A decision value below this is 0, so that a row midway between two classes gets the same label in
 # whatever order the sums are taken.
@@ -47,6 +49,7 @@ SVM_FIELDS: Fields = INPUT | {  # s support vectors, m machines, c rows of coeff
     "kkt_gap_": "float",
     "fit_status_": "count",
     "_form": (set(NAMES), *KERNEL_NUMBERS),
+    "_was_sparse": "bool | absent",
     "_coef": "float64[c, s]",
     "_intercept": "float64[m]",
     "_w": "float64[m, d] | sparse float64[m, d] | absent",
@@ -83,6 +86,7 @@ class TrainingSet(NamedTuple):
     rows: TrainingRows
     targets: Any  # as the subclass's `_read_targets` gives them
     weights: np.ndarray
+    was_sparse: bool  # even if it is now worked on densely
 
 
 class BaseSVM(Estimator):
@@ -109,7 +113,7 @@ class BaseSVM(Estimator):
     cache_size: float
     verbose: int
     max_iter: int
-    support_vectors_ = DenseWhenRead()
+    support_vectors_ = SparseIfGiven()
     coef_ = DenseWhenRead()
     _intercept: Array
     _engine: KernelMachine | LinearFunctions
@@ -147,12 +151,15 @@ class BaseSVM(Estimator):
             self._job_for(X, y, sample_weight),
             progress(settings.verbose, "SVM", "sets") as report,
         ):
-            table, rows, targets, weights = self._read_training_set(X, y, sample_weight)
+            table, rows, targets, weights, _ = training = self._read_training_set(
+                X, y, sample_weight
+            )
             form = self._kernel_form(rows.X.shape[1], lambda: entry_variance(rows.X, weights))
             plan = self._pose(targets, weights)
             gram = rows.gram(form, self.kernel, plan.problems, settings.cache_size)
-            solutions = solve_all(gram, rows.first, plan.problems, settings, report)
-            return self._commit(table, **self._fitted_state(rows.X, form, plan.finish(solutions)))
+            primal = rows.primal(form, gram, plan.problems)
+            solutions = solve_all(gram, rows.first, plan.problems, settings, report, None, primal)
+            return self._commit(table, **self._fitted_state(training, form, plan.finish(solutions)))
 
     def _read_training_set(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
@@ -167,7 +174,7 @@ class BaseSVM(Estimator):
         targets, weights = self._read_targets(y, n), read_weights(sample_weight, n)
         weights = np.ones(n) if weights is None else weights
         rows = self._without_absent(table.load(ops.current_job().backend), weights)
-        return TrainingSet(table, TrainingRows(rows, table.home), targets, weights)
+        return TrainingSet(table, TrainingRows(rows, table.home), targets, weights, is_sparse(X))
 
     def _without_absent(self, X: ArrayLike, weights: np.ndarray) -> ArrayLike:
         """Rows that weigh nothing become copies of another, so that their values touch nothing."""
@@ -198,17 +205,22 @@ class BaseSVM(Estimator):
         scale = columns if rule == "auto" else typical_argument(form.name, columns, variance())
         return form._replace(gamma=1 / scale if scale else 1.0)
 
-    def _fitted_state(self, X: Array, form: ops.KernelForm, solved: State) -> State:
+    def _fitted_state(self, training: TrainingSet, form: ops.KernelForm, solved: State) -> State:
         """All fitted attributes, from those that a plan gave."""
-        support = solved["support_"]
+        X, support, normals = training.rows.X, solved["support_"], solved.pop("normals")
         coef, intercept = upload(X, solved["_coef"]), upload(X, solved["_intercept"])
         vectors = X[:0, :0] if self._takes_pairs() else take_rows(X, support)
         vectors = ops.as_dense(vectors) if callable(self.kernel) else vectors
         state = solved | ({"_kernel": self.kernel} if callable(self.kernel) else {})
+        state |= {"_was_sparse": True} if training.was_sparse and not self._takes_pairs() else {}
         if form.name == "linear":
             # About this row, `Embedding` has taken the kernel.
             origin = central_row(X) if self._sums_to_zero else ops.zero_row(X)
             w = _normal_vectors(ops.minus(vectors, origin), Expansion(coef, solved["_counts"]))
+            if any(normal is not None for normal in normals):
+                w = ops.join_rows(
+                    [w[i : i + 1, :] if n is None else n for i, n in enumerate(normals)]
+                )
             state |= {"_w": w, "_origin": origin, "coef_": astype(w, X.dtype)}
             intercept = intercept - ops.inner_products(w, ops.as_row(origin))[:, 0]
         return state | {
@@ -237,7 +249,10 @@ class BaseSVM(Estimator):
             )
             columns = kernel_columns(vectors, form, state.get("_kernel"), home)
         expansion = Expansion(state["_coef"], state["_counts"])
-        return KernelMachine(columns, expansion, state["_intercept"])
+        machine = KernelMachine(columns, expansion, state["_intercept"])
+        if machine.narrow and self._estimator_type != "classifier":
+            machine.measure_unit(backend.place(state["support_vectors_"]))
+        return machine
 
     def _decide(self, X: Array, answer: Callable[[Array], Array]) -> Array:
         """answer(decision values), a tile of rows at a time, since pairs of classes may be many."""
@@ -249,7 +264,7 @@ class BaseSVM(Estimator):
             finite.append(xp.all(xp.isfinite(values)))
             if is_classifier:
                 sizes = xp.abs(values)
-                values = xp.where(sizes < ON_BOUNDARY, 0.0, values)
+                values = xp.where(sizes < ON_BOUNDARY * self._sums_to_zero, 0.0, values)
                 near_zero[span.start] = xp.min(sizes, axis=1) < FLOAT32_ERROR
             return answer(values)
 
@@ -278,6 +293,7 @@ def summary(solutions: Sequence[Solution], tol: float) -> dict[str, Any]:
     gap = max(solution.gap for solution in solutions)
     return {
         "_intercept": np.array([solution.intercept for solution in solutions]),
+        "normals": [solution.normal for solution in solutions],
         "objective_": sum(solution.objective for solution in solutions),
         "kkt_gap_": gap,
         "fit_status_": int(gap > tol),

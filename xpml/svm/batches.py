@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, full, namespace, to_numpy, upload
+from xpml.backend import Array, ArrayLike, namespace, to_numpy, upload
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
 from xpml.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, kernel_sum
-from xpml.svm.mass import Masses, one_class_start, solve_with_mass, typical_value
+from xpml.svm.mass import THIN, Masses, one_class_start, solve_with_mass, typical_values
 from xpml.svm.precision import gradient_rounding, solve_dual
+from xpml.svm.primal import Primal
 from xpml.svm.problems import Merged, Problem, Solution, merge_equal
 from xpml.svm.solver import Run
 
@@ -23,6 +24,9 @@ TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall
 # While the objective falls, the multipliers' sizes sum to at most 2 / margin². This sum, in units
 # of 1 / |K|, therefore means a margin that float64 can barely tell from 0.
 HARD_MARGIN = 1e10
+TRIAL_SETS = 20  # and one for every fifty rows, after which the primal takes over if it can help
+# C rises tenfold at most so often, and while that covers this share of the way to the wanted nu.
+DECADES, LEAST_PROGRESS = 6, 1 / 3
 SPARE_SETS = 3000  # with no max_iter, a batch may take this many sets and one for every ten rows
 
 
@@ -43,25 +47,36 @@ def solve_all(
     settings: Settings,
     report: Report,
     starts: Sequence[np.ndarray] | None = None,
+    primal: Primal | None = None,
 ) -> list[Solution]:
     """Solve each problem, from zero or from feasible `starts`, and warn of any that fall short.
 
-    `first` is each row's lowest equal, or None if all rows differ.
+    `first` is each row's lowest equal, or None if all rows differ. Only the linear kernel has a
+    `primal`.
     """
     distinct_limits = {id(problem.limits): problem.limits for problem in problems}
     hard = any(np.isinf(limits).any() for limits in distinct_limits.values())
     largest_mass = HARD_MARGIN / gram.max_value if hard else math.inf
     sizes = [len(problem.up) + len(problem.down) for problem in problems]
+    # A limit on the working sets is one on the dual.
+    has_primal = settings.max_iter < 0 and primal is not None and primal.can_help(problems[0])
+    most_sets = TRIAL_SETS + max(sizes) // 50 if has_primal else settings.max_iter
 
     def solve(batch: list[int]) -> list[Solution]:
         start = None if starts is None else np.concatenate([starts[i] for i in batch])
-        run = Run(settings.max_iter, settings.shrinking, largest_mass, report)
+        run = Run(most_sets, settings.shrinking, largest_mass, report)
         return _solve_batch(gram, [problems[i] for i in batch], first, start, settings.tol, run)
 
-    batches = _form_batches(sizes, gram.width)
+    skips_dual = has_primal and primal is not None and primal.is_needed(problems[0])
+    batches = [] if skips_dual else _form_batches(sizes, gram.width)
     solved: dict[int, Solution] = {}
     for batch, solutions in zip(batches, ops.parallel_map(solve, batches), strict=True):
         solved.update(zip(batch, solutions, strict=True))
+    for i, problem in enumerate(problems) if has_primal else ():
+        assert primal is not None
+        tol, found = settings.tol * problem.unit, solved.get(i)
+        if found is None or max(found.gap, found.rounding) > tol or found.raised_share:
+            solved[i] = primal.solve(problem, tol, report)
     _warn_if_short(list(solved.values()), settings)
     return [solved[i] for i in range(len(problems))]
 
@@ -94,6 +109,7 @@ def _solve_batch(
     start: np.ndarray | None,
     tol: float,
     run: Run,
+    thin: float = THIN,
 ) -> list[Solution]:
     """The problems are all of one kind."""
     merged, kind = merge_equal(problems, first, 2 * run.largest_mass), problems[0]
@@ -111,18 +127,48 @@ def _solve_batch(
     dual = Dual(rows, xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0), coef, gradient)
     if run.most_sets < 0:
         run.most_sets = SPARE_SETS + rows.shape[1] // 10
+    units = upload(rows, [[problem.unit] for problem in problems])
     if mass is not None:
-        masses = Masses(mass, pad(merged.signs, merged.sizes), in_margins=kind.epsilon < 0)
-        dual, epsilon, has_mass = solve_with_mass(gram, dual, linear, masses, tol, run)
+        masses = Masses(mass, pad(merged.signs, merged.sizes), units, kind.epsilon < 0, thin)
+        dual, epsilon, *flags = solve_with_mass(gram, dual, linear, masses, tol, run)
         found = _read_solutions(gram, problems, merged, dual, linear + epsilon * masses.signs, run)
-        figures = (to_numpy(each)[:, 0].tolist() for each in (epsilon, has_mass))
-        return [*map(_with_fixed_mass, found, problems, *figures)]
+        epsilons, has_mass, is_thin = (to_numpy(each)[:, 0].tolist() for each in (epsilon, *flags))
+        found = [*map(_with_fixed_mass, found, problems, epsilons, has_mass)]
+        for i in np.flatnonzero(is_thin):
+            found[i] = _with_any_margin(gram, problems[i], first, tol, run)
+        return found
     if one_class:  # its values have no unit but that of the weights and the kernel
-        tol *= min(1.0, float(merged.limits.max()) * typical_value(gram, rows))
-    solve_dual(gram, dual, linear, full(rows, (len(problems), 1), tol), run)
+        tol *= min(1.0, float(merged.limits.max()) * typical_values(gram, rows).distance)
+    solve_dual(gram, dual, linear, tol * units, run)
     found = _read_solutions(gram, problems, merged, dual, linear, run)
     # With that room, the rows on the boundary are inside.
     return [s._replace(intercept=s.intercept + tol) for s in found] if one_class else found
+
+
+def _with_any_margin(
+    gram: Gram, problem: Problem, first: np.ndarray | None, tol: float, run: Run
+) -> Solution:
+    """For a nu-classifier whose margin is thin or gone. Ordinary machines of rising C tell which.
+
+    Each has a nu of its own. Once that has all but stopped falling, it is the least with a margin.
+    """
+    rows, limits = ops.current_job().backend.asarray(problem.rows[None, :]), problem.limits
+    total, start, before = float(limits[problem.rows].sum()), None, math.inf
+    C = 1 / (THIN * typical_values(gram, rows).distance * float(limits.max()))
+
+    def solve(posed: Problem, start: np.ndarray | None, thin: float = 0.0) -> Solution:
+        fresh = Run(run.most_sets, run.shrinking, run.largest_mass, run.report)
+        return _solve_batch(gram, [posed], first, start, tol, fresh, thin)[0]
+
+    for _ in range(DECADES):
+        found = solve(problem._replace(limits=C * limits, share=None), start)
+        if (mass := found.mass / C) <= problem.mass:
+            return solve(problem, None)
+        if before - mass < LEAST_PROGRESS * (mass - problem.mass):
+            break
+        C, start, before = 10 * C, 10 * found.coef, mass
+    objective = found.objective + found.mass  # a nu-machine's has no linear term
+    return found._replace(objective=objective, raised_share=mass / total)
 
 
 def _read_solutions(
@@ -139,7 +185,7 @@ def _read_solutions(
     coef, values = merged.expand(*(a[real] for a in np.split(table[:, len(figures) :], 2, axis=1)))
     ends = itertools.accumulate((len(p.up) + len(p.down) for p in problems), initial=0)
     return [
-        Solution._make((coef[a:b], values[a:b], *own, run.sets))
+        Solution._make((coef[a:b], values[a:b], *own, run.sets, None, None))
         for (a, b), own in zip(
             itertools.pairwise(ends), table[:, : len(figures)].tolist(), strict=True
         )

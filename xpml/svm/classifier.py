@@ -1,5 +1,6 @@
 """What SVC and NuSVC share: machines for the classes, their votes, and probabilities."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from xpml.backend import (
     namespace,
     require_memory,
 )
+from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.estimator import Classifier
 from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
@@ -23,11 +25,11 @@ from xpml.core.rowwise import map_rows, rowwise
 from xpml.svm.base import SVM_FIELDS, BaseSVM, summary, svm_rules
 from xpml.svm.multiclass import (
     FOLDS,
+    calibration_scores,
     class_votes,
     deal_folds,
     fold_problems,
     gather_support,
-    held_out_scores,
 )
 from xpml.svm.probability import class_probabilities, fit_sigmoids, sigmoid
 from xpml.svm.problems import Plan, Problem, Solution
@@ -66,6 +68,30 @@ CLASSIFIER_LAYOUT = Layout(
     _rules,
     may_be_zero=("s", "g"),
 )
+
+
+def _warn_if_nu_was_raised(
+    problems: list[Problem], solutions: list[Solution], labels: Callable[[np.ndarray], list[Any]]
+) -> None:
+    """`labels` gives the classes of some rows."""
+    raised = [
+        (s.raised_share, p) for s, p in zip(solutions, problems, strict=True) if s.raised_share
+    ]
+    if not raised:
+        return
+    share, problem = max(raised, key=lambda pair: pair[0])
+    (own,), others = labels(problem.up), labels(problem.down)
+    pair = (
+        "{!r} and {!r}".format(*sorted([own, *others]))
+        if len(others) == 1
+        else f"{own!r} and the rest"
+    )
+    more = f" So it is for {len(raised) - 1} more of the machines." if len(raised) > 1 else ""
+    warn(
+        f"the classes {pair} overlap so much that nu={problem.share} leaves no margin, so their "
+        f"machine has the least that does, nu={math.ceil(1000 * share) / 1000:g}; raise nu to that.{more}",
+        ConvergenceWarning,
+    )
 
 
 class KernelClassifier(BaseSVM, Classifier):
@@ -119,15 +145,14 @@ class KernelClassifier(BaseSVM, Classifier):
         main = self._problems(members, costs, pairwise)
         random, folds, count = random_generator(self.random_state), [], len(main)
         if self.probability:
-            if len(present) == len(classes) and weights[present].max() < 2:
-                raise ValueError(
-                    "too few rows for probability=True: each class has 1 sample, and scoring a row "
-                    "that was held out takes at least 2; add rows, or use decision_function"
-                )
             fold_of_row = deal_folds(members, len(codes), random)
             folds = fold_problems(main, members, fold_of_row)
 
+        def labels_of(rows: np.ndarray) -> list[Any]:
+            return list(targets[0][np.unique(codes[rows])].tolist())
+
         def finish(solutions: list[Solution]) -> dict[str, Any]:
+            _warn_if_nu_was_raised(main, solutions[:count], labels_of)
             support, counts, coef = gather_support(members, main, solutions[:count], pairwise)
             state = summary(solutions[:count], self._settings().tol) | {
                 "classes_": classes,
@@ -141,7 +166,7 @@ class KernelClassifier(BaseSVM, Classifier):
             curves = np.empty((0, 2))
             if folds:
                 scores = [
-                    held_out_scores(main[i], solutions[count + i :: count], fold_of_row, weights)
+                    calibration_scores(main[i], solutions[i::count], fold_of_row, weights)
                     for i in range(count)
                 ]
                 curves = fit_sigmoids(scores)

@@ -1,15 +1,19 @@
 """Evaluating a fitted machine: kernel values of its support vectors, each taken once."""
 
 import itertools
+import math
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, full, namespace, upload
+from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
+from xpml.core.medians import even_sample
 from xpml.kernels.columns import Columns, Times
+from xpml.svm.problems import SPAN
 
 FEW_COEFFICIENTS = 2**12  # with zeros, so many take less time than a product for each class
 FLOAT32_ERROR = 1e-4  # the most that float32 may move a decision value, whose margin is 1
+UNIT_ROWS = 16
 # Wide rows want many queries at once, so that packing the support vectors costs a product little.
 QUERY_ROWS, WIDE_QUERY_ROWS, WIDE = 256, 1024, 128
 
@@ -58,7 +62,14 @@ class KernelMachine:
         self.columns, self.expansion, self.intercept = columns, expansion, intercept
         xp, coef = namespace(intercept), expansion.coef
         weight = float(xp.max(xp.sqrt(xp.sum(coef * coef, axis=1))))
-        self.narrow = columns is not None and columns.error(xp.float32) * weight < FLOAT32_ERROR
+        self.error = math.inf if columns is None else columns.error(xp.float32) * weight
+        self.narrow = self.error < FLOAT32_ERROR
+
+    def measure_unit(self, vectors: Matrix) -> None:
+        """Values without a margin may vary by far less than 1, as the support vectors show."""
+        if vectors.shape[0]:
+            values = to_numpy(self(even_sample(vectors, UNIT_ROWS)))
+            self.narrow = self.error < FLOAT32_ERROR * min(1.0, SPAN * float(np.std(values)))
 
     def is_narrow(self, X: Array) -> bool:
         """Whether these rows are evaluated in float32."""

@@ -5,6 +5,7 @@ sides it is a second one, s'b = mass for the signs s. Its Lagrange multiplier is
 ordinary machine, and is found by an augmented Lagrangian, whose penalty is one more kernel term.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +26,26 @@ FIRST_PENALTY, GROWTH, MOST_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kern
 ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
 AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
 USUAL_ROUNDS, MOST_ROUNDS = 20, 60
-LEAST_MARGIN = 1e-9  # of the gradient that one multiplier typically causes
+# Of the gradient that one multiplier typically causes. A THIN margin may be none at all.
+THIN, LEAST_MARGIN = 1e-2, 1e-9
+FAINTEST = 1e-10  # of the kernel's values; a tolerance for less variation would be lost to rounding
 
 
-def typical_value(gram: Gram, rows: Array) -> float:
-    """The median of some of K's diagonal, which unlike its largest no outlier sways."""
-    K = gram.block(rows[:1, :: 1 + rows.shape[1] // DIAGONAL_ROWS])
-    return float(np.median(np.abs(to_numpy(K)[0].diagonal()))) or gram.max_value
+class Typical(NamedTuple):
+    """Medians over some rows, which unlike the largest kernel value no outlier sways."""
+
+    value: float  # on K's diagonal
+    distance: float  # squared, between two rows in the kernel's space: what its values vary by
+
+
+def typical_values(gram: Gram, rows: Array) -> Typical:
+    """From a sample of the first problem's rows."""
+    K = to_numpy(gram.exact().block(rows[:1, :: 1 + rows.shape[1] // DIAGONAL_ROWS]))[0]
+    value = float(np.median(np.abs(diagonal := K.diagonal()))) or gram.max_value
+    distances = np.abs(diagonal + diagonal[:, None] - 2 * K)
+    distances = distances[distances > 0]
+    distance = float(np.median(distances)) if len(distances) else value
+    return Typical(value, max(distance, FAINTEST * value))
 
 
 def one_class_start(gram: Gram, rows: Array, high: Array, mass: Array) -> Array:
@@ -75,7 +89,9 @@ class Masses(NamedTuple):
 
     wanted: Array  # (batch, 1)
     signs: Array  # (batch, m), those of held-out rows too
+    units: Array  # (batch, 1): of the tolerance in regression
     in_margins: bool  # whether gaps count in units of the margin, which is minus epsilon
+    thin: float  # a problem whose margin falls below this is given up
 
 
 class Solved(NamedTuple):
@@ -84,24 +100,27 @@ class Solved(NamedTuple):
     dual: Dual
     epsilon: Array  # (batch, 1)
     has_mass: Array  # (batch, 1): whether the constraint was met before the rounds ran out
+    is_thin: Array  # (batch, 1): whether it was given up
 
 
 def solve_with_mass(
     gram: Gram, dual: Dual, linear: Array, masses: Masses, tol: float, run: Run
 ) -> Solved:
     """Each round solves the penalised problem, and then moves epsilon by the excess of mass."""
-    xp, (wanted, signs, in_margins) = namespace(linear), masses
-    rows, size = 2 * dual.rows + xp.astype(signs < 0, xp.int64), typical_value(gram, dual.rows)
-    if gram.max_value > WIDEST * size:
+    xp, (wanted, signs, units, in_margins, thin) = namespace(linear), masses
+    rows, typical = 2 * dual.rows + xp.astype(signs < 0, xp.int64), typical_values(gram, dual.rows)
+    size = min(typical.value, typical.distance)
+    if gram.max_value > WIDEST * typical.value:
         raise ValueError(
-            f"some kernel values are {gram.max_value / size:.0e} times the typical one; "
+            f"some kernel values are {gram.max_value / typical.value:.0e} times the typical one; "
             "remove the outlying rows of X, or use the RBF kernel"
         )
     gram = gram.exact() if gram.rounding > COARSE * size else gram
     limit = xp.max(dual.high - dual.low, axis=1, keepdims=True)
-    unit = size * limit if in_margins else xp.ones_like(limit)
+    unit = size * limit if in_margins else units
+    thinnest, is_thin = thin * unit, xp.zeros_like(limit, dtype=xp.bool)
     # Epsilon may have to grow as large as the targets, from the excess of one multiplier.
-    most = MOST_PENALTY * max(size, float(xp.max(xp.abs(linear) / limit)))
+    most = MOST_PENALTY * max(typical.value, float(xp.max(xp.abs(linear) / limit)))
     penalty, epsilon = FIRST_PENALTY * size, xp.zeros_like(wanted)
     excess = ops.batch_dot(signs, dual.coef) - wanted
     for done in range(MOST_ROUNDS):
@@ -110,13 +129,20 @@ def solve_with_mass(
         penalised = PenalisedGram(gram, penalty)
         if done:
             shifted = linear + (epsilon - penalty * wanted) * signs
-            solve_dual(penalised, relaxed, shifted, AIM * tol * unit, run)
+            solve_dual(
+                penalised, relaxed, shifted, xp.where(is_thin, math.inf, AIM * tol * unit), run
+            )
         else:
             descend(penalised, relaxed, max(ROUGH, tol) * unit, run)
         excess = ops.batch_dot(signs, dual.coef) - wanted
         epsilon = epsilon + penalty * excess
         dual = dual._replace(gradient=relaxed.gradient - epsilon * signs)
-        unit = xp.maximum(-epsilon, LEAST_MARGIN * size * limit) if in_margins else unit
+        if in_margins:
+            # Near to `thinnest`, a rough solution is enough to tell that a margin is below it.
+            is_near = -epsilon < thinnest
+            is_thin |= is_near & (xp.abs(penalty * excess) < thinnest) & bool(done)
+            unit = xp.maximum(-epsilon, LEAST_MARGIN * size * limit)
+            unit = xp.where(is_near, xp.maximum(unit, thinnest * ROUGH / tol), unit)
         if (spent := run.sets >= run.most_sets) or done:
             goal = tol * unit + gradient_rounding(gram.exact(), dual)
             solved, found = _levelled(_with_exact_mass(gram, dual, signs, excess), signs)
@@ -125,15 +151,12 @@ def solve_with_mass(
             is_tiny = done >= USUAL_ROUNDS and bool(xp.all(xp.abs(excess) <= NEARLY * wanted))
             if is_tiny and bool(xp.any(solved.gap() > goal)):
                 (solved, found), has_mass = _levelled(dual, signs), xp.ones_like(has_mass)
-            if spent or bool(xp.all(has_mass & (solved.gap() <= goal))):
+            is_solved = has_mass & (solved.gap() <= goal)
+            is_solved = is_solved & ~is_near if in_margins else is_solved
+            if spent or bool(xp.all(is_solved | is_thin)):
                 break
         penalty = min(penalty * GROWTH, most)
-    if in_margins and not spent and bool(xp.any(-found <= LEAST_MARGIN * size * limit)):
-        raise ValueError(
-            "nu is too small: the classes overlap so much that no margin is left; scale the "
-            "columns of X, or raise nu above the share of rows that this kernel must misclassify"
-        )
-    return Solved(solved, found, has_mass)
+    return Solved(solved, found, has_mass, is_thin)
 
 
 def _side(dual: Dual, members: Array) -> Dual:

@@ -41,19 +41,32 @@ def fold_problems(
 ) -> list[Problem]:
     """For each fold in turn, the same problems with that fold's rows held out.
 
-    A class's only row stays in, as another copy of it would, and is scored as a row that was seen.
+    Each class keeps its share of the limits, or the intercept would turn against the class that
+    lost more rows. A class's only row stays in.
     """
-    held_out = folds.copy()
+    held_out, limits = folds.copy(), problems[0].limits
     held_out[[rows[0] for rows in members if len(rows) == 1]] = -1
-    fold_limits = [np.where(held_out == fold, 0.0, problems[0].limits) for fold in range(FOLDS)]
+    fold_limits = [np.where(held_out == fold, 0.0, limits) for fold in range(FOLDS)]
+    for each, rows in itertools.product(fold_limits, members):
+        if np.isfinite(total := limits[rows].sum()):
+            each[rows] *= (1 - 1 / FOLDS) * total / each[rows].sum()
     return [problem._replace(limits=each) for each in fold_limits for problem in problems]
 
 
-def held_out_scores(
+def calibration_scores(
     problem: Problem, solutions: Sequence[Solution], folds: np.ndarray, weights: np.ndarray
 ) -> Scored:
-    """Each row's decision value in its own fold, given the problem's solution on each fold."""
-    values = np.choose(folds[problem.rows], [solution.values for solution in solutions])
+    """Each row's decision value in its own fold, given the solution on all rows and on each fold.
+
+    If a side has fewer rows than there are folds, a machine without one of them is another machine,
+    and often an opposite one. The values are then those on all rows.
+    """
+    whole, *parts = solutions
+    values = whole.values
+    if min(len(problem.up), len(problem.down)) >= FOLDS:
+        # Where the values vary little, a fold's other intercept would drown them.
+        aligned = [part.values - np.median(part.values - whole.values) for part in parts]
+        values = np.choose(folds[problem.rows], aligned)
     return Scored(values, problem.signs > 0, weights[problem.rows])
 
 

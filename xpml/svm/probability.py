@@ -8,15 +8,18 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, namespace, to_numpy, upload
+from xpml.core.medians import typical_size
 from xpml.svm.batches import pad
 
 NEWTON_STEPS, HALVINGS = 100, 30
 SETTLED = 1e-12  # a Newton step that promises less than this, per unit of weight, is not taken
+FAR = 4  # typical distances from the centre; a value beyond counts as if it lay there
+LEAST_SLOPE = 1e-3  # for a typical change of the decision value
 LEAST_CHANCE = 1e-7  # LIBSVM's floor, which keeps logarithms finite and the coupling regular
 
 
 class Scored(NamedTuple):
-    """Decision values that one machine gave to rows it had not seen."""
+    """Decision values of one machine, with the truth."""
 
     values: np.ndarray
     positive: np.ndarray
@@ -24,10 +27,26 @@ class Scored(NamedTuple):
 
 
 def fit_sigmoids(samples: Sequence[Scored]) -> np.ndarray:
-    """For each sample, the A and B for which 1 / (1 + exp(A f + B)) has the least log loss."""
+    """For each sample, the A < 0 and B for which 1 / (1 + exp(A f + B)) has the least log loss."""
+    standard, centres, units = zip(*map(_standardised, samples), strict=True)
     longest = max(len(sample.values) for sample in samples)
     parts = ops.spans(len(samples), ops.tile_rows(8 * longest))
-    return np.concatenate(list(ops.parallel_map(lambda span: _newton(samples[span]), parts)))
+    A, B = np.concatenate(list(ops.parallel_map(lambda span: _newton(standard[span]), parts))).T
+    # Values that tell nothing get the classes' shares, and still rise with them.
+    is_flat = A > -LEAST_SLOPE
+    A = np.where(is_flat, -LEAST_SLOPE, A) / np.array(units)
+    odds = [(s.weights @ ~s.positive + 1) / (s.weights @ s.positive + 1) for s in samples]
+    return np.column_stack([A, np.where(is_flat, np.log(odds), B - A * np.array(centres))])
+
+
+def _standardised(sample: Scored) -> tuple[Scored, float, float]:
+    """Values about a centre and in a unit, and those. One that is far out would flatten the curve."""
+    centre = float(
+        np.mean([np.median(sample.values[s]) for s in (sample.positive, ~sample.positive)])
+    )
+    unit = typical_size(np.abs(sample.values - centre)) or 1.0
+    values = np.clip((sample.values - centre) / unit, -FAR, FAR)
+    return sample._replace(values=values), centre, unit
 
 
 def _newton(samples: Sequence[Scored]) -> np.ndarray:

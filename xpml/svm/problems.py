@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpml import ops
+from xpml.backend import Matrix
 from xpml.core.layout import State
+from xpml.core.medians import typical_size
+
+SPAN = 4  # typical deviations of the targets; a tolerance is a share of that, if it is below 1
 
 
 class Problem(NamedTuple):
@@ -37,6 +42,13 @@ class Problem(NamedTuple):
         return np.repeat([1.0, -1.0], [len(self.up), len(self.down)])
 
     @property
+    def unit(self) -> float:
+        """Of the tolerance: 1, or less for targets that vary by less."""
+        if self.epsilon < 0:
+            return 1.0
+        return min(1.0, SPAN * typical_size(np.abs(self.targets[self.limits > 0]))) or 1.0
+
+    @property
     def mass(self) -> float:
         """The sum of sizes that `share` asks for; or the most that two equal sides can have."""
         assert self.share is not None
@@ -54,12 +66,25 @@ class Solution(NamedTuple):
     gap: float
     rounding: float  # how much of the gap float64 cannot vouch for
     sets: int
+    normal: Matrix | None = None  # w as one row, if the multipliers cannot give it accurately
+    raised_share: float | None = None  # the nu that was used, if the one asked for left no margin
+
+    @property
+    def mass(self) -> float:
+        """The sum of the multipliers' sizes."""
+        return float(np.abs(self.coef).sum())
 
     def in_units_of(self, margin: float) -> "Solution":
         """The same machine with all its values divided by the margin."""
-        coef, values, intercept, objective, gap, rounding, sets = self
-        figures = intercept / margin, objective / margin**2, gap / margin, rounding / margin
-        return Solution(coef / margin, values / margin, *figures, sets)
+        return self._replace(
+            coef=self.coef / margin,
+            values=self.values / margin,
+            intercept=self.intercept / margin,
+            objective=self.objective / margin**2,
+            gap=self.gap / margin,
+            rounding=self.rounding / margin,
+            normal=None if self.normal is None else ops.scaled(self.normal, 1 / margin),
+        )
 
 
 class Plan(NamedTuple):

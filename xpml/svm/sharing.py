@@ -131,12 +131,15 @@ class _Path:
         warm = math.isfinite(C) and settings.max_iter < 0 and first.form.name != "sigmoid"
         earlier = [self.solved[others, r.fold] for r in batch if (others, r.fold) in self.solved]
         starts = None
-        if warm and len(earlier) == len(batch):
+        if warm and len(earlier) == len(batch) and problems[0].share is None:
             starts = [
                 s for was, plan in zip(earlier, plans, strict=True) for s in was.starts(plan, C)
             ]
         with progress(settings.verbose, "SVM", "sets") as report:
-            solutions = iter(solve_all(self.gram, rows.first, problems, settings, report, starts))
+            primal = rows.primal(first.form, self.gram, problems)
+            solutions = iter(
+                solve_all(self.gram, rows.first, problems, settings, report, starts, primal)
+            )
         models = []
         for request, plan in zip(batch, plans, strict=True):
             own = list(itertools.islice(solutions, len(plan.problems)))
@@ -148,7 +151,7 @@ class _Path:
         """The model, with its rows numbered as a fit on the fold's rows alone would have them."""
         model: BaseSVM = clone(request.model)
         table, X, n = self.training.table, self.training.rows.X, len(request.train)
-        state = model._fitted_state(X, request.form, plan.finish(own))
+        state = model._fitted_state(self.training, request.form, plan.finish(own))
         places = np.zeros(X.shape[0], np.int32)
         places[request.train] = np.arange(n)
         if model._takes_pairs():

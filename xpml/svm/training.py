@@ -12,6 +12,7 @@ from xpml.distance.duplicates import first_equal
 from xpml.kernels.embedding import Embedding
 from xpml.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
+from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem
 from xpml.svm.sparse_gram import CachedGram, SparseGram
 
@@ -61,6 +62,16 @@ class TrainingRows:
             return computed
         return StoredGram(
             self._values(computed, room >= 2), computed.dtype, computed.max_value, computed
+        )
+
+    def primal(
+        self, form: ops.KernelForm, gram: Gram, problems: Sequence[Problem]
+    ) -> Primal | None:
+        """The other way to solve these problems, if there is one."""
+        return (
+            Primal(self.X, gram.max_value)
+            if form.name == "linear" and len(problems[0].down)
+            else None
         )
 
     def _values(self, computed: ComputedGram, keep_products: bool) -> Array:

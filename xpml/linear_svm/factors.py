@@ -1,0 +1,86 @@
+"""Newton's direction from a QR factor of the curved rows, where their squares would hide the penalty.
+
+That is so beside close columns of timestamps, and on large columns with few curved rows.
+"""
+
+import functools
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy
+from xpml.core.blocks import Block
+from xpml.linear_svm.bases import Columns
+from xpml.linear_svm.losses import RowLoss, Shape, Standing
+
+STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
+MOST_WORK = 4e9  # columns times the square of the curved rows; a second's worth
+
+
+def by_columns(loss: RowLoss, machine: int, diagonal: Array, right: Array) -> Array:
+    """For few columns."""
+    xp, size = namespace(right), right.shape[0]
+
+    def merge(a: Array, b: Array) -> Array:
+        return ops.triangular_factor(xp.concat([a, b]))
+
+    penalty = xp.concat(
+        [full(right, (size, 1), 0.0), identity(right, size) * diagonal**0.5], axis=1
+    )
+    R = merge(
+        loss.each(
+            functools.partial(_rooted_rows, loss.basis, loss.problem.free_intercept, machine), merge
+        ),
+        penalty,
+    )
+    R = R[1:, 1:] if loss.problem.free_intercept and bool(R[0, 0] != 0) else R[:, 1:]
+    return _solve_with(R, right)
+
+
+def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
+    """For which machines `by_rows` is both needed and quick. `squares` is the diagonal of A'DA."""
+    xp, d = namespace(squares), squares.shape[0]
+    stiff = to_numpy(ops.down_columns(xp.max, squares)) > STIFF
+    if diagonal.shape[0] > 1 or not stiff.any():  # it needs the same penalty on every column
+        return np.zeros(len(stiff), bool)
+    counts = loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
+    return stiff & (d * to_numpy(counts) ** 2 < MOST_WORK)
+
+
+def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:
+    """For few curved rows, and a diagonal of 1. Outside their span, that is all the matrix has."""
+    xp, is_free = namespace(right), loss.problem.free_intercept
+    rows = loss.each(
+        functools.partial(_rooted_rows, loss.basis, is_free, machine),
+        lambda a, b: xp.concat([a, b]),
+    )
+    roots, M = rows[:, :1], rows[:, 1:]
+    M = M - roots * (roots.T @ M / xp.sum(roots * roots)) if is_free else M
+    order = xp.argsort(-ops.column_dots(M, M))  # QR is stable with large rows first
+    Q, R = ops.decompose(xp.linalg.qr, xp.take(M.T, order, axis=0))
+    sorted_right = xp.take(right, order)
+    inside = Q.T @ sorted_right
+    outside = sorted_right - Q @ inside
+    within = _solve_with(xp.concat([R.T, identity(R, R.shape[0])]), inside)
+    direction = xp.zeros_like(right)
+    ops.put(direction, order, outside + Q @ (within - Q.T @ outside))
+    return direction
+
+
+def _rooted_rows(
+    basis: Columns, is_free: bool, machine: int, shape: Shape, block: Block, standing: Standing
+) -> Array:
+    """The curved rows of [1, A], times the roots of their curvatures; the 1 is for a free intercept."""
+    xp, curvatures = namespace(block.X), standing.curvatures(shape)[:, machine]
+    X, _, weights, _ = block._replace(weights=curvatures).present()
+    X = as_float64(ops.as_dense(X)) - (0.0 if basis.origin is None else basis.origin)
+    roots = xp.sqrt(curvatures if weights is None else weights)[:, None]
+    return xp.concat([roots * float(is_free), X * roots, roots * basis.bias], axis=1)
+
+
+def _solve_with(M: Array, right: Array) -> Array:
+    """x with M'M x = right."""
+    xp, R = namespace(M), ops.triangular_factor(M)
+    norms = xp.linalg.vector_norm(R, axis=0)
+    inverse = ops.decompose(xp.linalg.inv, R / norms)
+    return inverse @ (inverse.T @ (right / norms)) / norms
