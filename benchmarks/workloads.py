@@ -486,6 +486,7 @@ def mixture(X, k, kind):
     unit = np.tile(np.eye(d), (k, 1, 1)) if kind == "full" else np.ones((k, d))
     start = {"weights_init": np.full(k, 1 / k), "means_init": X[:k], "precisions_init": unit}
     params = {"covariance_type": kind, "tol": 0, "max_iter": 20, "init_params": "random_from_data"}
+    params["reg_covar"] = 1e-6  # scikit-learn's default
 
     def bound(estimator):
         return estimator(k, **start, **params).fit(X).lower_bound_

@@ -33,7 +33,7 @@ def start(kind):
         "means_init": X[:3],
         "precisions_init": np.array(precisions),
     }
-    return given | {"n_components": 3, "covariance_type": kind}
+    return given | {"n_components": 3, "covariance_type": kind, "reg_covar": 1e-6}
 
 
 @every_kind

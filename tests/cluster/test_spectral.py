@@ -148,11 +148,11 @@ def test_too_narrow_a_kernel_is_said_to_be_so_at_once(monkeypatch):
     products, times = [], ops.times
     monkeypatch.setattr(ops, "times", lambda *a: products.append(1) or times(*a))
     with pytest.warns(UserWarning, match="weights sum to.*lower gamma"):
-        xpml.SpectralClustering(4, random_state=0).fit(2 * normal(700, 12))
+        xpml.SpectralClustering(4, gamma=1, random_state=0).fit(2 * normal(700, 12))
     assert len(products) < 200
 
 
 def test_rows_too_far_apart_for_the_kernel_are_each_a_piece(device):
     X = device.asarray(100.0 * np.arange(30)[:, None])
     with pytest.warns(UserWarning, match="Graph is not fully connected"):
-        assert xpml.SpectralClustering(3).fit(X).n_connected_components_ == 30
+        assert xpml.SpectralClustering(3, gamma=1).fit(X).n_connected_components_ == 30

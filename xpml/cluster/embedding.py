@@ -41,6 +41,7 @@ class Embedding(NamedTuple):
     """Of a graph's nodes."""
 
     vectors: Array  # (n, k): the eigenvectors over the root of the degrees
+    last_value: float  # the least eigenvalue that was kept
     next_value: float  # at most the largest eigenvalue that was left out
 
 
@@ -77,7 +78,7 @@ def embed(A: Matrix, k: int, tol: float, random: np.random.Generator, report: Re
     loose = ~alone & (degrees < LOOSE * xp.mean(degrees))
     if bool(xp.any(loose)):  # those take the mean of their neighbours
         vectors = xp.where(loose, ops.times(A, vectors) / degrees, vectors)
-    return Embedding(vectors, float(values[k]) if k < n else -1.0)
+    return Embedding(vectors, float(values[k - 1]), float(values[k]) if k < n else -1.0)
 
 
 def _ritz(V: Array, image: Array) -> tuple[np.ndarray, Array, Array]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, as_float64, contiguous, namespace, to_numpy
+from xpml.cluster.regularising import Regulariser
 from xpml.core.blocks import Block, Rows
 
 KINDS = ("full", "tied", "diag", "spherical")
@@ -36,7 +37,7 @@ class Mixture(NamedTuple):
     roots: np.ndarray  # likewise: the upper triangular U for which U U' is the precision
 
 
-def precision_roots(covariances: np.ndarray, reg_covar: float) -> np.ndarray:
+def precision_roots(covariances: np.ndarray, is_regularised: bool) -> np.ndarray:
     """`Mixture.roots`; or a refusal, if a component has collapsed."""
     if not np.isfinite(covariances).all():
         raise ValueError("the variances of X overflow float64; scale it down")
@@ -45,11 +46,14 @@ def precision_roots(covariances: np.ndarray, reg_covar: float) -> np.ndarray:
     if covariances.ndim == 3:
         with suppress(np.linalg.LinAlgError):
             lower = np.linalg.cholesky(covariances)
-            if reg_covar or (_diagonals(lower) ** 2 > SINGULAR * _diagonals(covariances)).all():
+            if (
+                is_regularised
+                or (_diagonals(lower) ** 2 > SINGULAR * _diagonals(covariances)).all()
+            ):
                 return np.triu(np.linalg.inv(lower.mT))
     raise ValueError(
         "a component has collapsed onto too few rows, or onto collinear columns, so its covariance "
-        f"is singular; raise reg_covar={reg_covar}, use fewer components, or scale the columns"
+        "is singular; raise reg_covar or leave it at None, or use fewer components"
     )
 
 
@@ -156,7 +160,7 @@ def em_step(
     origin: Array,
     now: Mixture,
     kind: str,
-    reg_covar: float,
+    regularise: Regulariser,
     shares: Shares | None = None,
 ) -> tuple[Mixture, float]:
     """The next mixture, and the mean log-likelihood of this one."""
@@ -167,15 +171,19 @@ def em_step(
     likelihood, weights, first, second = np.split(flat, np.cumsum([1, k, k * d]))
     weights = weights + EMPTY * rows.total_weight / rows.n_present
     moves = first.reshape(k, d) / weights[:, None]
+    totals = weights
     if densities.is_full:
-        covariances = second.reshape(k, d, d) / weights[:, None, None]
-        covariances = (covariances + covariances.mT) / 2 - moves[:, :, None] * moves[:, None, :]
-        covariances = np.average(covariances, 0, weights)[None] if kind == "tied" else covariances
-        covariances += reg_covar * np.eye(d)
+        moments = second.reshape(k, d, d) / weights[:, None, None]
+        covariances = (moments + moments.mT) / 2 - moves[:, :, None] * moves[:, None, :]
+        if kind == "tied":
+            moments, covariances = (np.average(a, 0, weights)[None] for a in (moments, covariances))
+            totals = weights.sum(keepdims=True)
     else:
-        covariances = np.maximum(second.reshape(k, d) / weights[:, None] - moves**2, 0) + reg_covar
-        if kind == "spherical":
-            covariances[:] = covariances.mean(axis=1, keepdims=True)
-    roots = precision_roots(covariances, reg_covar)
+        moments = second.reshape(k, d) / weights[:, None]
+        covariances = np.maximum(moments - moves**2, 0)
+    covariances = regularise(covariances, _diagonals(moments), totals)
+    if kind == "spherical":
+        covariances[:] = covariances.mean(axis=1, keepdims=True)
+    roots = precision_roots(covariances, bool(np.all(regularise.floors(totals))))
     mixture = Mixture(weights / weights.sum(), now.means + moves, covariances, roots)
     return mixture, float(likelihood[0]) / rows.total_weight

@@ -21,6 +21,10 @@ from xpml.ops import Assignment, SegmentSums
 
 MOST_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
 MOST_GATHERED = 0.75  # of a block; with more rows in doubt, assigning all is quicker
+# The variance that `tol` is a share of counts as at most so many times that within the clusters.
+# Otherwise one far row or group would end the iteration for all the others.
+MOST_VARIANCE = 300
+CANCELLED = 1e-13  # of the scatter; less of it within the clusters is rounding
 
 
 class Setting(NamedTuple):
@@ -66,7 +70,7 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
         assignments = _assign_rows(setting, centres, sums, assignments)
         centres, progress = _move_centres(setting, centres, sums, assignments)
         _report(setting, sums)
-        converged = progress.squared_move <= setting.tol * setting.variance
+        converged = _has_settled(setting, sums, progress.squared_move)
         if converged:
             break
     assert assignments is not None
@@ -142,18 +146,25 @@ def _read_iteration(centres: MovingCentres, sums: SegmentSums) -> Iteration:
     return Iteration(float(counts.min()), float(moves @ moves))
 
 
+def _has_settled(setting: Setting, sums: SegmentSums, squared_move: float) -> bool:
+    if not 0 < squared_move <= (allowed := setting.tol * setting.variance):
+        return squared_move == 0
+    within = _scatter_within(setting, sums) / setting.scatter - CANCELLED
+    return squared_move <= allowed * MOST_VARIANCE * within
+
+
+def _scatter_within(setting: Setting, sums: SegmentSums) -> float:
+    """The rows' scatter, less the part that lies between the clusters."""
+    xp, weights = namespace(sums.table), sums.weights
+    squares = ops.squared_norms(sums.totals * setting.space.coordinates.scale)
+    return setting.scatter - float(xp.sum(xp.where(weights > 0, squares / weights, 0.0)))
+
+
 def _report(setting: Setting, sums: SegmentSums) -> None:
-    """The inertia is the rows' scatter, less the part that lies between the clusters."""
-    if setting.report is silent:
-        return
-    xp, weights, scale = (
-        namespace(sums.table),
-        sums.weights[:, None],
-        setting.space.coordinates.scale,
-    )
-    between = float(xp.sum(xp.where(weights > 0, (sums.totals * scale) ** 2 / weights, 0.0)))
-    inertia = (setting.scatter - between) / scale / scale * setting.space.error_share
-    setting.report(f"inertia {inertia:.5g}", 1)
+    if setting.report is not silent:
+        scale = setting.space.coordinates.scale
+        inertia = _scatter_within(setting, sums) / scale / scale * setting.space.error_share
+        setting.report(f"inertia {inertia:.5g}", 1)
 
 
 def _sum(space: Space, k: int, block: Block, stored: Assignment) -> tuple[SegmentSums, Assignment]:

@@ -1,5 +1,6 @@
 """The Gaussian mixture estimator."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -25,6 +26,7 @@ from xpml.cluster.mixture_starts import (
     given_weights,
     read_given,
 )
+from xpml.cluster.regularising import Fixed, InUnits, Regulariser
 from xpml.core.blocks import Rows
 from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.estimator import Estimator
@@ -81,8 +83,9 @@ class GaussianMixture(Estimator):
         own single variance.
     tol : float, default 1e-3
         Stop when a step raises the mean log-likelihood by less.
-    reg_covar : float, default 1e-6
-        Is added to every variance, so that no component collapses.
+    reg_covar : float, optional
+        Is added to every variance, so that no component collapses. By default that amount follows
+        the units of each column.
     max_iter : int, default 100
         The most passes over the rows in one run.
     n_init : int, default 1
@@ -160,7 +163,7 @@ class GaussianMixture(Estimator):
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float = 1e-6,
+        reg_covar: float | None = None,
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -194,7 +197,6 @@ class GaussianMixture(Estimator):
         is_full = check_choice("covariance_type", self.covariance_type, KINDS) in ("full", "tied")
         check_choice("init_params", self.init_params, STARTS)
         check_number("tol", self.tol)
-        check_number("reg_covar", self.reg_covar)
         check_integer("max_iter", self.max_iter, 0)
         rows = open_rows(table, None, weights).densely()
         if rows.n_present < max(k, 2):
@@ -215,25 +217,33 @@ class GaussianMixture(Estimator):
         with self._job_for(X), progress(self.verbose, "Mixture", "passes") as report:
             table = self._read_query(X) if goes_on else read_table(X)
             rows = self._open(table, sample_weight)
+            regularise = (
+                InUnits.of(rows)
+                if self.reg_covar is None
+                else Fixed(check_number("reg_covar", self.reg_covar))
+            )
+            run_from = functools.partial(self._run, rows, regularise, report)
             if goes_on:
                 origin, start = rows.backend.asarray(self._origin), _mixture_of(vars(self))
                 if (self._kind, len(start.weights)) != (self.covariance_type, self.n_components):
                     raise ValueError(
                         "warm_start needs the n_components and covariance_type of the last fit"
                     )
-                best = self._run(rows, origin, start, self.lower_bound_, report)
+                best = run_from(origin, start, self.lower_bound_)
             else:
                 origin = central_vector(rows)
-                starts = (self._start(rows, origin, random) for _ in range(count))
-                best, *others = (self._run(rows, origin, s, -math.inf, report) for s in starts)
+                starts = (self._start(rows, origin, regularise, random) for _ in range(count))
+                best, *others = (run_from(origin, start, -math.inf) for start in starts)
                 for run in others:
                     best = (
                         run if run.bounds[-1:] > [b + ROUNDING for b in best.bounds[-1:]] else best
                     )
-            self._warn_if_short(best)
+            self._warn_if_short(best, regularise, rows.total_weight)
             return self._adopt(table, origin, best)
 
-    def _start(self, rows: Rows, origin: Array, random: np.random.Generator) -> Mixture:
+    def _start(
+        self, rows: Rows, origin: Array, regularise: Regulariser, random: np.random.Generator
+    ) -> Mixture:
         k, d, kind = int(self.n_components), rows.n_features, self.covariance_type
         given: dict[str, Any] = {}
         means = (
@@ -250,24 +260,28 @@ class GaussianMixture(Estimator):
         if len(given) == len(Mixture._fields):
             return Mixture(**given)
         start = self.init_params if means is None else means
-        found = first_mixture(rows, origin, k, kind, float(self.reg_covar), start, random)
+        found = first_mixture(rows, origin, k, kind, regularise, start, random)
         return found._replace(**given)
 
     def _run(
-        self, rows: Rows, origin: Array, mixture: Mixture, before: float, report: Report
+        self,
+        rows: Rows,
+        regularise: Regulariser,
+        report: Report,
+        origin: Array,
+        mixture: Mixture,
+        before: float,
     ) -> Run:
         bounds: list[float] = []
         change = math.inf
         while len(bounds) < int(self.max_iter) and not abs(change) < float(self.tol):
-            mixture, bound = em_step(
-                rows, origin, mixture, self.covariance_type, float(self.reg_covar)
-            )
+            mixture, bound = em_step(rows, origin, mixture, self.covariance_type, regularise)
             change, before = bound - before, bound
             bounds.append(bound)
             report(f"log-likelihood {bound:.5g}", 1)
         return Run(mixture, bounds, change)
 
-    def _warn_if_short(self, run: Run) -> None:
+    def _warn_if_short(self, run: Run, regularise: Regulariser, total_weight: float) -> None:
         if run.bounds and not abs(run.change) < float(self.tol):
             warn(
                 f"the mixture stopped at max_iter={self.max_iter} while its log-likelihood still "
@@ -276,10 +290,13 @@ class GaussianMixture(Estimator):
             )
         variances = run.mixture.covariances
         variances = variances if variances.ndim == 2 else np.linalg.diagonal(variances)
-        if count := np.count_nonzero(variances.max(axis=1) < 2 * float(self.reg_covar)):
+        weights = run.mixture.weights * total_weight
+        is_narrow = (variances < 2 * regularise.floors(weights)).all(axis=1)
+        # A component for one outlier is as it should be.
+        if count := np.count_nonzero(is_narrow & (np.abs(weights - 1) > 0.01)):
             warn(
-                f"{count} of the components are no wider than reg_covar={self.reg_covar}: they "
-                "have collapsed onto equal rows, or X's units are tiny; use fewer, or scale X",
+                f"{count} of the components are no wider than reg_covar={self.reg_covar} makes "
+                "them: they have collapsed onto equal rows, or it is too large; use fewer components",
                 ConvergenceWarning,
             )
 

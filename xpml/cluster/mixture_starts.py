@@ -11,6 +11,7 @@ from xpml.backend import Array, arange, as_float64, to_numpy, upload
 from xpml.cluster.centres import Centres, Space, variance_and_scatter
 from xpml.cluster.gaussians import Mixture, Shares, em_step, precision_roots
 from xpml.cluster.lloyd import Setting, lloyd
+from xpml.cluster.regularising import Regulariser
 from xpml.cluster.seeding import kmeans_plusplus, random_rows
 from xpml.core.blocks import Block, Rows
 from xpml.core.progress import silent
@@ -27,7 +28,7 @@ def first_mixture(
     origin: Array,
     k: int,
     kind: str,
-    reg_covar: float,
+    regularise: Regulariser,
     start: str | np.ndarray,
     random: np.random.Generator,
 ) -> Mixture:
@@ -46,7 +47,9 @@ def first_mixture(
         means = to_numpy(centres - origin)
         shares = functools.partial(_to_nearest, Centres(centres, space.coordinates))
     unit = np.eye(d)[None] if kind in ("full", "tied") else np.full((k, d), math.inf)
-    return em_step(rows, origin, Mixture(np.ones(k), means, unit, unit), kind, reg_covar, shares)[0]
+    return em_step(rows, origin, Mixture(np.ones(k), means, unit, unit), kind, regularise, shares)[
+        0
+    ]
 
 
 def _centres(rows: Rows, space: Space, k: int, start: str, random: np.random.Generator) -> Array:
@@ -105,4 +108,4 @@ def given_covariances(value: Any, kind: str, k: int, d: int) -> tuple[np.ndarray
     if not sound:
         raise ValueError("precisions_init must be symmetric and positive definite")
     covariances = np.linalg.inv(given) if given.ndim == 3 else 1 / given
-    return covariances, precision_roots(covariances, 0.0)
+    return covariances, precision_roots(covariances, is_regularised=False)

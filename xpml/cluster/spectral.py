@@ -26,10 +26,12 @@ from xpml.backend import (
 from xpml.cluster import rounding
 from xpml.cluster.embedding import embed
 from xpml.cluster.graphs import as_csr, pieces_of
+from xpml.cluster.strays import Cut, cut_without_strays, degrees_of, join_heaviest, join_nearest
 from xpml.cluster.tree import by_first_appearance
 from xpml.core.errors import warn
 from xpml.core.estimator import Clusterer
 from xpml.core.layout import INPUT, Layout
+from xpml.core.medians import even_sample
 from xpml.core.parameters import (
     check_choice,
     check_integer,
@@ -45,10 +47,13 @@ from xpml.kernels.forms import OVERFLOW, plain_kernel
 from xpml.neighbors import NearestNeighbors
 
 GRAPHS = ("nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
-KERNELS = ("rbf", "laplacian", "exponential", "poly", "polynomial", "sigmoid", "linear")
+OF_DISTANCES = ("rbf", "laplacian", "exponential")
+KERNELS = (*OF_DISTANCES, "poly", "polynomial", "sigmoid", "linear")
 TOL = 1e-4  # of a residual, as a share of the gap in the spectrum
 FLOOR = 1.001 * math.exp(ops.LOWEST_EXPONENT)  # kernels of distances give no lower value
 NARROW = 1e-3  # of a row's kernel value with itself
+# For the default gamma: the least sum of weights of a typical row, and the largest mean weight.
+LEAST_DEGREE, MOST_WEIGHT = 0.05, 0.99
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
 
@@ -56,7 +61,8 @@ class SpectralClustering(Clusterer):
     """Clusters of a graph, from the leading eigenvectors of its normalised matrix.
 
     A graph in several pieces gives a warning. With at least `n_clusters` of them, the largest are
-    the clusters, and the rest join the last of those.
+    the clusters, and the rest join the last of those. A few stray rows get no cluster of their own,
+    but join the nearest.
 
     Parameters
     ----------
@@ -68,7 +74,10 @@ class SpectralClustering(Clusterer):
         ``"precomputed_nearest_neighbors"``, it holds distances.
     n_neighbors : int, default 10
         For the two kinds of neighbours; a row counts as one of its own.
-    gamma, degree, coef0 : default 1.0, 3 and 1
+    gamma : float, optional
+        Of the kernel. By default 1; but if rows would then have next to no weight, or all the same,
+        the kernel's width is the typical distance to the `n_neighbors`-th nearest row.
+    degree, coef0 : default 3 and 1
         Of the kernel.
     n_components : int, optional
         How many eigenvectors; by default `n_clusters`.
@@ -125,7 +134,7 @@ class SpectralClustering(Clusterer):
         n_components: int | None = None,
         random_state: Any = None,
         n_init: int = 10,
-        gamma: float = 1.0,
+        gamma: float | None = None,
         affinity: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
         n_neighbors: int = 10,
         eigen_tol: float | str = "auto",
@@ -188,33 +197,50 @@ class SpectralClustering(Clusterer):
         with self._job_for(X), progress(self.verbose, "Eigenvectors", "products") as report:
             table = read_table(read_graph(X) if self._takes_pairs() and is_sparse(X) else X)
             k, count, tol = self._check_parameters(table.values.shape[0])
-            A = self._graph(table)
-            with _without_loops(A) as edges:
-                pieces = _pieces(edges, FLOOR if self.affinity in KERNELS[:3] else 0.0)
-                self._warn_if_narrow(edges)
-                if (found := int(pieces.max()) + 1) > 1:
-                    _warn_of_pieces(str(found), found, k, self.affinity)
-                if found >= k:
-                    labels = rounding.by_pieces(pieces, k)
-                else:
-                    vectors, next_value = embed(edges, count, tol, random, report)
-                    if next_value > APART:
-                        _warn_of_pieces(
-                            f"more than {count} nearly separate", count + 1, count, self.affinity
-                        )
-                    labels = self._round(vectors, k, random)
-            labels = by_first_appearance(labels).astype(np.int32)
-            return self._commit(table, labels_=labels, n_connected_components_=found, _affinity=A)
+            X = table.load(ops.current_job().backend)
+            A = self._graph(X, table)
+            floor = FLOOR if self.affinity in OF_DISTANCES else 0.0
 
-    def _warn_if_narrow(self, edges: Matrix) -> None:
-        if self.affinity not in KERNELS[:3]:
-            return
-        degrees = to_numpy(ops.times(edges, full(edges, (edges.shape[0], 1), 1.0)))
-        if (typical := np.median(degrees)) < NARROW:
+            def cut(graph: Matrix) -> Cut:
+                own = pieces if graph is edges else _pieces(graph, floor)
+                if (found := int(own.max()) + 1) >= k:
+                    every = int(pieces.max()) + 1
+                    doubts = [_about_pieces(str(every), every, k, self.affinity)] * (found > 1)
+                    return Cut(rounding.by_pieces(own, k), 1.0, doubts)
+                doubts = [_about_pieces(str(found), found, k, self.affinity)] * (found > 1)
+                vectors, last_value, next_value = embed(graph, count, tol, random, report)
+                if next_value > APART:
+                    how_many = f"more than {count} nearly separate"
+                    doubts.append(_about_pieces(how_many, count + 1, count, self.affinity))
+                return Cut(self._round(vectors, k, random), last_value, doubts)
+
+            with _without_loops(A) as edges:
+                pieces = _pieces(edges, floor)
+                if self._is_too_narrow(edges):  # all rows are then strays
+                    labels, _, doubts = cut(edges)
+                else:
+                    labels, _, doubts = cut_without_strays(edges, pieces, max(k, count), cut)
+                pairs = self._takes_pairs()
+                labels = join_heaviest(labels, edges) if pairs else join_nearest(labels, X)
+            for doubt in doubts:
+                warn(doubt)
+            return self._commit(
+                table,
+                labels_=by_first_appearance(labels).astype(np.int32),
+                n_connected_components_=int(pieces.max()) + 1,
+                _affinity=A,
+            )
+
+    def _is_too_narrow(self, edges: Matrix) -> bool:
+        """With a warning if it is."""
+        if self.affinity not in OF_DISTANCES:
+            return False
+        if (typical := np.median(degrees_of(edges))) < NARROW:
             warn(
                 f"Graph is not fully connected in effect, since a typical row's weights sum to "
                 f'{typical:.1g}; lower gamma={self.gamma}, or use affinity="nearest_neighbors"'
             )
+        return bool(typical < NARROW)
 
     def _round(self, vectors: Array, k: int, random: np.random.Generator) -> np.ndarray:
         if self.assign_labels == "kmeans":
@@ -222,10 +248,10 @@ class SpectralClustering(Clusterer):
         method = rounding.by_pivots if self.assign_labels == "cluster_qr" else rounding.by_rotation
         return method(to_numpy(vectors))
 
-    def _graph(self, table: Table) -> Any:
+    def _graph(self, X: Any, table: Table) -> Any:
         """A symmetric matrix of this model's own, on the backend."""
         backend, n = ops.current_job().backend, table.values.shape[0]
-        X, dtype = table.load(backend), float_type(table.values, NUMPY)
+        dtype = float_type(table.values, NUMPY)
         if self.affinity == "precomputed":
             return _symmetric(X)
         if self.affinity in GRAPHS:
@@ -238,14 +264,31 @@ class SpectralClustering(Clusterer):
             return backend.place(read_graph(((near + near.T) / 2).astype(dtype)))
         what, remedy = f"a {n:,} x {n:,} affinity", 'use affinity="nearest_neighbors"'
         require_memory(backend, 9 * n * n, what, remedy)
-        form = plain_kernel(
-            self.affinity, check_number("gamma", self.gamma), self.coef0, self.degree
-        )
+        if self.gamma is not None:
+            return self._kernel_matrix(X, check_number("gamma", self.gamma), table.home)
+        A = self._kernel_matrix(X, 1.0, table.home)
+        if self.affinity not in OF_DISTANCES:
+            return A
+        if LEAST_DEGREE < np.median(degrees_of(A)) - 1 < MOST_WEIGHT * (n - 1):
+            return A
+        del A
+        return self._kernel_matrix(X, self._gamma_from_neighbours(X), table.home)
+
+    def _kernel_matrix(self, X: Any, gamma: float, home: Backend) -> Array:
+        form, n = plain_kernel(self.affinity, gamma, self.coef0, self.degree), X.shape[0]
         X = ops.as_dense(X) if callable(self.affinity) else X
-        columns = kernel_columns(X, form, self.affinity, table.home)
+        columns = kernel_columns(X, form, self.affinity, home)
         return ops.map_tiles(
             lambda s: astype(columns.values(X[s, :]), X.dtype), n, ops.tile_rows(n, 64)
         )
+
+    def _gamma_from_neighbours(self, X: Any) -> float:
+        """No neighbour is sought beyond half a mean cluster."""
+        count = max(2, min(int(self.n_neighbors), X.shape[0] // (2 * int(self.n_clusters))))
+        model = NearestNeighbors(n_neighbors=count, p=1 if self.affinity == "laplacian" else 2)
+        reach = to_numpy(model.fit(X).kneighbors(even_sample(X))[0])[:, -1].astype(np.float64)
+        width = float(np.median(reach[reach > 0])) if reach.any() else 1.0
+        return width**-2 if self.affinity == "rbf" else 1 / width
 
 
 def _symmetric(A: Matrix) -> Matrix:
@@ -296,14 +339,14 @@ def _pieces(A: Matrix, floor: float) -> np.ndarray:
     return pieces_of(to_numpy(A > 0))
 
 
-def _warn_of_pieces(how_many: str, count: int, k: int, affinity: Any) -> None:
+def _about_pieces(how_many: str, count: int, k: int, affinity: Any) -> str:
     outcome = ("which are the clusters", "so some share a cluster", "which no cluster spans")
     remedy = (
         "raise n_neighbors"
         if affinity in GRAPHS
         else 'lower gamma, or use affinity="nearest_neighbors"'
     )
-    warn(
+    return (
         f"Graph is not fully connected: it falls into {how_many} pieces, "
         f"{outcome[np.sign(count - k)]}; to join them, "
         f"{'add edges' if affinity == 'precomputed' else remedy}"

@@ -1,0 +1,83 @@
+"""What is added to a mixture's variances, so that no component collapses."""
+
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xpml.backend import to_numpy
+from xpml.core.blocks import Rows
+from xpml.core.medians import SAMPLE_ROWS
+
+SHARE = 1e-6  # of a squared length in the data; on whole numbers that is scikit-learn's default
+JITTERS = (1e-13, 1e-11, 1e-9)  # of the sums of squares; the least that lets Cholesky's method end
+COLLINEAR = 10  # jitters; a column of which the others leave less is a combination of them
+
+
+class Regulariser(Protocol):
+    """Covariances are (k, d, d), or their diagonals (k, d)."""
+
+    def floors(self, weights: np.ndarray) -> np.ndarray | float:
+        """The variances of components of these total weights that lie on equal rows."""
+
+    def __call__(
+        self, covariances: np.ndarray, squares: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """`squares` (k, d) are the sizes at which the variances were rounded."""
+
+
+class Fixed(NamedTuple):
+    """One number for every variance."""
+
+    amount: float
+
+    def floors(self, weights: np.ndarray) -> float:
+        return self.amount
+
+    def __call__(
+        self, covariances: np.ndarray, squares: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        return _plus_variances(covariances, np.full(squares.shape, self.amount))
+
+
+class InUnits(NamedTuple):
+    """Follows the gaps between each column's values, which no far group or outlier widens."""
+
+    steps: np.ndarray  # (d,) the least gap
+    spans: np.ndarray  # (d,) the typical gap times their number
+
+    @classmethod
+    def of(cls, rows: Rows) -> "InUnits":
+        """From a sample. A column that is constant there takes the least step of the others."""
+        values = np.sort(to_numpy(rows.sample(SAMPLE_ROWS).X).astype(np.float64), axis=0)
+        gaps = np.diff(values, axis=0)
+        counts = np.count_nonzero(gaps, axis=0)
+        gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=0)
+        least = gaps.min() if counts.any() else 1.0
+        typical = np.take_along_axis(gaps, np.maximum(counts[None, :] - 1, 0) // 2, axis=0)[0]
+        return cls(np.where(counts, gaps[0], least), np.where(counts, typical * counts, 0.0))
+
+    def floors(self, weights: np.ndarray) -> np.ndarray:
+        """A few rows cannot show how narrow their component is, but many can."""
+        evidence = np.maximum(weights[:, None], 1.0) ** 3
+        return np.asarray(SHARE * (self.steps**2 + self.spans**2 / evidence))
+
+    def __call__(
+        self, covariances: np.ndarray, squares: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        floors = self.floors(weights)
+        if covariances.ndim == 2:
+            return np.asarray(covariances + floors)
+        for jitter in JITTERS:
+            with suppress(np.linalg.LinAlgError):
+                lower = np.linalg.cholesky(_plus_variances(covariances, floors + jitter * squares))
+                is_collinear = np.linalg.diagonal(lower) ** 2 < COLLINEAR * jitter * squares
+                floors = floors + np.where(is_collinear, SHARE, jitter) * squares
+                break
+        return _plus_variances(covariances, floors)
+
+
+def _plus_variances(covariances: np.ndarray, added: np.ndarray) -> np.ndarray:
+    if covariances.ndim == 3:
+        added = added[:, :, None] * np.eye(added.shape[1])
+    return np.asarray(covariances + added)
