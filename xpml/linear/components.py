@@ -20,6 +20,7 @@ from xpml.backend import (
     identity,
     namespace,
     require_memory,
+    to_numpy,
     upload,
 )
 from xpml.core.blocks import Rows
@@ -181,7 +182,9 @@ def _squares_outside(A: CentredRows, squares: Array, V: Array) -> Array:
 def _across(A: Operator, squares: Array, U: Array) -> tuple[Array, Array]:
     """From the left singular vectors to the right ones. Weak ones are measured again."""
     xp, V = namespace(U), A.transposed_times(contiguous(U))
-    strong = int(xp.count_nonzero(squares > WEAK * squares[0]))
+    # Where only rounding is left, the rows do not bear an eigenvalue out.
+    is_strong = (squares > WEAK * squares[0]) & (xp.abs(ops.column_dots(V, V) / squares - 1) < 1e-8)
+    strong = int(np.argmin(np.append(to_numpy(is_strong), False)))
     V[:, :strong] /= xp.sqrt(squares[:strong])
     if strong == V.shape[1]:
         return squares, V

@@ -16,6 +16,8 @@ from xpml.linear.eigen import Eigenpairs
 
 WEAK = 1e-7  # an eigenvalue of a Gram matrix below this share of the largest has too few digits
 NOISE = 1e-28  # and one below this share is what rounding alone leaves in an SVD
+NOISY = 1e-3  # an eigenvalue that a product misses by this share is made of rounding
+REACH = 1e10  # an SVD serves columns whose squares are up to so many times below the largest
 
 
 class Operator(Protocol):
@@ -47,10 +49,11 @@ def in_tiers(A: Operator, k: int, method: Method, least_square: float) -> Eigenp
     strong = int(np.count_nonzero(on_host > WEAK * on_host[0]))
     if strong == k:
         return found
-    resolves_columns = on_host[0] * (WEAK**2 if method.is_svd else NOISE) < least_square
-    if resolves_columns or not strong:
+    # An SVD resolves columns that are not too short. Squares go on until only rounding is left.
+    goes_on = strong and on_host[0] >= least_square * (REACH if method.is_svd else NOISE)
+    leading = _polished(A, vectors[:, :strong], values[:strong]) if goes_on else None
+    if leading is None:
         return Eigenpairs(xp.where(values > NOISE * float(on_host[0]), values, 0.0), vectors)
-    leading = _polished(A, vectors[:, :strong], values[:strong])
     complement = Complement(leading)
     rest = in_tiers(_Deflated(A, complement), k - strong, method, least_square)
     return Eigenpairs(
@@ -59,12 +62,14 @@ def in_tiers(A: Operator, k: int, method: Method, least_square: float) -> Eigenp
     )
 
 
-def _polished(A: Operator, V: Array, values: Array) -> Array:
-    """A step of the power method makes even the tiny entries of V accurate."""
-    V = A.transposed_times(A.times(contiguous(V))) / values
-    for _ in range(2):  # Newton and Schulz's step towards orthonormal columns
-        V = 1.5 * V - V @ (V.T @ V) / 2
-    return V
+def _polished(A: Operator, V: Array, values: Array) -> Array | None:
+    """A step of the power method makes even V's tiny entries accurate. None if V is only noise."""
+    xp, image = namespace(V), A.transposed_times(A.times(contiguous(V))) / values
+    R = ops.triangular_factor(image)
+    if not bool(xp.all(xp.abs(xp.abs(xp.linalg.diagonal(R)) - 1) < NOISY)):
+        return None
+    # Unlike Householder's Q, this product keeps each row to its own precision.
+    return image @ ops.decompose(xp.linalg.inv, R)
 
 
 class Complement:

@@ -1,5 +1,6 @@
 """Features whose inner products approximate a kernel (Williams and Seeger, 2001)."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ from xpml.backend import (
     backend_of,
     identity,
     namespace,
+    to_numpy,
+    upload,
 )
 from xpml.cluster.kmeans import Quantiser
 from xpml.core.blocks import Rows
@@ -39,15 +42,18 @@ from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, plain_k
 
 ROWS_PER_LANDMARK = 50  # K-means on more rows than this barely improves the landmarks
 KMEANS_TOL = 1e-2  # nor does converging further
+FAR = 1e4  # times the median; a landmark whose own kernel value is larger is scaled down to that
 SMALLEST = 1e-12  # eigenvalues below this share of the largest are rounding
 
 
-def _inverse_root(K: Array) -> Array:
+def _whitener(K: Array) -> Array:
+    """W for which W W' inverts K: its inverse root, unless a far landmark would hide the others."""
     xp = namespace(K)
-    values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2)
+    sizes = np.abs(to_numpy(xp.linalg.diagonal(K)))
+    units = upload(K, np.sqrt(np.maximum(sizes / (FAR * np.median(sizes) or math.inf), 1.0)))
+    values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2 / units / units[:, None])
     roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
-    root: Array = (vectors * roots) @ vectors.T
-    return root
+    return (vectors * roots) @ vectors.T / units[:, None]
 
 
 class Nystroem(Transformer):
@@ -190,12 +196,12 @@ class Nystroem(Transformer):
             K = kernel_columns(landmarks, form, self.kernel, table.home).values(landmarks)
             if not bool(rows.backend.xp.all(rows.backend.xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
-            whitener = _inverse_root(K) if whiten else identity(K, K.shape[0])
+            whitener = _whitener(K) if whiten else identity(K, K.shape[0])
             return self._commit(
                 table,
                 components_=landmarks,
                 component_indices_=chosen,
-                normalization_=astype(whitener, landmarks.dtype),
+                normalization_=astype(whitener.T, landmarks.dtype),
                 _whitener=whitener,
                 _form=tuple(form),
                 **({"_kernel": self.kernel} if callable(self.kernel) else {}),
