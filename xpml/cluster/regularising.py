@@ -11,7 +11,6 @@ from xpml.core.medians import SAMPLE_ROWS
 
 SHARE = 1e-6  # of a squared length in the data; on whole numbers that is scikit-learn's default
 JITTERS = (1e-13, 1e-11, 1e-9)  # of the sums of squares; the least that lets Cholesky's method end
-COLLINEAR = 10  # jitters; a column of which the others leave less is a combination of them
 
 
 class Regulariser(Protocol):
@@ -70,11 +69,20 @@ class InUnits(NamedTuple):
             return np.asarray(covariances + floors)
         for jitter in JITTERS:
             with suppress(np.linalg.LinAlgError):
-                lower = np.linalg.cholesky(_plus_variances(covariances, floors + jitter * squares))
-                is_collinear = np.linalg.diagonal(lower) ** 2 < COLLINEAR * jitter * squares
+                added = jitter * (squares + floors)
+                left = _left_by_others(covariances, added)
+                is_collinear = left < SHARE * squares
+                if is_collinear.any():  # what is left of a true combination is only the jitter
+                    is_collinear &= _left_by_others(covariances, 4 * added) > 2 * left
                 floors = floors + np.where(is_collinear, SHARE, jitter) * squares
                 break
         return _plus_variances(covariances, floors)
+
+
+def _left_by_others(covariances: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """Each column's variance, given the columns before it."""
+    lower = np.linalg.cholesky(_plus_variances(covariances, added))
+    return np.asarray(np.linalg.diagonal(lower) ** 2)
 
 
 def _plus_variances(covariances: np.ndarray, added: np.ndarray) -> np.ndarray:

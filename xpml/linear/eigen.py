@@ -4,6 +4,7 @@ Block Lanczos with thick restarts (Wu and Simon, 2000). The vectors stay on the 
 small projected matrix is on the host.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ MOST_PRODUCTS = 5000
 LOOK_SIZE = 24  # for each so many wanted vectors, a look at the residuals costs a further product
 WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
 ROUNDING = 1e-15  # of the largest eigenvalue; products resolve no smaller residual
+TINY = 1e-300
+# Residuals within NEARLY times their goal, which PATIENCE products do not halve, are rounding.
+NEARLY, PATIENCE = 1e3, 200
 SMALL = 400  # a matrix of this size is factorised sooner than iterated on
 
 
@@ -69,6 +73,7 @@ def largest_eigenpairs(
     require_memory(backend_of(like), 3 * 8 * room * size, what, "ask for fewer")
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
     block = upload(like, random.standard_normal((width, size)))
+    best, best_at = math.inf, 0  # the residuals when they had last halved
     for products in range(1, MOST_PRODUCTS + 1):
         ops.stop_if_cancelled()
         new = slice(used, used := used + width)
@@ -83,7 +88,10 @@ def largest_eigenpairs(
         last = vectors[new, :k]
         residuals = np.sqrt(np.abs(np.sum(last * (to_numpy(block @ block.T) @ last), axis=0)))
         allowed = np.maximum(tol * values[:k], ROUNDING * abs(values[0]))
-        if used >= k and (residuals <= allowed).all():
+        if (excess := float(np.max(residuals / (allowed + TINY)))) < best / 2 and used >= k:
+            best, best_at = excess, products
+        is_stuck = excess < NEARLY and products - best_at > PATIENCE
+        if used >= k and (excess <= 1 or is_stuck):
             break
         if is_full:
             kept = (k + room) // 2 - width
@@ -92,7 +100,7 @@ def largest_eigenpairs(
     else:
         warn(
             f"after {MOST_PRODUCTS:,} products, the eigenvectors' residuals are up to "
-            f"{max(residuals / allowed):.2g} times what {tol:.2g} allows; ask for fewer, or raise tol",
+            f"{excess:.2g} times what {tol:.2g} allows; ask for fewer, or raise tol",
             ConvergenceWarning,
         )
     if width < k:

@@ -16,6 +16,7 @@ from xpml.linear.dominant import WithoutDominant, dominant_columns
 
 TOL = 1e-12
 MOST_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
+LAST_RESORT = 2**25  # entries of a factor that is taken if the iteration fails
 STEPS_PER_RANK, SPARE_STEPS = 10, 1000  # without rounding, one step for each would do
 STEPS_PER_LOOK = 4  # since each look at the progress is a wait
 TILES_AT_ONCE = 16  # that one vector for each of the targets in hand may fill
@@ -28,11 +29,12 @@ OVERFLOW = "sums over X or y overflow float64; scale them down"
 
 def least_norm(
     problem: RowProblem, tol: float, alpha: np.ndarray | None = None, max_iter: int | None = None
-) -> tuple[Array, int]:
+) -> tuple[Array, int] | None:
     """The coefficients (columns, targets), and the iterations that they took.
 
     It ends when the residual is `tol` of b, or within that cosine of orthogonal to each column.
     With a penalty `alpha` (targets,), it ends when the coefficients are within `tol` of their norm.
+    None if it does not get there, and a factor can be afforded after all.
     """
     A, b, (n, d) = problem.A, problem.b, problem.A.shape
     xp, targets = namespace(b), b.shape[1]
@@ -43,17 +45,25 @@ def least_norm(
         raise ValueError(OVERFLOW)
     alpha, dominant = np.zeros(targets) if alpha is None else alpha, dominant_columns(A)
     most = max_iter or STEPS_PER_RANK * min(n, d) + SPARE_STEPS
-    parts, steps = [], 0
+    parts, steps, worst = [], 0, 0.0
     for span in _batches(alpha, TILES_AT_ONCE * ops.tuning().tile // max(n, d), len(dominant) > 0):
         own, penalty = contiguous(b[:, span]), alpha[span]
         if len(dominant):
             rest = WithoutDominant(A, dominant, float(penalty[0]))
-            coef, taken = _iterate(rest, rest.residuals(own), penalty, tol, most)
+            coef, taken, error = _iterate(rest, rest.residuals(own), penalty, tol, most)
             coef = rest.complete(coef, own)
         else:
-            coef, taken = _iterate(A, own, penalty, tol, most)
+            coef, taken, error = _iterate(A, own, penalty, tol, most)
+        if error and max_iter is None and min(n, d) * d <= LAST_RESORT:
+            return None
         parts.append(coef)
-        steps = max(steps, taken)
+        steps, worst = max(steps, taken), max(worst, error)
+    if worst:
+        warn(
+            f"least squares stopped after {most:,} iterations with a relative error of {worst:.2g}, "
+            f"above tol={tol}; use Ridge with a larger alpha or max_iter, or raise tol",
+            ConvergenceWarning,
+        )
     return xp.concat(parts, axis=1), steps
 
 
@@ -65,7 +75,8 @@ def _batches(alpha: np.ndarray, most: int, by_penalty: bool) -> list[slice]:
 
 def _iterate(
     A: CentredRows | WithoutDominant, b: Array, penalty: np.ndarray, tol: float, most: int
-) -> tuple[Array, int]:
+) -> tuple[Array, int, float]:
+    """The coefficients, the steps, and the relative error if that is above `tol`."""
     xp, alpha, is_penalised = namespace(b), upload(b, penalty), bool(penalty.any())
 
     def squares(V: Array) -> Array:
@@ -92,7 +103,7 @@ def _iterate(
         error = errors()
         going = error > tol  # and not NaN, which is what no residual at all gives
         if (step % STEPS_PER_LOOK == 0 or step == most) and not bool(xp.any(going)):
-            return coef, step
+            return coef, step, 0.0
         if step == most:
             break
         is_due = (step == PATIENCE and _are_uneven(lengths)) or step == max(most // 2, PATIENCE)
@@ -109,13 +120,7 @@ def _iterate(
         steepest = gradient if scales is None else scales * gradient
         size = ops.column_dots(gradient, steepest)
         direction = steepest + xp.where(going, size / before, 0.0) * direction
-    warn(
-        f"least squares stopped after {most:,} iterations with a relative error of "
-        f"{float(xp.max(xp.where(going, error, 0.0))):.2g}, above tol={tol}; "
-        "use Ridge with a larger alpha or max_iter, or raise tol",
-        ConvergenceWarning,
-    )
-    return coef, most
+    return coef, most, float(xp.max(xp.where(going, error, 0.0)))
 
 
 def _are_uneven(squares: Array) -> bool:

@@ -184,9 +184,11 @@ class LinearRegression(LinearModel):
             RowProblem(present, bool(self.fit_intercept)),
             clone(self).set_params(tol=None),
         )
+        if (found := iterative.least_norm(problem, tol)) is None:
+            return self._fit_directly(table, rows)
         return self._adopt_plane(
             table,
-            problem.plane(iterative.least_norm(problem, tol)[0]),
+            problem.plane(found[0]),
             not rows.target_shape,
             n_samples_seen_=rows.n_present,
             _refit=functools.cache(lambda: direct._fit_directly(table.dense(), rows)),

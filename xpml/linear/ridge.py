@@ -19,7 +19,7 @@ from xpml.core.sources import open_rows
 from xpml.core.validation import Table, as_numbers, read_table, require_target
 from xpml.distance.narrowing import Narrowing
 from xpml.linear import iterative
-from xpml.linear.centred import RowProblem
+from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.compressed import ByCompressedColumns
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.paths import ByColumns, ByRows, Path
@@ -170,11 +170,14 @@ class Ridge(LinearModel):
             )
             if self.positive:
                 plane = training.by_columns(intercept, alpha).positive_plane(alpha)
-            elif training.needs_iteration:
-                problem = RowProblem(training.rows.whole(), intercept)
-                most = None if self.max_iter is None else int(self.max_iter)
-                coef, steps = iterative.least_norm(problem, float(self.tol), alpha, most)
-                plane = problem.plane(coef)
+            elif training.needs_iteration and (found := self._iterate(training, alpha)):
+                plane, steps = found
             else:
                 plane = training.path(intercept, alpha).plane(alpha)
             return self._adopt_plane(training.table, plane, training.is_flat, n_iter_=steps)
+
+    def _iterate(self, training: Training, alpha: np.ndarray) -> tuple[Plane, int] | None:
+        problem = RowProblem(training.rows.whole(), bool(self.fit_intercept))
+        most = None if self.max_iter is None else int(self.max_iter)
+        found = iterative.least_norm(problem, float(self.tol), alpha, most)
+        return found and (problem.plane(found[0]), found[1])

@@ -62,7 +62,7 @@ class Solver:
             rows = _about(rows, self.origin)
         elif self.origin is not None:
             self.columns = Columns(settings.bias, self.origin[0, :])
-        self.row_square = 0.0 if settings.squared else _row_square(rows)
+        self.row_square = 0.0 if settings.lasso else _row_square(rows)
         self.rows, self.plan, self.warm = rows, plan, warm
         self.ends: dict[int, Array] = {}
         self.span = None

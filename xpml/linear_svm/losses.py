@@ -3,7 +3,8 @@
     cost * violation^2,  or  cost * |violation|
 
 The second has a kink, which the augmented Lagrangian rounds off: within 1 / stiffness of the
-interval it becomes a parabola, which a multiplier for each row moves to its right place.
+interval it becomes a parabola, which a multiplier for each row moves to its right place. On very
+long rows the first is softened in the same way.
 
 A free intercept is part of the loss, which keeps it at its best for the current weights. The
 rows' slopes then sum to zero, as a point of the dual must.
@@ -26,7 +27,7 @@ S = TypeVar("S")
 FIRST_CURVATURE = 2.0  # the most for a row of weight 1, per unit of typical violation
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
 SCORE_ROUNDING = 2e-15  # of a score's terms
-LONG_ROW = 1e3  # squared
+LONG_ROW, VERY_LONG_ROW = 1e3, 1e9  # squared; the second for a squared loss, times its cost
 STIFFENING, CATCHING_UP = 2.0, 10.0  # at each update; the second until the usual start is reached
 FAST = 0.1  # a soft parabola is stiff enough if an update leaves this share of the smoothing
 STIFFEST = (
@@ -110,12 +111,15 @@ class RowLoss:
         xp = namespace(costs)
         # At first, a typical violation lies on the parabola, which is soft however large C is.
         softness = xp.maximum(costs / rows.total_weight / FIRST_CURVATURE, 2.0)
-        self.usual = 1 / problem.typical / softness
+        self.usual = 0 * costs + 2 if problem.squared else 1 / problem.typical / softness
         # On long rows it is softer yet, or the penalty would vanish beside it.
-        self.growth = np.full(costs.shape[0], LONG_ROW / max(problem.row_square, LONG_ROW))
+        length = problem.row_square * to_numpy(
+            costs / rows.total_weight if problem.squared else 0 * costs + 1
+        )
+        is_long = length > (VERY_LONG_ROW if problem.squared else LONG_ROW)
+        self.growth = np.where(is_long, LONG_ROW / length, 1.0)
         self.last_smoothing = np.full(costs.shape[0], np.inf)
-        first = self.usual * float(self.growth[0])
-        self.shape = Shape(problem.squared, 0 * first + 2 if problem.squared else first)
+        self.shape = Shape(problem.squared, self.usual * upload(costs, self.growth))
         # What the rounding of the scores alone may cost, where the loss has a kink.
         self.rounding = (
             to_numpy(costs) * problem.typical * TERMS * SCORE_ROUNDING * (not problem.squared)
@@ -127,6 +131,11 @@ class RowLoss:
     def firmness(self) -> np.ndarray:
         """Each machine's stiffness as a share of the usual start, up to 1."""
         return np.minimum(self.growth, 1.0)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is a squared loss that has not been softened."""
+        return self.shape.squared and bool((self.firmness == 1).all())
 
     def each(
         self,
@@ -144,6 +153,7 @@ class RowLoss:
     def measure(self, W: Array) -> Sums:
         """Move to W."""
         basis, intercept, far = self.basis, self.intercept, FAR * self.problem.typical
+        is_exact = self.is_exact
 
         def step(shape: Shape, block: Block, standing: Standing) -> Sums:
             scores, margins, xp = (
@@ -160,9 +170,7 @@ class RowLoss:
                 basis.transposed_times(block.X, slopes, standing.forms),
                 shape.loss(margins.cost, sizes),
                 shape.loss(margins.cost, xp.minimum(sizes, far)),
-                zero
-                if shape.squared
-                else shape.loss(margins.cost, sizes - unit * (scores - nearest)),
+                zero if is_exact else shape.smoothing(margins, scores, nearest, unit),
                 ops.column_dots(slopes, intercept - nearest),
                 ops.column_dots(slopes, unit) / 4 if shape.squared else zero,
             )
@@ -261,18 +269,20 @@ class RowLoss:
 
         A soft parabola stays so while each update cuts the cost of `smoothing` well enough.
         """
-        if self.shape.squared:
+        if self.is_exact:
             return
         is_slow, is_soft = smoothing > FAST * self.last_smoothing, self.firmness < 1
         growth = np.where(is_soft, CATCHING_UP**is_slow, STIFFENING) ** settled
-        self.growth = np.minimum(self.growth * growth, STIFFEST)
+        self.growth = np.minimum(self.growth * growth, 1.0 if self.shape.squared else STIFFEST)
         self.last_smoothing = np.where(settled, smoothing, self.last_smoothing)
         xp, chosen = namespace(self.usual), upload(self.usual, settled)
         stiffness = self.usual * upload(self.usual, self.growth)
 
         def step(shape: Shape, block: Block, standing: Standing) -> int:
             multipliers = shape.slopes(standing.margins.violations(standing.scores))
-            offsets = xp.where(chosen, multipliers / stiffness, standing.offsets)
+            offsets = xp.where(
+                chosen, multipliers * (1 / stiffness - shape.squared / 2), standing.offsets
+            )
             standing.scores, standing.offsets = (
                 standing.scores + offsets - standing.offsets,
                 offsets,
@@ -293,6 +303,15 @@ class Shape(NamedTuple):
     def loss(self, cost: Array, sizes: Array) -> Array:
         """The true one, with its kinks, for violations of these sizes."""
         return ops.column_dots(cost, sizes * sizes if self.squared else sizes)
+
+    def smoothing(self, margins: Margins, scores: Array, nearest: Array, slopes: Array) -> Array:
+        """How far the loss lies above its tangents with these slopes, which start at `nearest`."""
+        violations = scores - (own := margins.nearest(scores))
+        if self.squared:
+            terms = (violations - slopes / 2) ** 2 + slopes * (nearest - own)
+        else:
+            terms = namespace(scores).abs(violations) - slopes * (scores - nearest)
+        return ops.column_dots(margins.cost, terms)
 
     def slopes(self, violations: Array) -> Array:
         """First derivatives, for a cost of 1."""

@@ -94,8 +94,10 @@ def minimise(
         loss.advance(taken)
         W = W + taken * direction
         del gradient, direction
-        promised, steps = np.where(going, -slope / 2, np.inf), steps + going
-        idle = np.where(-slope / 2 * lengths > ROUNDING * scale, 0, idle + 1)
+        # A short step has met other rows, and a soft loss must not stiffen before they are sorted out.
+        is_telling = going & ((loss.firmness == 1) | (lengths > 0.5) | (idle > 0))
+        promised, steps = np.where(is_telling, -slope / 2, np.inf), steps + going
+        idle = np.where(-slope / 2 * lengths > ROUNDING * scale * loss.firmness, 0, idle + 1)
 
 
 def _values(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Values:

@@ -24,9 +24,11 @@ TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall
 # While the objective falls, the multipliers' sizes sum to at most 2 / margin². This sum, in units
 # of 1 / |K|, therefore means a margin that float64 can barely tell from 0.
 HARD_MARGIN = 1e10
-TRIAL_SETS = 20  # and one for every fifty rows, after which the primal takes over if it can help
+TRIAL_SETS = 20  # and one for every fifty rows, after which a stiff problem goes to the primal
 # C rises tenfold at most so often, and while that covers this share of the way to the wanted nu.
 DECADES, LEAST_PROGRESS = 6, 1 / 3
+PRIMAL_GAP = 1e-9  # the primal is not sure to reach a smaller KKT gap
+SCORE_ROUNDING = 4e-15  # of a one-class score
 SPARE_SETS = 3000  # with no max_iter, a batch may take this many sets and one for every ten rows
 
 
@@ -58,25 +60,26 @@ def solve_all(
     hard = any(np.isinf(limits).any() for limits in distinct_limits.values())
     largest_mass = HARD_MARGIN / gram.max_value if hard else math.inf
     sizes = [len(problem.up) + len(problem.down) for problem in problems]
-    # A limit on the working sets is one on the dual.
-    has_primal = settings.max_iter < 0 and primal is not None and primal.can_help(problems[0])
-    most_sets = TRIAL_SETS + max(sizes) // 50 if has_primal else settings.max_iter
+    primal = primal if settings.max_iter < 0 and not hard else None  # the limit is on the dual
+    is_stiff = primal is not None and primal.is_stiff(problems[0])
+    most_sets = TRIAL_SETS + max(sizes) // 50 if is_stiff else settings.max_iter
 
     def solve(batch: list[int]) -> list[Solution]:
         start = None if starts is None else np.concatenate([starts[i] for i in batch])
         run = Run(most_sets, settings.shrinking, largest_mass, report)
         return _solve_batch(gram, [problems[i] for i in batch], first, start, settings.tol, run)
 
-    skips_dual = has_primal and primal is not None and primal.is_needed(problems[0])
+    skips_dual = is_stiff and primal is not None and primal.is_needed(problems[0])
     batches = [] if skips_dual else _form_batches(sizes, gram.width)
     solved: dict[int, Solution] = {}
     for batch, solutions in zip(batches, ops.parallel_map(solve, batches), strict=True):
         solved.update(zip(batch, solutions, strict=True))
-    for i, problem in enumerate(problems) if has_primal else ():
-        assert primal is not None
-        tol, found = settings.tol * problem.unit, solved.get(i)
-        if found is None or max(found.gap, found.rounding) > tol or found.raised_share:
-            solved[i] = primal.solve(problem, tol, report)
+    for i, problem in enumerate(problems):
+        found = solved.get(i)
+        doubt = math.inf if found is None or (is_stiff and found.raised_share) else found.doubt
+        if primal is not None and doubt > max(settings.tol * problem.unit, PRIMAL_GAP):
+            other = primal.solve(problem, settings.tol * problem.unit, report)
+            solved[i] = other if found is None or other.doubt <= doubt else found
     _warn_if_short(list(solved.values()), settings)
     return [solved[i] for i in range(len(problems))]
 
@@ -138,7 +141,9 @@ def _solve_batch(
             found[i] = _with_any_margin(gram, problems[i], first, tol, run)
         return found
     if one_class:  # its values have no unit but that of the weights and the kernel
-        tol *= min(1.0, float(merged.limits.max()) * typical_values(gram, rows).distance)
+        value, distance = typical_values(gram, rows)
+        tol *= min(1.0, float(merged.limits.max()) * distance)
+        tol = max(tol, SCORE_ROUNDING * value * max(problem.mass for problem in problems))
     solve_dual(gram, dual, linear, tol * units, run)
     found = _read_solutions(gram, problems, merged, dual, linear, run)
     # With that room, the rows on the boundary are inside.
@@ -212,9 +217,9 @@ def _within(coef: ArrayLike, bounds: ArrayLike) -> ArrayLike:
 def _warn_if_short(solutions: list[Solution], settings: Settings) -> None:
     gap, rounding = max(s.gap for s in solutions), max(s.rounding for s in solutions)
     # A tolerance near float64's own limit may be met as well as it can be without any fault.
-    if rounding > max(settings.tol, 1e-6):
+    if rounding > max(settings.tol, 1e-6) or settings.tol < gap <= settings.tol + rounding:
         warn(
-            f"rounding in the kernel leaves the KKT gap uncertain by {rounding:.2g}, more than "
+            f"rounding in the kernel leaves the KKT gap uncertain by {rounding:.2g}, too much for "
             f"tol={settings.tol}; scale the columns of X, or lower C, gamma or degree",
             ConvergenceWarning,
         )

@@ -59,8 +59,8 @@ class Primal:
     def _stiffness(self, problem: Problem) -> float:
         return self.max_value * float(problem.limits.max())
 
-    def can_help(self, problem: Problem) -> bool:
-        """Whether to turn to the primal if the dual proves slow."""
+    def is_stiff(self, problem: Problem) -> bool:
+        """Whether the dual deserves only a short trial."""
         if not STIFF < self._stiffness(problem) < math.inf:
             return False
         return self.X.shape[1] < MOST_FORMED or self._is_dominated()

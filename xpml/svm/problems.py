@@ -70,6 +70,11 @@ class Solution(NamedTuple):
     raised_share: float | None = None  # the nu that was used, if the one asked for left no margin
 
     @property
+    def doubt(self) -> float:
+        """The gap, or its rounding if that is larger."""
+        return max(self.gap, self.rounding)
+
+    @property
     def mass(self) -> float:
         """The sum of the multipliers' sizes."""
         return float(np.abs(self.coef).sum())
