@@ -64,6 +64,17 @@ def test_sparse_least_squares_beside_nanoseconds(model, quick_device):
     assert without > 0.85 and model.fit(X, y).score(X, y) == pytest.approx(without, abs=1e-3)
 
 
+def test_sparse_least_squares_on_columns_of_all_sizes(quick_device, monkeypatch):
+    for name in ("MOST_FACTOR", "LAST_RESORT"):
+        monkeypatch.setattr(f"xpml.linear.iterative.{name}", 0)
+    X = sp.random_array((2000, 300), density=0.02, format="csr", rng=0)
+    y = X @ normal(300) + normal(2000, seed=1)
+    expected = plain.ridge(X.toarray(), y, 0)(X.toarray())
+    X = X @ sp.diags_array(np.logspace(-4, 4, 300))
+    found = xpml.LinearRegression(backend=quick_device).fit(X, y).predict(X)
+    assert_allclose(found, expected, atol=1e-8)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_one_class_on_coordinates(dtype, device):
     X = [48.85, 2.35] + 0.02 * normal(300, 2)
@@ -112,7 +123,7 @@ def test_the_primal_and_the_dual_agree(kind, quick_device, monkeypatch):
     y = y > 0 if kind.__name__.endswith("C") else y
     params = {"nu": 0.47} if kind.__name__.startswith("Nu") else {}
     dual = kind(kernel="linear", tol=1e-7, **params).fit(X, y)
-    for name in ("can_help", "is_needed"):
+    for name in ("is_stiff", "is_needed"):
         monkeypatch.setattr(primal.Primal, name, lambda *_: True)
     model = kind(kernel="linear", tol=1e-5, backend=quick_device, **params).fit(X, y)
     assert_array_equal(model.support_, dual.support_)

@@ -1,0 +1,124 @@
+"""Every estimator, on every shape of table with every kind of trouble, by both sizes of route.
+
+Any warning is a failure, unless the judge has shown that the data call for it.
+"""
+
+import pkgutil
+
+import pytest
+
+from tests.crossed.judges import JUDGES
+from tests.crossed.tables import LABELS_ONLY, SHAPES, TARGET_ONLY, TROUBLES, make_table
+from tests.support import every_estimator
+from xpml.core.estimator import clone
+
+# With these, a small table takes the routes that are meant for large ones.
+LOWERED = {
+    "linear.iterative.MOST_FACTOR": 0,
+    "linear.gram.LEAST_WORK": 0,
+    "linear.components.MOST_DENSE": 0,
+    "linear.components.MOST_SPARSE": 0,
+    "linear.components.FEW_DIRECTIONS": 0.2,
+    "linear.eigen.BLOCK": 2,
+    "linear.eigen.SPARE_BLOCKS": 4,
+    "linear_svm.directions.MOST_FORMED": 20,
+    "linear_svm.fitting.MOST_FORMED": 20,
+    "cluster.embedding.SMALL": 0,
+    "distance.index.STORE_QUERIES": 0,
+}
+ROUTES = {  # what some table must then lead each judge through
+    "ols": ["linear.iterative._iterate", "linear.iterative.WithoutDominant"],
+    "ridge": ["linear.iterative._iterate", "linear.ridge.ByCompressedColumns"],
+    "ridge-cv": ["linear.ridge.ByRows", "linear.gram._with_second_pass"],
+    "pca": ["linear.eigen._orthonormal", "linear.deflation.Complement"],
+    "pca-all": ["linear.components._by_svd", "linear.components._across"],
+    "linear-svc": ["linear_svm.directions._by_products", "linear_svm.fitting.SpanOfRows"],
+    "linear-svr": ["linear_svm.directions._by_products", "linear_svm.newton.gradient_rounding"],
+    "svc-linear": ["svm.primal._kkt_gap"],
+    "svc": ["svm.solver._active_multipliers", "svm.training.CachedGram"],
+    "nu-svc": ["svm.batches._with_any_margin"],
+    "k-means": ["cluster.bounds.MovingCentres.unsure_rows"],
+    "spectral": ["cluster.embedding._iterate", "cluster.strays._among"],
+}
+ON_TARGETS = ("ols", "ridge", "ridge-cv", "linear-svr", "svr-linear", "svr", "nu-svr")
+ON_LABELS = ("linear-svc", "linear-hinge", "svc-linear", "svc", "svc-chances", "nu-svc")
+
+
+def troubles_for(name):
+    unused = TARGET_ONLY * (name not in ON_TARGETS) + LABELS_ONLY[:1] * (name not in ON_LABELS)
+    return [trouble for trouble in TROUBLES if trouble not in unused]
+
+
+CASES = [(name, trouble) for name in JUDGES for trouble in troubles_for(name)]
+
+
+@pytest.fixture
+def lower(monkeypatch, tune):
+    def thresholds():
+        for name, value in LOWERED.items():
+            monkeypatch.setattr(f"xpml.{name}", value)
+        tune(tile=2**13, bounded_work=0, working_set=64)
+
+    return thresholds
+
+
+def judge(name, table):
+    model, verdict = JUDGES[name]
+    verdict(clone(model), table)
+
+
+def test_every_estimator_has_a_judge():
+    assert {type(model) for model, _ in JUDGES.values()} == set(map(type, every_estimator()))
+
+
+@pytest.mark.parametrize("name", JUDGES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_by_the_routes_for_large_data(name, shape, lower, always_sparse, subtests):
+    lower()
+    for trouble in troubles_for(name):
+        with subtests.test(trouble):
+            judge(name, make_table(shape, trouble, seed=0))
+
+
+@pytest.mark.parametrize("name", JUDGES)
+def test_on_each_device(name, quick_device):
+    """By the routes for small data. Each judge gets another few of the tables."""
+    model, verdict = JUDGES[name]
+    troubles, first = troubles_for(name), list(JUDGES).index(name)
+    for i, shape in enumerate(SHAPES):
+        table = make_table(shape, troubles[(first + 3 * i) % len(troubles)], seed=1)
+        verdict(clone(model).set_params(backend=quick_device), table)
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_the_routes_are_entered(name, lower, always_sparse, monkeypatch):
+    missing = set(ROUTES[name])
+
+    def watch(route):
+        original = pkgutil.resolve_name(f"xpml.{route}")
+
+        def entered(*arguments, **options):
+            missing.discard(route)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(f"xpml.{route}", entered)
+
+    lower()
+    for route in ROUTES[name]:
+        watch(route)
+    for trouble in troubles_for(name)[::-1]:
+        for shape in SHAPES if missing else ():
+            judge(name, make_table(shape, trouble, seed=0))
+    assert not missing
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "trouble"), CASES)
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("routes", ["as they are", "lowered"])
+def test_the_large_form(name, trouble, shape, routes, lower, request):
+    if routes == "lowered":
+        lower()
+        request.getfixturevalue("always_sparse")
+    for seed, growth in enumerate([1, 2, 5], start=2):
+        judge(name, make_table(shape, trouble, seed, growth))
