@@ -1,4 +1,4 @@
-"""For each estimator: fit a table, and judge the result by plain code, a certificate or an invariance."""
+"""Each judge fits a table, and holds the result to plain code, a certificate or an invariance."""
 
 import warnings
 
@@ -89,9 +89,11 @@ def _dual(model, X):
 
 
 def _assert_kkt(sizes, limit, slack, tol):
-    """A multiplier may be above 0 only without slack, and below its limit only without violation."""
-    assert sizes.min() >= 0 and sizes.max() <= limit * (1 + 1e-9)
-    assert (slack[sizes > 0] < tol).all() and (slack[sizes < limit * (1 - 1e-9)] > -tol).all()
+    """A multiplier is above 0 only without slack, and below its limit only without violation."""
+    assert sizes.min() >= 0
+    assert sizes.max() <= limit * (1 + 1e-9)
+    assert (slack[sizes > 0] < tol).all()
+    assert (slack[sizes < limit * (1 - 1e-9)] > -tol).all()
 
 
 def kernel_classifier(model, table):
@@ -104,7 +106,8 @@ def kernel_classifier(model, table):
     rounding = 1e-15 * np.abs(coef).sum()
     if any("rounding" in str(warning.message) for warning in caught):
         # gamma="scale" has made the kernel 1 to ten digits, so that float64 holds no such model.
-        assert model.gamma_ * np.median(cdist(X, X, "sqeuclidean")) < 1e-10 and rounding > 1e-4
+        assert model.gamma_ * np.median(cdist(X, X, "sqeuclidean")) < 1e-10
+        assert rounding > 1e-4
         return
     limit = np.abs(coef).max() if hasattr(model, "nu") else model.C
     _assert_kkt(signs * coef, limit, signs * values - 1, 1.1e-3 + rounding)
@@ -214,7 +217,8 @@ def spectral(model, table):
     A = model.affinity_matrix_ * (1 - np.eye(len(labels)))
     degrees = A.sum(axis=1) + 1e-300
     values, vectors = np.linalg.eigh(A / np.outer(degrees**0.5, degrees**0.5))
-    assert np.median(degrees) > 0.01 and not (caught and values[-2] < 1 - 1e-7)
+    assert np.median(degrees) > 0.01
+    assert not (caught and values[-2] < 1 - 1e-7)
 
     def cut(labels):
         return sum(1 - A[np.ix_(c, c)].sum() / degrees[c].sum() for c in labels == np.c_[0:K])

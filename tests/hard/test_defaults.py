@@ -15,7 +15,8 @@ from tests.support import normal
 def test_probabilities_from_a_few_rows_a_class(rows, quick_device):
     X, y = (part[:rows] for part in load_digits(return_X_y=True))
     model = xpml.SVC(probability=True, random_state=0, backend=quick_device).fit(X, y)
-    assert model.score(X, y) >= 0.95 and (model.probA_ < 0).all()
+    assert model.score(X, y) >= 0.95
+    assert (model.probA_ < 0).all()
 
 
 def test_probabilities_on_xor(device):
@@ -79,4 +80,5 @@ def test_whitening_a_constant_column_and_a_total(dtype, device):
     X = normal(50, 2).astype(dtype)
     X = np.column_stack([X, X.sum(axis=1), np.full(50, 7, dtype)])
     Z = xpml.PCA(whiten=True, backend=device).fit(X).transform(normal(9, 4, seed=1))
-    assert Z[:, :2].all() and not Z[:, 2:].any()
+    assert Z[:, :2].all()
+    assert not Z[:, 2:].any()

@@ -61,7 +61,8 @@ def test_sparse_least_squares_beside_nanoseconds(model, quick_device):
     y = X @ normal(2000) + 0.3 * normal(6000, seed=1)
     without = model.set_params(backend=quick_device).fit(X, y).score(X, y)
     X = beside(X, 1e9 * (SECONDS + uniform(6000, 3e7)))
-    assert without > 0.85 and model.fit(X, y).score(X, y) == pytest.approx(without, abs=1e-3)
+    assert without > 0.85
+    assert model.fit(X, y).score(X, y) == pytest.approx(without, abs=1e-3)
 
 
 def test_sparse_least_squares_on_columns_of_all_sizes(quick_device, monkeypatch):
@@ -80,7 +81,8 @@ def test_one_class_on_coordinates(dtype, device):
     X = [48.85, 2.35] + 0.02 * normal(300, 2)
     X[0] = 48.85 + 8 * 0.02, 2.35
     flagged = xpml.OneClassSVM(nu=0.05, backend=device).fit_predict(X.astype(dtype)) < 0
-    assert flagged[0] and 0.035 < flagged.mean() <= 0.05
+    assert flagged[0]
+    assert 0.035 < flagged.mean() <= 0.05
 
 
 @pytest.mark.parametrize("far", ["alone", "together"])
@@ -161,7 +163,8 @@ def test_linear_svms_beside_two_close_timestamps(model, apart, quick_device):
     y = np.sign(X[:, 0] + 4 * length - 2)
     X = np.column_stack([X, start, start + apart * length])
     model.set_params(backend=quick_device).fit(X, y)
-    assert model.n_iter_ < 60 and model.score(X, y) > 0.5
+    assert model.n_iter_ < 60
+    assert model.score(X, y) > 0.5
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
@@ -202,7 +205,8 @@ def test_float32_keeps_a_cube_and_drops_a_total(device):
     X = ((2010.0 + t[:, None]) ** [1, 2, 3]).astype("f4")
     expected = xpml.LinearRegression().fit(X.astype("f8"), y).score(X.astype("f8"), y)
     model = xpml.LinearRegression(backend=device)
-    assert model.fit(X, y).score(X, y) == pytest.approx(expected, abs=1e-5) and model.rank_ == 3
+    assert model.fit(X, y).score(X, y) == pytest.approx(expected, abs=1e-5)
+    assert model.rank_ == 3
     parts = (100 + normal(500, 2)).astype("f4")
     X = np.column_stack([parts, parts.sum(axis=1)])
     for y in (parts @ [1, 2] + normal(500, seed=1), parts @ [1.0, 2], X[:, 2]):

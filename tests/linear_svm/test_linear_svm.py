@@ -75,7 +75,7 @@ def test_the_minimum_is_liblinears(kind, params, classes, device):
 @pytest.mark.parametrize("kind", ["hinge", "tube"])
 def test_the_default_problem_is_the_kernel_machines(kind, device):
     X, y = labelled(80, 5, 2)
-    X = X + [2000, 0, -7, 0, 0]
+    X += [2000, 0, -7, 0, 0]
     ours = make(kind, tol=1e-10).fit(device.asarray(X), y)
     theirs = svm.SVC if kind == "hinge" else functools.partial(svm.SVR, epsilon=0.3)
     theirs = theirs(kernel="linear", tol=1e-9).fit(X - X.mean(axis=0), y)

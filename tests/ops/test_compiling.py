@@ -37,7 +37,8 @@ def test_with_numba_disabled():
 
 def test_twins_that_fail_to_compile_stand_down_with_one_warning(tmp_path):
     output = fit(BREAK_COMPILER, NUMBA_CACHE_DIR=str(tmp_path))
-    assert output.startswith("True 1 on") and output.count("failed to compile") > 1
+    assert output.startswith("True 1 on")
+    assert output.count("failed to compile") > 1
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names features of x86")

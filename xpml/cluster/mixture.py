@@ -296,7 +296,7 @@ class GaussianMixture(Estimator):
         if count := np.count_nonzero(is_narrow & (np.abs(weights - 1) > 0.01)):
             warn(
                 f"{count} of the components are no wider than reg_covar={self.reg_covar} makes "
-                "them: they have collapsed onto equal rows, or it is too large; use fewer components",
+                "them: they have collapsed onto equal rows, or it is too large; use fewer",
                 ConvergenceWarning,
             )
 

@@ -49,7 +49,7 @@ def column_offsets(X: M, least: float = 0.0) -> M:
         return xp.where(xp.abs(median) > FAR * xp.maximum(spreads, least), median, 0.0)
     if not median.entries:
         return median
-    columns = ops.as_dense(ops.take_columns(sample, median.columns))
+    columns = ops.as_dense(ops.take_columns(ops.as_sparse(sample), median.columns))
     return ops.without_zeros(median.with_values(column_offsets(columns, least)))
 
 

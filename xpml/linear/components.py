@@ -53,7 +53,7 @@ class Components(NamedTuple):
 
 
 def principal_components(table: Table, k: int, tol: float) -> Components:
-    """Each variance is accurate to its own size. In each direction, the largest entry is positive."""
+    """Each variance is accurate to its own size, and each direction's largest entry is positive."""
     backend, (n, d) = ops.current_job().backend, table.values.shape
     tie = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:

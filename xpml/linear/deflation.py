@@ -23,7 +23,9 @@ REACH = 1e10  # an SVD serves columns whose squares are up to so many times belo
 class Operator(Protocol):
     """A matrix A that is known by its products."""
 
-    shape: tuple[int, int]
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its rows and columns."""
 
     def times(self, V: Array) -> Array:
         """A V."""
@@ -69,7 +71,8 @@ def _polished(A: Operator, V: Array, values: Array) -> Array | None:
     if not bool(xp.all(xp.abs(xp.abs(xp.linalg.diagonal(R)) - 1) < NOISY)):
         return None
     # Unlike Householder's Q, this product keeps each row to its own precision.
-    return image @ ops.decompose(xp.linalg.inv, R)
+    orthonormal: Array = image @ ops.decompose(xp.linalg.inv, R)
+    return orthonormal
 
 
 class Complement:
@@ -84,8 +87,8 @@ class Complement:
         self.pivots, self.others = order[:count], order[count:]
         # V is rotated so that its pivot rows form the positive matrix P diag(cosines) P'.
         P, cosines, Rt = ops.decompose(xp.linalg.svd, xp.take(V, self.pivots, axis=0))
-        self.below = xp.take(V, self.others, axis=0) @ (P @ Rt).T
-        self.middle = (P / (1 + cosines)) @ P.T
+        self.below: Array = xp.take(V, self.others, axis=0) @ (P @ Rt).T
+        self.middle: Array = (P / (1 + cosines)) @ P.T
         self.shape = V.shape[0], V.shape[0] - count
 
     def times(self, Y: Array) -> Array:

@@ -45,7 +45,8 @@ class WithoutDominant:
         return namespace(U).concat([U, full(U, (self.dominant.shape[0], U.shape[1]), 0.0)])
 
     def _outside(self, U: Array) -> Array:
-        return U - self.basis @ (self.basis.T @ U)
+        along: Array = self.basis @ (self.basis.T @ U)
+        return U - along
 
     def residuals(self, b: Array) -> Array:
         """What the dominant columns leave of the targets."""

@@ -60,8 +60,8 @@ def least_norm(
         steps, worst = max(steps, taken), max(worst, error)
     if worst:
         warn(
-            f"least squares stopped after {most:,} iterations with a relative error of {worst:.2g}, "
-            f"above tol={tol}; use Ridge with a larger alpha or max_iter, or raise tol",
+            f"least squares stopped after {most:,} iterations with a relative error of "
+            f"{worst:.2g}, above tol={tol}; raise tol, or use Ridge with a larger alpha or max_iter",
             ConvergenceWarning,
         )
     return xp.concat(parts, axis=1), steps

@@ -93,7 +93,7 @@ class Inference:
         return vars(self) | {"_influence": None}
 
     def to_frame(self) -> Any:
-        """The table as a pandas DataFrame, indexed by name, and with its mark if any is collinear."""
+        """The table as a pandas DataFrame, indexed by name. It marks any collinear rows."""
         import pandas
 
         columns = ["coef", "std_err", "t", "p", "lower", "upper"]

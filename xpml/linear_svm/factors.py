@@ -1,4 +1,4 @@
-"""Newton's direction from a QR factor of the curved rows, where their squares would hide the penalty.
+"""Newton's direction from a QR factor of the curved rows, whose squares would hide the penalty.
 
 That is so beside close columns of timestamps, and on large columns with few curved rows.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy
 from xpml.core.blocks import Block
-from xpml.linear_svm.bases import Columns
+from xpml.linear_svm.bases import Basis, Columns
 from xpml.linear_svm.losses import RowLoss, Shape, Standing
 
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
@@ -45,7 +45,7 @@ def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
     if diagonal.shape[0] > 1 or not stiff.any():  # it needs the same penalty on every column
         return np.zeros(len(stiff), bool)
     counts = loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
-    return stiff & (d * to_numpy(counts) ** 2 < MOST_WORK)
+    return np.asarray(stiff & (d * to_numpy(counts) ** 2 < MOST_WORK))
 
 
 def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:
@@ -69,9 +69,10 @@ def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:
 
 
 def _rooted_rows(
-    basis: Columns, is_free: bool, machine: int, shape: Shape, block: Block, standing: Standing
+    basis: Basis, is_free: bool, machine: int, shape: Shape, block: Block, standing: Standing
 ) -> Array:
-    """The curved rows of [1, A], times the roots of their curvatures; the 1 is for a free intercept."""
+    """The curved rows of [1, A], times their curvatures' roots. The 1 is for a free intercept."""
+    assert isinstance(basis, Columns)
     xp, curvatures = namespace(block.X), standing.curvatures(shape)[:, machine]
     X, _, weights, _ = block._replace(weights=curvatures).present()
     X = as_float64(ops.as_dense(X)) - (0.0 if basis.origin is None else basis.origin)
@@ -84,4 +85,5 @@ def _solve_with(M: Array, right: Array) -> Array:
     xp, R = namespace(M), ops.triangular_factor(M)
     norms = xp.linalg.vector_norm(R, axis=0)
     inverse = ops.decompose(xp.linalg.inv, R / norms)
-    return inverse @ (inverse.T @ (right / norms)) / norms
+    solution: Array = inverse @ (inverse.T @ (right / norms)) / norms
+    return solution

@@ -133,7 +133,7 @@ class Solver:
 
 
 def _origin_of(rows: Rows) -> Matrix | None:
-    """One row with the columns' offsets, which a free intercept can absorb; None if none has one."""
+    """One row of the columns' offsets, which a free intercept absorbs; None if none has one."""
     offsets = column_offsets(rows.sample(SAMPLE_ROWS).X, least=1.0)  # the penalty's unit
     if isinstance(offsets, SparseRows):
         return offsets if offsets.entries else None

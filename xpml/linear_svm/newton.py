@@ -94,7 +94,7 @@ def minimise(
         loss.advance(taken)
         W = W + taken * direction
         del gradient, direction
-        # A short step has met other rows, and a soft loss must not stiffen before they are sorted out.
+        # A short step has met further rows. A soft loss waits for those before it stiffens.
         is_telling = going & ((loss.firmness == 1) | (lengths > 0.5) | (idle > 0))
         promised, steps = np.where(is_telling, -slope / 2, np.inf), steps + going
         idle = np.where(-slope / 2 * lengths > ROUNDING * scale * loss.firmness, 0, idle + 1)

@@ -53,8 +53,8 @@ class LinearSVC(BaseLinearSVM, Classifier):
     fit_intercept : bool, default True
         Whether the model has a constant term.
     intercept_scaling : float, optional
-        By default the intercept is not penalised. A number gives LIBLINEAR's problem, in which it is
-        the penalised weight of a constant column of this value, times this value.
+        By default the intercept is not penalised. A number gives LIBLINEAR's problem, in which it
+        is the penalised weight of a constant column of this value, times this value.
     class_weight : dict or "balanced", optional
         A factor on C for each class. With more than two classes, it counts only in the class's own
         machine, as in LIBLINEAR.

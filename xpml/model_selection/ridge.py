@@ -145,7 +145,7 @@ class RidgeCV(LinearModel):
         return path.plane(np.resize(alphas[best], training.n_targets)), state
 
     def _errors(self, training: Training, path: Path, alphas: np.ndarray) -> np.ndarray:
-        """(rows, targets, alphas). A row that alone decides a coefficient is left out in earnest."""
+        """(rows, targets, alphas). A row that alone decides a coefficient takes a refit."""
         errors, (y, weights) = np.array(to_numpy(path.errors(alphas))), training.given
         weights = read_weights(weights, len(errors))
         for row in np.flatnonzero(np.isnan(errors).any(axis=(1, 2))):
@@ -154,7 +154,7 @@ class RidgeCV(LinearModel):
             others = Training(training.table.values, y, without)
             refit, own = (
                 others.path(bool(self.fit_intercept), alphas),
-                training.rows.pick(row[None]),
+                training.rows.pick(np.array([row])),
             )
             for i, alpha in enumerate(alphas):
                 predict = LinearFunctions(*refit.plane(np.full(training.n_targets, alpha)))

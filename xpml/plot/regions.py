@@ -96,7 +96,7 @@ def _support_vectors(model: Any) -> np.ndarray | None:
     """In X's own units, if the model has any and a pipeline's steps can be undone."""
     model = getattr(model, "best_estimator_", model)
     steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
-    vectors = getattr(steps.pop(), "support_vectors_", None)
+    vectors: Any = getattr(steps.pop(), "support_vectors_", None)
     vectors = vectors.toarray() if hasattr(vectors, "toarray") else vectors
     for step in reversed(steps):
         if vectors is None or not hasattr(step, "inverse_transform"):

@@ -53,7 +53,8 @@ def _whitener(K: Array) -> Array:
     units = upload(K, np.sqrt(np.maximum(sizes / (FAR * np.median(sizes) or math.inf), 1.0)))
     values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2 / units / units[:, None])
     roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
-    return (vectors * roots) @ vectors.T / units[:, None]
+    whitener: Array = (vectors * roots) @ vectors.T / units[:, None]
+    return whitener
 
 
 class Nystroem(Transformer):

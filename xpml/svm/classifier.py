@@ -89,7 +89,8 @@ def _warn_if_nu_was_raised(
     more = f" So it is for {len(raised) - 1} more of the machines." if len(raised) > 1 else ""
     warn(
         f"the classes {pair} overlap so much that nu={problem.share} leaves no margin, so their "
-        f"machine has the least that does, nu={math.ceil(1000 * share) / 1000:g}; raise nu to that.{more}",
+        f"machine has the least that does, nu={math.ceil(1000 * share) / 1000:g}; "
+        f"raise nu to that.{more}",
         ConvergenceWarning,
     )
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class KernelMachine:
         most = 8 * ops.tile_rows(8 * self.intercept.shape[0])
         return min(most, ops.tile_rows(per_row, at_least=least))
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: Any) -> Array:
         xp = namespace(X)
         if self.columns is None:
             return full(X, (X.shape[0], 1), 0.0) + self.intercept

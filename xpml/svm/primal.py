@@ -1,4 +1,4 @@
-"""The linear kernel in the primal, for columns so large or uneven that the dual cannot resolve them.
+"""The linear kernel in the primal, for columns too large or uneven for the dual.
 
 Beside a column of timestamps, the rounding of one multiplier moves the scores by more than the
 margin. Newton's method on w does not depend on the columns' units, and its slopes are the
@@ -155,7 +155,8 @@ def _kkt_gap(problem: Problem, coef: np.ndarray, gradient: np.ndarray) -> float:
 
 def _between(a: Solution, b: Solution, part: float) -> Solution:
     """So far from a towards b. A multiplier that is at one bound in both stays exactly there."""
-    assert a.normal is not None and b.normal is not None
+    assert a.normal is not None
+    assert b.normal is not None
     normal = ops.minus(ops.scaled(a.normal, 1 - part), ops.scaled(b.normal, -part))
     return a._replace(
         coef=a.coef + part * (b.coef - a.coef),

@@ -40,7 +40,7 @@ def fit_sigmoids(samples: Sequence[Scored]) -> np.ndarray:
 
 
 def _standardised(sample: Scored) -> tuple[Scored, float, float]:
-    """Values about a centre and in a unit, and those. One that is far out would flatten the curve."""
+    """Values about a centre and in a unit, and those two. A far one would flatten the curve."""
     centre = float(
         np.mean([np.median(sample.values[s]) for s in (sample.positive, ~sample.positive)])
     )
