@@ -17,7 +17,8 @@ from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, 
 from xpml.core.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns, SpanOfRows
 from xpml.linear_svm.factors import by_columns, by_rows, suits_rows
-from xpml.linear_svm.losses import SCORE_ROUNDING, RowLoss, Shape, Standing
+from xpml.linear_svm.losses import SCORE_ROUNDING, RowLoss, Standing
+from xpml.linear_svm.shapes import Shape
 
 MOST_FORMED = 1200  # columns
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular

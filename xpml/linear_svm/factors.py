@@ -11,7 +11,8 @@ from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy
 from xpml.core.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns
-from xpml.linear_svm.losses import RowLoss, Shape, Standing
+from xpml.linear_svm.losses import RowLoss, Standing
+from xpml.linear_svm.shapes import Shape
 
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
 SOFT = 1e-3  # a loss that had to be softened so much will meet that as it stiffens
@@ -41,7 +42,9 @@ def by_columns(loss: RowLoss, machine: int, diagonal: Array, right: Array) -> Ar
 def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
     """For which machines `by_rows` is both needed and quick. `squares` is the diagonal of A'DA."""
     xp, d = namespace(squares), squares.shape[0]
-    stiff = (to_numpy(ops.down_columns(xp.max, squares)) > STIFF) | (loss.firmness < SOFT)
+    stiff = (to_numpy(ops.down_columns(xp.max, squares)) > STIFF) | (
+        loss.stiffening.firmness < SOFT
+    )
     if diagonal.shape[0] > 1 or not stiff.any():  # it needs the same penalty on every column
         return np.zeros(len(stiff), bool)
     counts = loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))

@@ -15,9 +15,10 @@ from xpml.core.validation import Table
 from xpml.distance.coordinates import central_row
 from xpml.linear_svm.bases import Columns, SpanOfRows
 from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
-from xpml.linear_svm.losses import Margins, Problem, RowLoss
+from xpml.linear_svm.losses import RowLoss
 from xpml.linear_svm.newton import Solution, minimise
 from xpml.linear_svm.penalties import Lasso, Ridge
+from xpml.linear_svm.shapes import Margins, Problem
 
 BATCH_TILES = 16  # that one vector for each machine of a batch may fill; a solve holds some ten
 ABREAST = 4  # machines; a product takes as long for fewer

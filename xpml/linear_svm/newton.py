@@ -35,9 +35,7 @@ class Solution(NamedTuple):
     loss: RowLoss  # as it stands at W
     intercept: Array  # 0 unless it is free
     objective: np.ndarray
-    gap: (
-        np.ndarray
-    )  # between the objective and a lower bound of its minimum, as a share of its scale
+    gap: np.ndarray  # from the objective to a lower bound of its minimum, as a share of its scale
     steps: np.ndarray
 
 
@@ -48,6 +46,19 @@ class Values(NamedTuple):
     scale: np.ndarray  # the objective, but for the part of it that a few far rows make
     gap: np.ndarray  # how far the objective lies above the dual objective
     smoothing: np.ndarray  # how far the objective lies above the Lagrangian
+
+    @property
+    def residual(self) -> np.ndarray:
+        """The part of the gap that steps can close without new multipliers."""
+        return np.asarray(self.gap - self.smoothing)
+
+    def relative_gap(self, bound: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        """By this point's dual, or an earlier `bound`. Smoothing within `rounding` is none."""
+        own = self.gap - np.minimum(self.smoothing, rounding)
+        earlier = self.objective - bound + EPS * (self.objective - self.scale)
+        return np.asarray(
+            np.maximum(np.minimum(own, earlier), 0) / np.where(self.scale > 0, self.scale, 1)
+        )
 
 
 def minimise(
@@ -66,25 +77,24 @@ def minimise(
         loss.balance()
     while True:
         sums = loss.measure(W)
-        objective, scale, own_gap, smoothing = _values(loss, penalty, W, sums)
-        if ((promised < STALLED * (own_gap - smoothing)) & (own_gap > tol * scale)).any():
-            own_gap = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums)).gap
-        gap = own_gap - np.minimum(smoothing, loss.rounding)
-        gap = np.clip(objective - bound + EPS * (objective - scale), 0, np.maximum(gap, 0))
-        gap /= np.where(scale > 0, scale, 1)
-        bound = np.maximum(bound, objective - own_gap)
+        values = _values(loss, penalty, W, sums)
+        if ((promised < STALLED * values.residual) & (values.gap > tol * values.scale)).any():
+            values = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums))
+        gap = values.relative_gap(bound, loss.rounding)
+        bound = np.maximum(bound, values.objective - values.gap)
         report(f"duality gap {gap.max():.2g}", 1)
         going = (gap > tol) & (steps < max_iter) & (idle < IDLE_STEPS)
         if not going.any():
-            return Solution(penalty.exact(W), loss, loss.intercept, objective, gap, steps)
-        left = np.minimum(own_gap - smoothing, promised)  # for more steps to gain
-        settled = going & (left < SETTLED * smoothing * loss.firmness)
-        settled &= smoothing > np.maximum(NEGLIGIBLE * tol * scale, loss.rounding)
-        if settled.any():
-            idle[settled & (loss.firmness < 1)] = 0
-            loss.update_multipliers(settled, smoothing)
+            return Solution(penalty.exact(W), loss, loss.intercept, values.objective, gap, steps)
+
+        left, firmness = np.minimum(values.residual, promised), loss.stiffening.firmness
+        matters = values.smoothing > np.maximum(NEGLIGIBLE * tol * values.scale, loss.rounding)
+        if (settled := going & matters & (left < SETTLED * firmness * values.smoothing)).any():
+            idle[settled & (firmness < 1)] = 0
+            loss.update_multipliers(settled, values.smoothing)
             penalty.update_multipliers(W, upload(W, settled))
-            sums = loss.measure(W)
+            sums, firmness = loss.measure(W), loss.stiffening.firmness
+
         gradient = sums.gradient + penalty.slopes(W)
         del sums
         direction = newton_direction(loss, penalty.curvatures(W), gradient, going)
@@ -92,12 +102,13 @@ def minimise(
         lengths = line_search(_derivatives(loss, penalty, W, direction), slope, -LINE_SLOPE * slope)
         penalty.learn(taken := upload(W, lengths))
         loss.advance(taken)
-        W = W + taken * direction
+        W, steps = W + taken * direction, steps + going
         del gradient, direction
+
         # A short step has met further rows. A soft loss waits for those before it stiffens.
-        is_telling = going & ((loss.firmness == 1) | (lengths > 0.5) | (idle > 0))
-        promised, steps = np.where(is_telling, -slope / 2, np.inf), steps + going
-        idle = np.where(-slope / 2 * lengths > ROUNDING * scale * loss.firmness, 0, idle + 1)
+        is_telling = going & ((firmness == 1) | (lengths > 0.5) | (idle > 0))
+        promised = np.where(is_telling, -slope / 2, np.inf)
+        idle = np.where(-slope / 2 * lengths > ROUNDING * firmness * values.scale, 0, idle + 1)
 
 
 def _values(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Values:

@@ -16,7 +16,7 @@ from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
 from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
 from xpml.linear_svm.fitting import Plan
-from xpml.linear_svm.losses import Margins
+from xpml.linear_svm.shapes import Margins
 
 
 class Classes(NamedTuple):

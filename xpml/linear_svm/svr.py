@@ -15,7 +15,7 @@ from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
 from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
 from xpml.linear_svm.fitting import Plan
-from xpml.linear_svm.losses import Margins
+from xpml.linear_svm.shapes import Margins
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 

@@ -20,7 +20,7 @@ from xpml.distance.coordinates import central_row
 from xpml.distance.narrowing import Narrowing
 from xpml.linear_svm import fitting
 from xpml.linear_svm.directions import MOST_FORMED
-from xpml.linear_svm.losses import Margins
+from xpml.linear_svm.shapes import Margins
 from xpml.svm.problems import Problem, Solution
 
 # Of the largest kernel value times the largest limit. Above the first, the dual may be slow; above
