@@ -9,7 +9,8 @@ from xpml.backend import to_numpy
 from xpml.core.blocks import Rows
 from xpml.core.medians import SAMPLE_ROWS
 
-SHARE = 1e-6  # of a squared length in the data; on whole numbers that is scikit-learn's default
+SHARE = 1e-6  # of a squared length in the data; on indicators that is scikit-learn's default
+COMMON = 0.1  # of the rows; so many with one value in a column may well form a component
 JITTERS = (1e-13, 1e-11, 1e-9)  # of the sums of squares; the least that lets Cholesky's method end
 
 
@@ -42,24 +43,27 @@ class Fixed(NamedTuple):
 class InUnits(NamedTuple):
     """Follows the gaps between each column's values, which no far group or outlier widens."""
 
-    steps: np.ndarray  # (d,) the least gap
     spans: np.ndarray  # (d,) the typical gap times their number
+    steps: np.ndarray  # (d,) the least gap; or the span, if a whole component may share one value
 
     @classmethod
     def of(cls, rows: Rows) -> "InUnits":
-        """From a sample. A column that is constant there takes the least step of the others."""
+        """From a sample. A column that is constant there takes the least span of the others."""
         values = np.sort(to_numpy(rows.sample(SAMPLE_ROWS).X).astype(np.float64), axis=0)
         gaps = np.diff(values, axis=0)
         counts = np.count_nonzero(gaps, axis=0)
         gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=0)
-        least = gaps.min() if counts.any() else 1.0
         typical = np.take_along_axis(gaps, np.maximum(counts[None, :] - 1, 0) // 2, axis=0)[0]
-        return cls(np.where(counts, gaps[0], least), np.where(counts, typical * counts, 0.0))
+        spans = typical * np.maximum(counts, 1)
+        spans[counts == 0] = spans.min() if counts.any() else 1.0
+        run = max(1, int(COMMON * len(values)))
+        has_common_value = (values[run:] == values[:-run]).any(axis=0)
+        return cls(spans, np.where(has_common_value, spans, gaps[0]))
 
     def floors(self, weights: np.ndarray) -> np.ndarray:
         """A few rows cannot show how narrow their component is, but many can."""
         evidence = np.maximum(weights[:, None], 1.0) ** 3
-        return np.asarray(SHARE * (self.steps**2 + self.spans**2 / evidence))
+        return np.asarray(SHARE * np.maximum(self.steps**2, self.spans**2 / evidence))
 
     def __call__(
         self, covariances: np.ndarray, squares: np.ndarray, weights: np.ndarray
