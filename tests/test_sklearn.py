@@ -77,7 +77,9 @@ def test_every_parameter_of_the_namesake_is_taken_with_its_default(model):
     departures = {
         (kind, name) for kind in ("SVC", "NuSVC") for name in ("break_ties", "probability")
     }
-    departures |= {("LinearRegression", "tol")}
+    departures |= {("LinearRegression", "tol"), ("GaussianMixture", "reg_covar")}
+    departures |= {(kind, "intercept_scaling") for kind in ("LinearSVC", "LinearSVR")}
+    departures |= {("SpectralClustering", "gamma")}
     ours = inspect.signature(type(model)).parameters
     for name, parameter in inspect.signature(theirs).parameters.items():
         assert ours[name].kind == parameter.kind

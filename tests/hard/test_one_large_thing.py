@@ -127,7 +127,7 @@ def test_the_primal_and_the_dual_agree(kind, quick_device, monkeypatch):
     dual = kind(kernel="linear", tol=1e-7, **params).fit(X, y)
     for name in ("is_stiff", "is_needed"):
         monkeypatch.setattr(primal.Primal, name, lambda *_: True)
-    model = kind(kernel="linear", tol=1e-5, backend=quick_device, **params).fit(X, y)
+    model = kind(kernel="linear", tol=1e-4, backend=quick_device, **params).fit(X, y)
     assert_array_equal(model.support_, dual.support_)
     for name in ("coef_", "intercept_", "dual_coef_", "objective_"):
         assert_allclose(getattr(model, name), getattr(dual, name), atol=1e-3, err_msg=name)

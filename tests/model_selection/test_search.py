@@ -223,7 +223,7 @@ def test_svms_share_a_kernel_across_folds_and_start_warm_along_c(monkeypatch):
     monkeypatch.setattr(sharing, "solve_all", lambda *a: calls.append(a) or original(*a))
     xpml.GridSearchCV(xpml.SVR(gamma=0.5), {"C": [9, 1, 3]}, refit=False).fit(X, y)
     assert len({id(gram) for gram, *_ in calls}) == 1
-    assert [(len(a[2]), a[-1] is not None) for a in calls] == [(5, False), (5, True), (5, True)]
+    assert [(len(a[2]), a[5] is not None) for a in calls] == [(5, False), (5, True), (5, True)]
 
 
 def test_a_fold_that_fails_leaves_the_rest_of_its_batch():

@@ -81,6 +81,10 @@ class Backend:
     def on_host(self) -> bool:
         return self.name in ("numpy", "torch")
 
+    def shares_memory_with(self, other: "Backend") -> bool:
+        """Whether an array may pass from one to the other without a copy."""
+        return self == other or (self.on_host and other.on_host)
+
     def place(self, x: Matrix) -> Any:
         """`asarray`, which also takes sparse rows."""
         if isinstance(x, SparseRows):

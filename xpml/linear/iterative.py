@@ -61,7 +61,7 @@ def least_norm(
     if worst:
         warn(
             f"least squares stopped after {most:,} iterations with a relative error of "
-            f"{worst:.2g}, above tol={tol}; raise tol, or use Ridge with a larger alpha or max_iter",
+            f"{worst:.2g}, above tol={tol}; raise tol, or for Ridge alpha or max_iter",
             ConvergenceWarning,
         )
     return xp.concat(parts, axis=1), steps

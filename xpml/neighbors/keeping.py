@@ -21,10 +21,9 @@ def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
         require_memory(table.home, X.nbytes, "a copy of X", REMEDY)
         return table._replace(values=X.copy())
     rows = table.load(backend)
-    same_memory = backend == table.home or (backend.on_host and table.home.on_host)
     is_converted = not table.is_sparse and X.dtype != float_type(X, table.home)
     is_reordered = hasattr(X, "flags") and not X.flags.c_contiguous
-    if not same_memory or is_converted or is_reordered:
+    if not backend.shares_memory_with(table.home) or is_converted or is_reordered:
         return rows
     size = (4 if is_narrow(rows) else 8) * stored_numbers(rows)
     require_memory(backend, size, "a copy of X", REMEDY)
