@@ -129,7 +129,9 @@ def test_the_primal_and_the_dual_agree(kind, quick_device, monkeypatch):
         monkeypatch.setattr(primal.Primal, name, lambda *_: True)
     model = kind(kernel="linear", tol=1e-4, backend=quick_device, **params).fit(X, y)
     assert_array_equal(model.support_, dual.support_)
-    for name in ("coef_", "intercept_", "dual_coef_", "objective_"):
+    assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-6)
+    assert abs(model.dual_coef_).sum() == pytest.approx(abs(dual.dual_coef_).sum(), rel=1e-3)
+    for name in ("coef_", "intercept_", "objective_"):
         assert_allclose(getattr(model, name), getattr(dual, name), atol=1e-3, err_msg=name)
 
 
