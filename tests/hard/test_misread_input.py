@@ -13,7 +13,7 @@ from xpml import to_numpy
 pd = pytest.importorskip("pandas")
 
 
-@pytest.mark.parametrize("rows", [300, 20_000], ids=["one tile", "several"])
+@pytest.mark.parametrize("rows", [300, 40_000], ids=["one tile", "several"])
 def test_neighbours_keep_the_rows_as_fitted(rows, quick_device):
     before = normal(rows, 64)
     X, y = quick_device.asarray(before.copy()), np.arange(float(rows))

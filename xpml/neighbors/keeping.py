@@ -30,7 +30,7 @@ def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
     if isinstance(rows, SparseRows):
         values, columns, starts = map(copied, rows.arrays)
         return SparseRows(values, columns, starts, rows.width)
-    if (height := 4 * ops.tile_rows(rows.shape[1])) >= rows.shape[0]:
+    if (height := 8 * ops.tile_rows(rows.shape[1])) >= rows.shape[0]:
         return copied(rows)
     return ops.map_tiles(lambda span: rows[span, :], rows.shape[0], height)
 
