@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 
 import xpml
 from tests.support import normal
@@ -82,3 +82,19 @@ def test_whitening_a_constant_column_and_a_total(dtype, device):
     Z = xpml.PCA(whiten=True, backend=device).fit(X).transform(normal(9, 4, seed=1))
     assert Z[:, :2].all()
     assert not Z[:, 2:].any()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_whitening_measures_rounding_at_the_typical_size(dtype, device):
+    parts = (2000 + normal(100, 2)).astype(dtype)
+    X = np.column_stack([parts, parts.sum(axis=1)])
+    model = xpml.PCA(whiten=True, backend=device)
+    assert model.fit(X).transform(X[:1] + np.array([0, 0, 0.01]))[0, 2] == 0
+    X = normal(200, 4).astype(dtype)
+    X[::10] = 999999999
+    assert_allclose(model.fit_transform(X).std(axis=0, ddof=1), 1, rtol=1e-3)
+
+
+def test_a_thin_margin_is_still_a_margin():
+    X, y = load_wine(return_X_y=True)
+    assert xpml.NuSVC(nu=0.05).fit(X, y).score(X, y) == 1

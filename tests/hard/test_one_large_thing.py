@@ -229,3 +229,39 @@ def test_a_far_landmark_hides_no_other(device):
     X[0] *= 1e4
     features = xpml.Nystroem("poly", n_components=8, backend=device).fit_transform(X)[1:]
     assert_allclose(features @ features.T, (X[1:] @ X[1:].T / 3 + 1) ** 3, atol=1e-6)
+
+
+def test_one_raw_column_leaves_a_linear_svm_to_conjugate_gradients(monkeypatch):
+    monkeypatch.setattr("xpml.linear_svm.directions.by_rows", None)
+    X = one_hot(1500, 1300)
+    y = X @ normal(1300) + 0.3 * normal(1500, seed=1)
+    X = beside(X, 18 + uniform(1500, 60))
+    assert xpml.LinearSVR().fit(X, y).score(X, y) > 0.7
+
+
+def test_a_common_value_does_not_widen_a_narrow_component(device):
+    narrow = np.append(normal(400), np.full(150, 5.0))
+    X = np.append(narrow, 1e5 + 1e4 * normal(600, seed=1))[:, None]
+    model = xpml.GaussianMixture(2, random_state=0, backend=device).fit(X)
+    assert model.covariances_.min() == pytest.approx(narrow.var(), rel=1e-4)
+
+
+def test_a_cube_in_float32_is_kept_however_the_rows_come(device):
+    t = np.random.default_rng(0).integers(-17, 18, 400)
+    X, y = ((2007.0 + t[:, None]) ** [1, 2, 3]).astype("f4"), (t / 10) ** 3 - t / 5 + normal(400)
+    model = xpml.LinearRegression(backend=device).partial_fit(X[:399], y[:399])
+    expected = xpml.LinearRegression().fit(X.astype("f8"), y).score(X.astype("f8"), y)
+    assert model.partial_fit(X[399:], y[399:]).score(X, y) == pytest.approx(expected, abs=1e-4)
+
+
+def test_spectral_clusters_of_repeated_rows_in_large_units(device):
+    X = np.tile(100 * two_groups(60), (2, 1))
+    assert_array_equal(
+        xpml.SpectralClustering(2, backend=device).fit_predict(X), np.arange(120) % 2
+    )
+
+
+def test_a_small_tight_group_is_a_cluster_if_the_rest_has_none_to_spare(quick_device):
+    X = np.vstack([two_groups(400), 30 + 0.1 * normal(5, 2)])
+    labels = xpml.SpectralClustering(3, random_state=0, backend=quick_device).fit_predict(X)
+    assert np.bincount(labels).tolist() == [200, 200, 5]

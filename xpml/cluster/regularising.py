@@ -1,5 +1,6 @@
 """What is added to a mixture's variances, so that no component collapses."""
 
+import math
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from xpml.core.blocks import Rows
 from xpml.core.medians import SAMPLE_ROWS
 
 SHARE = 1e-6  # of a squared length in the data; on indicators that is scikit-learn's default
+CLOSEST = 0.05  # of a column's distinct values; the closest so many stand for its narrowest group
 COMMON = 0.1  # of the rows; so many with one value in a column may well form a component
 JITTERS = (1e-13, 1e-11, 1e-9)  # of the sums of squares; the least that lets Cholesky's method end
 
@@ -43,22 +45,16 @@ class Fixed(NamedTuple):
 class InUnits(NamedTuple):
     """Follows the gaps between each column's values, which no far group or outlier widens."""
 
-    spans: np.ndarray  # (d,) the typical gap times their number
+    spans: np.ndarray  # (d,) the range that the values would have, were all as close as the closest
     steps: np.ndarray  # (d,) the least gap; or the span, if a whole component may share one value
 
     @classmethod
     def of(cls, rows: Rows) -> "InUnits":
         """From a sample. A column that is constant there takes the least span of the others."""
-        values = np.sort(to_numpy(rows.sample(SAMPLE_ROWS).X).astype(np.float64), axis=0)
-        gaps = np.diff(values, axis=0)
-        counts = np.count_nonzero(gaps, axis=0)
-        gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=0)
-        typical = np.take_along_axis(gaps, np.maximum(counts[None, :] - 1, 0) // 2, axis=0)[0]
-        spans = typical * np.maximum(counts, 1)
-        spans[counts == 0] = spans.min() if counts.any() else 1.0
-        run = max(1, int(COMMON * len(values)))
-        has_common_value = (values[run:] == values[:-run]).any(axis=0)
-        return cls(spans, np.where(has_common_value, spans, gaps[0]))
+        sample = to_numpy(rows.sample(SAMPLE_ROWS).X).astype(np.float64)
+        spans, steps = np.array([_span_and_step(column) for column in sample.T]).T
+        least = spans.min() if np.isfinite(spans).any() else 1.0
+        return cls(*(np.where(np.isfinite(spans), lengths, least) for lengths in (spans, steps)))
 
     def floors(self, weights: np.ndarray) -> np.ndarray:
         """A few rows cannot show how narrow their component is, but many can."""
@@ -81,6 +77,16 @@ class InUnits(NamedTuple):
                 floors = floors + np.where(is_collinear, SHARE, jitter) * squares
                 break
         return _plus_variances(covariances, floors)
+
+
+def _span_and_step(column: np.ndarray) -> tuple[float, float]:
+    values, counts = np.unique(column, return_counts=True)
+    if (gaps := len(values) - 1) == 0:
+        return math.inf, math.inf
+    run = math.ceil(CLOSEST * gaps)
+    span = float(np.min(values[run:] - values[:-run])) * gaps / run
+    has_common_value = counts.max() > max(1, COMMON * len(column))
+    return span, span if has_common_value else float(np.diff(values).min())
 
 
 def _left_by_others(covariances: np.ndarray, added: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ from xpml.cluster.strays import Cut, cut_without_strays, degrees_of, join_heavie
 from xpml.cluster.tree import by_first_appearance
 from xpml.core.errors import warn
 from xpml.core.estimator import Clusterer
+from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout
 from xpml.core.medians import even_sample
 from xpml.core.parameters import (
@@ -42,6 +43,7 @@ from xpml.core.parameters import (
 from xpml.core.progress import progress
 from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import Table, float_type, read_graph, read_table
+from xpml.distance.duplicates import first_equal
 from xpml.kernels.columns import kernel_columns
 from xpml.kernels.forms import OVERFLOW, plain_kernel
 from xpml.neighbors import NearestNeighbors
@@ -54,6 +56,7 @@ FLOOR = 1.001 * math.exp(ops.LOWEST_EXPONENT)  # kernels of distances give no lo
 NARROW = 1e-3  # of a row's kernel value with itself
 # For the default gamma: the least sum of weights of a typical row, and the largest mean weight.
 LEAST_DEGREE, MOST_WEIGHT = 0.05, 0.99
+EQUAL = 1 - 1e-4  # a kernel value of equal rows, with room for rounding
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
 
@@ -269,7 +272,9 @@ class SpectralClustering(Clusterer):
         A = self._kernel_matrix(X, 1.0, table.home)
         if self.affinity not in OF_DISTANCES:
             return A
-        if LEAST_DEGREE < np.median(degrees_of(A)) - 1 < MOST_WEIGHT * (n - 1):
+        weights = to_numpy(even_sample(A))
+        to_others = np.where(weights < EQUAL, weights, 0).sum(axis=1)  # equal rows say nothing
+        if np.median(to_others) > LEAST_DEGREE and np.median(weights.mean(axis=1)) < MOST_WEIGHT:
             return A
         del A
         return self._kernel_matrix(X, self._gamma_from_neighbours(X), table.home)
@@ -283,11 +288,13 @@ class SpectralClustering(Clusterer):
         )
 
     def _gamma_from_neighbours(self, X: Any) -> float:
-        """No neighbour is sought beyond half a mean cluster."""
-        count = max(2, min(int(self.n_neighbors), X.shape[0] // (2 * int(self.n_clusters))))
+        """Among the distinct rows. No neighbour is sought beyond half a mean cluster."""
+        X = take_rows(X, np.unique(first_equal(X)))
+        if (n := X.shape[0]) == 1:
+            return 1.0
+        count = max(2, min(int(self.n_neighbors), n // (2 * int(self.n_clusters))))
         model = NearestNeighbors(n_neighbors=count, p=1 if self.affinity == "laplacian" else 2)
-        reach = to_numpy(model.fit(X).kneighbors(even_sample(X))[0])[:, -1].astype(np.float64)
-        width = float(np.median(reach[reach > 0])) if reach.any() else 1.0
+        width = float(np.median(to_numpy(model.fit(X).kneighbors(even_sample(X))[0])[:, -1]))
         return width**-2 if self.affinity == "rbf" else 1 / width
 
 

@@ -19,7 +19,10 @@ TINY, SMALL, FEW = 50, 10, 5
 MOST_STRAYS = 0.1  # of the nodes; more are part of the structure
 MOST_ROUNDS = 10
 FAINT = 1e-8  # of the median degree; a node with less is as good as alone
-POOR = 0.5  # an eigenvalue below this belongs to a cut through the thick of a cluster
+# The least eigenvalue of a cut that is better than giving strays a cluster: if they are lone nodes,
+# and if they form a group. Halving a round cluster gives about 0.8.
+POOR, UNCLEAR = 0.5, 0.9
+GROUP, TIED = 3, 0.01  # so many strays with this share of the median degree form a group
 
 
 class Cut(NamedTuple):
@@ -49,7 +52,8 @@ def cut_without_strays(A: Matrix, pieces: np.ndarray, k: int, cut: Callable[[Mat
     for _ in range(MOST_ROUNDS):
         kept, labels = np.flatnonzero(~strays), np.full(n, -1)
         found = cut(_among(A, kept) if strays.any() else A)
-        if strays.any() and found.last_value < POOR:
+        has_group = np.count_nonzero(degrees[strays] > TIED * np.median(degrees)) >= GROUP
+        if strays.any() and found.last_value < (UNCLEAR if has_group else POOR):
             break
         labels[kept] = found.labels
         best, more = found._replace(labels=labels), kept[are_stray(found.labels)]

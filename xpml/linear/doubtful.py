@@ -6,8 +6,9 @@ the target, so a direction that explains far more of it than chance would is kep
 
 import functools
 import operator
+from collections.abc import Callable
 
-from xpml.backend import Array, backend_of, full, namespace
+from xpml.backend import Array, backend_of, namespace
 from xpml.core.blocks import Block, Rows
 from xpml.linear.factor import Factor
 from xpml.linear.solve import Fit, RankRule, solve
@@ -15,23 +16,32 @@ from xpml.linear.solve import Fit, RankRule, solve
 CHANCE = 1e-6  # with which the F test keeps a direction of pure rounding
 
 
-def solve_on(
-    rows: Rows, factor: Factor, fit_intercept: bool, rule: RankRule, n: int | None = None
+def unexplained(rows: Rows, factor: Factor, earlier: Array | float = 0.0) -> Array:
+    """Each target's residual sum of squares, if every direction is kept.
+
+    If the factor has further rows, `earlier` is their targets' sum of squares about its origin.
+    """
+    origin = rows.backend.asarray(factor.y_origin)
+    total = rows.as_stored().reduce(functools.partial(_squares, origin), operator.add) + earlier
+    return rows.backend.xp.maximum(total - rows.backend.asarray(explained(factor)), 0.0)
+
+
+def explained(factor: Factor) -> Array:
+    """The part of that sum which lies in the span of the columns and the constant."""
+    effects = factor.R[:, 1 + factor.n_features :]
+    return namespace(effects).sum(effects * effects, axis=0)
+
+
+def solve_testing_doubts(
+    factor: Factor, fit_intercept: bool, rule: RankRule, n: int, residual: Callable[[], Array]
 ) -> Fit:
-    """`solve`, with the noise measured on `rows`. They are some of the factor's `n`, or all."""
+    """`solve` for a factor of n rows. `residual` gives `unexplained`, and is called only in doubt."""
     fit = solve(factor, fit_intercept, rule)
-    if not fit.has_doubt:
+    if not fit.has_doubt or (df := n - factor.R.shape[0]) < 1:
         return fit
     from scipy import special
 
-    xp, n = namespace(fit.coef), n or rows.n_present
-    keep_all = rule._replace(telling_effect=full(fit.coef, fit.coef.shape[1], -1.0))
-    whole = solve(factor, fit_intercept, keep_all)
-    df = (n - whole.whitener.shape[1] - fit_intercept) * rows.n_present / n
-    if df < 1:
-        return fit
-    squares = rows.reduce(functools.partial(_squares, whole.on(rows.backend)), operator.add)
-    variance = backend_of(fit.coef).asarray(squares) / df
+    xp, variance = namespace(fit.coef), backend_of(fit.coef).asarray(residual()) / df
     by_chance = xp.sqrt(float(special.fdtri(1, df, 1 - CHANCE)) * variance)
     # An exact target follows the columns' rounding too, by as much as that moves the fit.
     lengths = xp.linalg.vector_norm(factor.about_zero().R[:, 1 : 1 + factor.n_features], axis=0)
@@ -40,6 +50,6 @@ def solve_on(
     return solve(factor, fit_intercept, rule._replace(telling_effect=telling))
 
 
-def _squares(fit: Fit, block: Block) -> Array:
-    block = block.present()
-    return block.row_weights() @ (block.targets - fit.predict(block.X)) ** 2
+def _squares(origin: Array, block: Block) -> Array:
+    xp, weights = namespace(origin), block.row_weights()
+    return weights @ xp.where(weights[:, None] > 0, block.targets - origin, 0.0) ** 2

@@ -17,7 +17,7 @@ from xpml.core.blocks import Block, Rows
 from xpml.distance.narrowing import Narrowing
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
-from xpml.linear.doubtful import solve_on
+from xpml.linear.doubtful import solve_testing_doubts, unexplained
 from xpml.linear.factor import central_row, factorise
 from xpml.linear.solve import Centred, RankRule, centre, nonnegative
 
@@ -67,8 +67,13 @@ class ByColumns(Path):
         self.rows, self.narrowing = rows.densely(), narrowing
         self.factor = factorise(self.rows, central_row(self.rows, fit_intercept))
         self.problem = centre(self.factor, fit_intercept)
+        residual = functools.partial(unexplained, rows, self.factor)
         self.unpenalised = functools.cache(
-            lambda: solve_on(self.rows, self.factor, fit_intercept, rule).coef
+            lambda: (
+                solve_testing_doubts(
+                    self.factor, fit_intercept, rule, rows.n_present, residual
+                ).coef
+            )
         )
         positive = np.unique(alphas[alphas > 0])
         self.least, self.several = float(positive[0]) if len(positive) else 1.0, len(positive) > 1

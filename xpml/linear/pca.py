@@ -12,7 +12,6 @@ from xpml.backend import (
     Array,
     ArrayLike,
     Backend,
-    DType,
     Matrix,
     SparseRows,
     as_float64,
@@ -26,6 +25,7 @@ from xpml.backend import (
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
+from xpml.core.medians import SAMPLE_ROWS, sample_median
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -35,11 +35,13 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.rowwise import map_rows, rowwise
+from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
-from xpml.core.validation import float_type, read_table, with_known_length
+from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.kernels.linear import LinearFunctions
-from xpml.linear.components import Components, principal_components
+from xpml.linear.components import principal_components
 from xpml.linear.deflation import WEAK
+from xpml.linear.solve import EPS
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 TOL = 1e-9  # of each eigenvalue: an iteration's residual, unless the user gives another
@@ -52,16 +54,21 @@ def _rules(state: State, size: Sizes) -> Rules:
     return {"the private matrices are all sparse or all dense": len(kinds) == 1}
 
 
-def _deviations(found: Components, variances: np.ndarray, dtype: DType) -> np.ndarray:
+def _deviations(table: Table, directions: Matrix, variances: np.ndarray) -> np.ndarray:
     """Along each direction; 0 where the rounding of its columns alone could give as much."""
-    V = found.directions[: len(variances), :]
-    squared = V.with_values(V.values**2) if isinstance(V, SparseRows) else V**2
-    of_columns = ops.weighted_sum(upload(V, variances), squared)
-    rounding = (
-        np.sqrt(to_numpy(ops.times(squared, of_columns[:, None]))[:, 0]) * np.finfo(dtype).eps
-    )
+    sample, weights = open_rows(table).sample(SAMPLE_ROWS).X, _squared(directions)
+    # The data were rounded at their typical size, and the arithmetic at their whole spread.
+    typical = ops.stored_like(ops.as_row(sample_median(_squared(as_float64(sample)))), weights)
+    spreads = ops.weighted_sum(upload(weights, variances), weights)
+    of_data = to_numpy(ops.inner_products(weights, typical))[:, 0] ** 0.5
+    of_arithmetic = to_numpy(ops.times(weights, spreads[:, None]))[:, 0] ** 0.5
+    rounding = np.finfo(float_type(table.values, NUMPY)).eps * of_data + EPS * of_arithmetic
     deviations = np.sqrt(variances)
     return np.where(deviations > ROUNDING_ERRORS * rounding, deviations, 0.0)
+
+
+def _squared(X: Matrix) -> Matrix:
+    return X.with_values(X.values**2) if isinstance(X, SparseRows) else X**2
 
 
 class PCA(Transformer):
@@ -207,7 +214,7 @@ class PCA(Transformer):
                 _origin=origin,
                 _mean=mean,
                 _variances=variances,
-                _scales=_deviations(found, variances, dtype) if whiten else np.ones(k),
+                _scales=_deviations(table, directions[:k, :], variances) if whiten else np.ones(k),
             )
 
     def _derive(self, state: State) -> LinearFunctions:

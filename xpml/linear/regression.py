@@ -1,7 +1,7 @@
 """The least squares estimator."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from xpml.core.sources import open_rows
 from xpml.core.validation import (
     Table,
     float_type,
+    is_narrow,
     read_table,
     read_weights,
     require_target,
@@ -30,7 +31,7 @@ from xpml.core.validation import (
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear import iterative
 from xpml.linear.centred import RowProblem
-from xpml.linear.doubtful import solve_on
+from xpml.linear.doubtful import explained, solve_testing_doubts, unexplained
 from xpml.linear.factor import Factor, central_row, factorise
 from xpml.linear.figures import Question, infer
 from xpml.linear.inference import COVARIANCES, residual_sums
@@ -129,6 +130,7 @@ class LinearRegression(LinearModel):
             "_coef": "float64[d, t] | absent",
             "_origin": "float64[d+t] | absent",
             "_factor": "float64[r, 1+d+t] | absent",
+            "_unexplained": "float64[t] | absent",
             "_slopes": "sparse float64[t, d] | absent",
             "_shift": "sparse float64[1, d] | absent",
             "singular_": "shown[q] | absent",
@@ -175,7 +177,10 @@ class LinearRegression(LinearModel):
             return self._fit_directly(table, rows)
 
     def _fit_directly(self, table: Table, rows: Rows) -> Self:
-        return self._adopt(table, rows, *self._least_squares(table, rows), rows.n_present)
+        factor, fit = self._least_squares(table, rows)
+        # Only in float32 can a later `partial_fit` be in doubt about the rank.
+        left = {"_unexplained": unexplained(rows, factor)} if is_narrow(table.values) else {}
+        return self._adopt(table, rows, factor, fit, rows.n_present, **left)
 
     def _fit_iteratively(self, table: Table, rows: Rows) -> Self:
         tol = iterative.TOL if self.tol is None else float(self.tol)
@@ -224,23 +229,31 @@ class LinearRegression(LinearModel):
             self._check_targets(rows)
             direct = self._factorised()
             earlier = Factor.of(direct._factor, direct._origin, rows.n_features)
-            factor = (earlier if self.fit_intercept else earlier.about_zero()).with_rows(rows)
-            n = self.n_samples_seen_ + rows.n_present
-            return self._adopt(table, rows, factor, self._solve(table, rows, factor, n), n)
+            earlier = earlier if self.fit_intercept else earlier.about_zero()
+            factor, n = earlier.with_rows(rows), self.n_samples_seen_ + rows.n_present
+            before = rows.backend.asarray(explained(earlier)) + vars(direct).get(
+                "_unexplained", 0.0
+            )
+            residual = functools.cache(lambda: unexplained(rows, factor, before))
+            fit = self._solve(table, factor, n, residual)
+            left = {"_unexplained": residual()} if is_narrow(table.values) else {}
+            return self._adopt(table, rows, factor, fit, n, **left)
 
     def _least_squares(self, table: Table, rows: Rows) -> tuple[Factor, Fit]:
         factor = factorise(rows, central_row(rows, self.fit_intercept))
-        fit = self._solve(table, rows, factor, rows.n_present)
+        fit = self._solve(table, factor, rows.n_present, lambda: unexplained(rows, factor))
         return factor, fit if self.positive else refine(rows, fit)
 
-    def _solve(self, table: Table, rows: Rows, factor: Factor, n: int) -> Fit:
+    def _solve(self, table: Table, factor: Factor, n: int, residual: Callable[[], Array]) -> Fit:
         default = RankRule.for_rows(table, n, factor.n_features)
         rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
-        fit = solve_on(rows, factor, intercept := bool(self.fit_intercept), rule, n)
+        fit = solve_testing_doubts(factor, intercept := bool(self.fit_intercept), rule, n, residual)
         fit = without_negatives(fit, factor, intercept) if self.positive else fit
         return fit.on(ops.current_job().backend)
 
-    def _adopt(self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int) -> Self:
+    def _adopt(
+        self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int, **state: Array
+    ) -> Self:
         dtype, d = float_type(table.values, rows.backend), rows.n_features
         coef, intercept = astype(fit.coef.T, dtype), astype(fit.intercept, dtype)
         return self._commit(
@@ -254,6 +267,7 @@ class LinearRegression(LinearModel):
             _origin=rows.backend.asarray(factor.origin),
             _coef=fit.coef,
             _level=fit.level,
+            **state,
         )
 
     def _derive(self, state: State) -> LinearFunctions:

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy
+from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy, upload
 from xpml.core.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns
 from xpml.linear_svm.losses import RowLoss, Standing
@@ -16,7 +16,8 @@ from xpml.linear_svm.shapes import Shape
 
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
 SOFT = 1e-3  # a loss that had to be softened so much will meet that as it stiffens
-MOST_WORK = 4e9  # columns times the square of the curved rows; a second's worth
+FEW_STIFF = 0.25  # such columns for each curved row; a diagonal preconditioner copes with so few
+MOST_WORK = 1e9  # columns times the square of the curved rows; half a second's worth
 
 
 def by_columns(loss: RowLoss, machine: int, diagonal: Array, right: Array) -> Array:
@@ -42,13 +43,17 @@ def by_columns(loss: RowLoss, machine: int, diagonal: Array, right: Array) -> Ar
 def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
     """For which machines `by_rows` is both needed and quick. `squares` is the diagonal of A'DA."""
     xp, d = namespace(squares), squares.shape[0]
-    stiff = (to_numpy(ops.down_columns(xp.max, squares)) > STIFF) | (
-        loss.stiffening.firmness < SOFT
+    if diagonal.shape[0] > 1:  # it needs the same penalty on every column
+        return np.zeros(squares.shape[1], bool)
+    limit = upload(squares, STIFF * np.maximum(loss.stiffening.growth, 1))
+    stiff = to_numpy(ops.down_columns(xp.sum, as_float64(squares > limit)))
+    is_soft = loss.stiffening.firmness < SOFT
+    if not (stiff.any() or is_soft.any()):
+        return is_soft
+    rows = to_numpy(
+        loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
     )
-    if diagonal.shape[0] > 1 or not stiff.any():  # it needs the same penalty on every column
-        return np.zeros(len(stiff), bool)
-    counts = loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
-    return np.asarray(stiff & (d * to_numpy(counts) ** 2 < MOST_WORK))
+    return np.asarray((is_soft | (stiff > FEW_STIFF * rows)) & (d * rows**2 < MOST_WORK))
 
 
 def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:
