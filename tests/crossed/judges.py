@@ -197,6 +197,8 @@ def tree(model, table):
 def mixture(model, table):
     given, X, *_ = table
     model.set_params(covariance_type="full" if len(X) > 4 * X.shape[1] else "diag")
+    if len(np.unique(X, axis=0)) < len(X):
+        warnings.filterwarnings("ignore", ".*collapsed onto equal rows")
     logs, roots = [], model.fit(given).precisions_cholesky_
     for weight, mean, root in zip(model.weights_, model.means_, roots, strict=True):
         root = root if root.ndim == 2 else np.diag(root)

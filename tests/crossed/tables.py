@@ -35,6 +35,11 @@ def _huge_cell(X, random):
     return X
 
 
+def _coded_rows(X, random):
+    X[[3, 4, 7, 8]] = 99999
+    return X
+
+
 def _outliers(X, random):
     X[:3] *= 10.0 ** random.uniform(2, 4, (3, 1))
     return X
@@ -58,6 +63,7 @@ IN_COLUMNS = {
     "mixed units": lambda X, random: X * 10.0 ** random.uniform(-3, 6, X.shape[1]),
     "offset": _beside(lambda X, random: 1e8 + random.normal(size=len(X))),
     "outliers": _outliers,
+    "coded rows": _coded_rows,
 }
 TROUBLES = (*IN_COLUMNS, *TARGET_ONLY, *LABELS_ONLY)
 

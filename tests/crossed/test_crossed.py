@@ -4,6 +4,7 @@ Any warning is a failure, unless the judge has shown that the data call for it.
 """
 
 import pkgutil
+import warnings
 
 import pytest
 
@@ -61,9 +62,10 @@ def lower(monkeypatch, tune):
     return thresholds
 
 
-def judge(name, table):
+def judge(name, table, **params):
     model, verdict = JUDGES[name]
-    verdict(clone(model), table)
+    with warnings.catch_warnings():  # a judge's filters end with its table
+        verdict(clone(model).set_params(**params), table)
 
 
 def test_every_estimator_has_a_judge():
@@ -82,11 +84,10 @@ def test_by_the_routes_for_large_data(name, shape, lower, always_sparse, subtest
 @pytest.mark.parametrize("name", JUDGES)
 def test_on_each_device(name, quick_device):
     """By the routes for small data. Each judge gets another few of the tables."""
-    model, verdict = JUDGES[name]
     troubles, first = troubles_for(name), list(JUDGES).index(name)
     for i, shape in enumerate(SHAPES):
         table = make_table(shape, troubles[(first + 3 * i) % len(troubles)], seed=1)
-        verdict(clone(model).set_params(backend=quick_device), table)
+        judge(name, table, backend=quick_device)
 
 
 @pytest.mark.parametrize("name", ROUTES)

@@ -265,3 +265,11 @@ def test_a_small_tight_group_is_a_cluster_if_the_rest_has_none_to_spare(quick_de
     X = np.vstack([two_groups(400), 30 + 0.1 * normal(5, 2)])
     labels = xpml.SpectralClustering(3, random_state=0, backend=quick_device).fit_predict(X)
     assert np.bincount(labels).tolist() == [200, 200, 5]
+
+
+@pytest.mark.parametrize("model", [xpml.LinearSVR(), xpml.SVR(kernel="linear")], ids=repr)
+def test_whole_rows_of_a_code_do_not_block_the_steps(model):
+    X = normal(200, 4)
+    y = X @ [1, 2, 0, -1] + 0.1 * normal(200, seed=1)
+    X[:4] = 999999999
+    assert model.fit(X, y).n_iter_ < 200

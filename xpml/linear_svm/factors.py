@@ -16,7 +16,7 @@ from xpml.linear_svm.shapes import Shape
 
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
 SOFT = 1e-3  # a loss that had to be softened so much will meet that as it stiffens
-FEW_STIFF = 0.25  # such columns for each curved row; a diagonal preconditioner copes with so few
+FEW_STIFF = 0.25  # of the curved rows or the columns; a diagonal preconditioner copes with so few
 MOST_WORK = 1e9  # columns times the square of the curved rows; half a second's worth
 
 
@@ -53,7 +53,9 @@ def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
     rows = to_numpy(
         loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
     )
-    return np.asarray((is_soft | (stiff > FEW_STIFF * rows)) & (d * rows**2 < MOST_WORK))
+    return np.asarray(
+        (is_soft | (stiff > FEW_STIFF * np.minimum(rows, d))) & (d * rows**2 < MOST_WORK)
+    )
 
 
 def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:

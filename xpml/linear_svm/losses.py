@@ -22,6 +22,7 @@ S = TypeVar("S")
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
 SCORE_ROUNDING = 2e-15  # of a score's terms
 TERMS = 10  # typical violations; about the size of a score's terms
+BLOCKED, BEYOND = 1e-6, 1.5  # of Newton's step; and of such a short one
 BALANCED = 1e-12  # the slopes sum to zero, to within this share of their sizes
 
 
@@ -46,13 +47,18 @@ class Standing:
     change: Array  # of the scores, along the current direction
     forms: ops.Forms = field(default_factory=ops.Forms)  # of the block's rows
     curved_forms: ops.Forms = field(default_factory=ops.Forms)  # of those where the loss is curved
+    met: Array | None = None  # the curvatures just beyond the last step, where it was blocked
 
     def curvatures(self, shape: Shape) -> Array:
         """The loss's second derivatives at the last point that was measured."""
-        margins = self.margins
-        return self.curved_forms.get(
-            "curvatures", lambda: margins.cost * shape.curvatures(margins.violations(self.scores))
-        )
+
+        def make() -> Array:
+            own = shape.curvatures(self.margins.violations(self.scores))
+            return self.margins.cost * (
+                own if self.met is None else namespace(own).maximum(own, self.met)
+            )
+
+        return self.curved_forms.get("curvatures", make)
 
 
 class RowLoss:
@@ -79,6 +85,7 @@ class RowLoss:
         )
         self.intercept = 0 * costs  # stays 0 unless it is free
         self.drift = 0 * costs  # of the intercept, along the current direction
+        self.was_blocked = False
 
     def each(
         self,
@@ -150,11 +157,27 @@ class RowLoss:
         if is_free:
             self.drift = -namespace(sums).where(sums[1, :] > 0, sums[0, :] / sums[1, :], 0.0)
 
-    def advance(self, lengths: Array) -> None:
-        """Take the steps that `along` has tried; `measure` must follow."""
+    def advance(self, lengths: np.ndarray) -> None:
+        """Take the steps that `along` has tried; `measure` must follow.
+
+        A row that blocks a step may end on its parabola by less than its score's rounding. It
+        counts as curved for the next, which it would otherwise block again.
+        """
+        taken, drift = upload(self.drift, lengths), self.drift
+        blocked = (lengths > 0) & (lengths < BLOCKED)
+
+        def step(shape: Shape, block: Block, standing: Standing) -> int:
+            beyond = standing.scores + BEYOND * taken * (standing.change + drift)
+            curvatures = shape.curvatures(standing.margins.violations(beyond))
+            standing.met = curvatures * upload(drift, 1.0 * blocked) if blocked.any() else None
+            return 0
+
+        if blocked.any() or self.was_blocked:
+            self.each(step)
+        self.was_blocked = bool(blocked.any())
         if self.problem.free_intercept:
-            self.intercept = self.intercept + lengths * self.drift
-            self.balance(lengths)
+            self.intercept = self.intercept + taken * drift
+            self.balance(taken)
 
     def balance(self, lengths: Array | None = None) -> None:
         """Move a free intercept to its best for the scores, after any steps of these lengths."""

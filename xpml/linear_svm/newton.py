@@ -101,7 +101,7 @@ def minimise(
         slope = to_numpy(loss.basis.dots(gradient, direction))
         lengths = line_search(_derivatives(loss, penalty, W, direction), slope, -LINE_SLOPE * slope)
         penalty.learn(taken := upload(W, lengths))
-        loss.advance(taken)
+        loss.advance(lengths)
         W, steps = W + taken * direction, steps + going
         del gradient, direction
 

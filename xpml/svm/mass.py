@@ -43,7 +43,7 @@ def typical_values(gram: Gram, rows: Array) -> Typical:
     K = to_numpy(gram.exact().block(rows[:1, :: 1 + rows.shape[1] // DIAGONAL_ROWS]))[0]
     value = float(np.median(np.abs(diagonal := K.diagonal()))) or gram.max_value
     distances = np.abs(diagonal + diagonal[:, None] - 2 * K)
-    distances = distances[distances > 0]
+    distances = distances[np.triu_indices(len(K), 1)]
     distance = float(np.median(distances)) if len(distances) else value
     return Typical(value, max(distance, FAINTEST * value))
 
