@@ -35,7 +35,7 @@ def explained(factor: Factor) -> Array:
 def solve_testing_doubts(
     factor: Factor, fit_intercept: bool, rule: RankRule, n: int, residual: Callable[[], Array]
 ) -> Fit:
-    """`solve` for a factor of n rows. `residual` gives `unexplained`, and is called only in doubt."""
+    """`solve` for a factor of n rows. `residual` gives `unexplained`, if that is needed."""
     fit = solve(factor, fit_intercept, rule)
     if not fit.has_doubt or (df := n - factor.R.shape[0]) < 1:
         return fit
