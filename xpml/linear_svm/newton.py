@@ -23,7 +23,7 @@ SETTLED = 1e-3
 NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
 ROUNDING = 1e-18  # a step that gains less than this share of the objective has only stirred digits
 EPS = 1e-15  # of an objective, by which rounding may raise a lower bound
-IDLE_STEPS = 3  # of those in a row, after which a machine gives up
+IDLE_STEPS = 3  # of those in a row that do not halve the gap either, after which a machine gives up
 LINE_SLOPE = 1e-4  # a line search ends at this share of its first slope
 STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
 
@@ -71,7 +71,8 @@ def minimise(
 ) -> Solution:
     """From the weights W, until each machine's relative duality gap is at most `tol`."""
     steps, idle = np.zeros((2, W.shape[1]), np.int64)
-    promised, bound = np.full(W.shape[1], np.inf), np.zeros(W.shape[1])
+    promised, least_gap = np.full((2, W.shape[1]), np.inf)
+    bound = np.zeros(W.shape[1])
     if loss.problem.free_intercept:
         loss.measure(W)
         loss.balance()
@@ -80,6 +81,8 @@ def minimise(
         values = _values(loss, penalty, W, sums)
         if ((promised < STALLED * values.residual) & (values.gap > tol * values.scale)).any():
             values = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums))
+        has_halved = values.gap < least_gap / 2
+        idle[has_halved], least_gap = 0, np.where(has_halved, values.gap, least_gap)
         gap = values.relative_gap(bound, loss.rounding)
         bound = np.maximum(bound, values.objective - values.gap)
         report(f"duality gap {gap.max():.2g}", 1)
