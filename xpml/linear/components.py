@@ -141,6 +141,7 @@ def _whole(X: Matrix, k: int, tol: float, most: int) -> Components:
     if not bool(xp.isfinite(total := xp.sum(A.column_squares()))):
         raise ValueError(OVERFLOW)
     takes_all = k >= min(n - 1, d)
+    most = n + d if takes_all else most  # its later tiers are small, but need a whole factorisation
     method = Method(functools.partial(_by_products, like=total, tol=tol, most=most), takes_all)
     squares, V = in_tiers(A, k, method, _least_square(A))
     rest = (total - xp.sum(squares)) * float(not takes_all)

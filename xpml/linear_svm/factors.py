@@ -47,15 +47,16 @@ def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
         return np.zeros(squares.shape[1], bool)
     limit = upload(squares, STIFF * np.maximum(loss.stiffening.growth, 1))
     stiff = to_numpy(ops.down_columns(xp.sum, as_float64(squares > limit)))
-    is_soft = loss.stiffening.firmness < SOFT
-    if not (stiff.any() or is_soft.any()):
-        return is_soft
+    loss.needs_factor |= loss.stiffening.firmness < SOFT
+    if not (stiff.any() or loss.needs_factor.any()):
+        return loss.needs_factor
     rows = to_numpy(
         loss.each(lambda shape, _, at: xp.sum(as_float64(at.curvatures(shape) > 0), axis=0))
     )
-    return np.asarray(
-        (is_soft | (stiff > FEW_STIFF * np.minimum(rows, d))) & (d * rows**2 < MOST_WORK)
-    )
+    # On dense rows, a factor costs no more than the products of conjugate gradients.
+    few = FEW_STIFF * np.minimum(rows, d) if loss.rows.is_sparse else 0
+    loss.needs_factor |= stiff > few  # and stays so, though a stiff row may leave its parabola
+    return np.asarray(loss.needs_factor & (d * rows**2 < MOST_WORK))
 
 
 def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:

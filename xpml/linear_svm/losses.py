@@ -86,6 +86,7 @@ class RowLoss:
         self.intercept = 0 * costs  # stays 0 unless it is free
         self.drift = 0 * costs  # of the intercept, along the current direction
         self.was_blocked = False
+        self.needs_factor = np.zeros(len(totals), bool)  # for Newton's direction, of each machine
 
     def each(
         self,
