@@ -127,17 +127,24 @@ def check_linear_svm(model, fit, X, y, w, Q):
     A, signs = np.column_stack([X, np.ones(N)]) / units, np.where(y == 0, 1.0, -1.0)
     sides, least = ([signs[:, None] * A], np.ones(N)) if classifies else ([A, -A], np.r_[y, -y])
     power = 1 + classifies
-    found = scipy.optimize.minimize(
-        lambda z: prices @ z[:d] ** 2 / 2 + w @ z[d:] ** power,
-        np.r_[np.zeros(d), y + 1.0],
-        jac=lambda z: np.r_[prices * z[:d], power * w * z[d:] ** (power - 1)],
-        constraints=scipy.optimize.LinearConstraint(
-            np.block([[side, np.eye(N)] for side in sides]), least
-        ),
-        tol=1e-13,
-        options={"maxiter": 1000},
+    constraints = scipy.optimize.LinearConstraint(
+        np.block([[side, np.eye(N)] for side in sides]), least
     )
-    assert model.objective_ == pytest.approx(found.fun, rel=1e-8)
+
+    def objective(z):
+        return prices @ z[:d] ** 2 / 2 + w @ z[d:] ** power
+
+    def gradient(z):
+        return np.r_[prices * z[:d], power * w * z[d:] ** (power - 1)]
+
+    # SLSQP may end just outside the constraints, so it goes on from the true slacks.
+    z, reached = np.r_[np.zeros(d), y + 1.0], []
+    for _ in range(4):
+        options = {"jac": gradient, "constraints": constraints, "options": {"maxiter": 1000}}
+        z = scipy.optimize.minimize(objective, z, tol=1e-13, **options).x
+        z[d:] = np.max((least - np.vstack(sides) @ z[:d]).reshape(-1, N), axis=0, initial=0)
+        reached.append(objective(z))
+    assert model.objective_ == pytest.approx(min(reached), rel=1e-8)
 
 
 def check_ridge(model, fit, X, y, w, Q):
