@@ -32,7 +32,7 @@ from xpml.core.parameters import check_choice, check_integer, check_number, rand
 from xpml.core.progress import progress, silent
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.index import in_unit
+from xpml.distance.coordinates import in_unit
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
 AT_ONCE = 8  # splits; a small cluster alone would leave threads idle

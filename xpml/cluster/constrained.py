@@ -22,8 +22,7 @@ from xpml.cluster.graphs import host_graph, pieces_of
 from xpml.cluster.tree import Merges
 from xpml.core.errors import warn
 from xpml.core.folds import take_rows
-from xpml.distance.coordinates import central_row
-from xpml.distance.index import in_unit, safe_unit
+from xpml.distance.coordinates import central_row, in_unit, safe_unit
 from xpml.distance.metrics import Metric
 from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW

@@ -30,8 +30,8 @@ from xpml.core.parameters import check_choice, check_flag
 from xpml.core.progress import Report, progress
 from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
+from xpml.distance.coordinates import in_unit, safe_unit
 from xpml.distance.duplicates import first_equal
-from xpml.distance.index import in_unit, safe_unit
 from xpml.distance.metrics import Metric
 from xpml.distance.names import read_metric
 from xpml.distance.narrowing import Narrowing

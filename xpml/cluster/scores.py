@@ -19,13 +19,12 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.centres import Space
 from xpml.core.blocks import Block
 from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
+from xpml.core.medians import SAMPLE_ROWS, sample_median
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.validation import place_of, read_table
-from xpml.distance.metrics import EUCLIDEAN
 from xpml.distance.names import read_metric
 from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
@@ -183,15 +182,20 @@ def calinski_harabasz_score(
         def labels_of(block: Block) -> Array:
             return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
-        space = Space.of_rows(rows, EUCLIDEAN, narrowing)
+        sample = rows.sample(SAMPLE_ROWS).X
+        shift = full(sample, rows.n_features, 0.0) if rows.is_sparse else sample_median(sample)
         sums = rows.reduce(
-            lambda b: space.sums(b.X, labels_of(b), b.row_weights(), k), operator.add
+            lambda b: ops.segment_sums(b.X, shift, labels_of(b), b.row_weights(), k), operator.add
         )
         means = sums.totals / sums.weights[:, None]
-        centres = means + space.coordinates.shift
-        within = rows.reduce(
-            lambda b: xp.sum(space.errors(b.X, centres, labels_of(b))), operator.add
-        )
+        centres = means + shift
+
+        def squared_errors(block: Block) -> Array:
+            every_row = arange(block.X, block.X.shape[0])
+            distances = ops.pair_distances(block.X, centres, every_row, labels_of(block), 2.0)
+            return xp.sum(distances**2)
+
+        within = rows.reduce(squared_errors, operator.add)
         between = xp.sum(sums.weights[:, None] * (means - xp.sum(sums.totals, axis=0) / n) ** 2)
         return float(between * (n - k) / (within * (k - 1))) if float(within) else 1.0
 

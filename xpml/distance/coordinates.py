@@ -54,3 +54,13 @@ class Coordinates(NamedTuple):
     def augment(self, X: M, dtype: DType, limit: float = ops.CLAMP) -> M:
         """Rows whose products are lower bounds of their squared distances in these coordinates."""
         return ops.augment_for_bounds(X, self.shift, self.scale, dtype, limit)
+
+
+def safe_unit(X: Matrix) -> float:
+    """1, or for data so large or small that squares leave float64's range, a power of two."""
+    return 1.0 if X.dtype == namespace(X).float32 else Coordinates.around(X).unit
+
+
+def in_unit(X: M, unit: float) -> M:
+    """X times what `safe_unit` gave."""
+    return X if unit == 1 else ops.scaled(X, unit)

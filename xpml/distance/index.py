@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
-from xpml.backend.arrays import M
+from xpml.backend import Array, SparseRows, as_float64
 from xpml.distance.coordinates import Coordinates
 from xpml.distance.principal import PrincipalScreen, principal_directions
 from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
@@ -111,13 +110,3 @@ class Index:
 
     def __len__(self) -> int:
         return int(self.points.X.shape[0])
-
-
-def safe_unit(X: Matrix) -> float:
-    """1, or for data so large or small that squares leave float64's range, a power of two."""
-    return 1.0 if X.dtype == namespace(X).float32 else Coordinates.around(X).unit
-
-
-def in_unit(X: M, unit: float) -> M:
-    """X times what `safe_unit` gave."""
-    return X if unit == 1 else ops.scaled(X, unit)

@@ -139,18 +139,6 @@ def unit_rows(X: Array) -> Array:
     return X / xp.maximum(xp.sqrt(xp.sum(X * X, axis=1, keepdims=True)), 1.0)
 
 
-def row_lengths(X: SparseRows) -> Array:
-    """Euclidean, without overflow."""
-    largest = ops.largest_sizes(X)
-    return largest * namespace(X).sqrt(ops.squared_norms(_over(X, largest)))
-
-
-def _over(X: SparseRows, divisors: Array) -> SparseRows:
-    """Each row over its own number; one of 0 counts as 1."""
-    divisors = namespace(X).where(divisors > 0, divisors, 1.0)
-    return X.with_values(as_float64(X.values) / ops.spread(divisors, X.starts))
-
-
 def _centred(X: Array) -> Array:
     X = as_float64(X) - as_float64(X[:, :1])  # so that a constant row becomes exactly zero
     return X - namespace(X).mean(X, axis=1, keepdims=True)
@@ -160,8 +148,8 @@ def _directions(X: Matrix) -> Matrix:
     """Unit rows. Zero rows point along an axis of their own, at distance 1 from all others."""
     xp = namespace(X)
     if isinstance(X, SparseRows):
-        lengths = row_lengths(X)
-        rows = ops.join_columns(_over(X, lengths), as_float64(lengths == 0)[:, None])
+        lengths = ops.row_lengths(X)
+        rows = ops.join_columns(ops.divide_rows(X, lengths), as_float64(lengths == 0)[:, None])
         return ops.without_zeros(rows)
     X = as_float64(X)
     return xp.concat([unit_rows(X), as_float64(xp.all(X == 0, axis=1, keepdims=True))], axis=1)

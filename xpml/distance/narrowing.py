@@ -9,7 +9,6 @@ from xpml.core.blocks import Rows
 from xpml.core.sources import open_rows
 from xpml.core.validation import Table
 from xpml.distance.coordinates import central_row
-from xpml.distance.metrics import row_lengths
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class _ToUsedColumns(Narrowing):
         inside = ops.only_entries(replace(X, columns=places, width=count), places >= 0)
         if inside.entries == X.entries:
             return replace(inside, width=count + 1)
-        rest = row_lengths(ops.only_entries(X, places < 0))
+        rest = ops.row_lengths(ops.only_entries(X, places < 0))
         return ops.without_zeros(ops.join_columns(as_float64(inside), rest[:, None]))
 
     def open(self, table: Table, y: Any = None, weights: Any = None) -> Rows:

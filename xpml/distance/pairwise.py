@@ -20,8 +20,7 @@ from xpml.backend import (
 )
 from xpml.core.frames import check_same_columns
 from xpml.core.validation import is_narrow, place_of, read_table
-from xpml.distance.coordinates import Coordinates
-from xpml.distance.index import in_unit, safe_unit
+from xpml.distance.coordinates import Coordinates, in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_latitudes
 from xpml.distance.names import read_metric
 from xpml.distance.precomputed import check_dense, check_distances

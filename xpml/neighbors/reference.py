@@ -15,8 +15,9 @@ from xpml.backend import (
     upload,
 )
 from xpml.core.validation import float_type
+from xpml.distance.coordinates import in_unit, safe_unit
 from xpml.distance.duplicates import earlier_copies, has_many_equal
-from xpml.distance.index import Index, in_unit, safe_unit
+from xpml.distance.index import Index
 from xpml.distance.metrics import Metric
 from xpml.distance.pairwise import check_no_overflow
 from xpml.distance.search import pairs_within

@@ -273,3 +273,15 @@ def take_columns(X: SparseRows, chosen: Array) -> SparseRows:
     """The columns of these ascending numbers."""
     places = places_among(X, chosen)
     return only_entries(replace(X, columns=places, width=chosen.shape[0]), places >= 0)
+
+
+def row_lengths(X: SparseRows) -> Array:
+    """Euclidean, without overflow."""
+    largest = largest_sizes(X)
+    return largest * namespace(X).sqrt(squared_norms(divide_rows(X, largest)))
+
+
+def divide_rows(X: SparseRows, divisors: Array) -> SparseRows:
+    """Each row over its own number; one of 0 counts as 1."""
+    divisors = namespace(X).where(divisors > 0, divisors, 1.0)
+    return X.with_values(as_float64(X.values) / spread(divisors, X.starts))
