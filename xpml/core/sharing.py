@@ -53,6 +53,9 @@ class SharedWork(NamedTuple):
     across: tuple[str, ...] = ()  # candidates that differ only in these stay with one worker
 
 
+SHARED_WORK: dict[type, SharedWork] = {}  # each family's ``sharing`` module enters its classes
+
+
 def attempt(function: Callable[..., R], *arguments: Any) -> R | Exception:
     """The result or the exception. In a search, a fit that fails is an outcome like any other."""
     try:

@@ -1,5 +1,6 @@
 """Least squares with its inference, ridge regression and principal components."""
 
+from xpml.linear import sharing as sharing
 from xpml.linear.influence import Influence
 from xpml.linear.pca import PCA
 from xpml.linear.regression import LinearRegression

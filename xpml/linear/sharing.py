@@ -8,7 +8,7 @@ from xpml.backend import Array, ArrayLike, namespace, to_numpy
 from xpml.core.blocks import Block
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, leave_out, take_rows
-from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
+from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import float_type, read_table
 from xpml.linear.inference import leverages
 from xpml.linear.regression import LinearRegression
@@ -78,7 +78,9 @@ def _fit_ridges(models: list[Ridge], data: Examples, train: np.ndarray) -> list[
         ]
 
 
-SHARED_WORK: dict[type, SharedWork] = {
-    LinearRegression: SharedWork(leave_each_out=leave_each_out),
-    Ridge: SharedWork(fit_ridge_folds, across=("alpha",)),
-}
+SHARED_WORK.update(
+    {
+        LinearRegression: SharedWork(leave_each_out=leave_each_out),
+        Ridge: SharedWork(fit_ridge_folds, across=("alpha",)),
+    }
+)

@@ -7,7 +7,7 @@ import numpy as np
 from xpml import ops
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows
-from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
+from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.linear_svm.base import BaseLinearSVM, TrainingSet
 from xpml.linear_svm.fitting import Solver
 from xpml.linear_svm.svc import LinearSVC
@@ -48,6 +48,4 @@ def _fit(model: BaseLinearSVM, training: TrainingSet, solver: Solver) -> BaseLin
         return model._fit_with(solver, training)
 
 
-SHARED_WORK: dict[type, SharedWork] = dict.fromkeys(
-    (LinearSVC, LinearSVR), SharedWork(fit_folds, across=("C",))
-)
+SHARED_WORK.update(dict.fromkeys((LinearSVC, LinearSVR), SharedWork(fit_folds, across=("C",))))

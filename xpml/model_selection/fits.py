@@ -16,14 +16,9 @@ import numpy as np
 from xpml.core.estimator import Estimator, clone
 from xpml.core.folds import Fold, count_rows, indexable, take_rows, take_square
 from xpml.core.routing import metadata_names, routing_enabled
-from xpml.core.sharing import Examples, SharedWork, attempt
-from xpml.linear import sharing as linear
-from xpml.linear_svm import sharing as linear_svm
-from xpml.neighbors import sharing as neighbors
-from xpml.svm import sharing as svm
+from xpml.core.sharing import SHARED_WORK, Examples, SharedWork, attempt
 
 Params = dict[str, Any]
-SHARED_WORK = linear.SHARED_WORK | neighbors.SHARED_WORK | svm.SHARED_WORK | linear_svm.SHARED_WORK
 
 
 class Data(NamedTuple):

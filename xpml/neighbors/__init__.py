@@ -1,5 +1,6 @@
 """Exact nearest neighbours, and the classifiers, regressors and graphs built on them."""
 
+from xpml.neighbors import sharing as sharing
 from xpml.neighbors.graphs import (
     KNeighborsTransformer,
     RadiusNeighborsTransformer,

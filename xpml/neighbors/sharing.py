@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, SparseRows, namespace
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows, take_square
-from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
+from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.distance.metrics import Metric
 from xpml.neighbors.reference import Pairs, Searcher
 from xpml.neighbors.voting import KNeighborsClassifier, KNeighborsRegressor, VotingNeighbors
@@ -89,7 +89,9 @@ def _fit_together(
             yield i, fitted._shallow_copy().set_params(**models[i].get_params(deep=False))
 
 
-SHARED_WORK: dict[type, SharedWork] = dict.fromkeys(
-    (KNeighborsClassifier, KNeighborsRegressor),
-    SharedWork(fit_folds, leave_each_out, across=("n_neighbors", "weights")),
+SHARED_WORK.update(
+    dict.fromkeys(
+        (KNeighborsClassifier, KNeighborsRegressor),
+        SharedWork(fit_folds, leave_each_out, across=("n_neighbors", "weights")),
+    )
 )

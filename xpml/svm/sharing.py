@@ -16,7 +16,7 @@ from xpml import ops
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold
 from xpml.core.progress import progress
-from xpml.core.sharing import Examples, Fitted, SharedWork, attempt
+from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import Table, place_of
 from xpml.kernels.forms import entry_variance
 from xpml.svm.base import BaseSVM, TrainingSet
@@ -162,6 +162,6 @@ class _Path:
         )
 
 
-SHARED_WORK: dict[type, SharedWork] = dict.fromkeys(
-    (SVC, SVR, NuSVC, NuSVR, OneClassSVM), SharedWork(fit_folds, across=("C",))
+SHARED_WORK.update(
+    dict.fromkeys((SVC, SVR, NuSVC, NuSVR, OneClassSVM), SharedWork(fit_folds, across=("C",)))
 )
