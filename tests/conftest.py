@@ -10,7 +10,7 @@ import xpml
 from benchmarks import datasets
 from tests import hostcuda
 from xpml.backend import backend_of
-from xpml.ops import jobs
+from xpml.ops.runtime import jobs
 
 
 def pytest_addoption(parser):

@@ -17,7 +17,7 @@ import xpml
 from tests.support import ROOT, run_python
 from xpml import ops
 from xpml.backend import NUMPY
-from xpml.ops import threads
+from xpml.ops.runtime import threads
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
@@ -101,7 +101,7 @@ print(xpml.cli.main(["backends"]), xpml.cli.main(bench))
 
 
 SUMS = """
-import warnings, numpy as np, xpml.ops.cpu.segments as twins
+import warnings, numpy as np, xpml.ops.cpu.label_sums as twins
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for dtype in ("f4", "f8"):

@@ -6,8 +6,8 @@ import pytest
 import xpml
 from tests.support import labelled, name_of
 from xpml.core.estimator import clone
-from xpml.ops import threads
-from xpml.ops.registry import PRIMITIVES
+from xpml.ops.runtime import threads
+from xpml.ops.runtime.registry import PRIMITIVES
 
 
 @pytest.mark.parametrize(

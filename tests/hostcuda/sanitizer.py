@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.hostcuda.build import HERE
 from xpml.ops.cuda import launching
-from xpml.ops.registry import PRIMITIVES
+from xpml.ops.runtime.registry import PRIMITIVES
 
 KERNELS = [name for name, primitive in PRIMITIVES.items() if "cuda" in primitive.twins]
 PRECISIONS = {"float32": np.float32, "float64": np.float64}

@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 from tests.support import host, normal, plain_distances
 from xpml import ops, to_numpy
 from xpml.ops.centres import two_lowest
-from xpml.ops.checking import find_fault
 from xpml.ops.kernels import kernel_sums
-from xpml.ops.registry import PRIMITIVES, Maker
+from xpml.ops.runtime.registry import PRIMITIVES, Maker
+from xpml.ops.selfcheck.checking import find_fault
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 KERNELS = [

@@ -19,7 +19,7 @@ from tests.support import (
 from xpml import ops
 from xpml.backend import NUMPY
 from xpml.core.estimator import clone
-from xpml.ops import jobs, threads
+from xpml.ops.runtime import jobs, threads
 
 X, y = labelled(300, 10)
 FIT_ALL = """

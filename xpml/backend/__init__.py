@@ -13,6 +13,7 @@ from xpml.backend.arrays import (
     to_numpy,
     upload,
 )
+from xpml.backend.csr import Matrix, SparseRows
 from xpml.backend.devices import NUMPY, Backend, backend_of
 from xpml.backend.memory import format_bytes, free_memory, require_memory, watch_memory
 from xpml.backend.protocols import Array, ArrayLike, DType
@@ -22,7 +23,6 @@ from xpml.backend.selector import (
     get_backend,
     survey_backends,
 )
-from xpml.backend.sparse import Matrix, SparseRows
 from xpml.backend.tuning import Tuning, tuning_of
 
 __all__ = [

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from xpml.backend.csr import Matrix, SparseRows
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
-from xpml.backend.sparse import Matrix, SparseRows
 
 M = TypeVar("M", Array, SparseRows, Matrix)
 _namespaces: dict[type, Namespace] = {}

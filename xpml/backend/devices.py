@@ -20,8 +20,8 @@ from xpml.backend.arrays import (
     to_numpy,
     widen_bfloat,
 )
+from xpml.backend.csr import Matrix, SparseRows
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
-from xpml.backend.sparse import Matrix, SparseRows
 
 _cuda_process: int | None = None
 

@@ -14,13 +14,11 @@ from xpml.ops.augmented import (
     norm_column,
 )
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
-from xpml.ops.checking import stood_down, tuned_status
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.indexing import put, put_along, take_along
-from xpml.ops.jobs import current_job, host_job, job, tuning
 from xpml.ops.kernels import (
     DIFFERENCES,
     LOWEST_EXPONENT,
@@ -31,6 +29,7 @@ from xpml.ops.kernels import (
     kernel_times,
     kernel_values,
 )
+from xpml.ops.label_sums import SegmentSums, segment_sums
 from xpml.ops.linalg import (
     column_dots,
     decompose,
@@ -49,8 +48,17 @@ from xpml.ops.projection import (
     project,
     projected_steps,
 )
-from xpml.ops.registry import Forms
-from xpml.ops.runs import add_at, look_up, owners, run_totals, spread, starts_of
+from xpml.ops.runtime.jobs import current_job, host_job, job, tuning
+from xpml.ops.runtime.registry import Forms
+from xpml.ops.runtime.threads import one_thread, parallel_map, stop_if_cancelled
+from xpml.ops.runtime.tiling import (
+    down_columns,
+    map_tiles,
+    room_for_rows,
+    spans,
+    sum_tiles,
+    tile_rows,
+)
 from xpml.ops.screening import (
     Points,
     Scorer,
@@ -61,10 +69,10 @@ from xpml.ops.screening import (
     product_scorer,
     score_tiles,
 )
-from xpml.ops.segments import SegmentSums, segment_sums
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
+from xpml.ops.selfcheck.checking import stood_down, tuned_status
 from xpml.ops.settling import SLACK, Shortlist, pair_costs, rank_candidates
-from xpml.ops.sparse import (
+from xpml.ops.sparse.matrices import (
     as_dense,
     as_row,
     as_sparse,
@@ -92,16 +100,15 @@ from xpml.ops.sparse import (
     without_zeros,
     zero_row,
 )
-from xpml.ops.sparse_products import (
+from xpml.ops.sparse.products import (
     inner_products,
     sparse_gram_times,
     times,
     transposed_times,
     weighted_sum,
 )
+from xpml.ops.sparse.segments import add_at, look_up, owners, run_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
-from xpml.ops.threads import one_thread, parallel_map, stop_if_cancelled
-from xpml.ops.tiling import down_columns, map_tiles, room_for_rows, spans, sum_tiles, tile_rows
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 
 __all__ = [

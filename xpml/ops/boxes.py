@@ -7,10 +7,10 @@ from typing import NamedTuple
 from xpml.backend import Array, arange, as_float64, contiguous, full, namespace
 from xpml.ops.indexing import take_along
 from xpml.ops.norms import minkowski_norm
+from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.screening import Points
 from xpml.ops.selection import smallest
 from xpml.ops.settling import SLACK
-from xpml.ops.tiling import map_tiles, spans, tile_rows
 
 FAN = 4  # children per node: more would make thin slabs, fewer would make more levels
 LEAF = 24  # the most points in a leaf; the fewest is a quarter of this

@@ -8,12 +8,12 @@ from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, 
 from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
-from xpml.ops.jobs import current_job, tuning
-from xpml.ops.registry import Forms, Maker, primitive, sparse_primitive
-from xpml.ops.sparse import minus, row_size, scaled, squared_norms, take_rows
-from xpml.ops.sparse_products import sparse_times
-from xpml.ops.threads import parallel_map, stop_if_cancelled
-from xpml.ops.tiling import map_tiles, spans, sum_tiles, tile_rows
+from xpml.ops.runtime.jobs import current_job, tuning
+from xpml.ops.runtime.registry import Forms, Maker, primitive, sparse_primitive
+from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
+from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
+from xpml.ops.sparse.matrices import minus, row_size, scaled, squared_norms, take_rows
+from xpml.ops.sparse.products import sparse_times
 
 ABREAST = 8  # centres that a CPU scores by one instruction
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import Array, as_float64, full, namespace
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.tiling import down_columns, spans, tile_rows
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves whose products are exact
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, namespace
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
 
 
 def lance_williams(

@@ -6,11 +6,11 @@ from typing import Any
 
 from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, namespace
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.runs import run_totals, spread
-from xpml.ops.sparse import as_sparse, row_size, sparse_take, squared_norms
-from xpml.ops.sparse_products import sparse_distances
-from xpml.ops.tiling import map_tiles, tile_rows
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.tiling import map_tiles, tile_rows
+from xpml.ops.sparse.matrices import as_sparse, row_size, sparse_take, squared_norms
+from xpml.ops.sparse.products import sparse_distances
+from xpml.ops.sparse.segments import run_totals, spread
 
 
 @primitive

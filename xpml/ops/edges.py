@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.threads import stop_if_cancelled
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
 
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = range(7)
 NAMES = "single", "complete", "average", "weighted", "ward", "centroid", "median"

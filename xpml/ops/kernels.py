@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, Matrix, SparseRows, as_float64, contiguous, full, namespace
 from xpml.ops.distances import minkowski_tile
-from xpml.ops.jobs import tuning
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.sparse_products import sparse_products
-from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import map_tiles, spans, tile_rows
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
+from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
+from xpml.ops.sparse.products import sparse_products
 
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0

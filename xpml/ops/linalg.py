@@ -8,13 +8,13 @@ import array_api_compat as compat
 import numpy as np
 
 from xpml.backend import Array, SparseRows, as_float64, full, namespace, to_numpy
-from xpml.ops.jobs import tuning
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.runs import spread
-from xpml.ops.sparse import minus, transposed
-from xpml.ops.sparse_products import sparse_products, sparse_times
-from xpml.ops.threads import interruptibly
-from xpml.ops.tiling import down_columns, spans, tile_rows
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.threads import interruptibly
+from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
+from xpml.ops.sparse.matrices import minus, transposed
+from xpml.ops.sparse.products import sparse_products, sparse_times
+from xpml.ops.sparse.segments import spread
 
 T = TypeVar("T")
 

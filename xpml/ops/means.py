@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import Array, as_float64, namespace
+from xpml.ops.label_sums import SegmentSums
 from xpml.ops.projection import batch_dot
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.segments import SegmentSums
-from xpml.ops.tiling import map_tiles, tile_rows
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.tiling import map_tiles, tile_rows
 
 
 @primitive

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, as_float64, astype, full, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.jobs import tuning
-from xpml.ops.registry import Maker, primitive
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.registry import Maker, primitive
 
 SHORT_SHARE = 0.5  # the short length is taken once it is below this share of the long one
 FIRST_LOOK, LOOK = 12, 4  # steps before a twin first looks at the gap, and between its looks

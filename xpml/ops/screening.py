@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from xpml.backend import Array, DType, Matrix, astype, full, namespace
 from xpml.ops.augmented import augment_for_bounds, left_factor
 from xpml.ops.distances import minkowski_tile
-from xpml.ops.registry import Forms, Maker, primitive
+from xpml.ops.runtime.registry import Forms, Maker, primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
+from xpml.ops.runtime.tiling import spans, tile_rows
 from xpml.ops.selection import Ranked, keep_smallest
-from xpml.ops.sparse import take_rows
-from xpml.ops.sparse_products import inner_products
-from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.sparse.matrices import take_rows
+from xpml.ops.sparse.products import inner_products
 
 SORTED_WIDTH = 2**13  # the portable `keep_smallest` sorts for each tile, so it wants wide ones
 

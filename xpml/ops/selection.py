@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, arange, full, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.registry import Maker, primitive
+from xpml.ops.runtime.registry import Maker, primitive
 
 GROUP = 32  # a row is cut into groups of this many entries, so that few entries are ever sorted
 

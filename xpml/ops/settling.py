@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xpml.backend import Array, arange, namespace
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import take_along
-from xpml.ops.registry import Maker, primitive
+from xpml.ops.runtime.registry import Maker, primitive
 from xpml.ops.screening import Points
 from xpml.ops.selection import Ranked, smallest
 

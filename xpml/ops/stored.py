@@ -5,8 +5,8 @@ from typing import Any
 
 from xpml.backend import Array, as_float64, astype, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.tiling import sum_tiles, tile_rows
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.tiling import sum_tiles, tile_rows
 
 SCATTERED = 8  # whole rows of K are read about so many times faster than scattered entries
 

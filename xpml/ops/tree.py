@@ -9,13 +9,13 @@ import numpy as np
 from xpml.backend import Array, arange, full, namespace, to_numpy
 from xpml.ops.boxes import Boxes, spatial_order, split_at_medians
 from xpml.ops.indexing import put
-from xpml.ops.jobs import tuning
-from xpml.ops.registry import Forms, Maker, primitive
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.registry import Forms, Maker, primitive
+from xpml.ops.runtime.threads import parallel_map
+from xpml.ops.runtime.tiling import spans
 from xpml.ops.screening import Points
 from xpml.ops.selection import Ranked
 from xpml.ops.settling import Shortlist, rank_candidates
-from xpml.ops.threads import parallel_map
-from xpml.ops.tiling import spans
 
 # A query through the boxes costs as much as scoring this many points, for 1, 2, ... columns.
 BOX_POINTS = (2**12, 2**13, 2**13, 2**15, 2**16, 2**18, 2**20)

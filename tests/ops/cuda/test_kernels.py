@@ -15,10 +15,10 @@ from tests.ops import test_primitives as cases
 from tests.support import answers, every_estimator, labelled, normal, sparse_rows
 from xpml import ops
 from xpml.backend import NUMPY, tuning_of
-from xpml.ops import jobs
-from xpml.ops.checking import CheckedTwin
 from xpml.ops.cuda import launching, projection
-from xpml.ops.registry import PRIMITIVES
+from xpml.ops.runtime import jobs
+from xpml.ops.runtime.registry import PRIMITIVES
+from xpml.ops.selfcheck.checking import CheckedTwin
 
 SANITIZED = [
     pytest.param(name, marks=pytest.mark.sanitizer) for name in ("address,undefined", "thread")

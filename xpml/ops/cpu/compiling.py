@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 
-from xpml.ops.registry import CompileError
+from xpml.ops.runtime.registry import CompileError
 
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
@@ -31,8 +31,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wra
 @functools.cache
 def _source_digest() -> str:
     """Of all that a loop can inline or take a constant from: the primitives and their twins."""
-    twins = Path(__file__).parent
-    files = sorted([*twins.glob("*.py"), *twins.parent.glob("*.py")])
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.ops import dendrogram
 from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.edges import AVERAGE, COMPLETE, NAMES, SINGLE, WARD, merge_lowest, run_merges
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 _union_find = compiled()(dendrogram.union_find)
 _merge_lowest = compiled()(merge_lowest)

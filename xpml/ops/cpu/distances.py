@@ -7,7 +7,7 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen, helper
 from xpml.ops.cpu.vectors import convert, copies, lane, load
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
 # NumPy sums up to RUN terms in TOTALS running totals, and splits a longer sum in two.

@@ -18,7 +18,7 @@ from xpml.ops.cpu.vectors import (
     total,
 )
 from xpml.ops.kernels import LOWEST_EXPONENT, KernelForm
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 # exp(x) = 2^n exp(r) with |r| <= ln(2)/2, where 8 Taylor terms reach float32's precision, and 14
 # float64's. The highest power comes first.

@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
 from xpml.ops.cpu.vectors import LANES, bits, load, store
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 WIDTH = LANES // 2  # the float64 in two registers
 STRIP_ROWS = 128  # shifted at a time; a strip's columns for one tile then fit the nearest cache

@@ -16,7 +16,7 @@ from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.selection import replace_largest
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile, panels
 from xpml.ops.cpu.vectors import LANES, bits, convert, load, lowest_bit
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 LEAST_QUERIES = 8  # fewer leave most lanes empty, and do not repay rounding the points
 RADIUS = 16_000  # of the ball; twice a coordinate fits an int16, and a squared distance an int32

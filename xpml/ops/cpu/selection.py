@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 from xpml.ops.selection import Ranked
 
 RUN = 64  # entries tested at once; after the first tiles, few runs hold anything to keep

@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.runs` and `xpml.ops.sparse`, and what all twins for sparse rows share.
+"""Twins of `xpml.ops.sparse.segments` and `xpml.ops.sparse.matrices`, and what all twins for sparse rows share.
 
 Indices are cast to unsigned integers, which spares the test for negative ones.
 """
@@ -13,7 +13,7 @@ from numpy import uint64 as index
 from xpml import ops
 from xpml.backend import SparseRows
 from xpml.ops.cpu.compiling import Array, compiled, frozen
-from xpml.ops.sparse import sparse_take, sparse_transpose
+from xpml.ops.sparse.matrices import sparse_take, sparse_transpose
 
 TASK_WORK = 2**21  # products in one task, which keep a thread busy for some milliseconds
 ROW_WORK = 4  # entries that take as long as starting a row

@@ -13,8 +13,8 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.sparse import frozen_arrays, in_parallel
 from xpml.ops.cpu.sparse_times import AHEAD
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
-from xpml.ops.registry import decline
-from xpml.ops.segments import sparse_segment_sums
+from xpml.ops.label_sums import sparse_segment_sums
+from xpml.ops.runtime.registry import decline
 
 STRIP = 256  # columns, whose transposed entries stay in the nearest cache
 

@@ -9,8 +9,8 @@ from xpml import ops
 from xpml.backend import SparseRows
 from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, take, transpose
-from xpml.ops.registry import decline
-from xpml.ops.sparse_products import (
+from xpml.ops.runtime.registry import decline
+from xpml.ops.sparse.products import (
     sparse_distances,
     sparse_products,
 )

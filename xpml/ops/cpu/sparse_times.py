@@ -12,7 +12,7 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
-from xpml.ops.sparse_products import (
+from xpml.ops.sparse.products import (
     sparse_gram_times,
     sparse_times,
     sparse_transposed_times,

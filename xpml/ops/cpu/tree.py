@@ -13,7 +13,7 @@ from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.cpu.distances import TOTALS
 from xpml.ops.cpu.kdtree import DEEPEST, RUN, SIDES, KdTree
 from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, total
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 from xpml.ops.settling import SLACK
 
 MOST_COLUMNS, MOST_NEIGHBOURS = 32, 512  # neighbours are kept in order by insertion

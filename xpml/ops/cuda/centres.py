@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.centres` and `xpml.ops.segments`."""
+"""Twins of `xpml.ops.centres` and `xpml.ops.label_sums`."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from xpml.backend import Array, full, namespace
 from xpml.ops import CLAMP, Assignment, Forms
 from xpml.ops.augmented import margin, underflow
 from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 LEAST_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
 RUN_ROWS = 32  # fewer rows for a thread would not repay its run's table

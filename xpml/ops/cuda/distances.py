@@ -9,7 +9,7 @@ from xpml import ops
 from xpml.backend import Array, DType
 from xpml.ops import Points, Ranked
 from xpml.ops.cuda.launching import DOUBLE, MINKOWSKI_SIDE, THREADS, floats, room, start, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
 MOST_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort

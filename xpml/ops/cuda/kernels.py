@@ -7,7 +7,7 @@ from xpml import ops
 from xpml.backend import Array, contiguous, namespace
 from xpml.ops import OF_DISTANCES, KernelForm, kernels
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, room, start, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 KINDS = {"rbf": 0, "poly": 1, "sigmoid": 2}
 SHARE_ROWS = 256  # a smaller share would not repay summing its results

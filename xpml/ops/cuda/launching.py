@@ -13,8 +13,8 @@ import numpy as np
 
 from xpml.backend import Array, DType, contiguous, namespace
 from xpml.ops.boxes import FAN
-from xpml.ops.checking import CheckedTwin
-from xpml.ops.registry import P, Primitive, R
+from xpml.ops.runtime.registry import P, Primitive, R
+from xpml.ops.selfcheck.checking import CheckedTwin
 
 # The sizes that launchers and kernels both use.
 THREADS = 256

@@ -7,7 +7,7 @@ from xpml.backend import Array, namespace
 from xpml.ops import Iterate
 from xpml.ops.cuda.launching import DOUBLE, LARGEST_PROBLEM, room, start, twin
 from xpml.ops.projection import FIRST_LOOK, LOOK, SHORT_SHARE, KktFigures
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 SHARE_ENTRIES = 2**10  # of a problem, for one block
 

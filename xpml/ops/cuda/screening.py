@@ -9,7 +9,7 @@ from xpml.backend import Array
 from xpml.ops import Forms, Points, Ranked
 from xpml.ops.cuda import launching
 from xpml.ops.cuda.launching import FULL_CARD, MOST_LISTED, NARROW, THREADS, room, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 
 MOST_KEPT = 128  # each of the k smallest costs two passes through the block; beyond, sorting wins
 LEAST_QUERIES = 32  # fewer leave most threads of a block idle

@@ -1,4 +1,4 @@
-// As `SparseRows` in backend/sparse.py.
+// As `SparseRows` in backend/csr.py.
 struct Sparse {
     Floats values;
     const int* columns;

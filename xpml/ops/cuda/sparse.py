@@ -1,13 +1,13 @@
-"""Twins of `xpml.ops.runs` and `xpml.ops.sparse_products`."""
+"""Twins of `xpml.ops.sparse.segments` and `xpml.ops.sparse.products`."""
 
 from typing import Any
 
 from xpml import ops
 from xpml.backend import Array, SparseRows, namespace
-from xpml.ops import sparse_products as sparse
 from xpml.ops.cuda.distances import POWERS
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, floats, room, start, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
+from xpml.ops.sparse import products as sparse
 
 
 def _of_rows(X: SparseRows) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from xpml.ops import SLACK, Points, Ranked, Shortlist, Tree
 from xpml.ops.boxes import Boxes, Level
 from xpml.ops.cuda.distances import POWERS, of_points
 from xpml.ops.cuda.launching import DOUBLE, THREADS, room, start, twin
-from xpml.ops.registry import decline
+from xpml.ops.runtime.registry import decline
 from xpml.ops.tree import boxes_of
 
 MOST_NEIGHBOURS = 128  # they are kept in order by insertion

@@ -6,9 +6,10 @@ from typing import Any
 
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.registry import Forms, Maker, sparse_primitive
-from xpml.ops.runs import add_at, look_up, reduce_runs, spread
-from xpml.ops.sparse import (
+from xpml.ops.runtime.registry import Forms, Maker, sparse_primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
+from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
+from xpml.ops.sparse.matrices import (
     as_dense,
     as_sparse,
     difference,
@@ -18,8 +19,7 @@ from xpml.ops.sparse import (
     transposed,
     used_columns,
 )
-from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import map_tiles, spans, sum_tiles, tile_rows
+from xpml.ops.sparse.segments import add_at, look_up, reduce_runs, spread
 
 SIDE = 256  # rows; so few share few columns
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, Never, ParamSpec, TypeVar, cast
 import numpy as np
 
 from xpml.backend import NUMPY, Array, DType, SparseRows
-from xpml.ops.jobs import current_job
+from xpml.ops.runtime.jobs import current_job
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -7,9 +7,9 @@ import numpy as np
 
 from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
 from xpml.ops.indexing import put
-from xpml.ops.registry import Maker, primitive
-from xpml.ops.threads import stop_if_cancelled
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.threads import stop_if_cancelled
+from xpml.ops.runtime.tiling import spans, tile_rows
 
 
 def starts_of(lengths: Array) -> Array:

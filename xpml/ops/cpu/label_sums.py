@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.segments`."""
+"""Twins of `xpml.ops.label_sums`."""
 
 import numpy as np
 

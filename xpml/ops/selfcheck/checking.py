@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, Backend, DType, SparseRows, is_array, to_numpy
-from xpml.ops.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
-from xpml.ops.registry import (
+from xpml.ops.runtime.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
+from xpml.ops.runtime.registry import (
     PRIMITIVES,
     UNCOMPILED,
     Declined,

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
-from xpml.ops.jobs import tuning
-from xpml.ops.registry import Maker, primitive, sparse_primitive
-from xpml.ops.runs import add_at, spread
-from xpml.ops.sparse import as_sparse, minus, row_size, take_rows
-from xpml.ops.tiling import spans, tile_rows
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.registry import Maker, primitive, sparse_primitive
+from xpml.ops.runtime.tiling import spans, tile_rows
+from xpml.ops.sparse.matrices import as_sparse, minus, row_size, take_rows
+from xpml.ops.sparse.segments import add_at, spread
 
 
 @dataclass(frozen=True)

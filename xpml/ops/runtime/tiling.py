@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace, require_memory
-from xpml.ops.jobs import tuning
-from xpml.ops.threads import parallel_map
+from xpml.ops.runtime.jobs import tuning
+from xpml.ops.runtime.threads import parallel_map
 
 SIDE_BY_SIDE = 2**14  # columns that keep all of a GPU busy
 

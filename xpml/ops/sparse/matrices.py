@@ -18,10 +18,10 @@ from xpml.backend import (
 )
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
-from xpml.ops.registry import Maker, sparse_primitive
-from xpml.ops.runs import equal_runs, owners, run_totals, spread, starts_of
-from xpml.ops.threads import parallel_map
-from xpml.ops.tiling import map_tiles, spans, tile_rows
+from xpml.ops.runtime.registry import Maker, sparse_primitive
+from xpml.ops.runtime.threads import parallel_map
+from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
+from xpml.ops.sparse.segments import equal_runs, owners, run_totals, spread, starts_of
 
 TABLE_SHARE = 8  # columns are looked up in a table if it has at most so many for each entry
 

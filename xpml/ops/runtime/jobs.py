@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml.backend import NUMPY, Backend, DType, Tuning, tuning_of
-from xpml.ops.threads import worker_threads
+from xpml.ops.runtime.threads import worker_threads
 
 TWIN_PACKAGES = {"numpy": "cpu", "cupy": "cuda"}  # by the backend's library
 

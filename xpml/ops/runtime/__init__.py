@@ -1,0 +1,1 @@
+"""How primitives run: their registry, jobs, threads and tiles."""

@@ -1,0 +1,1 @@
+"""Primitives on sparse matrices in CSR form."""
