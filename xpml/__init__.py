@@ -30,8 +30,8 @@ from xpml.cluster import (
     silhouette_score,
 )
 from xpml.compare import Comparison, compare_backends
-from xpml.core.errors import ConvergenceWarning, NotFittedError
 from xpml.distance.pairwise import pairwise_distances
+from xpml.exceptions import ConvergenceWarning, NotFittedError
 from xpml.linear import PCA, FTest, Inference, Influence, LinearRegression, Ridge
 from xpml.linear_svm import LinearSVC, LinearSVR
 from xpml.model_selection import GridSearchCV, RidgeCV, cross_val_predict, cross_val_score

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xpml
 from tests.support import answers, assert_same_answers, labelled, name_of
-from xpml.core import blocks
+from xpml.core.data import blocks
+from xpml.core.data.sources import open_rows
 from xpml.core.estimator import clone
-from xpml.core.sources import open_rows
 from xpml.core.validation import read_table
 from xpml.neighbors import streaming
 

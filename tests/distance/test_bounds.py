@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from tests.distance.test_search import KINDS
 from tests.support import host, plain_distances
 from xpml import ops
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.shift_scale import Coordinates
 from xpml.distance.screens import MinkowskiScreen, ProductScreen, TreeScreen
 from xpml.distance.search import nearest, pairs_within
 from xpml.ops import Points

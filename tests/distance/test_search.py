@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import xpml
 from tests.support import host, normal, plain_distances
 from xpml import ops
-from xpml.distance.duplicates import earlier_copies, first_equal, has_many_equal
+from xpml.core.data.duplicates import earlier_copies, first_equal, has_many_equal
 from xpml.distance.index import Index
 from xpml.distance.principal import PrincipalScreen
 from xpml.distance.screens import MinkowskiScreen, ProductScreen, TreeScreen

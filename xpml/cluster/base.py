@@ -18,19 +18,19 @@ from xpml.backend import (
 )
 from xpml.cluster.centres import Centres, Space, inertia
 from xpml.cluster.seeding import STARTS
-from xpml.core.blocks import Rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.frames import check_same_columns, frame_columns
 from xpml.core.edits import read_edit
-from xpml.core.errors import warn
 from xpml.core.estimator import Clusterer, DenseWhenRead
-from xpml.core.frames import check_same_columns, frame_columns
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
 from xpml.distance.names import read_metric
-from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import distance_matrix
+from xpml.exceptions import warn
 
 CENTRE_FIELDS: Fields = INPUT | {
     "cluster_centers_": "shown[k, d] | sparse shown[k, d]",

@@ -8,7 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
 from xpml.cluster.centres import Centres, Space, block_inertia, variance_and_scatter
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 from xpml.core.progress import Report
 
 ROWS_PER_REVIEW = 10  # for each centre; after so many, centres that attract next to none restart

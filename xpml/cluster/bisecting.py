@@ -25,14 +25,14 @@ from xpml.cluster.halving import approach_halves
 from xpml.cluster.kmeans import ROUNDING
 from xpml.cluster.lloyd import Setting, lloyd
 from xpml.cluster.tree import is_linkage
-from xpml.core.blocks import ArrayRows, Block
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.data.blocks import ArrayRows, Block
+from xpml.core.data.shift_scale import in_unit
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer, check_number, random_generator
 from xpml.core.progress import progress, silent
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.coordinates import in_unit
+from xpml.exceptions import ConvergenceWarning, warn
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
 AT_ONCE = 8  # splits; a small cluster alone would leave threads idle

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, arange, full, namespace, to_numpy
-from xpml.core.blocks import Block, Rows
-from xpml.core.medians import SAMPLE_ROWS
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.blocks import Block, Rows
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import SAMPLE_ROWS
+from xpml.core.data.shift_scale import Coordinates
 from xpml.distance.metrics import Metric, unit_rows
-from xpml.distance.narrowing import Narrowing
 from xpml.ops import Assignment, SegmentSums
 
 FEW_COLUMNS = 64  # with fewer, updating many bounds for a row costs as much as scoring it anew

@@ -20,13 +20,13 @@ from xpml.backend import (
 )
 from xpml.cluster.graphs import host_graph, pieces_of
 from xpml.cluster.tree import Merges
-from xpml.core.errors import warn
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.shift_scale import central_row, in_unit, safe_unit
 from xpml.core.folds import take_rows
-from xpml.distance.coordinates import central_row, in_unit, safe_unit
 from xpml.distance.metrics import Metric
-from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW
 from xpml.distance.precomputed import check_distances
+from xpml.exceptions import warn
 from xpml.neighbors.scanning import GivenDistances, searcher
 
 ON_CENTRES = ("ward", "centroid", "median")

@@ -24,8 +24,8 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linear.eigen import largest_at_once
 
 SMALL = 500  # nodes; so few are factorised sooner than iterated on

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import NUMPY, SparseRows, to_numpy
-from xpml.core.sparse_input import is_sparse
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.validation import read_graph, read_table
 
 

@@ -11,9 +11,11 @@ from xpml.cluster.centres import Space, variance_and_scatter
 from xpml.cluster.lloyd import Clustering, Setting, lloyd
 from xpml.cluster.relocation import relocate_centres
 from xpml.cluster.seeding import plus_plus_rows
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import SAMPLE_ROWS
+from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.sources import open_rows
 from xpml.core.layout import Layout
-from xpml.core.medians import SAMPLE_ROWS
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -22,11 +24,9 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.progress import progress
-from xpml.core.sources import open_rows
 from xpml.core.validation import float_type, place_of, read_table, with_known_length
-from xpml.distance.coordinates import Coordinates
 from xpml.distance.metrics import EUCLIDEAN
-from xpml.distance.narrowing import Narrowing
+from xpml.exceptions import ConvergenceWarning, warn
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 

@@ -24,19 +24,19 @@ from xpml.cluster.rounds import merge_in_rounds
 from xpml.cluster.spanning import spanning_tree
 from xpml.cluster.tree import Merges, linkage_matrix
 from xpml.cluster.ward import Centroids
-from xpml.core.errors import warn
-from xpml.core.frames import is_frame
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.duplicates import first_equal
+from xpml.core.data.frames import is_frame
+from xpml.core.data.shift_scale import in_unit, safe_unit
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.progress import Report, progress
-from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
-from xpml.distance.coordinates import in_unit, safe_unit
-from xpml.distance.duplicates import first_equal
 from xpml.distance.metrics import Metric
 from xpml.distance.names import read_metric
-from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import OVERFLOW, distance_matrix
 from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
+from xpml.exceptions import warn
 
 METHODS = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 INVERTING = ("centroid", "median")  # a merge may be lower than the one before it

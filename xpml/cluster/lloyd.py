@@ -15,7 +15,7 @@ from xpml.backend import Array, DType, as_float64, astype, full, namespace, to_n
 from xpml.cluster.bounds import MovingCentres
 from xpml.cluster.centres import Centres, Space
 from xpml.cluster.empty import fill_empty_clusters
-from xpml.core.blocks import Block, BlockStates, Rows
+from xpml.core.data.blocks import Block, BlockStates, Rows
 from xpml.core.progress import Report, silent
 from xpml.ops import Assignment, SegmentSums
 

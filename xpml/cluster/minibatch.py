@@ -11,12 +11,12 @@ from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, PlacedCentres, centre_r
 from xpml.cluster.batches import Options, RunningMeans, absorb, draw_batches, run_batches
 from xpml.cluster.centres import Centres, Space, block_inertia
 from xpml.cluster.seeding import kmeans_plusplus
-from xpml.core.blocks import Block, Rows
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.data.blocks import Block, Rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_flag, check_integer, check_number, random_generator
 from xpml.core.progress import progress
 from xpml.core.validation import Table, read_table
+from xpml.exceptions import ConvergenceWarning, warn
 
 
 class MiniBatchKMeans(BaseKMeans):

@@ -27,11 +27,11 @@ from xpml.cluster.mixture_starts import (
     read_given,
 )
 from xpml.cluster.regularising import Fixed, InUnits, Regulariser
-from xpml.core.blocks import Rows
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.core.data.blocks import Rows
+from xpml.core.data.moments import central_vector
+from xpml.core.data.sources import open_rows
 from xpml.core.estimator import Estimator
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
-from xpml.core.moments import central_vector
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -41,8 +41,8 @@ from xpml.core.parameters import (
 )
 from xpml.core.progress import Report, progress
 from xpml.core.rowwise import map_rows, rowwise
-from xpml.core.sources import open_rows
 from xpml.core.validation import Table, float_type, read_table, read_weights
+from xpml.exceptions import ConvergenceWarning, warn
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 COPIES = 12  # of the covariances, that a step holds at once

@@ -13,11 +13,11 @@ from xpml.cluster.gaussians import Mixture, Shares, em_step, precision_roots
 from xpml.cluster.lloyd import Setting, lloyd
 from xpml.cluster.regularising import Regulariser
 from xpml.cluster.seeding import kmeans_plusplus, random_rows
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
+from xpml.core.data.compaction import Narrowing
 from xpml.core.progress import silent
 from xpml.core.validation import as_numbers, check_finite
 from xpml.distance.metrics import EUCLIDEAN
-from xpml.distance.narrowing import Narrowing
 
 STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 KMEANS_ITERATIONS, KMEANS_TOL = 300, 1e-4

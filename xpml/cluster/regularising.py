@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from xpml.backend import to_numpy
-from xpml.core.blocks import Rows
-from xpml.core.medians import SAMPLE_ROWS
+from xpml.core.data.blocks import Rows
+from xpml.core.data.medians import SAMPLE_ROWS
 
 SHARE = 1e-6  # of a squared length in the data; on indicators that is scikit-learn's default
 CLOSEST = 0.05  # of a column's distinct values; the closest so many stand for its narrowest group

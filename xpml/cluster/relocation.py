@@ -9,7 +9,7 @@ import numpy as np
 from xpml.backend import Array, DType, arange, astype, namespace, to_numpy, upload
 from xpml.cluster.centres import Space
 from xpml.cluster.lloyd import Clustering, Setting, lloyd
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
 from xpml.distance.index import Index
 from xpml.distance.search import without_self
 from xpml.ops import Assignment, Points, SegmentSums

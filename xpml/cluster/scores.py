@@ -19,14 +19,14 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import SAMPLE_ROWS, sample_median
 from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
-from xpml.core.medians import SAMPLE_ROWS, sample_median
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.validation import place_of, read_table
 from xpml.distance.names import read_metric
-from xpml.distance.narrowing import Narrowing
 from xpml.distance.pairwise import DistanceTiles, check_no_overflow, tile_side
 from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
 

@@ -18,8 +18,8 @@ from xpml.backend import (
     upload,
 )
 from xpml.cluster.centres import Space
-from xpml.core.blocks import Block, Rows
-from xpml.core.medians import SAMPLE_ROWS
+from xpml.core.data.blocks import Block, Rows
+from xpml.core.data.medians import SAMPLE_ROWS
 
 SEED_ROWS, SEED_ROWS_PER_CENTRE = 20_000, 64  # more rows than this barely improve the seeds
 STALENESS = 4  # one pass places at most this share of the centres placed, or of those to come

@@ -28,11 +28,12 @@ from xpml.cluster.embedding import embed
 from xpml.cluster.graphs import as_csr, pieces_of
 from xpml.cluster.strays import Cut, cut_without_strays, degrees_of, join_heaviest, join_nearest
 from xpml.cluster.tree import by_first_appearance
-from xpml.core.errors import warn
+from xpml.core.data.duplicates import first_equal
+from xpml.core.data.medians import even_sample
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import Clusterer
 from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout
-from xpml.core.medians import even_sample
 from xpml.core.parameters import (
     check_choice,
     check_integer,
@@ -41,9 +42,8 @@ from xpml.core.parameters import (
     refuse_option,
 )
 from xpml.core.progress import progress
-from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import Table, float_type, read_graph, read_table
-from xpml.distance.duplicates import first_equal
+from xpml.exceptions import warn
 from xpml.kernels.columns import kernel_columns
 from xpml.kernels.forms import OVERFLOW, plain_kernel
 from xpml.neighbors import NearestNeighbors

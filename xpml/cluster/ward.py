@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.shift_scale import Coordinates
 from xpml.distance.index import Index
 from xpml.distance.search import without_self
 from xpml.ops import Points

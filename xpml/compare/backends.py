@@ -14,8 +14,8 @@ from xpml.backend import (
 )
 from xpml.compare.agreement import answer, difference
 from xpml.compare.timing import peak_memory, time_in_turn, timed
+from xpml.core.data.frames import check_same_columns, frame_columns
 from xpml.core.estimator import clone
-from xpml.core.frames import check_same_columns, frame_columns
 from xpml.core.parameters import check_integer
 from xpml.core.tables import format_table
 from xpml.core.validation import read_table

@@ -24,14 +24,14 @@ from xpml.backend import (
     namespace,
     to_numpy,
 )
+from xpml.core.data.frames import Columns, check_same_columns, frame_columns, warn_if_misaligned
 from xpml.core.display import as_html
 from xpml.core.edits import Watched, copied, edited_names, read_only, watch
-from xpml.core.errors import NotFittedError, shared_with_sklearn, warn
-from xpml.core.frames import Columns, check_same_columns, frame_columns, warn_if_misaligned
 from xpml.core.layout import Layout, State
 from xpml.core.routing import RequestSetter, metadata_request
 from xpml.core.scores import accuracy, r_squared
 from xpml.core.validation import Table, as_floats, float_type, is_compact, place_of, read_table
+from xpml.exceptions import NotFittedError, shared_with_sklearn, warn
 
 SAVABLE: dict[str, type["Estimator"]] = {}  # xpml's own classes that declare `_saved`, by name
 

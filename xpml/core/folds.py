@@ -9,12 +9,12 @@ from array_api_compat import is_dask_array
 
 from xpml import ops
 from xpml.backend import ArrayLike, SparseRows, backend_of, is_array, namespace, to_numpy, upload
-from xpml.core.errors import warn
-from xpml.core.frames import as_frame, collected, is_frame
+from xpml.core.data.frames import as_frame, collected, is_frame
+from xpml.core.data.sparse_input import is_sparse, with_sound_indices
 from xpml.core.labels import present_values, read_labels
 from xpml.core.parameters import check_choice, check_integer, plain_number
-from xpml.core.sparse_input import is_sparse, with_sound_indices
 from xpml.core.validation import computed, with_known_length
+from xpml.exceptions import warn
 
 
 class Fold(NamedTuple):

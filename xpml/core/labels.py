@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, namespace, to_numpy, upload
-from xpml.core.frames import collected
+from xpml.core.data.frames import collected
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.parameters import check_choice, check_number
-from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import (
     as_numbers,
     check_finite,

@@ -8,8 +8,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, backend_of
+from xpml.core.data.dask import map_chunks, map_chunks_now
 from xpml.core.estimator import Estimator
-from xpml.core.lazy import map_chunks, map_chunks_now
 from xpml.core.validation import Table, as_floats
 
 E = TypeVar("E", bound=Estimator)

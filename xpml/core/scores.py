@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, Array, to_numpy
-from xpml.core.errors import warn
 from xpml.core.labels import label_columns
 from xpml.core.validation import read_targets, read_weights
+from xpml.exceptions import warn
 
 
 def correct_rows(y: Any, predicted: Array) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, to_numpy
+from xpml.core.data.frames import collected, is_frame
 from xpml.core.estimator import Estimator
-from xpml.core.frames import collected, is_frame
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import map_rows
 

@@ -26,9 +26,9 @@ from xpml.backend import (
     to_numpy,
     tuning_of,
 )
-from xpml.core.errors import DataConversionWarning, warn
-from xpml.core.frames import Columns, frame_columns, frame_values, is_frame
-from xpml.core.sparse_input import is_sparse, read_sparse, with_sound_indices
+from xpml.core.data.frames import Columns, frame_columns, frame_values, is_frame
+from xpml.core.data.sparse_input import is_sparse, read_sparse, with_sound_indices
+from xpml.exceptions import DataConversionWarning, warn
 
 LARGE = 2**28  # bytes; smaller copies are made without telling
 # Dense arithmetic is some 30 times quicker for each entry. So a sparse matrix is worked on densely

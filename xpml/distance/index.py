@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xpml import ops
 from xpml.backend import Array, SparseRows, as_float64
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.shift_scale import Coordinates
 from xpml.distance.principal import PrincipalScreen, principal_directions
 from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
 from xpml.distance.search import nearest

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
-from xpml.core.blocks import Block
-from xpml.core.sources import open_rows
+from xpml.core.data.blocks import Block
+from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table
 
 POLE = 1.5708  # pi / 2, with room for its rounding

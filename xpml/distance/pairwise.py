@@ -18,9 +18,9 @@ from xpml.backend import (
     namespace,
     require_memory,
 )
-from xpml.core.frames import check_same_columns
+from xpml.core.data.frames import check_same_columns
+from xpml.core.data.shift_scale import Coordinates, in_unit, safe_unit
 from xpml.core.validation import is_narrow, place_of, read_table
-from xpml.distance.coordinates import Coordinates, in_unit, safe_unit
 from xpml.distance.metrics import Metric, check_latitudes
 from xpml.distance.names import read_metric
 from xpml.distance.precomputed import check_dense, check_distances

@@ -3,7 +3,7 @@
 from typing import Any
 
 from xpml.backend import Matrix, SparseRows, backend_of, namespace
-from xpml.core.sparse_input import is_sparse
+from xpml.core.data.sparse_input import is_sparse
 
 ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, astype, full, namespace, upload
-from xpml.core.medians import even_sample
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.medians import even_sample
+from xpml.core.data.shift_scale import Coordinates
 from xpml.distance.screens import ProductScreen, Screen
 from xpml.ops import Points
 

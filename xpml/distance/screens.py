@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from xpml import ops
 from xpml.backend import Array, DType, as_float64, astype, full, namespace
-from xpml.distance.coordinates import Coordinates
+from xpml.core.data.shift_scale import Coordinates
 from xpml.ops import SLACK, Points, Shortlist
 
 SPARE = 4  # candidates beyond k, so that the k-th distance usually lies below all that is left out

@@ -7,10 +7,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace, to_numpy, upload
-from xpml.core.moments import column_moments, scatter_matrix
-from xpml.core.sources import open_rows
+from xpml.core.data.moments import column_moments, scatter_matrix
+from xpml.core.data.shift_scale import central_row
+from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, as_numbers, check_finite
-from xpml.distance.coordinates import central_row
 from xpml.distance.metrics import Metric
 
 SINGULAR = 1e-12  # an eigenvalue of a matrix with unit diagonal that rounding alone could give

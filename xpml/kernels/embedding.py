@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, DType, Matrix, SparseRows, astype, namespace, to_numpy, upload
-from xpml.distance.coordinates import central_row
+from xpml.core.data.shift_scale import central_row
 
 IDLE_SHARE = 0.05  # constant columns are left out of the products once they are this common
 # With a row this many squared kernel widths from the centre, a product would cancel too many

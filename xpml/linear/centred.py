@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace, require_memory
-from xpml.core.blocks import Block
-from xpml.core.medians import column_offsets, sample_median
-from xpml.distance.narrowing import Narrowing
+from xpml.core.data.blocks import Block
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import column_offsets, sample_median
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
 

@@ -23,13 +23,13 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.core.blocks import Rows
-from xpml.core.medians import column_offsets
-from xpml.core.moments import scatter_matrix
-from xpml.core.sources import open_rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import column_offsets
+from xpml.core.data.moments import scatter_matrix
+from xpml.core.data.shift_scale import central_row
+from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, float_type
-from xpml.distance.coordinates import central_row
-from xpml.distance.narrowing import Narrowing
 from xpml.linear.centred import CentredRows, shifted
 from xpml.linear.deflation import NOISE, WEAK, Method, Operator, in_tiers
 from xpml.linear.eigen import Eigenpairs, largest_eigenpairs, largest_of_matrix

@@ -4,9 +4,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, contiguous, full, identity, require_memory, to_numpy
-from xpml.core.blocks import ArrayRows, Rows
+from xpml.core.data.blocks import ArrayRows, Rows
+from xpml.core.data.compaction import Narrowing
 from xpml.core.validation import Table
-from xpml.distance.narrowing import Narrowing
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.paths import ByColumns, Path

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 from xpml.linear.factor import Factor
 from xpml.linear.solve import Fit, RankRule, solve
 

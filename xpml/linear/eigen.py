@@ -22,7 +22,7 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.exceptions import ConvergenceWarning, warn
 
 BLOCK = 8  # vectors at a time, unless an eigenvalue is repeated that often
 SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors

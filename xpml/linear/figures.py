@@ -13,9 +13,9 @@ from xpml.backend import (
     identity,
     to_numpy,
 )
-from xpml.core.blocks import Rows
-from xpml.core.errors import warn
+from xpml.core.data.blocks import Rows
 from xpml.core.validation import Table
+from xpml.exceptions import warn
 from xpml.linear import inference
 from xpml.linear.influence import influence
 from xpml.linear.report import Band, Inference, Tests

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, backend_of, full, namespace
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 
 CONDITION = 1e4  # an eigenvalue this many times below the largest is weak
 RANGE = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits

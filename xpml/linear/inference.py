@@ -10,7 +10,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length
 from xpml.linear.refinement import exact_residuals

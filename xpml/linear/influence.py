@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, as_float64, namespace, to_numpy
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 from xpml.linear.inference import FULL_LEVERAGE
 from xpml.linear.refinement import exact_residuals
 from xpml.linear.solve import Fit

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, contiguous, full, namespace, require_memory, upload
-from xpml.core.errors import ConvergenceWarning, warn
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linear.centred import CentredRows, RowProblem
 from xpml.linear.dominant import WithoutDominant, dominant_columns
 

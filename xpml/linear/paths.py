@@ -13,8 +13,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, require_memory, upload
-from xpml.core.blocks import Block, Rows
-from xpml.distance.narrowing import Narrowing
+from xpml.core.data.blocks import Block, Rows
+from xpml.core.data.compaction import Narrowing
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.doubtful import solve_testing_doubts, unexplained

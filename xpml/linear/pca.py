@@ -22,10 +22,11 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
+from xpml.core.data.medians import SAMPLE_ROWS, sample_median
+from xpml.core.data.sources import open_rows
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
-from xpml.core.medians import SAMPLE_ROWS, sample_median
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -35,7 +36,6 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.rowwise import map_rows, rowwise
-from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.kernels.linear import LinearFunctions

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
-from xpml.core.blocks import Block, Rows
+from xpml.core.data.blocks import Block, Rows
 from xpml.linear.solve import Fit
 
 CONDITION = 1e3  # below this, the plain solution has some twelve digits already

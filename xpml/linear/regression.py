@@ -8,9 +8,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Backend, astype, namespace, to_numpy
-from xpml.core.blocks import Rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.frames import misaligned, warn_if_misaligned
+from xpml.core.data.sources import open_rows
 from xpml.core.estimator import clone
-from xpml.core.frames import misaligned, warn_if_misaligned
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import (
     check_choice,
@@ -18,7 +19,6 @@ from xpml.core.parameters import (
     check_integer,
     check_number,
 )
-from xpml.core.sources import open_rows
 from xpml.core.validation import (
     Table,
     float_type,

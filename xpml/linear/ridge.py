@@ -5,7 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import ArrayLike, Backend, to_numpy
-from xpml.core.blocks import Rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.sources import open_rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import (
     check_choice,
@@ -15,9 +17,7 @@ from xpml.core.parameters import (
     plain_number,
     random_generator,
 )
-from xpml.core.sources import open_rows
 from xpml.core.validation import Table, as_numbers, read_table, require_target
-from xpml.distance.narrowing import Narrowing
 from xpml.linear import iterative
 from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.compressed import ByCompressedColumns

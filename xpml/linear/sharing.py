@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, namespace, to_numpy
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, leave_out, take_rows
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt

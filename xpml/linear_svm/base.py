@@ -6,9 +6,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, astype, namespace
-from xpml.core.blocks import Rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.compaction import Narrowing
 from xpml.core.edits import read_edit
-from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.layout import INPUT, Fields, State
 from xpml.core.parameters import (
@@ -20,7 +20,7 @@ from xpml.core.parameters import (
 )
 from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
-from xpml.distance.narrowing import Narrowing
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear_svm.fitting import Plan, Settings, Solver
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, namespace, upload
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns, SpanOfRows
 from xpml.linear_svm.factors import by_columns, by_rows, suits_rows
 from xpml.linear_svm.losses import SCORE_ROUNDING, RowLoss, Standing

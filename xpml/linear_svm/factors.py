@@ -9,7 +9,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy, upload
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
 from xpml.linear_svm.bases import Basis, Columns
 from xpml.linear_svm.losses import RowLoss, Standing
 from xpml.linear_svm.shapes import Shape

@@ -7,12 +7,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, full, to_numpy
-from xpml.core.blocks import ArrayRows, Block, Rows
+from xpml.core.data.blocks import ArrayRows, Block, Rows
+from xpml.core.data.medians import SAMPLE_ROWS, column_offsets
+from xpml.core.data.shift_scale import central_row
 from xpml.core.layout import State
-from xpml.core.medians import SAMPLE_ROWS, column_offsets
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
-from xpml.distance.coordinates import central_row
 from xpml.linear_svm.bases import Columns, SpanOfRows
 from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
 from xpml.linear_svm.losses import RowLoss

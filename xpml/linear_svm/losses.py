@@ -13,7 +13,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, namespace, to_numpy, upload
-from xpml.core.blocks import Block, BlockStates, Rows
+from xpml.core.data.blocks import Block, BlockStates, Rows
 from xpml.linear_svm.bases import Basis
 from xpml.linear_svm.line_search import line_search
 from xpml.linear_svm.shapes import Margins, Problem, Shape, Stiffening

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, namespace, upload
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
 from xpml.core.estimator import Classifier, DenseWhenRead
 from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, Matrix, SparseRows, namespace
-from xpml.core.blocks import Block
+from xpml.core.data.blocks import Block
+from xpml.core.data.medians import typical_size
 from xpml.core.estimator import DenseWhenRead, Regressor
 from xpml.core.layout import Layout
-from xpml.core.medians import typical_size
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets

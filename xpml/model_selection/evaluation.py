@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import to_numpy
-from xpml.core.errors import FitFailedWarning, warn
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, take_rows, take_square
 from xpml.core.progress import progress
 from xpml.core.validation import read_weights
+from xpml.exceptions import FitFailedWarning, warn
 from xpml.model_selection.fits import (
     Data,
     FoldFit,

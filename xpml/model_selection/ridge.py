@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, to_numpy
-from xpml.core.errors import warn
 from xpml.core.estimator import Regressor
 from xpml.core.layout import Layout, State
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.validation import float_type, read_targets, read_weights
+from xpml.exceptions import warn
 from xpml.kernels.linear import LinearFunctions
 from xpml.linear.centred import Plane
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, backend_of, to_numpy
+from xpml.core.data.frames import warn_if_misaligned
 from xpml.core.estimator import Estimator, clone
 from xpml.core.folds import indexable, make_folds
-from xpml.core.frames import warn_if_misaligned
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
 from xpml.model_selection.fits import (

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import ArrayLike, Backend, backend_of, to_numpy
+from xpml.core.data.frames import warn_if_misaligned
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
-from xpml.core.frames import warn_if_misaligned
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import send_home
-from xpml.core.sparse_input import is_sparse
 from xpml.model_selection.evaluation import Trial, evaluate, fold_rows, with_weight
 from xpml.model_selection.fits import Data, fit_folds, role_of, shared_work
 from xpml.model_selection.routing import route

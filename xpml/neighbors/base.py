@@ -17,10 +17,10 @@ from xpml.backend import (
     require_memory,
     to_numpy,
 )
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import Estimator
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
-from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import (
     Table,
     as_numbers,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.backend import ArrayLike, Backend
-from xpml.core.frames import collected
+from xpml.core.data.frames import collected
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_choice, check_flag, check_number
 from xpml.core.transformer import NamedOutput

@@ -7,12 +7,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import NUMPY, Array, ArrayLike, Backend, is_array, to_numpy
-from xpml.core.errors import warn
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_number
 from xpml.core.rowwise import map_rows, send_home
 from xpml.core.validation import float_type
 from xpml.distance.metrics import Metric
+from xpml.exceptions import warn
 from xpml.neighbors.base import RadiusQueries, neighbor_rules
 from xpml.neighbors.targets import (
     LABEL_FIELDS,

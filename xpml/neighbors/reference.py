@@ -14,9 +14,9 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
+from xpml.core.data.duplicates import earlier_copies, has_many_equal
+from xpml.core.data.shift_scale import in_unit, safe_unit
 from xpml.core.validation import float_type
-from xpml.distance.coordinates import in_unit, safe_unit
-from xpml.distance.duplicates import earlier_copies, has_many_equal
 from xpml.distance.index import Index
 from xpml.distance.metrics import Metric
 from xpml.distance.pairwise import check_no_overflow

@@ -7,8 +7,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, free_memory, memory_map_of
-from xpml.core.blocks import Block
-from xpml.core.sources import open_rows
+from xpml.core.data.blocks import Block
+from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
 from xpml.distance.metrics import Metric
 from xpml.neighbors.reference import Pairs, join_pairs, merge_nearest

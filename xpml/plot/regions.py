@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, to_numpy
-from xpml.core.frames import as_frame, collected
+from xpml.core.data.frames import as_frame, collected
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length, read_table
 from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, draw_rings, load, open_axes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpml.core.errors import NotFittedError
+from xpml.exceptions import NotFittedError
 from xpml.model_selection.fits import Params, role_of
 from xpml.plot.canvas import PLAIN, add_legend, draw_rings, label_ticks, load, open_axes
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
 from xpml.cluster.tree import cut_tree, read_linkage
-from xpml.core.frames import frame_columns, is_frame
+from xpml.core.data.frames import frame_columns, is_frame
 from xpml.core.parameters import check_choice, check_integer, plain_number
 from xpml.core.validation import as_numbers
 from xpml.plot.canvas import INK, label_ticks, load, open_axes, read_names

@@ -20,11 +20,11 @@ from xpml.backend import (
     upload,
 )
 from xpml.cluster.kmeans import Quantiser
-from xpml.core.blocks import Rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.frames import check_same_columns
+from xpml.core.data.sources import open_rows
 from xpml.core.edits import read_edit
-from xpml.core.errors import warn
 from xpml.core.estimator import DenseWhenRead
-from xpml.core.frames import check_same_columns
 from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
@@ -34,9 +34,9 @@ from xpml.core.parameters import (
     random_generator,
     refuse_option,
 )
-from xpml.core.sources import open_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
+from xpml.exceptions import warn
 from xpml.kernels.columns import Columns, kernel_columns
 from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, plain_kernel
 

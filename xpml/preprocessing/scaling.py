@@ -21,16 +21,16 @@ from xpml.backend import (
     namespace,
     to_numpy,
 )
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.moments import Moments, column_moments, merge, summarise
+from xpml.core.data.sparse_input import is_sparse, write_sparse
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
-from xpml.core.moments import Moments, column_moments, merge, summarise
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.rowwise import map_rows
-from xpml.core.sparse_input import is_sparse, write_sparse
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.narrowing import Narrowing
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this share of its mean is only rounding
 # After a fit on sparse rows each vector is one sparse row. In the scales, a blank stands for 1.

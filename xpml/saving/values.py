@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, Backend, SparseRows, get_backend, is_array, to_numpy
+from xpml.core.data.sparse_input import MOST_INDEX, is_in_order, is_sparse
 from xpml.core.estimator import SAVABLE, Estimator
-from xpml.core.sparse_input import MOST_INDEX, is_in_order, is_sparse
 from xpml.core.transformer import NamedOutput
 from xpml.core.validation import read_table
 from xpml.saving import sklearn_objects

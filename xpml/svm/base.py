@@ -7,15 +7,15 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, backend_of, namespace, upload
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.shift_scale import central_row
+from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.folds import take_rows, take_square
 from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
-from xpml.core.sparse_input import is_sparse
 from xpml.core.validation import Table, read_table, read_weights
-from xpml.distance.coordinates import central_row
-from xpml.distance.narrowing import Narrowing
 from xpml.kernels.columns import Columns, GivenColumns, kernel_columns
 from xpml.kernels.forms import (
     KERNEL_NUMBERS,

@@ -9,8 +9,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, namespace, to_numpy, upload
-from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.progress import Report
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, kernel_sum

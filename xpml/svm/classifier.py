@@ -16,12 +16,12 @@ from xpml.backend import (
     namespace,
     require_memory,
 )
-from xpml.core.errors import ConvergenceWarning, warn
 from xpml.core.estimator import Classifier
 from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, random_generator
 from xpml.core.rowwise import map_rows, rowwise
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.svm.base import SVM_FIELDS, BaseSVM, summary, svm_rules
 from xpml.svm.multiclass import (
     FOLDS,

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
-from xpml.core.medians import even_sample
+from xpml.core.data.medians import even_sample
 from xpml.kernels.columns import Columns, Times
 from xpml.svm.problems import SPAN
 

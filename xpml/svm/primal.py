@@ -12,12 +12,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
-from xpml.core.blocks import ArrayRows, Block
-from xpml.core.medians import typical_size
+from xpml.core.data.blocks import ArrayRows, Block
+from xpml.core.data.compaction import Narrowing
+from xpml.core.data.medians import typical_size
+from xpml.core.data.shift_scale import central_row
 from xpml.core.progress import Report
 from xpml.core.validation import Table
-from xpml.distance.coordinates import central_row
-from xpml.distance.narrowing import Narrowing
 from xpml.linear_svm import fitting
 from xpml.linear_svm.directions import MOST_FORMED
 from xpml.linear_svm.shapes import Margins

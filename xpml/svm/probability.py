@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, namespace, to_numpy, upload
-from xpml.core.medians import typical_size
+from xpml.core.data.medians import typical_size
 from xpml.svm.batches import pad
 
 NEWTON_STEPS, HALVINGS = 100, 30

@@ -8,8 +8,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Matrix
+from xpml.core.data.medians import typical_size
 from xpml.core.layout import State
-from xpml.core.medians import typical_size
 
 SPAN = 4  # typical deviations of the targets; a tolerance is a share of that, if it is below 1
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, SparseRows, full, require_memory
-from xpml.distance.duplicates import first_equal
+from xpml.core.data.duplicates import first_equal
 from xpml.kernels.embedding import Embedding
 from xpml.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram

@@ -4,8 +4,8 @@ from typing import Any
 
 from xpml import ops
 from xpml.backend import SparseRows
+from xpml.core.data.sparse_input import show_sparse
 from xpml.core.edits import read_only
-from xpml.core.sparse_input import show_sparse
 
 
 class SparseIfGiven:

@@ -15,7 +15,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, backend_of, get_backend, to_numpy
-from xpml.core.blocks import ArrayRows, Block, BlockStates, N, Rows, S, Step, join_blocks
+from xpml.core.data.blocks import ArrayRows, Block, BlockStates, N, Rows, S, Step, join_blocks
 from xpml.core.validation import (
     Table,
     as_numbers,

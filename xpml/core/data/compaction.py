@@ -5,10 +5,10 @@ from typing import Any
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
-from xpml.core.blocks import Rows
-from xpml.core.sources import open_rows
+from xpml.core.data.blocks import Rows
+from xpml.core.data.shift_scale import central_row
+from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table
-from xpml.distance.coordinates import central_row
 
 
 @dataclass(frozen=True)

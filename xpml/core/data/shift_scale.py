@@ -8,7 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import DType, Matrix, SparseRows, namespace, to_numpy
 from xpml.backend.arrays import M
-from xpml.core.medians import even_sample, sample_median
+from xpml.core.data.medians import even_sample, sample_median
 
 OFFSET = 8  # a median this many times beyond the rows' spread would cost products some digits
 

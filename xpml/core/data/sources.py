@@ -3,8 +3,8 @@
 from typing import Any
 
 from xpml import ops
-from xpml.core.blocks import ArrayRows, Rows
-from xpml.core.lazy import DaskRows
+from xpml.core.data.blocks import ArrayRows, Rows
+from xpml.core.data.dask import DaskRows
 from xpml.core.validation import Table, read_targets, read_weights
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace, to_numpy, upload
-from xpml.core.medians import sample_median
+from xpml.core.data.medians import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import is_array
-from xpml.core.errors import warn
+from xpml.exceptions import warn
 
 DECIMAL = re.compile(r"-?[\d.]+")
 

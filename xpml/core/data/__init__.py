@@ -1,0 +1,1 @@
+"""Reading rows: blocks, Dask arrays, frames and sparse input, and their shift and scale."""
