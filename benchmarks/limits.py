@@ -20,7 +20,7 @@ import xpml
 from benchmarks import datasets
 from xpml.backend import tuning
 from xpml.compare.timing import peak_memory, time_in_turn, timed
-from xpml.distance import index
+from xpml.neighbors.search import index
 
 FAMILIES = {
     "knn": lambda X, y: xpml.KNeighborsClassifier().fit(X, y).predict(X[:2000]),

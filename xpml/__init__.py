@@ -21,19 +21,21 @@ from xpml.cluster import (
     KMeans,
     MiniBatchKMeans,
     SpectralClustering,
-    adjusted_rand_score,
-    calinski_harabasz_score,
     cut_tree,
     kmeans_plusplus,
     linkage,
-    silhouette_samples,
-    silhouette_score,
 )
 from xpml.compare import Comparison, compare_backends
-from xpml.distance.pairwise import pairwise_distances
 from xpml.exceptions import ConvergenceWarning, NotFittedError
 from xpml.linear import PCA, FTest, Inference, Influence, LinearRegression, Ridge
 from xpml.linear_svm import LinearSVC, LinearSVR
+from xpml.metrics import (
+    adjusted_rand_score,
+    calinski_harabasz_score,
+    silhouette_samples,
+    silhouette_score,
+)
+from xpml.metrics.pairwise.distances import pairwise_distances
 from xpml.model_selection import GridSearchCV, RidgeCV, cross_val_predict, cross_val_score
 from xpml.neighbors import (
     KNeighborsClassifier,

@@ -14,7 +14,7 @@ from xpml.core.data import blocks
 from xpml.core.data.sources import open_rows
 from xpml.core.estimator import clone
 from xpml.core.validation import read_table
-from xpml.neighbors import streaming
+from xpml.neighbors.search import streaming
 
 X, y = labelled(600, 6)
 WEIGHTS = np.arange(600) % 3 * (np.arange(600) >= 50)  # the first chunk has none at all

@@ -8,8 +8,8 @@ from tests.distance.test_search import KINDS
 from tests.support import host, plain_distances
 from xpml import ops
 from xpml.core.data.shift_scale import Coordinates
-from xpml.distance.screens import MinkowskiScreen, ProductScreen, TreeScreen
-from xpml.distance.search import nearest, pairs_within
+from xpml.neighbors.search.exact import nearest, pairs_within
+from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, TreeScreen
 from xpml.ops import Points
 
 

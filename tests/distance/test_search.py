@@ -9,10 +9,10 @@ import xpml
 from tests.support import host, normal, plain_distances
 from xpml import ops
 from xpml.core.data.duplicates import earlier_copies, first_equal, has_many_equal
-from xpml.distance.index import Index
-from xpml.distance.principal import PrincipalScreen
-from xpml.distance.screens import MinkowskiScreen, ProductScreen, TreeScreen
-from xpml.distance.search import nearest
+from xpml.neighbors.search.exact import nearest
+from xpml.neighbors.search.index import Index
+from xpml.neighbors.search.principal import PrincipalScreen
+from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, TreeScreen
 from xpml.ops import Points
 
 KINDS = {

@@ -66,7 +66,7 @@ def test_hamming_neighbours_stream_or_are_refused(quick_device, little_memory, m
     model = xpml.NearestNeighbors(n_neighbors=1, metric="hamming", backend=quick_device)
     with pytest.raises(MemoryError, match="3,000,000 entries"):
         model.fit(X)
-    monkeypatch.setattr("xpml.neighbors.streaming.LARGE", 10**6)
+    monkeypatch.setattr("xpml.neighbors.search.streaming.LARGE", 10**6)
     tune(block_rows=5000)
     assert_array_equal(model.fit(X).kneighbors(X[-3:])[1][:, 0], [29997, 29998, 29999])
 

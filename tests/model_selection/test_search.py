@@ -12,7 +12,7 @@ import xpml
 from tests.support import host, labelled, normal
 from xpml.core.folds import make_folds
 from xpml.model_selection.scorers import SCORERS
-from xpml.neighbors.reference import Reference
+from xpml.neighbors.search.reference import Reference
 from xpml.svm import sharing
 from xpml.svm.problems import Plan, Problem, Solution
 from xpml.svm.sharing import Solved

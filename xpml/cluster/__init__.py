@@ -6,12 +6,6 @@ from xpml.cluster.kmeans import KMeans, kmeans_plusplus
 from xpml.cluster.linkage import linkage
 from xpml.cluster.minibatch import MiniBatchKMeans
 from xpml.cluster.mixture import GaussianMixture
-from xpml.cluster.scores import (
-    adjusted_rand_score,
-    calinski_harabasz_score,
-    silhouette_samples,
-    silhouette_score,
-)
 from xpml.cluster.spectral import SpectralClustering
 from xpml.cluster.tree import cut_tree
 
@@ -22,11 +16,7 @@ __all__ = [
     "KMeans",
     "MiniBatchKMeans",
     "SpectralClustering",
-    "adjusted_rand_score",
-    "calinski_harabasz_score",
     "cut_tree",
     "kmeans_plusplus",
     "linkage",
-    "silhouette_samples",
-    "silhouette_score",
 ]

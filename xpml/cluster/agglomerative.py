@@ -15,8 +15,8 @@ from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number
 from xpml.core.validation import Table, float_type, read_table, with_known_length
-from xpml.distance.metrics import Metric
-from xpml.distance.precomputed import check_dense
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.precomputed import check_dense
 
 
 def _rules(state: State, size: Sizes) -> Rules:

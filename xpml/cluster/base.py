@@ -28,9 +28,9 @@ from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.distance.names import read_metric
-from xpml.distance.pairwise import distance_matrix
 from xpml.exceptions import warn
+from xpml.metrics.pairwise.distances import distance_matrix
+from xpml.metrics.pairwise.names import read_metric
 
 CENTRE_FIELDS: Fields = INPUT | {
     "cluster_centers_": "shown[k, d] | sparse shown[k, d]",

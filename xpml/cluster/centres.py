@@ -9,7 +9,7 @@ from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.medians import SAMPLE_ROWS
 from xpml.core.data.shift_scale import Coordinates
-from xpml.distance.metrics import Metric, unit_rows
+from xpml.metrics.pairwise.metrics import Metric, unit_rows
 from xpml.ops import Assignment, SegmentSums
 
 FEW_COLUMNS = 64  # with fewer, updating many bounds for a row costs as much as scoring it anew

@@ -23,11 +23,11 @@ from xpml.cluster.tree import Merges
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.shift_scale import central_row, in_unit, safe_unit
 from xpml.core.folds import take_rows
-from xpml.distance.metrics import Metric
-from xpml.distance.pairwise import OVERFLOW
-from xpml.distance.precomputed import check_distances
 from xpml.exceptions import warn
-from xpml.neighbors.scanning import GivenDistances, searcher
+from xpml.metrics.pairwise.distances import OVERFLOW
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.precomputed import check_distances
+from xpml.neighbors.search.scanning import GivenDistances, searcher
 
 ON_CENTRES = ("ward", "centroid", "median")
 EDGE_BYTES = 200

@@ -25,8 +25,8 @@ from xpml.core.parameters import (
 )
 from xpml.core.progress import progress
 from xpml.core.validation import float_type, place_of, read_table, with_known_length
-from xpml.distance.metrics import EUCLIDEAN
 from xpml.exceptions import ConvergenceWarning, warn
+from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 

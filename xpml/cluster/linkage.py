@@ -32,11 +32,11 @@ from xpml.core.data.sparse_input import is_sparse
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.progress import Report, progress
 from xpml.core.validation import LARGE, Table, as_numbers, place_of, read_table
-from xpml.distance.metrics import Metric
-from xpml.distance.names import read_metric
-from xpml.distance.pairwise import OVERFLOW, distance_matrix
-from xpml.distance.precomputed import ROUNDING, check_dense, check_distances
 from xpml.exceptions import warn
+from xpml.metrics.pairwise.distances import OVERFLOW, distance_matrix
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.names import read_metric
+from xpml.metrics.pairwise.precomputed import ROUNDING, check_dense, check_distances
 
 METHODS = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 INVERTING = ("centroid", "median")  # a merge may be lower than the one before it

@@ -17,7 +17,7 @@ from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.progress import silent
 from xpml.core.validation import as_numbers, check_finite
-from xpml.distance.metrics import EUCLIDEAN
+from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
 STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 KMEANS_ITERATIONS, KMEANS_TOL = 300, 1e-4

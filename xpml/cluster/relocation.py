@@ -10,8 +10,8 @@ from xpml.backend import Array, DType, arange, astype, namespace, to_numpy, uplo
 from xpml.cluster.centres import Space
 from xpml.cluster.lloyd import Clustering, Setting, lloyd
 from xpml.core.data.blocks import Block
-from xpml.distance.index import Index
-from xpml.distance.search import without_self
+from xpml.neighbors.search.exact import without_self
+from xpml.neighbors.search.index import Index
 from xpml.ops import Assignment, Points, SegmentSums
 
 SPLIT_PASSES = 3  # of 2-means within each cluster; a cluster that holds two is found at once

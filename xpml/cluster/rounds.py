@@ -16,7 +16,7 @@ import numpy as np
 from xpml import ops
 from xpml.cluster.tree import Merges
 from xpml.core.progress import Report
-from xpml.distance.pairwise import OVERFLOW
+from xpml.metrics.pairwise.distances import OVERFLOW
 
 # Where everything is nearest to one cluster, each merge makes every neighbour stale. Searches are
 # therefore budgeted by the merges that they have led to, which keeps the worst case quadratic.

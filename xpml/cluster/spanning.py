@@ -7,8 +7,8 @@ import numpy as np
 from xpml.backend import Array, to_numpy, upload
 from xpml.cluster.tree import Merges, roots
 from xpml.core.progress import Report
-from xpml.distance.index import Index
-from xpml.distance.pairwise import OVERFLOW
+from xpml.metrics.pairwise.distances import OVERFLOW
+from xpml.neighbors.search.index import Index
 from xpml.ops import Points, Ranked
 
 LISTED = 6  # neighbours kept for each row, which serve most of the rounds without a new search

@@ -44,8 +44,8 @@ from xpml.core.parameters import (
 from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_graph, read_table
 from xpml.exceptions import warn
-from xpml.kernels.columns import kernel_columns
-from xpml.kernels.forms import OVERFLOW, plain_kernel
+from xpml.metrics.pairwise.kernels.columns import kernel_columns
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW, plain_kernel
 from xpml.neighbors import NearestNeighbors
 
 GRAPHS = ("nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")

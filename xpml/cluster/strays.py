@@ -11,8 +11,8 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Matrix, SparseRows, full, to_numpy, upload
 from xpml.core.folds import take_rows, take_square
-from xpml.distance.metrics import EUCLIDEAN
-from xpml.neighbors.scanning import searcher
+from xpml.metrics.pairwise.metrics import EUCLIDEAN
+from xpml.neighbors.search.scanning import searcher
 
 # A group is stray if the mean cluster is TINY times as large; or SMALL times, if it has FEW nodes.
 TINY, SMALL, FEW = 50, 10, 5

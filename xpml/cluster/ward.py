@@ -5,8 +5,8 @@ import numpy as np
 from xpml import ops
 from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
 from xpml.core.data.shift_scale import Coordinates
-from xpml.distance.index import Index
-from xpml.distance.search import without_self
+from xpml.neighbors.search.exact import without_self
+from xpml.neighbors.search.index import Index
 from xpml.ops import Points
 
 

@@ -7,7 +7,7 @@ from xpml.backend import Array, contiguous, full, identity, require_memory, to_n
 from xpml.core.data.blocks import ArrayRows, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.validation import Table
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.paths import ByColumns, Path
 from xpml.linear.solve import RankRule

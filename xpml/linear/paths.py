@@ -15,7 +15,7 @@ from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, require_memory, upload
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear.centred import Plane, RowProblem
 from xpml.linear.doubtful import solve_testing_doubts, unexplained
 from xpml.linear.factor import central_row, factorise

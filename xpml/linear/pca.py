@@ -38,7 +38,7 @@ from xpml.core.parameters import (
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table, with_known_length
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear.components import principal_components
 from xpml.linear.deflation import WEAK
 from xpml.linear.solve import EPS

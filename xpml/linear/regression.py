@@ -28,7 +28,7 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear import iterative
 from xpml.linear.centred import RowProblem
 from xpml.linear.doubtful import explained, solve_testing_doubts, unexplained

@@ -21,7 +21,7 @@ from xpml.core.parameters import (
 from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear_svm.fitting import Plan, Settings, Solver
 
 LINEAR_FIELDS: Fields = INPUT | {  # m machines

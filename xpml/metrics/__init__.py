@@ -1,4 +1,4 @@
-"""What xpml has of ``sklearn.metrics``, under that name."""
+"""Distances, kernels, and scores of clusterings."""
 
 from xpml.metrics.cluster import (
     adjusted_rand_score,

@@ -10,7 +10,7 @@ from xpml.core.layout import Layout, State
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.validation import float_type, read_targets, read_weights
 from xpml.exceptions import warn
-from xpml.kernels.linear import LinearFunctions
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear.centred import Plane
 from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
 from xpml.linear.paths import Path

@@ -30,14 +30,14 @@ from xpml.core.validation import (
     read_table,
     with_known_length,
 )
-from xpml.distance.metrics import Metric, check_latitudes
-from xpml.distance.names import read_metric
-from xpml.distance.precomputed import check_distances
-from xpml.distance.search import without_self
+from xpml.metrics.pairwise.metrics import Metric, check_latitudes
+from xpml.metrics.pairwise.names import read_metric
+from xpml.metrics.pairwise.precomputed import check_distances
 from xpml.neighbors.keeping import kept_rows
-from xpml.neighbors.reference import Pairs, Searcher
-from xpml.neighbors.scanning import GivenDistances, searcher
-from xpml.neighbors.streaming import StreamedReference, should_stream
+from xpml.neighbors.search.exact import without_self
+from xpml.neighbors.search.reference import Pairs, Searcher
+from xpml.neighbors.search.scanning import GivenDistances, searcher
+from xpml.neighbors.search.streaming import StreamedReference, should_stream
 
 MODES = ("connectivity", "distance")
 NEIGHBOR_FIELDS: Fields = INPUT | {

@@ -8,7 +8,7 @@ from xpml.core.data.frames import collected
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_choice, check_flag, check_number
 from xpml.core.transformer import NamedOutput
-from xpml.distance.metrics import Metric
+from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.base import (
     MODES,
     NEIGHBOR_FIELDS,

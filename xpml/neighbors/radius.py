@@ -11,8 +11,8 @@ from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_number
 from xpml.core.rowwise import map_rows, send_home
 from xpml.core.validation import float_type
-from xpml.distance.metrics import Metric
 from xpml.exceptions import warn
+from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.base import RadiusQueries, neighbor_rules
 from xpml.neighbors.targets import (
     LABEL_FIELDS,

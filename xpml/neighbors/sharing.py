@@ -9,8 +9,8 @@ from xpml.backend import Array, ArrayLike, Matrix, SparseRows, namespace
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows, take_square
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
-from xpml.distance.metrics import Metric
-from xpml.neighbors.reference import Pairs, Searcher
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.neighbors.search.reference import Pairs, Searcher
 from xpml.neighbors.voting import KNeighborsClassifier, KNeighborsRegressor, VotingNeighbors
 
 KEPT_ANSWERS = 16  # chunks of queries; a fold's test and training rows are rarely more

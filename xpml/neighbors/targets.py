@@ -14,7 +14,7 @@ from xpml.core.labels import decode_labels, encode_label_columns
 from xpml.core.layout import Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice
 from xpml.core.validation import read_targets
-from xpml.distance.metrics import Metric
+from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.base import NEIGHBOR_FIELDS, NeighborsBase, neighbor_rules
 
 Weights = str | Callable[[ArrayLike], ArrayLike] | None

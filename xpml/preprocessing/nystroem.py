@@ -37,8 +37,13 @@ from xpml.core.parameters import (
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
 from xpml.exceptions import warn
-from xpml.kernels.columns import Columns, kernel_columns
-from xpml.kernels.forms import KERNEL_NUMBERS, OVERFLOW, gamma_of_sigma, plain_kernel
+from xpml.metrics.pairwise.kernels.columns import Columns, kernel_columns
+from xpml.metrics.pairwise.kernels.forms import (
+    KERNEL_NUMBERS,
+    OVERFLOW,
+    gamma_of_sigma,
+    plain_kernel,
+)
 
 ROWS_PER_LANDMARK = 50  # K-means on more rows than this barely improves the landmarks
 KMEANS_TOL = 1e-2  # nor does converging further

@@ -16,8 +16,9 @@ from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
 from xpml.core.validation import Table, read_table, read_weights
-from xpml.kernels.columns import Columns, GivenColumns, kernel_columns
-from xpml.kernels.forms import (
+from xpml.linalg.linear_functions import LinearFunctions
+from xpml.metrics.pairwise.kernels.columns import Columns, GivenColumns, kernel_columns
+from xpml.metrics.pairwise.kernels.forms import (
     KERNEL_NUMBERS,
     NAMES,
     OVERFLOW,
@@ -26,7 +27,6 @@ from xpml.kernels.forms import (
     read_kernel,
     typical_argument,
 )
-from xpml.kernels.linear import LinearFunctions
 from xpml.svm.batches import Settings, solve_all
 from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine
 from xpml.svm.problems import Plan, Problem, Solution

@@ -11,7 +11,7 @@ from xpml import ops
 from xpml.backend import Array, ArrayLike, namespace, to_numpy, upload
 from xpml.core.progress import Report
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.kernels.forms import OVERFLOW
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW
 from xpml.svm.dual import Dual
 from xpml.svm.gram import Gram, kernel_sum
 from xpml.svm.mass import THIN, Masses, one_class_start, solve_with_mass, typical_values

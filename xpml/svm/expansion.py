@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
 from xpml.core.data.medians import even_sample
-from xpml.kernels.columns import Columns, Times
+from xpml.metrics.pairwise.kernels.columns import Columns, Times
 from xpml.svm.problems import SPAN
 
 FEW_COEFFICIENTS = 2**12  # with zeros, so many take less time than a product for each class

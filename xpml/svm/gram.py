@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from xpml import ops
 from xpml.backend import Array, DType, arange, as_float64, astype, full, namespace
-from xpml.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.embedding import Embedding
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
 GATHERED_TILES = 16  # the most embedded rows that are taken out at once, in tiles

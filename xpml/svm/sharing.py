@@ -18,7 +18,7 @@ from xpml.core.folds import Fold
 from xpml.core.progress import progress
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import Table, place_of
-from xpml.kernels.forms import entry_variance
+from xpml.metrics.pairwise.kernels.forms import entry_variance
 from xpml.svm.base import BaseSVM, TrainingSet
 from xpml.svm.batches import Settings, solve_all
 from xpml.svm.gram import Gram

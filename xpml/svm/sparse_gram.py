@@ -8,7 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, DType, SparseRows, astype, namespace, to_numpy, upload
 from xpml.core.data.compaction import Narrowing
-from xpml.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.embedding import Embedding
 from xpml.svm.gram import Gram, StoredGram
 
 

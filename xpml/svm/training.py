@@ -9,8 +9,8 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Backend, SparseRows, full, require_memory
 from xpml.core.data.duplicates import first_equal
-from xpml.kernels.embedding import Embedding
-from xpml.kernels.forms import OVERFLOW, call_kernel
+from xpml.metrics.pairwise.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW, call_kernel
 from xpml.svm.gram import ComputedGram, Gram, StoredGram
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem

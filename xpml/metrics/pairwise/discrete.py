@@ -16,7 +16,7 @@ from xpml.backend import (
     namespace,
     require_memory,
 )
-from xpml.distance.metrics import Metric
+from xpml.metrics.pairwise.metrics import Metric
 
 DENSE_SHARE, DENSE_CELLS = 1 / 64, 2**26  # fuller and smaller indicators are quicker as an array
 

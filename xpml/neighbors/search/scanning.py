@@ -17,8 +17,8 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.distance.metrics import Metric
-from xpml.neighbors.reference import (
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.neighbors.search.reference import (
     Pairs,
     Reference,
     Searcher,

@@ -10,9 +10,9 @@ from xpml.backend import Array, Backend, free_memory, memory_map_of
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
-from xpml.distance.metrics import Metric
-from xpml.neighbors.reference import Pairs, join_pairs, merge_nearest
-from xpml.neighbors.scanning import searcher
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.neighbors.search.reference import Pairs, join_pairs, merge_nearest
+from xpml.neighbors.search.scanning import searcher
 
 
 def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:

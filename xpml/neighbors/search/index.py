@@ -7,9 +7,9 @@ from collections.abc import Callable
 from xpml import ops
 from xpml.backend import Array, SparseRows, as_float64
 from xpml.core.data.shift_scale import Coordinates
-from xpml.distance.principal import PrincipalScreen, principal_directions
-from xpml.distance.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
-from xpml.distance.search import nearest
+from xpml.neighbors.search.exact import nearest
+from xpml.neighbors.search.principal import PrincipalScreen, principal_directions
+from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
 from xpml.ops import Points
 
 # Applying the principal directions to a row costs as much as scoring 400 pairs.

@@ -6,7 +6,7 @@ from xpml import ops
 from xpml.backend import Array, astype, full, namespace, upload
 from xpml.core.data.medians import even_sample
 from xpml.core.data.shift_scale import Coordinates
-from xpml.distance.screens import ProductScreen, Screen
+from xpml.neighbors.search.screens import ProductScreen, Screen
 from xpml.ops import Points
 
 SAMPLE_ROWS = 1536  # enough to find the leading directions, which need not be exact

@@ -10,9 +10,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, to_numpy, upload
 from xpml.core.parameters import check_choice, check_number
-from xpml.distance.discrete import Hamming, Jaccard
-from xpml.distance.metrics import Correlation, Cosine, Haversine, Metric, Squared
-from xpml.distance.whitened import Mahalanobis, Standardised, Weighted
+from xpml.metrics.pairwise.discrete import Hamming, Jaccard
+from xpml.metrics.pairwise.metrics import Correlation, Cosine, Haversine, Metric, Squared
+from xpml.metrics.pairwise.whitened import Mahalanobis, Standardised, Weighted
 
 EXPONENTS = {
     "euclidean": 2.0,

@@ -11,7 +11,7 @@ from xpml.core.data.moments import column_moments, scatter_matrix
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, as_numbers, check_finite
-from xpml.distance.metrics import Metric
+from xpml.metrics.pairwise.metrics import Metric
 
 SINGULAR = 1e-12  # an eigenvalue of a matrix with unit diagonal that rounding alone could give
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, namespace, to_numpy, upload
-from xpml.distance.screens import Screen
+from xpml.neighbors.search.screens import Screen
 from xpml.ops import Points
 
 # If a screen's bound is below this share of the k-th cost, its rounding is to blame and not a near

@@ -17,10 +17,10 @@ from xpml.backend import (
 from xpml.core.data.duplicates import earlier_copies, has_many_equal
 from xpml.core.data.shift_scale import in_unit, safe_unit
 from xpml.core.validation import float_type
-from xpml.distance.index import Index
-from xpml.distance.metrics import Metric
-from xpml.distance.pairwise import check_no_overflow
-from xpml.distance.search import pairs_within
+from xpml.metrics.pairwise.distances import check_no_overflow
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.neighbors.search.exact import pairs_within
+from xpml.neighbors.search.index import Index
 from xpml.ops import Points
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # query, reference row, distance

@@ -21,9 +21,9 @@ from xpml.backend import (
 from xpml.core.data.frames import check_same_columns
 from xpml.core.data.shift_scale import Coordinates, in_unit, safe_unit
 from xpml.core.validation import is_narrow, place_of, read_table
-from xpml.distance.metrics import Metric, check_latitudes
-from xpml.distance.names import read_metric
-from xpml.distance.precomputed import check_dense, check_distances
+from xpml.metrics.pairwise.metrics import Metric, check_latitudes
+from xpml.metrics.pairwise.names import read_metric
+from xpml.metrics.pairwise.precomputed import check_dense, check_distances
 
 # A squared distance below this share of the squared norms has lost too many digits in the
 # product, and is taken again from differences. The rest are good to about 1e-13.

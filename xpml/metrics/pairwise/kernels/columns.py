@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from xpml import ops
 from xpml.backend import Array, Backend, DType, Matrix, as_float64, astype, namespace
-from xpml.kernels.embedding import Embedding
-from xpml.kernels.forms import call_kernel
+from xpml.metrics.pairwise.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.forms import call_kernel
 
 # From a span of the vectors, and weights (vectors, t) for them, to K @ weights in float64.
 Times = Callable[[slice, Array], Array]

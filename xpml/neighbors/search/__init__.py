@@ -1,0 +1,1 @@
+"""The exact nearest-neighbour search, which the clusterings use too."""
