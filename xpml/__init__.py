@@ -1,12 +1,5 @@
 """Classical machine learning, written once against the array API."""
 
-# The modules under scikit-learn's names.
-from xpml import decomposition as decomposition
-from xpml import exceptions as exceptions
-from xpml import kernel_approximation as kernel_approximation
-from xpml import linear_model as linear_model
-from xpml import metrics as metrics
-from xpml import mixture as mixture
 from xpml.backend import (
     Backend,
     BackendUnavailableError,
@@ -17,7 +10,6 @@ from xpml.backend import (
 from xpml.cluster import (
     AgglomerativeClustering,
     BisectingKMeans,
-    GaussianMixture,
     KMeans,
     MiniBatchKMeans,
     SpectralClustering,
@@ -26,8 +18,10 @@ from xpml.cluster import (
     linkage,
 )
 from xpml.compare import Comparison, compare_backends
+from xpml.decomposition import PCA
 from xpml.exceptions import ConvergenceWarning, NotFittedError
-from xpml.linear import PCA, FTest, Inference, Influence, LinearRegression, Ridge
+from xpml.kernel_approximation import Nystroem
+from xpml.linear_model import FTest, Inference, Influence, LinearRegression, Ridge, RidgeCV
 from xpml.linear_svm import LinearSVC, LinearSVR
 from xpml.metrics import (
     adjusted_rand_score,
@@ -36,7 +30,8 @@ from xpml.metrics import (
     silhouette_score,
 )
 from xpml.metrics.pairwise.distances import pairwise_distances
-from xpml.model_selection import GridSearchCV, RidgeCV, cross_val_predict, cross_val_score
+from xpml.mixture import GaussianMixture
+from xpml.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from xpml.neighbors import (
     KNeighborsClassifier,
     KNeighborsRegressor,
@@ -48,7 +43,7 @@ from xpml.neighbors import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
-from xpml.preprocessing import Nystroem, StandardScaler
+from xpml.preprocessing import StandardScaler
 from xpml.saving import load, save
 from xpml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from xpml.version import VERSION

@@ -8,7 +8,7 @@ from sklearn import mixture
 import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
-from xpml.cluster import gaussians
+from xpml.mixture import gaussians
 
 X, y = labelled(200, 3)
 every_kind = pytest.mark.parametrize("kind", gaussians.KINDS)

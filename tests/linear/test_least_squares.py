@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 import xpml
 from benchmarks.datasets import ROOT
 from tests.support import column, host, normal
-from xpml.linear import factor, gram
+from xpml.linalg import gram
+from xpml.linalg import qr as factor
 
 NIST = [
     "Norris",
@@ -269,7 +270,7 @@ def test_a_column_whose_squares_vanish_is_not_taken_as_constant(monkeypatch):
 
 
 def test_the_second_pass_leaves_a_null_direction_as_small_as_a_qr_does(device, monkeypatch):
-    monkeypatch.setattr("xpml.linear.gram.LEAST_WORK", 0)
+    monkeypatch.setattr("xpml.linalg.gram.LEAST_WORK", 0)
     X = np.round(normal(4000, 12) * 1000)
     X[:, 1] = X[:, 0] + np.round(X[:, 1] / 25)  # barely a strong direction
     X[:, 2] = X[:, 1] - X[:, 3]

@@ -10,7 +10,8 @@ import xpml
 from benchmarks import datasets
 from tests.support import normal, sparse_rows
 from xpml import ops
-from xpml.linear import components, eigen
+from xpml.decomposition import components
+from xpml.linalg import eigen
 
 FIELDS = "components_ mean_ explained_variance_ explained_variance_ratio_ singular_values_"
 

@@ -9,7 +9,8 @@ from sklearn import linear_model
 import xpml
 from benchmarks import datasets
 from tests.support import normal, sparse_rows
-from xpml.linear import iterative, paths
+from xpml.linalg import cgls as iterative
+from xpml.linear_model import paths
 
 ALPHAS = [0.03, 2.0, 50.0]
 every_shape = pytest.mark.parametrize("shape", [(40, 6), (14, 30)], ids=["tall", "wide"])

@@ -17,7 +17,7 @@ from tests.support import (
     sparse_rows,
 )
 from xpml.core.estimator import clone
-from xpml.linear import iterative
+from xpml.linalg import cgls as iterative
 
 pytestmark = pytest.mark.usefixtures("always_sparse")
 Y = np.arange(48) % 3

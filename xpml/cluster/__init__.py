@@ -1,18 +1,16 @@
-"""K-means, mixtures, linkage, spectral clustering, and scores for choosing between clusterings."""
+"""K-means, agglomerative linkage and spectral clustering."""
 
 from xpml.cluster.agglomerative import AgglomerativeClustering
 from xpml.cluster.bisecting import BisectingKMeans
 from xpml.cluster.kmeans import KMeans, kmeans_plusplus
 from xpml.cluster.linkage import linkage
 from xpml.cluster.minibatch import MiniBatchKMeans
-from xpml.cluster.mixture import GaussianMixture
 from xpml.cluster.spectral import SpectralClustering
 from xpml.cluster.tree import cut_tree
 
 __all__ = [
     "AgglomerativeClustering",
     "BisectingKMeans",
-    "GaussianMixture",
     "KMeans",
     "MiniBatchKMeans",
     "SpectralClustering",

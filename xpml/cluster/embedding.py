@@ -26,7 +26,7 @@ from xpml.backend import (
 )
 from xpml.core.progress import Report
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linear.eigen import largest_at_once
+from xpml.linalg.eigen import largest_at_once
 
 SMALL = 500  # nodes; so few are factorised sooner than iterated on
 COPIES = 5  # of a matrix, that factorising it takes

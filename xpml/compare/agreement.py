@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
-from xpml.cluster import AgglomerativeClustering, GaussianMixture, SpectralClustering
+from xpml.cluster import AgglomerativeClustering, SpectralClustering
 from xpml.metrics import adjusted_rand_score
+from xpml.mixture import GaussianMixture
 from xpml.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 
 ROUNDING = {4: 1e-4, 8: 1e-8}  # by the bytes of a float; relative to the largest value

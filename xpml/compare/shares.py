@@ -12,7 +12,7 @@ from xpml import ops
 from xpml.backend import Array, Backend, DType
 from xpml.cluster import KMeans
 from xpml.compare.timing import time_in_turn
-from xpml.linear import LinearRegression
+from xpml.linear_model import LinearRegression
 from xpml.neighbors import KNeighborsClassifier
 from xpml.svm import SVC
 

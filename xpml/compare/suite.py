@@ -16,7 +16,7 @@ from xpml.compare.shares import shares, work_of
 from xpml.compare.timing import time_in_turn
 from xpml.core.scores import accuracy, r_squared
 from xpml.core.tables import format_table
-from xpml.linear import LinearRegression
+from xpml.linear_model import LinearRegression
 from xpml.neighbors import KNeighborsClassifier
 from xpml.svm import SVC
 

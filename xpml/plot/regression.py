@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
 from xpml.core.validation import as_numbers
-from xpml.linear import Inference
+from xpml.linear_model import Inference
 from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, load, open_axes, read_names
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
-"""Scaling columns, and kernel features from landmarks."""
+"""Scaling columns."""
 
-from xpml.preprocessing.nystroem import Nystroem
 from xpml.preprocessing.scaling import StandardScaler
 
-__all__ = ["Nystroem", "StandardScaler"]
+__all__ = ["StandardScaler"]

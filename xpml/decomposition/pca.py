@@ -38,10 +38,10 @@ from xpml.core.parameters import (
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table, with_known_length
+from xpml.decomposition.components import principal_components
+from xpml.linalg.deflation import WEAK
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear.components import principal_components
-from xpml.linear.deflation import WEAK
-from xpml.linear.solve import EPS
+from xpml.linalg.solve import EPS
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 TOL = 1e-9  # of each eigenvalue: an iteration's residual, unless the user gives another

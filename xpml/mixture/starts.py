@@ -9,15 +9,15 @@ import numpy as np
 
 from xpml.backend import Array, arange, as_float64, to_numpy, upload
 from xpml.cluster.centres import Centres, Space, variance_and_scatter
-from xpml.cluster.gaussians import Mixture, Shares, em_step, precision_roots
 from xpml.cluster.lloyd import Setting, lloyd
-from xpml.cluster.regularising import Regulariser
 from xpml.cluster.seeding import kmeans_plusplus, random_rows
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.progress import silent
 from xpml.core.validation import as_numbers, check_finite
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
+from xpml.mixture.gaussians import Mixture, Shares, em_step, precision_roots
+from xpml.mixture.regularising import Regulariser
 
 STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 KMEANS_ITERATIONS, KMEANS_TOL = 300, 1e-4

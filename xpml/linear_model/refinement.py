@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
 from xpml.core.data.blocks import Block, Rows
-from xpml.linear.solve import Fit
+from xpml.linalg.solve import Fit
 
 CONDITION = 1e3  # below this, the plain solution has some twelve digits already
 FEW_ENTRIES = 2**16  # problems this small are always refined, since that costs next to nothing

@@ -30,11 +30,11 @@ from xpml.core.data.moments import scatter_matrix
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, float_type
-from xpml.linear.centred import CentredRows, shifted
-from xpml.linear.deflation import NOISE, WEAK, Method, Operator, in_tiers
-from xpml.linear.eigen import Eigenpairs, largest_eigenpairs, largest_of_matrix
-from xpml.linear.factor import factorise
-from xpml.linear.solve import centre
+from xpml.linalg.centred import CentredRows, shifted
+from xpml.linalg.deflation import NOISE, WEAK, Method, Operator, in_tiers
+from xpml.linalg.eigen import Eigenpairs, largest_eigenpairs, largest_of_matrix
+from xpml.linalg.qr import factorise
+from xpml.linalg.solve import centre
 
 # Beyond these sizes, and for few directions, a Gram matrix is multiplied and not formed.
 MOST_DENSE, MOST_SPARSE, FEW_DIRECTIONS = 4096, 1024, 0.05

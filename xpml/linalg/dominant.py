@@ -11,7 +11,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, full, identity, namespace, to_numpy, upload
-from xpml.linear.centred import CentredRows
+from xpml.linalg.centred import CentredRows
 
 MOST_DOMINANT = 64  # columns, which are held densely
 DOMINANCE = 1e6  # how many times an ordinary column's sum of squares theirs exceeds

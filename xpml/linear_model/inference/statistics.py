@@ -16,10 +16,10 @@ from xpml.backend import (
 from xpml.core.data.blocks import Rows
 from xpml.core.validation import Table
 from xpml.exceptions import warn
-from xpml.linear import inference
-from xpml.linear.influence import influence
-from xpml.linear.report import Band, Inference, Tests
-from xpml.linear.solve import Fit
+from xpml.linalg.solve import Fit
+from xpml.linear_model.inference import covariances as inference
+from xpml.linear_model.inference.influence import influence
+from xpml.linear_model.inference.report import Band, Inference, Tests
 
 
 class Question(NamedTuple):

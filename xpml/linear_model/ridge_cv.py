@@ -10,11 +10,11 @@ from xpml.core.layout import Layout, State
 from xpml.core.parameters import check_choice, check_flag
 from xpml.core.validation import float_type, read_targets, read_weights
 from xpml.exceptions import warn
+from xpml.linalg.centred import Plane
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear.centred import Plane
-from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
-from xpml.linear.paths import Path
-from xpml.linear.ridge import Ridge, Training, read_alphas
+from xpml.linear_model.base import PLANE_FIELDS, LinearModel, plane_rules
+from xpml.linear_model.paths import Path
+from xpml.linear_model.ridge import Ridge, Training, read_alphas
 from xpml.model_selection.scorers import read_scorer, takes_weights
 from xpml.model_selection.search import GridSearchCV
 

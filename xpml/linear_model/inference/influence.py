@@ -7,9 +7,9 @@ import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, as_float64, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
-from xpml.linear.inference import FULL_LEVERAGE
-from xpml.linear.refinement import exact_residuals
-from xpml.linear.solve import Fit
+from xpml.linalg.solve import Fit
+from xpml.linear_model.inference.covariances import FULL_LEVERAGE
+from xpml.linear_model.refinement import exact_residuals
 
 CANCELLED = 1e-6  # a difference that is this share of its terms has too few digits
 

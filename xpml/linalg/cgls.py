@@ -11,8 +11,8 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, contiguous, full, namespace, require_memory, upload
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linear.centred import CentredRows, RowProblem
-from xpml.linear.dominant import WithoutDominant, dominant_columns
+from xpml.linalg.centred import CentredRows, RowProblem
+from xpml.linalg.dominant import WithoutDominant, dominant_columns
 
 TOL = 1e-12
 MOST_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively

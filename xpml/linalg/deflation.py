@@ -12,7 +12,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, contiguous, full, identity, namespace, to_numpy
-from xpml.linear.eigen import Eigenpairs
+from xpml.linalg.eigen import Eigenpairs
 
 WEAK = 1e-7  # an eigenvalue of a Gram matrix below this share of the largest has too few digits
 NOISE = 1e-28  # and one below this share is what rounding alone leaves in an SVD

@@ -15,8 +15,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Backend, as_float64, contiguous, namespace, to_numpy
-from xpml.cluster.regularising import Regulariser
 from xpml.core.data.blocks import Block, Rows
+from xpml.mixture.regularising import Regulariser
 
 KINDS = ("full", "tied", "diag", "spherical")
 EMPTY = 10 * 2.0**-52  # the weight that every component has at least

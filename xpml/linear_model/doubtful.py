@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace
 from xpml.core.data.blocks import Block, Rows
-from xpml.linear.factor import Factor
-from xpml.linear.solve import Fit, RankRule, solve
+from xpml.linalg.qr import Factor
+from xpml.linalg.solve import Fit, RankRule, solve
 
 CHANCE = 1e-6  # with which the F test keeps a direction of pure rounding
 

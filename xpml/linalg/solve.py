@@ -10,7 +10,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Backend, as_float64, full, namespace, to_numpy, upload
 from xpml.core.validation import Table, is_narrow
-from xpml.linear.factor import Factor
+from xpml.linalg.qr import Factor
 
 EPS = 2.0**-52
 # Centring magnifies a column's relative rounding by about |mean| / std. That factor is capped here.

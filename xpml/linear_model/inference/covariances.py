@@ -13,8 +13,8 @@ from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length
-from xpml.linear.refinement import exact_residuals
-from xpml.linear.solve import EPS, Fit
+from xpml.linalg.solve import EPS, Fit
+from xpml.linear_model.refinement import exact_residuals
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
 FULL_LEVERAGE = 1 - 1e-9  # a row with more decides its own fitted value

@@ -10,9 +10,9 @@ from xpml.core.estimator import clone
 from xpml.core.folds import Fold, leave_out, take_rows
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import float_type, read_table
-from xpml.linear.inference import leverages
-from xpml.linear.regression import LinearRegression
-from xpml.linear.ridge import Ridge, Training
+from xpml.linear_model.inference.covariances import leverages
+from xpml.linear_model.ols import LinearRegression
+from xpml.linear_model.ridge import Ridge, Training
 
 HIGH_LEVERAGE = 1 - 1e-5  # beyond this, 1 - leverage has too few digits, so the row is refitted
 

@@ -28,17 +28,17 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
+from xpml.linalg import cgls as iterative
+from xpml.linalg.centred import RowProblem
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear import iterative
-from xpml.linear.centred import RowProblem
-from xpml.linear.doubtful import explained, solve_testing_doubts, unexplained
-from xpml.linear.factor import Factor, central_row, factorise
-from xpml.linear.figures import Question, infer
-from xpml.linear.inference import COVARIANCES, residual_sums
-from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
-from xpml.linear.refinement import refine
-from xpml.linear.report import Inference
-from xpml.linear.solve import EPS, Fit, RankRule, without_negatives
+from xpml.linalg.qr import Factor, central_row, factorise
+from xpml.linalg.solve import EPS, Fit, RankRule, without_negatives
+from xpml.linear_model.base import PLANE_FIELDS, LinearModel, plane_rules
+from xpml.linear_model.doubtful import explained, solve_testing_doubts, unexplained
+from xpml.linear_model.inference.covariances import COVARIANCES, residual_sums
+from xpml.linear_model.inference.report import Inference
+from xpml.linear_model.inference.statistics import Question, infer
+from xpml.linear_model.refinement import refine
 
 SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
 DIRECT_FIELDS = ("_coef", "_origin", "_factor", "singular_", "rank_")

@@ -18,9 +18,9 @@ from xpml.backend import (
 from xpml.core.edits import read_edit
 from xpml.core.tables import format_table
 from xpml.core.validation import Table, as_numbers, check_finite, read_weights
-from xpml.linear import inference
-from xpml.linear.influence import Influence
-from xpml.linear.solve import Fit
+from xpml.linalg.solve import Fit
+from xpml.linear_model.inference import covariances as inference
+from xpml.linear_model.inference.influence import Influence
 
 
 @dataclass(frozen=True, repr=False, eq=False)

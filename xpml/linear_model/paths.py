@@ -15,11 +15,11 @@ from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, require_memory, upload
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
+from xpml.linalg.centred import Plane, RowProblem
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear.centred import Plane, RowProblem
-from xpml.linear.doubtful import solve_testing_doubts, unexplained
-from xpml.linear.factor import central_row, factorise
-from xpml.linear.solve import Centred, RankRule, centre, nonnegative
+from xpml.linalg.qr import central_row, factorise
+from xpml.linalg.solve import Centred, RankRule, centre, nonnegative
+from xpml.linear_model.doubtful import solve_testing_doubts, unexplained
 
 WORST_CONDITION = 1e9  # of the rows' products with the penalty; beyond it, too few digits are left
 FULL_LEVERAGE = 1 - 1e-8  # beyond it, 1 - leverage has too few digits

@@ -7,10 +7,10 @@ from xpml.backend import Array, contiguous, full, identity, require_memory, to_n
 from xpml.core.data.blocks import ArrayRows, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.validation import Table
+from xpml.linalg.centred import Plane, RowProblem
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear.centred import Plane, RowProblem
-from xpml.linear.paths import ByColumns, Path
-from xpml.linear.solve import RankRule
+from xpml.linalg.solve import RankRule
+from xpml.linear_model.paths import ByColumns, Path
 
 COPIES = 6  # of the n x d matrix, while the basis is built
 

@@ -18,12 +18,12 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.validation import Table, as_numbers, read_table, require_target
-from xpml.linear import iterative
-from xpml.linear.centred import Plane, RowProblem
-from xpml.linear.compressed import ByCompressedColumns
-from xpml.linear.model import PLANE_FIELDS, LinearModel, plane_rules
-from xpml.linear.paths import ByColumns, ByRows, Path
-from xpml.linear.solve import RankRule
+from xpml.linalg import cgls as iterative
+from xpml.linalg.centred import Plane, RowProblem
+from xpml.linalg.solve import RankRule
+from xpml.linear_model.base import PLANE_FIELDS, LinearModel, plane_rules
+from xpml.linear_model.compressed import ByCompressedColumns
+from xpml.linear_model.paths import ByColumns, ByRows, Path
 
 WIDE = 3  # columns for each row, from which on compressing them pays
 SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")

@@ -18,15 +18,6 @@ from xpml.backend import (
     require_memory,
     to_numpy,
 )
-from xpml.cluster.gaussians import KINDS, Densities, Mixture, em_step, responsibilities
-from xpml.cluster.mixture_starts import (
-    STARTS,
-    first_mixture,
-    given_covariances,
-    given_weights,
-    read_given,
-)
-from xpml.cluster.regularising import Fixed, InUnits, Regulariser
 from xpml.core.data.blocks import Rows
 from xpml.core.data.moments import central_vector
 from xpml.core.data.sources import open_rows
@@ -43,6 +34,15 @@ from xpml.core.progress import Report, progress
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.validation import Table, float_type, read_table, read_weights
 from xpml.exceptions import ConvergenceWarning, warn
+from xpml.mixture.gaussians import KINDS, Densities, Mixture, em_step, responsibilities
+from xpml.mixture.regularising import Fixed, InUnits, Regulariser
+from xpml.mixture.starts import (
+    STARTS,
+    first_mixture,
+    given_covariances,
+    given_weights,
+    read_given,
+)
 
 ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 COPIES = 12  # of the covariances, that a step holds at once

@@ -10,7 +10,7 @@ from xpml import ops
 from xpml.backend import Array, as_float64, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
-from xpml.linear.gram import gram_factor
+from xpml.linalg.gram import gram_factor
 
 
 class Factor(NamedTuple):

@@ -9,8 +9,8 @@ from xpml.core.estimator import DenseWhenRead, Regressor
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import Table, float_type
+from xpml.linalg.centred import Plane
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear.centred import Plane
 
 PLANE_FIELDS: Fields = INPUT | {
     "_level": "float64[t]",
