@@ -22,7 +22,6 @@ from xpml.decomposition import PCA
 from xpml.exceptions import ConvergenceWarning, NotFittedError
 from xpml.kernel_approximation import Nystroem
 from xpml.linear_model import FTest, Inference, Influence, LinearRegression, Ridge, RidgeCV
-from xpml.linear_svm import LinearSVC, LinearSVR
 from xpml.metrics import (
     adjusted_rand_score,
     calinski_harabasz_score,
@@ -45,7 +44,8 @@ from xpml.neighbors import (
 )
 from xpml.preprocessing import StandardScaler
 from xpml.saving import load, save
-from xpml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from xpml.svm import SVC, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM
+from xpml.svm.linear import LinearSVR
 from xpml.version import VERSION
 
 __version__ = VERSION

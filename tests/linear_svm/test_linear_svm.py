@@ -13,7 +13,7 @@ import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
 from xpml.core.estimator import clone
-from xpml.linear_svm import directions, fitting, newton
+from xpml.svm.linear import directions, fitting, newton
 
 pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
 KINDS = {

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.svm import solver
+from xpml.svm.dual import solver
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*probability.*deprecated:FutureWarning")
 

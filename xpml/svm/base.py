@@ -27,7 +27,7 @@ from xpml.metrics.pairwise.kernels.forms import (
     read_kernel,
     typical_argument,
 )
-from xpml.svm.batches import Settings, solve_all
+from xpml.svm.dual.batches import Settings, solve_all
 from xpml.svm.expansion import FLOAT32_ERROR, Expansion, KernelMachine
 from xpml.svm.problems import Plan, Problem, Solution
 from xpml.svm.training import TrainingRows

@@ -18,9 +18,9 @@ from xpml.core.data.medians import typical_size
 from xpml.core.data.shift_scale import central_row
 from xpml.core.progress import Report
 from xpml.core.validation import Table
-from xpml.linear_svm import fitting
-from xpml.linear_svm.directions import MOST_FORMED
-from xpml.linear_svm.shapes import Margins
+from xpml.svm.linear import fitting
+from xpml.svm.linear.directions import MOST_FORMED
+from xpml.svm.linear.shapes import Margins
 from xpml.svm.problems import Problem, Solution
 
 # Of the largest kernel value times the largest limit. Above the first, the dual may be slow; above

@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, namespace, to_numpy, upload
 from xpml.core.data.medians import typical_size
-from xpml.svm.batches import pad
+from xpml.svm.dual.batches import pad
 
 NEWTON_STEPS, HALVINGS = 100, 30
 SETTLED = 1e-12  # a Newton step that promises less than this, per unit of weight, is not taken

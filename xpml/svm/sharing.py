@@ -20,8 +20,8 @@ from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import Table, place_of
 from xpml.metrics.pairwise.kernels.forms import entry_variance
 from xpml.svm.base import BaseSVM, TrainingSet
-from xpml.svm.batches import Settings, solve_all
-from xpml.svm.gram import Gram
+from xpml.svm.dual.batches import Settings, solve_all
+from xpml.svm.dual.gram import Gram
 from xpml.svm.one_class import OneClassSVM
 from xpml.svm.problems import Plan, Solution
 from xpml.svm.svc import SVC, NuSVC

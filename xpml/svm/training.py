@@ -11,10 +11,10 @@ from xpml.backend import Array, Backend, SparseRows, full, require_memory
 from xpml.core.data.duplicates import first_equal
 from xpml.metrics.pairwise.kernels.embedding import Embedding
 from xpml.metrics.pairwise.kernels.forms import OVERFLOW, call_kernel
-from xpml.svm.gram import ComputedGram, Gram, StoredGram
+from xpml.svm.dual.gram import ComputedGram, Gram, StoredGram
+from xpml.svm.dual.sparse_gram import CachedGram, SparseGram
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem
-from xpml.svm.sparse_gram import CachedGram, SparseGram
 
 STORE_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
 STORE_USES = 3  # one problem alone needs only a part of the matrix

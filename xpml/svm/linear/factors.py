@@ -10,9 +10,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, to_numpy, upload
 from xpml.core.data.blocks import Block
-from xpml.linear_svm.bases import Basis, Columns
-from xpml.linear_svm.losses import RowLoss, Standing
-from xpml.linear_svm.shapes import Shape
+from xpml.svm.linear.bases import Basis, Columns
+from xpml.svm.linear.losses import RowLoss, Standing
+from xpml.svm.linear.shapes import Shape
 
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
 SOFT = 1e-3  # a loss that had to be softened so much will meet that as it stiffens

@@ -15,10 +15,10 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, namespace, upload
 from xpml.core.data.blocks import Block
-from xpml.linear_svm.bases import Basis, Columns, SpanOfRows
-from xpml.linear_svm.factors import by_columns, by_rows, suits_rows
-from xpml.linear_svm.losses import SCORE_ROUNDING, RowLoss, Standing
-from xpml.linear_svm.shapes import Shape
+from xpml.svm.linear.bases import Basis, Columns, SpanOfRows
+from xpml.svm.linear.factors import by_columns, by_rows, suits_rows
+from xpml.svm.linear.losses import SCORE_ROUNDING, RowLoss, Standing
+from xpml.svm.linear.shapes import Shape
 
 MOST_FORMED = 1200  # columns
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular

@@ -2,9 +2,9 @@
 
 from xpml import ops
 from xpml.backend import Array, namespace
-from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram, first_where, kernel_sum
-from xpml.svm.solver import Run, descend
+from xpml.svm.dual.gram import Gram, first_where, kernel_sum
+from xpml.svm.dual.problem import Dual
+from xpml.svm.dual.solver import Run, descend
 
 AIM = 0.9  # of the tolerance, which leaves room for float32's rounding
 DOUBT = 10  # a gradient within this many typical rounding errors of violating is computed again

@@ -2,8 +2,8 @@
 
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, full, namespace
-from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram
+from xpml.svm.dual.gram import Gram
+from xpml.svm.dual.problem import Dual
 
 MOST_STEPS = 300  # explicit ones; after these, a new working set gains more than further steps
 IMPLICIT_STEPS = 30

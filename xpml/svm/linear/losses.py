@@ -14,9 +14,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.data.blocks import Block, BlockStates, Rows
-from xpml.linear_svm.bases import Basis
-from xpml.linear_svm.line_search import line_search
-from xpml.linear_svm.shapes import Margins, Problem, Shape, Stiffening
+from xpml.svm.linear.bases import Basis
+from xpml.svm.linear.line_search import line_search
+from xpml.svm.linear.shapes import Margins, Problem, Shape, Stiffening
 
 S = TypeVar("S")
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance

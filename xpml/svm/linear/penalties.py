@@ -5,9 +5,9 @@ from typing import Protocol
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
-from xpml.linear_svm.bases import Basis
-from xpml.linear_svm.losses import Sums
-from xpml.linear_svm.shapes import STIFFENING, STIFFEST
+from xpml.svm.linear.bases import Basis
+from xpml.svm.linear.losses import Sums
+from xpml.svm.linear.shapes import STIFFENING, STIFFEST
 
 FIRST_STIFFNESS = 0.1  # of the lasso's parabolas, as a share of the loss's curvature
 LEAST_DAMPING = 1e-9

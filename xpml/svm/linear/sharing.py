@@ -8,10 +8,10 @@ from xpml import ops
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
-from xpml.linear_svm.base import BaseLinearSVM, TrainingSet
-from xpml.linear_svm.fitting import Solver
-from xpml.linear_svm.svc import LinearSVC
-from xpml.linear_svm.svr import LinearSVR
+from xpml.svm.linear.base import BaseLinearSVM, TrainingSet
+from xpml.svm.linear.fitting import Solver
+from xpml.svm.linear.svc import LinearSVC
+from xpml.svm.linear.svr import LinearSVR
 
 
 def fit_folds(

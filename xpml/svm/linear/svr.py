@@ -13,9 +13,9 @@ from xpml.core.layout import Layout
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
-from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
-from xpml.linear_svm.fitting import Plan
-from xpml.linear_svm.shapes import Margins
+from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
+from xpml.svm.linear.fitting import Plan
+from xpml.svm.linear.shapes import Margins
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, as_float64, astype, namespace, to_numpy
-from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram, first_where, kernel_sum
-from xpml.svm.precision import gradient_rounding, solve_dual
-from xpml.svm.solver import Run, descend
+from xpml.svm.dual.gram import Gram, first_where, kernel_sum
+from xpml.svm.dual.precision import gradient_rounding, solve_dual
+from xpml.svm.dual.problem import Dual
+from xpml.svm.dual.solver import Run, descend
 
 DENSITY_ROWS = 256  # enough to tell the outer rows from the inner ones
 DIAGONAL_ROWS = 32

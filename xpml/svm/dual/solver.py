@@ -10,10 +10,10 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.core.progress import Report
-from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram, kernel_sum
-from xpml.svm.steps import solve_block
-from xpml.svm.working_set import choose_working_set
+from xpml.svm.dual.gram import Gram, kernel_sum
+from xpml.svm.dual.problem import Dual
+from xpml.svm.dual.projected_gradient import solve_block
+from xpml.svm.dual.working_set import choose_working_set
 
 BLOCK_GAP_RATIO = 5  # a block is solved until its gap is this many times below the problem's
 MOST_UNSOLVED = 0.75  # solved problems leave a batch once at most this share is unsolved

@@ -12,13 +12,13 @@ from xpml.backend import Array, ArrayLike, namespace, to_numpy, upload
 from xpml.core.progress import Report
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.metrics.pairwise.kernels.forms import OVERFLOW
-from xpml.svm.dual import Dual
-from xpml.svm.gram import Gram, kernel_sum
-from xpml.svm.mass import THIN, Masses, one_class_start, solve_with_mass, typical_values
-from xpml.svm.precision import gradient_rounding, solve_dual
+from xpml.svm.dual.gram import Gram, kernel_sum
+from xpml.svm.dual.nu import THIN, Masses, one_class_start, solve_with_mass, typical_values
+from xpml.svm.dual.precision import gradient_rounding, solve_dual
+from xpml.svm.dual.problem import Dual
+from xpml.svm.dual.solver import Run
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Merged, Problem, Solution, merge_equal
-from xpml.svm.solver import Run
 
 TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall out of its cache
 # While the objective falls, the multipliers' sizes sum to at most 2 / margin². This sum, in units

@@ -9,7 +9,7 @@ from xpml import ops
 from xpml.backend import Array, DType, SparseRows, astype, namespace, to_numpy, upload
 from xpml.core.data.compaction import Narrowing
 from xpml.metrics.pairwise.kernels.embedding import Embedding
-from xpml.svm.gram import Gram, StoredGram
+from xpml.svm.dual.gram import Gram, StoredGram
 
 
 class SparseGram(Gram):

@@ -11,11 +11,11 @@ import numpy as np
 
 from xpml.backend import Array, namespace, to_numpy, upload
 from xpml.core.progress import Report
-from xpml.linear_svm.bases import Columns
-from xpml.linear_svm.directions import gradient_rounding, newton_direction
-from xpml.linear_svm.line_search import line_search
-from xpml.linear_svm.losses import RowLoss, Sums
-from xpml.linear_svm.penalties import Penalty
+from xpml.svm.linear.bases import Columns
+from xpml.svm.linear.directions import gradient_rounding, newton_direction
+from xpml.svm.linear.line_search import line_search
+from xpml.svm.linear.losses import RowLoss, Sums
+from xpml.svm.linear.penalties import Penalty
 
 # Multipliers are updated once steps promise less than this share of what the smoothing costs. With
 # a hundred times more, text takes ten times the products.

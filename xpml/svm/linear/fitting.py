@@ -13,12 +13,12 @@ from xpml.core.data.shift_scale import central_row
 from xpml.core.layout import State
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
-from xpml.linear_svm.bases import Columns, SpanOfRows
-from xpml.linear_svm.directions import MOST_FORMED, loss_diagonal
-from xpml.linear_svm.losses import RowLoss
-from xpml.linear_svm.newton import Solution, minimise
-from xpml.linear_svm.penalties import Lasso, Ridge
-from xpml.linear_svm.shapes import Margins, Problem
+from xpml.svm.linear.bases import Columns, SpanOfRows
+from xpml.svm.linear.directions import MOST_FORMED, loss_diagonal
+from xpml.svm.linear.losses import RowLoss
+from xpml.svm.linear.newton import Solution, minimise
+from xpml.svm.linear.penalties import Lasso, Ridge
+from xpml.svm.linear.shapes import Margins, Problem
 
 BATCH_TILES = 16  # that one vector for each machine of a batch may fill; a solve holds some ten
 ABREAST = 4  # machines; a product takes as long for fewer

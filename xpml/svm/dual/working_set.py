@@ -4,7 +4,7 @@ import math
 
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, full, namespace
-from xpml.svm.dual import Dual
+from xpml.svm.dual.problem import Dual
 
 KEPT = 0.4  # of a set may stay for the next; with none, the sets undo each other's work
 

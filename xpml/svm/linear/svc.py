@@ -14,9 +14,9 @@ from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
-from xpml.linear_svm.base import LINEAR_FIELDS, BaseLinearSVM
-from xpml.linear_svm.fitting import Plan
-from xpml.linear_svm.shapes import Margins
+from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
+from xpml.svm.linear.fitting import Plan
+from xpml.svm.linear.shapes import Margins
 
 
 class Classes(NamedTuple):

@@ -22,7 +22,7 @@ from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear_svm.fitting import Plan, Settings, Solver
+from xpml.svm.linear.fitting import Plan, Settings, Solver
 
 LINEAR_FIELDS: Fields = INPUT | {  # m machines
     "_w": "float64[m, d] | sparse float64[m, d]",
