@@ -12,7 +12,7 @@ from benchmarks.datasets import blobs, moons
 from tests import hostcuda
 from tests.support import every_estimator, labelled, name_of, normal
 from xpml import ops
-from xpml.cluster import matrix, ward
+from xpml.cluster.hierarchy import matrix, ward
 from xpml.neighbors.search.index import Index
 from xpml.ops import Points
 from xpml.ops.cuda import launching

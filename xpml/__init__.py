@@ -15,8 +15,8 @@ from xpml.cluster import (
     SpectralClustering,
     cut_tree,
     kmeans_plusplus,
-    linkage,
 )
+from xpml.cluster.hierarchy import linkage
 from xpml.compare import Comparison, compare_backends
 from xpml.decomposition import PCA
 from xpml.exceptions import ConvergenceWarning, NotFittedError

@@ -19,7 +19,7 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.kmeans import Quantiser
+from xpml.cluster.kmeans.estimator import Quantiser
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import check_same_columns
 from xpml.core.data.sources import open_rows

@@ -16,7 +16,7 @@ from sklearn.feature_extraction.image import grid_to_graph
 import xpml
 from benchmarks import datasets
 from tests.support import normal
-from xpml.cluster.linkage import METHODS
+from xpml.cluster.hierarchy.linkage import METHODS
 
 X = normal(60, 3)
 GRID = grid_to_graph(6, 10)

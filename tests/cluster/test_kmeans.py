@@ -9,7 +9,7 @@ from benchmarks.datasets import blobs, clustering
 from tests.distance.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
 from xpml.backend import NUMPY
-from xpml.cluster import seeding
+from xpml.cluster.kmeans import seeding
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import read_table
 

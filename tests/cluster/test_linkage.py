@@ -10,7 +10,8 @@ from sklearn import cluster, metrics
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.cluster import rounds, spanning
+from xpml.cluster.hierarchy import reciprocal as rounds
+from xpml.cluster.hierarchy import spanning
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 

@@ -10,7 +10,7 @@ import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
 from xpml import ops
-from xpml.cluster import embedding
+from xpml.cluster.spectral import embedding
 from xpml.core.progress import silent
 from xpml.core.validation import read_graph
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, arange, as_float64, to_numpy, upload
-from xpml.cluster.centres import Centres, Space, variance_and_scatter
-from xpml.cluster.lloyd import Setting, lloyd
-from xpml.cluster.seeding import kmeans_plusplus, random_rows
+from xpml.cluster.kmeans.centres import Centres, Space, variance_and_scatter
+from xpml.cluster.kmeans.lloyd import Setting, lloyd
+from xpml.cluster.kmeans.seeding import kmeans_plusplus, random_rows
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.progress import silent

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xpml.backend import ArrayLike, to_numpy
-from xpml.cluster.tree import cut_tree, read_linkage
+from xpml.cluster.hierarchy.tree import cut_tree, read_linkage
 from xpml.core.data.frames import frame_columns, is_frame
 from xpml.core.parameters import check_choice, check_integer, plain_number
 from xpml.core.validation import as_numbers

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpml.backend import Array, to_numpy
-from xpml.cluster.kmeans import Quantiser
+from xpml.cluster.kmeans.estimator import Quantiser
 
 MOST_ROTATIONS = 100
 

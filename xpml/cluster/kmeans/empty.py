@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, namespace
-from xpml.cluster.centres import Space
+from xpml.cluster.kmeans.centres import Space
 from xpml.core.data.blocks import Block, BlockStates, Rows
 from xpml.ops import Assignment, SegmentSums
 

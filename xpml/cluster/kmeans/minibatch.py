@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, astype, full
-from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, PlacedCentres, centre_rules
-from xpml.cluster.batches import Options, RunningMeans, absorb, draw_batches, run_batches
-from xpml.cluster.centres import Centres, Space, block_inertia
-from xpml.cluster.seeding import kmeans_plusplus
+from xpml.cluster.kmeans.base import CENTRE_FIELDS, BaseKMeans, PlacedCentres, centre_rules
+from xpml.cluster.kmeans.batches import Options, RunningMeans, absorb, draw_batches, run_batches
+from xpml.cluster.kmeans.centres import Centres, Space, block_inertia
+from xpml.cluster.kmeans.seeding import kmeans_plusplus
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_flag, check_integer, check_number, random_generator

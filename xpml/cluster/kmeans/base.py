@@ -16,8 +16,8 @@ from xpml.backend import (
     namespace,
     require_memory,
 )
-from xpml.cluster.centres import Centres, Space, inertia
-from xpml.cluster.seeding import STARTS
+from xpml.cluster.kmeans.centres import Centres, Space, inertia
+from xpml.cluster.kmeans.seeding import STARTS
 from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.frames import check_same_columns, frame_columns

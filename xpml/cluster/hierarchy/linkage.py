@@ -18,12 +18,12 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.constrained import ON_CENTRES
-from xpml.cluster.matrix import DistanceMatrix
-from xpml.cluster.rounds import merge_in_rounds
-from xpml.cluster.spanning import spanning_tree
-from xpml.cluster.tree import Merges, linkage_matrix
-from xpml.cluster.ward import Centroids
+from xpml.cluster.hierarchy.constrained import ON_CENTRES
+from xpml.cluster.hierarchy.matrix import DistanceMatrix
+from xpml.cluster.hierarchy.reciprocal import merge_in_rounds
+from xpml.cluster.hierarchy.spanning import spanning_tree
+from xpml.cluster.hierarchy.tree import Merges, linkage_matrix
+from xpml.cluster.hierarchy.ward import Centroids
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.frames import is_frame

@@ -4,8 +4,8 @@ import functools
 
 from xpml import ops
 from xpml.backend import Array, astype, full, namespace, to_numpy
-from xpml.cluster.centres import Space
-from xpml.cluster.lloyd import Setting
+from xpml.cluster.kmeans.centres import Space
+from xpml.cluster.kmeans.lloyd import Setting
 
 TILES_PER_TASK = 8  # with fewer, threads spend their time being handed work
 

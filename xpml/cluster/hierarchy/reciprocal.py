@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from xpml import ops
-from xpml.cluster.tree import Merges
+from xpml.cluster.hierarchy.tree import Merges
 from xpml.core.progress import Report
 from xpml.metrics.pairwise.distances import OVERFLOW
 

@@ -17,7 +17,7 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.centres import Space
+from xpml.cluster.kmeans.centres import Space
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS
 

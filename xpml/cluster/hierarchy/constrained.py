@@ -19,7 +19,7 @@ from xpml.backend import (
     upload,
 )
 from xpml.cluster.graphs import host_graph, pieces_of
-from xpml.cluster.tree import Merges
+from xpml.cluster.hierarchy.tree import Merges
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.shift_scale import central_row, in_unit, safe_unit
 from xpml.core.folds import take_rows

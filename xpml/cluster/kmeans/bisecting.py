@@ -19,12 +19,12 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
-from xpml.cluster.centres import Space, variance_and_scatter
-from xpml.cluster.halving import approach_halves
-from xpml.cluster.kmeans import ROUNDING
-from xpml.cluster.lloyd import Setting, lloyd
-from xpml.cluster.tree import is_linkage
+from xpml.cluster.hierarchy.tree import is_linkage
+from xpml.cluster.kmeans.base import CENTRE_FIELDS, BaseKMeans, centre_rules
+from xpml.cluster.kmeans.centres import Space, variance_and_scatter
+from xpml.cluster.kmeans.estimator import ROUNDING
+from xpml.cluster.kmeans.lloyd import Setting, lloyd
+from xpml.cluster.kmeans.two_means import approach_halves
 from xpml.core.data.blocks import ArrayRows, Block
 from xpml.core.data.shift_scale import in_unit
 from xpml.core.layout import Layout, Rules, Sizes, State

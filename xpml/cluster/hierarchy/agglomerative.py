@@ -6,10 +6,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, Matrix, to_numpy
-from xpml.cluster.constrained import link_along
-from xpml.cluster.kmeans import Quantiser
-from xpml.cluster.linkage import count_leaves, link, read_method
-from xpml.cluster.tree import apply_merges, linkage_matrix, merges_below
+from xpml.cluster.hierarchy.constrained import link_along
+from xpml.cluster.hierarchy.linkage import count_leaves, link, read_method
+from xpml.cluster.hierarchy.tree import apply_merges, linkage_matrix, merges_below
+from xpml.cluster.kmeans.estimator import Quantiser
 from xpml.core.estimator import Clusterer, DenseWhenRead
 from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State

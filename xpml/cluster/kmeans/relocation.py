@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml.backend import Array, DType, arange, astype, namespace, to_numpy, upload
-from xpml.cluster.centres import Space
-from xpml.cluster.lloyd import Clustering, Setting, lloyd
+from xpml.cluster.kmeans.centres import Space
+from xpml.cluster.kmeans.lloyd import Clustering, Setting, lloyd
 from xpml.core.data.blocks import Block
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index

@@ -23,11 +23,17 @@ from xpml.backend import (
     require_memory,
     to_numpy,
 )
-from xpml.cluster import rounding
-from xpml.cluster.embedding import embed
 from xpml.cluster.graphs import as_csr, pieces_of
-from xpml.cluster.strays import Cut, cut_without_strays, degrees_of, join_heaviest, join_nearest
-from xpml.cluster.tree import by_first_appearance
+from xpml.cluster.hierarchy.tree import by_first_appearance
+from xpml.cluster.spectral import label_assignment as rounding
+from xpml.cluster.spectral.embedding import embed
+from xpml.cluster.spectral.strays import (
+    Cut,
+    cut_without_strays,
+    degrees_of,
+    join_heaviest,
+    join_nearest,
+)
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.medians import even_sample
 from xpml.core.data.sparse_input import is_sparse

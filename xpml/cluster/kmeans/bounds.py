@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, astype, full, namespace
-from xpml.cluster.centres import Centres
+from xpml.cluster.kmeans.centres import Centres
 from xpml.ops import Assignment
 
 SLACK = 1e-6  # covers the float32 rounding of a stored bound

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xpml.backend import Array, to_numpy, upload
-from xpml.cluster.tree import Merges, roots
+from xpml.cluster.hierarchy.tree import Merges, roots
 from xpml.core.progress import Report
 from xpml.metrics.pairwise.distances import OVERFLOW
 from xpml.neighbors.search.index import Index

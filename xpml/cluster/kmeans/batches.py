@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
-from xpml.cluster.centres import Centres, Space, block_inertia, variance_and_scatter
+from xpml.cluster.kmeans.centres import Centres, Space, block_inertia, variance_and_scatter
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.progress import Report
 

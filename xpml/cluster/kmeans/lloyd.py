@@ -12,9 +12,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, DType, as_float64, astype, full, namespace, to_numpy
-from xpml.cluster.bounds import MovingCentres
-from xpml.cluster.centres import Centres, Space
-from xpml.cluster.empty import fill_empty_clusters
+from xpml.cluster.kmeans.bounds import MovingCentres
+from xpml.cluster.kmeans.centres import Centres, Space
+from xpml.cluster.kmeans.empty import fill_empty_clusters
 from xpml.core.data.blocks import Block, BlockStates, Rows
 from xpml.core.progress import Report, silent
 from xpml.ops import Assignment, SegmentSums

@@ -6,11 +6,11 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, astype
-from xpml.cluster.base import CENTRE_FIELDS, BaseKMeans, centre_rules
-from xpml.cluster.centres import Space, variance_and_scatter
-from xpml.cluster.lloyd import Clustering, Setting, lloyd
-from xpml.cluster.relocation import relocate_centres
-from xpml.cluster.seeding import plus_plus_rows
+from xpml.cluster.kmeans.base import CENTRE_FIELDS, BaseKMeans, centre_rules
+from xpml.cluster.kmeans.centres import Space, variance_and_scatter
+from xpml.cluster.kmeans.lloyd import Clustering, Setting, lloyd
+from xpml.cluster.kmeans.relocation import relocate_centres
+from xpml.cluster.kmeans.seeding import plus_plus_rows
 from xpml.core.data.compaction import Narrowing
 from xpml.core.data.medians import SAMPLE_ROWS
 from xpml.core.data.shift_scale import Coordinates

@@ -1,0 +1,1 @@
+"""Agglomerative linkage, and cutting its tree into clusters."""

@@ -1,0 +1,1 @@
+"""K-means: Lloyd's iteration, mini-batches and bisecting."""

@@ -1,0 +1,1 @@
+"""Spectral clustering: a graph, its embedding, and label assignment."""
