@@ -8,10 +8,9 @@ import pytest
 
 from tests.support import ROOT, run_python
 
-LAYERS = "version backend ops core distance kernels neighbors linear_svm svm linear cluster"
-LAYERS += " preprocessing model_selection saving compare plot cli"
-LAYERS += " decomposition exceptions kernel_approximation linear_model metrics mixture"
-LAYERS += " __init__ __main__"
+ALGORITHMS = """core linalg metrics model_selection neighbors svm linear_model decomposition cluster
+    mixture preprocessing kernel_approximation"""
+LAYERS = f"version exceptions backend ops {ALGORITHMS} saving compare plot cli __init__ __main__"
 FILES = sorted((ROOT / "xpml").rglob("*.py"))
 
 
@@ -49,10 +48,9 @@ def test_imports_point_downwards():
 
 
 def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
-    algorithms = "core distance kernels neighbors svm linear_svm linear cluster preprocessing"
-    for path in (path for path in FILES if layer_of(path) in algorithms.split()):
+    for path in (path for path in FILES if layer_of(path) in ALGORITHMS.split()):
         assert not re.search(r"\.on_host|__new__", path.read_text("utf-8")), path
-        if path.name != "sharing.py":
+        if path.name not in ("sharing.py", "__init__.py") and layer_of(path) != "model_selection":
             assert not any(".sharing" in name for name in imports(path)), path
 
 

@@ -18,7 +18,7 @@ from xpml.ops import edges, linalg
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    for module in ("backend.memory", "neighbors.streaming"):
+    for module in ("backend.memory", "neighbors.search.streaming"):
         monkeypatch.setattr(f"xpml.{module}.free_memory", lambda backend: 2 * 10**8)
 
 

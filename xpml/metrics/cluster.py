@@ -175,7 +175,7 @@ def calinski_harabasz_score(
     """
     with ops.job(place_of(X, backend)):
         table = read_table(X)
-        rows = (narrowing := Narrowing.around(table.values)).open(table)
+        rows = Narrowing.around(table.values).open(table)
         codes, sizes = _read_clusters(labels, rows.n_rows)
         xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
 

@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.sparse.segments` and `xpml.ops.sparse.matrices`, and what all twins for sparse rows share.
+"""Twins of `xpml.ops.sparse`, and what all twins for sparse rows share.
 
 Indices are cast to unsigned integers, which spares the test for negative ones.
 """
