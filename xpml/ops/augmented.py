@@ -4,13 +4,12 @@ A row with its squared norm and a 1 appended is called augmented.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import Array, DType, Matrix, SparseRows, as_float64, astype, full, namespace
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.sparse.matrices import join_columns, map_row_tiles, minus, squared_norms
 
 # Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
@@ -55,12 +54,6 @@ def _sparse_augment(
     Z = Z.with_values(astype(xp.minimum(xp.maximum(Z.values * scale, -limit), limit), dtype))
     norms = squared_norms(Z) * shrink - floor
     return join_columns(Z, xp.stack([norms, xp.ones_like(norms)], axis=1))
-
-
-@augment.examples()
-def _augment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for d in (3, 19, 70):
-        yield make.data(69, d), make.doubles(d), 0.5, make.dtype, 0.9, 0.1, 1.0
 
 
 def augment_for_bounds(X: M, shift: Matrix, scale: float, dtype: DType, limit: float = CLAMP) -> M:

@@ -1,7 +1,6 @@
 """The assignment step of K-means: each row's nearest centre, with bounds on its distances."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, full, namespace
@@ -9,7 +8,7 @@ from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, u
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
 from xpml.ops.runtime.jobs import current_job, tuning
-from xpml.ops.runtime.registry import Forms, Maker, primitive, sparse_primitive
+from xpml.ops.runtime.registry import Forms, primitive, sparse_primitive
 from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse.matrices import minus, row_size, scaled, squared_norms, take_rows
@@ -88,11 +87,6 @@ def centre_columns(centres: Array, shift: Array, scale: float) -> CentreColumns:
     return CentreColumns(W, sum_tiles(fill, d, tile_rows(4 * k)))
 
 
-@centre_columns.examples(tolerance=1e-6)
-def _column_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.doubles(11, 301), make.doubles(301), 0.5
-
-
 @sparse_primitive
 def sparse_two_lowest(
     X: SparseRows, centres: CentreColumns, scale: float, share: float, floor: float, run: int
@@ -110,13 +104,6 @@ def sparse_two_lowest(
 
     tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
     return tuple(xp.concat(parts) for parts in zip(*tiles, strict=True))
-
-
-@sparse_two_lowest.examples()
-def _sparse_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for k, run in ((3, 3), (35, 6)):
-        columns = centre_columns(make.doubles(k, 40), make.doubles(40), 0.5)
-        yield as_float64(make.sparse(9, 40)), columns, 0.5, 0.01, 0.02, run
 
 
 def _with_bounds(
@@ -138,12 +125,6 @@ def _padded_factor(centres: Array, shift: Array, scale: float, count: int) -> Ar
     far = full(centres, (count - k, d + 2), 0.0, dtype)
     far[:, -1] = float(xp.finfo(xp.float32).max) / 4
     return xp.concat([left, far])
-
-
-@nearest_centres.examples(tolerance=1e-2)
-def _centre_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for run in (70, 24):
-        yield make.data(301, 9), make.doubles(70, 9), Forms(), make.doubles(9) / 4, 0.5, run
 
 
 @primitive
@@ -181,14 +162,6 @@ def settle_centres(
     return found
 
 
-@settle_centres.examples()
-def _doubt_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X, centres = make.data(301, 9), as_float64(make.indices(2, 14, 9))
-    found = nearest_centres(X, centres, Forms(), full(X, 9, 0.0), 1.0, 5)
-    found.labels[::3], found.lower[::3, :] = 7, 0
-    yield X, centres, found, 0.5, 5
-
-
 @primitive
 def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
     """For scores of shape (centres, rows): each row's best centre, its score, and the next best.
@@ -202,9 +175,3 @@ def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
     others = xp.where(arange(scores, k)[:, None] == labels, math.inf, scores)
     next_best = xp.min(xp.reshape(others, (groups, k // groups, rows)), axis=1)
     return labels, xp.min(scores, axis=0), next_best.T
-
-
-@two_lowest.examples()
-def _score_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for groups in (1, 3):
-        yield make.data(12, 301), groups

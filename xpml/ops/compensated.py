@@ -1,10 +1,7 @@
 """Double-double arithmetic: a number is the unevaluated sum of two float64, high and low."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from xpml.backend import Array, as_float64, full, namespace
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves whose products are exact
@@ -57,8 +54,3 @@ def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Arr
         low = low + lost + part[1]
         residuals.append(r[0])
     return xp.concat(residuals), high, low
-
-
-@exact_moments.examples(lambda found: (found[0], found[1] + found[2]))
-def _moment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.data(21, 3), make.doubles(3), make.doubles(3), make.doubles(21) ** 2

@@ -1,13 +1,12 @@
 """The steps of a dendrogram that go one merge at a time, on the host for every backend."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from xpml.backend import Array, namespace
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 
 
@@ -68,13 +67,6 @@ def merge_closest(
         heights.append(height)
 
 
-@merge_closest.examples(host_only=True)
-def _matrix_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for method in ("single", "complete", "average", "weighted", "ward"):
-        D, sizes = make.random.random((30, 30)), make.random.uniform(1, 3, 30)
-        yield D + D.T, sizes, method, 1.0
-
-
 @primitive
 def number_merges(rows: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Merge i joins the clusters of the two rows[i] into node n + i.
@@ -96,8 +88,3 @@ def union_find(nodes: Any, parents: Any, sizes: Any, n: int) -> None:
             node = above
         nodes[place], parents[node] = node, new
         sizes[new] += sizes[node]
-
-
-@number_merges.examples(host_only=True)
-def _merge_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield np.array([[0, 1], [3, 4], [1, 4], [2, 0]]), 5

@@ -1,12 +1,10 @@
 """Minkowski distances from plain differences."""
 
-import math
-from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, namespace
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 from xpml.ops.sparse.matrices import as_sparse, row_size, sparse_take, squared_norms
 from xpml.ops.sparse.products import sparse_distances
@@ -52,12 +50,6 @@ def _sparse_pairs(A: SparseRows, B: Matrix, rows: Array, columns: Array, p: floa
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A)))
 
 
-@pair_distances.examples()
-def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for p in (1.0, 2.0):
-        yield make.data(3, 301), make.data(5, 301), make.indices(3, 9), make.indices(5, 9), p
-
-
 @primitive
 def minkowski_tile(A: Any, B: Any, p: float) -> Array:
     """All distances |a - b|_p, of shape (len(A), len(B)), in the type that A and B share."""
@@ -71,12 +63,6 @@ def minkowski_tile(A: Any, B: Any, p: float) -> Array:
         return xp.concat([minkowski_norm(rows - part, p) for part in parts], axis=1)
 
     return map_tiles(tile, A.shape[0], tile_rows(2 * width * A.shape[1]))
-
-
-@minkowski_tile.examples()
-def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for p in (1.0, 2.0, 3.0, math.inf):
-        yield make.data(3, 19), make.data(67, 19), p
 
 
 @minkowski_tile.for_sparse

@@ -4,12 +4,12 @@ The loop is plain Python over flat arrays, and its twin is the same loop, compil
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = range(7)
@@ -145,12 +145,3 @@ def merge_lowest(
             factor = 2 / (1 / sizes[a] + 1 / sizes[other]) if method == WARD else 1.0
             set_height(end // 2, math.sqrt(factor * squares))
             end = after[end]
-
-
-@merge_along_edges.examples(host_only=True)
-def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X = make.random.random((20, 3))
-    edges = np.array([(i, i + step) for step in (1, 4) for i in range(20 - step)])
-    lengths = np.linalg.norm(np.subtract(*X[edges.T]), axis=1)
-    for method in NAMES:
-        yield edges, lengths, X, np.ones(20), method, len(edges)

@@ -1,12 +1,11 @@
 """Kernel values between two sets of embedded rows, and their products with coefficients."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xpml.backend import Array, Matrix, SparseRows, as_float64, contiguous, full, namespace
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.sparse.products import sparse_products
@@ -50,12 +49,6 @@ def _sparse_tile(A: SparseRows, B: SparseRows, form: KernelForm) -> Array:
     return map_tiles(tile, A.shape[0], _sparse_height(B.shape[0]))[None, ...]
 
 
-@kernel_tile.examples()
-def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for form in FORMS:
-        yield make.data(2, 37, 5), make.data(2, 29, 5), form
-
-
 @primitive
 def kernel_times(A: Any, B: Any, weights: Array, form: KernelForm) -> Array:
     """`kernel_tile` times weights (batch, c, t) of the same type: (batch, m, t) in float64."""
@@ -83,13 +76,6 @@ def _sparse_times(A: SparseRows, B: SparseRows, weights: Array, form: KernelForm
         return total[0, ...]
 
     return map_tiles(tile, A.shape[0], _sparse_height(width))[None, ...]
-
-
-@kernel_times.examples()
-def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for outputs, form in enumerate(FORMS, 1):
-        yield make.data(2, 37, 5), make.data(2, 29, 5), make.data(2, 29, outputs), form
-    yield make.data(1, 270, 5), make.data(1, 530, 5), make.data(1, 530, 1) / 9, FORMS[0]
 
 
 def _transposed(B: Array) -> Array:
@@ -130,22 +116,10 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
     return products
 
 
-@kernel_values.examples()
-def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for form in FORMS:
-        yield make.data(2, 301), form
-
-
 @primitive
 def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
     """`kernel_values` of products (batch, m, c) times weights (batch, c, t), as float64."""
     return as_float64(kernel_values(products, form) @ weights)
-
-
-@kernel_sums.examples()
-def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for form in FORMS:
-        yield make.data(2, 2, 301), make.data(2, 301, 1), form
 
 
 def _power(base: Array, degree: int) -> Array:

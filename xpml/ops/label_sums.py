@@ -1,12 +1,11 @@
 """Summing rows by their label."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.registry import Maker, primitive, sparse_primitive
+from xpml.ops.runtime.registry import primitive, sparse_primitive
 from xpml.ops.runtime.tiling import spans, tile_rows
 from xpml.ops.sparse.matrices import as_sparse, minus, row_size, take_rows
 from xpml.ops.sparse.segments import add_at, spread
@@ -95,17 +94,3 @@ def sparse_segment_sums(
             values = xp.concat([terms.values, shares, as_float64(shares != 0)]) * sign
             add_at(table, xp.concat([places, first + d, first + d + 1]), values)
     return SegmentSums(xp.reshape(table, (k, d + 2)))
-
-
-@sparse_segment_sums.examples(lambda sums: sums.table)
-def _sparse_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    weights, zero = as_float64(make.indices(3, 31)) / 3, 0 * make.doubles(40)
-    for before in (None, make.indices(7, 31)):
-        yield make.sparse(31, 40), zero, make.indices(7, 31), weights, 7, before
-
-
-@segment_sums.examples(lambda sums: sums.table)
-def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    weights = as_float64(make.indices(3, 301)) / 3
-    for before in (None, make.indices(7, 301)):
-        yield make.data(301, 5), make.doubles(5), make.indices(7, 301), weights, 7, before

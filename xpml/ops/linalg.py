@@ -1,7 +1,7 @@
 """The two passes of least squares, a Gram matrix and a triangular factor, and dense algebra."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import array_api_compat as compat
@@ -9,7 +9,7 @@ import numpy as np
 
 from xpml.backend import Array, SparseRows, as_float64, full, namespace, to_numpy
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import interruptibly
 from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
 from xpml.ops.sparse.matrices import minus, transposed
@@ -62,12 +62,6 @@ def _bordered(inner: Array, across: Array, corner: Array) -> Array:
     return xp.concat([first, xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)])
 
 
-@shifted_gram.examples()
-def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for weights in (None, make.doubles(301) ** 2):
-        yield make.data(301, 19), make.doubles(301, 2), weights, make.doubles(21)
-
-
 def for_algebra(matrix: Array) -> Array:
     """The matrix, on the host if it is so small that a GPU would only wait for its factors."""
     small = math.prod(matrix.shape) <= tuning().host_entries
@@ -103,9 +97,3 @@ def triangular_factor(A: Array) -> Array:
 def column_dots(A: Array, B: Array) -> Array:
     """The inner product of each column of A with the same of B. Both are tall, and float64."""
     return down_columns(namespace(A).sum, A * B)
-
-
-@column_dots.examples()
-def _dot_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for columns in (1, 7):
-        yield make.doubles(301, columns), make.doubles(301, columns)

@@ -1,12 +1,9 @@
 """The update step of K-means: the clusters' means, and how far the centres moved to them."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from xpml.backend import Array, as_float64, namespace
+from xpml.backend import Array, namespace
 from xpml.ops.label_sums import SegmentSums
 from xpml.ops.projection import batch_dot
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 
 
@@ -25,12 +22,6 @@ def segment_means(table: Array, shift: Array, fallback: Array) -> Array:
     return map_tiles(tile, k, tile_rows(d))
 
 
-@segment_means.examples()
-def _mean_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    table = make.doubles(31, 21) * as_float64(make.indices(3, 31))[:, None]
-    yield table, make.doubles(19), make.doubles(31, 19)
-
-
 @primitive
 def move_lengths(before: Array, after: Array, scale: float) -> Array:
     """The Euclidean length of each row of (after - before) scale."""
@@ -42,8 +33,3 @@ def move_lengths(before: Array, after: Array, scale: float) -> Array:
         return xp.sqrt(batch_dot(moves, moves)[:, 0])
 
     return map_tiles(tile, k, tile_rows(d))
-
-
-@move_lengths.examples()
-def _move_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.doubles(7, 301), make.doubles(7, 301), 0.5

@@ -1,13 +1,12 @@
 """Projection onto the feasible set of the SVM's dual, and the gradient step built on it."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xpml.backend import Array, as_float64, astype, full, namespace
+from xpml.backend import Array, as_float64, astype, namespace
 from xpml.ops.indexing import take_along
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 
 SHORT_SHARE = 0.5  # the short length is taken once it is below this share of the long one
 FIRST_LOOK, LOOK = 12, 4  # steps before a twin first looks at the gap, and between its looks
@@ -46,11 +45,6 @@ def project(v: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(v - t, low), high)
 
 
-@project.examples()
-def _projection_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.doubles(2, 301) + 1, -(make.doubles(2, 301) ** 2), make.doubles(2, 301) ** 2
-
-
 @primitive
 def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """The least gradient where x may rise, and the largest where it may fall; both (batch, 1).
@@ -60,12 +54,6 @@ def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tup
     xp = namespace(x)
     rising, falling = xp.where(x < high, gradient, math.inf), xp.where(x > low, gradient, -math.inf)
     return xp.min(rising, axis=1, keepdims=True), xp.max(falling, axis=1, keepdims=True)
-
-
-@gradient_extremes.examples()
-def _extreme_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    x = as_float64(make.indices(3, 2, 1301))
-    yield x, make.doubles(2, 1301), 0 * x, 0 * x + 2
 
 
 class KktFigures(NamedTuple):
@@ -90,12 +78,6 @@ def kkt_figures(x: Array, gradient: Array, low: Array, high: Array, share: float
     return KktFigures(largest - least, xp.sqrt(squares), count, mass, checksum)
 
 
-@kkt_figures.examples()
-def _figure_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for problem in _extreme_examples(make):
-        yield *problem, 0.25
-
-
 @primitive
 def projected_steps(
     K: Array, low: Array, high: Array, at: Iterate, goal: Array, longest: float, most: int
@@ -114,15 +96,6 @@ def projected_steps(
         # The gap does not fall steadily, so a problem that has met its goal is held where it is.
         low, high = xp.where(unsolved, low, at.point), xp.where(unsolved, high, at.point)
     return at
-
-
-@projected_steps.examples(lambda at: at.point, tolerance=1e-3)
-def _step_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for q in (30, 300):
-        A, gradient = make.data(2, q, 3 * q), make.doubles(2, q)
-        zero, length = 0 * gradient, full(A, (2, 1), 0.1)
-        start = Iterate(zero, gradient, length)
-        yield A @ A.mT / (3 * q), zero - 1, zero + 1, start, length / 1e4, 1e6, 300
 
 
 def _steps(K: Array, low: Array, high: Array, at: Iterate, longest: float, count: int) -> Iterate:

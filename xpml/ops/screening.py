@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from xpml.backend import Array, DType, Matrix, astype, full, namespace
-from xpml.ops.augmented import augment_for_bounds, left_factor
+from xpml.ops.augmented import left_factor
 from xpml.ops.distances import minkowski_tile
-from xpml.ops.runtime.registry import Forms, Maker, primitive
+from xpml.ops.runtime.registry import Forms, primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import spans, tile_rows
 from xpml.ops.selection import Ranked, keep_smallest
@@ -100,21 +100,3 @@ def score_tiles(
         if queries.groups is not None and points.groups is not None:
             scores = xp.where(queries.groups[:, None] == points.groups[span], math.inf, scores)
         yield span, scores
-
-
-def _sorted_scores(found: Ranked) -> Array:
-    return namespace(found.values).sort(found.values, axis=1)
-
-
-@lowest_products.examples(_sorted_scores, tolerance=1e-2)
-def _product_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X, terms = make.data(338, 9), make.doubles(338) ** 2 + 0.5
-    rows = augment_for_bounds(X, full(X, 9, 0.0), 1.0, X.dtype)
-    for every in (Points(rows), Points(rows, make.indices(3, 338)), Points(rows, None, terms)):
-        yield every.take(slice(37)), every.take(slice(37, 338)), Forms(), 7
-
-
-@lowest_distances.examples(_sorted_scores, tolerance=0.2)
-def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for p in (1.0, math.inf):
-        yield Points(make.data(37, 70)), Points(make.data(301, 70)), Forms(), 7, p

@@ -1,12 +1,10 @@
 """The k smallest entries of each row."""
 
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xpml.backend import Array, arange, full, namespace
+from xpml.backend import Array, arange, namespace
 from xpml.ops.indexing import take_along
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 
 GROUP = 32  # a row is cut into groups of this many entries, so that few entries are ever sorted
 
@@ -35,13 +33,6 @@ def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     return Ranked(take_along(values, order), take_along(columns, order))
 
 
-@keep_smallest.examples(lambda best: tuple(namespace(a).sort(a, axis=1) for a in best))
-def _keep_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for scores in (make.data(2, 301), make.data(2, 17_000)):
-        start = Ranked(full(scores, (2, 3), math.inf, scores.dtype), make.indices(9, 2, 3))
-        yield start, scores, 9
-
-
 def _promising(scores: Array, k: int) -> Ranked:
     """Entries that include each row's k smallest: the k groups with the lowest minima."""
     xp = namespace(scores)
@@ -68,17 +59,7 @@ def smallest(values: Array, keys: Array, k: int) -> Array:
     return take_along(by_key, by_value[:, :k])
 
 
-@smallest.examples()
-def _smallest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.data(3, 40), make.indices(99, 3, 40), 11
-
-
 @primitive
 def lowest(values: Array, k: int) -> Array:
     """Positions of each row's k smallest values, ascending; among equals, any."""
     return namespace(values).argsort(values, axis=1, stable=False)[:, :k]
-
-
-@lowest.examples()
-def _lowest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.doubles(3, 301), 11

@@ -1,13 +1,12 @@
 """The second step of a neighbour search: the float64 costs of the points that a screen has left."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xpml.backend import Array, arange, namespace
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import take_along
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.screening import Points
 from xpml.ops.selection import Ranked, smallest
 
@@ -43,14 +42,3 @@ def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, 
     costs = xp.where(candidates < 0, math.inf, xp.reshape(costs, candidates.shape))
     order = smallest(costs, candidates, k)
     return Ranked(take_along(costs, order), take_along(candidates, order))
-
-
-@rank_candidates.examples()
-def _candidate_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X, terms = make.data(99, 9), make.doubles(99) ** 2 + 0.5
-    for p, every in (
-        (1.0, Points(X)),
-        (math.inf, Points(X, make.indices(3, 99))),
-        (2.0, Points(X, None, terms)),
-    ):
-        yield every.take(slice(37)), every.take(slice(70, 99)), make.indices(30, 37, 11) - 1, 9, p

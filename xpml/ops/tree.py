@@ -1,16 +1,13 @@
 """Searching a tree of bounding boxes. The definition and each twin build a tree of their own."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from xpml.backend import Array, arange, full, namespace, to_numpy
+from xpml.backend import Array, arange, full, namespace
 from xpml.ops.boxes import Boxes, spatial_order, split_at_medians
 from xpml.ops.indexing import put
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.registry import Forms, Maker, primitive
+from xpml.ops.runtime.registry import Forms, primitive
 from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import spans
 from xpml.ops.screening import Points
@@ -59,12 +56,6 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     return bool(count * n >= max(BOX_QUERIES * n + BOX_POINTS[d - 1] * count, tuning().tree_pairs))
 
 
-@tree_pays.examples(np.asarray)
-def _forecast_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for points in (Points(make.data(2**14, 2)), Points(make.data(2**12, 24))):
-        yield points, points, 2**14, 3, 2.0
-
-
 @primitive
 def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
     """Each query's k nearest among the points of the leaves that it has visited."""
@@ -90,31 +81,3 @@ def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
 def pairs_in_tree(tree: Tree, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
     """Batches of (query, point) pairs, by query, that include all whose cost is <= the limit."""
     return boxes_of(tree).within(queries, limits)
-
-
-def _example_trees(make: Maker) -> Iterator[tuple[Tree, Points]]:
-    X, terms = make.data(338, 2), make.doubles(338) ** 2 + 0.5
-    for p, every in (
-        (1.0, Points(X)),
-        (math.inf, Points(X, make.indices(3, 338))),
-        (2.0, Points(X, None, terms)),
-    ):
-        yield Tree.on(every.take(slice(37, 338)), p), every.take(slice(37))
-
-
-@nearest_in_tree.examples(lambda found: found.nearest)
-def _nearest_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for tree, queries in _example_trees(make):
-        yield tree, queries, 3
-    yield tree, queries._replace(reach=full(queries.X, 37, 99.0)), 3
-
-
-def _distinct_pairs(batches: Iterator[tuple[Array, Array]]) -> np.ndarray:
-    rows, columns = (np.concatenate([*map(to_numpy, side)]) for side in zip(*batches, strict=True))
-    return np.unique(rows * 1000 + columns)
-
-
-@pairs_in_tree.examples(_distinct_pairs)
-def _pair_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    tree, queries = next(_example_trees(make))
-    yield tree, queries, full(queries.X, 37, 99.0)

@@ -1,9 +1,12 @@
 """Holding a twin against its definition: on first use, for ``xpml backends`` and in the tests."""
 
 import functools
+import importlib
+import pkgutil
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,11 +26,19 @@ from xpml.ops.runtime.registry import (
 PRECISIONS = np.dtype("f4"), np.dtype("f8")
 
 
+@functools.cache
+def load_examples() -> None:
+    """Import the other modules of this package, which enter their examples in the registry."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+
+
 def find_fault(primitive: Primitive[..., Any], twin: Callable[..., Any], dtype: DType) -> str:
     """How the twin fails on the primitive's examples in this job; empty if it does not.
 
     The definition runs on NumPy, so that a GPU compiles nothing for it.
     """
+    load_examples()
     backend = NUMPY if primitive.host_only else current_job().backend
     tolerance = max(primitive.tolerance, 1000 * float(np.finfo(dtype).eps))
     with definitions_on_host():

@@ -1,6 +1,6 @@
 """Building and rearranging sparse rows. What takes a `Matrix` serves dense rows too."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from xpml.backend import (
 )
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
-from xpml.ops.runtime.registry import Maker, sparse_primitive
+from xpml.ops.runtime.registry import sparse_primitive
 from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.sparse.segments import equal_runs, owners, run_totals, spread, starts_of
@@ -136,11 +136,6 @@ def sparse_take(X: SparseRows, rows: Array) -> SparseRows:
     return SparseRows(xp.take(X.values, positions), xp.take(X.columns, positions), starts, X.width)
 
 
-@sparse_take.examples()
-def _take_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.sparse(9, 40), make.indices(9, 14)
-
-
 def join_rows(parts: Sequence[M]) -> M:
     """The rows of all, which are all sparse or all dense."""
     first, xp = parts[0], namespace(parts[0])
@@ -196,11 +191,6 @@ def sparse_transpose(X: SparseRows) -> SparseRows:
     starts = astype(xp.searchsorted(xp.take(X.columns, order), every), xp.int64)
     rows = astype(xp.take(owners(X.starts), order), xp.int32)
     return SparseRows(xp.take(X.values, order), rows, starts, n)
-
-
-@sparse_transpose.examples()
-def _transpose_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield (make.sparse(9, 40),)
 
 
 def minus(X: M, row: Matrix) -> M:

@@ -1,12 +1,10 @@
 """The arithmetic of sparse rows: products and distances, always in float64."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.runtime.registry import Forms, Maker, sparse_primitive
+from xpml.ops.runtime.registry import Forms, sparse_primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse.matrices import (
@@ -77,12 +75,6 @@ def sparse_times(X: SparseRows, W: Array) -> Array:
     return reduce_runs(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
-@sparse_times.examples()
-def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for outputs in (1, 3, 7, 19):
-        yield make.sparse(9, 700), make.data(700, outputs)
-
-
 @sparse_primitive
 def sparse_transposed_times(X: SparseRows, U: Array, forms: Forms, squares: bool) -> Array:
     """As `transposed_times`."""
@@ -92,23 +84,10 @@ def sparse_transposed_times(X: SparseRows, U: Array, forms: Forms, squares: bool
     )
 
 
-@sparse_transposed_times.examples()
-def _transposed_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for outputs in (1, 3, 7):
-        U = make.doubles(9, outputs) * as_float64(make.indices(2, 9, 1))
-        yield make.sparse(9, 40), U, Forms(), outputs == 3
-
-
 @sparse_primitive
 def sparse_gram_times(X: SparseRows, V: Array, forms: Forms) -> Array:
     """X'X V."""
     return sparse_transposed_times(X, sparse_times(X, V), forms, False)
-
-
-@sparse_gram_times.examples()
-def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for outputs in (1, 3, 9):
-        yield make.sparse(9, 40), make.doubles(40, outputs), Forms()
 
 
 @sparse_primitive
@@ -129,12 +108,6 @@ def sparse_products(A: SparseRows, B: SparseRows) -> Array:
     return out
 
 
-@sparse_products.examples()
-def _product_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.sparse(9, 40), make.sparse(300, 40)
-    yield make.sparse(300, 40), make.sparse(9, 40)
-
-
 @sparse_primitive
 def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
     """|A[rows[i]] - B[columns[i]]|_p for each i, from plain differences."""
@@ -149,9 +122,3 @@ def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, 
         return reduce_runs(D.starts, norm, full(A, D.shape[0], 0.0))
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A) + row_size(B)))
-
-
-@sparse_distances.examples()
-def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for p in (1.0, 2.0, 3.0, math.inf):
-        yield make.sparse(5, 40), make.sparse(7, 40), make.indices(5, 30), make.indices(7, 30), p

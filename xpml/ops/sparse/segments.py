@@ -1,13 +1,12 @@
 """Runs of unequal length in one flat array. Run i lies from starts[i] to starts[i + 1]."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
 from xpml.ops.indexing import put
-from xpml.ops.runtime.registry import Maker, primitive
+from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import spans, tile_rows
 
@@ -81,13 +80,6 @@ def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     return reduce_runs(starts, total, full(values, starts.shape[0] - 1, 0.0))
 
 
-@run_totals.examples()
-def _total_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X = make.sparse(9, 700)
-    for largest in (False, True):
-        yield X.values, X.starts, largest
-
-
 @primitive
 def add_at(totals: Array, places: Array, values: Array) -> Array:
     """Add each value to its place in the float64 vector `totals`, in place. Places may repeat.
@@ -99,8 +91,3 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
     distinct = xp.take(places, runs[:-1])
     put(totals, distinct, xp.take(totals, distinct) + run_totals(xp.take(values, order), runs))
     return totals
-
-
-@add_at.examples()
-def _addition_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.doubles(45), make.indices(40, 99), make.data(99)

@@ -1,0 +1,32 @@
+"""Example inputs for `xpml.ops.kernels`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.ops.kernels import FORMS, kernel_sums, kernel_tile, kernel_times, kernel_values
+from xpml.ops.runtime.registry import Maker
+
+
+@kernel_tile.examples()
+def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 37, 5), make.data(2, 29, 5), form
+
+
+@kernel_times.examples()
+def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for outputs, form in enumerate(FORMS, 1):
+        yield make.data(2, 37, 5), make.data(2, 29, 5), make.data(2, 29, outputs), form
+    yield make.data(1, 270, 5), make.data(1, 530, 5), make.data(1, 530, 1) / 9, FORMS[0]
+
+
+@kernel_values.examples()
+def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 301), form
+
+
+@kernel_sums.examples()
+def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for form in FORMS:
+        yield make.data(2, 2, 301), make.data(2, 301, 1), form

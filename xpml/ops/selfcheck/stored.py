@@ -1,0 +1,19 @@
+"""Example inputs for `xpml.ops.stored`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from xpml.ops.runtime.registry import Maker
+from xpml.ops.stored import stored_sums, stored_values
+
+
+@stored_values.examples()
+def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    yield make.data(30, 41), make.indices(30, 2, 7), make.indices(41, 2, 9)
+
+
+@stored_sums.examples()
+def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for rows, columns in ((1, 50), (11, 50), (11, 3)):
+        places = make.indices(30, 2, rows), make.indices(41, 2, columns)
+        yield make.data(30, 41), *places, make.data(2, rows)
