@@ -18,7 +18,7 @@ from xpml.plot.bench import check_picture, draw_records
 from xpml.version import VERSION
 
 GENERATED_ROWS = 15_000  # enough for the tuned path, and about a minute on two recent cores
-LEAST_ROWS = 20
+MIN_ROWS = 20
 REFUSALS = BackendUnavailableError, ImportError, MemoryError, OSError, TypeError, ValueError
 
 
@@ -68,8 +68,8 @@ def _backends(arguments: argparse.Namespace) -> int:
 
 
 def _bench(arguments: argparse.Namespace) -> int:
-    if arguments.size is not None and arguments.size < LEAST_ROWS:
-        raise ValueError(f"--size {arguments.size}; use at least {LEAST_ROWS}")
+    if arguments.size is not None and arguments.size < MIN_ROWS:
+        raise ValueError(f"--size {arguments.size}; use at least {MIN_ROWS}")
     for path in (arguments.json, arguments.plot):
         if path and not path.parent.is_dir():
             raise ValueError(f"cannot write {path}: its folder does not exist")

@@ -15,14 +15,14 @@ from xpml.core.estimator import clone
 
 # With these, a small table takes the routes that are meant for large ones.
 LOWERED = {
-    "linalg.cgls.MOST_FACTOR": 0,
-    "linalg.gram.LEAST_WORK": 0,
-    "decomposition.components.MOST_DENSE": 0,
-    "decomposition.components.MOST_SPARSE": 0,
+    "linalg.cgls.MAX_FACTOR": 0,
+    "linalg.gram.MIN_WORK": 0,
+    "decomposition.components.MAX_DENSE": 0,
+    "decomposition.components.MAX_SPARSE": 0,
     "decomposition.components.FEW_DIRECTIONS": 0.2,
     "linalg.eigen.SPARE_BLOCKS": 2,
-    "svm.linear.directions.MOST_FORMED": 20,
-    "svm.linear.fitting.MOST_FORMED": 20,
+    "svm.linear.directions.MAX_FORMED": 20,
+    "svm.linear.fitting.MAX_FORMED": 20,
     "cluster.spectral.embedding.SMALL": 0,
     "neighbors.search.index.STORE_QUERIES": 0,
 }

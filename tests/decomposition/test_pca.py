@@ -48,7 +48,7 @@ def test_like_sklearn(shape, sparse, params, device, always_sparse):
 @pytest.mark.parametrize("shape", [(260, 200), (200, 260)], ids=["tall", "wide"])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_few_directions_by_iteration(shape, sparse, quick_device, always_sparse, monkeypatch):
-    for name in ("MOST_DENSE", "MOST_SPARSE"):
+    for name in ("MAX_DENSE", "MAX_SPARSE"):
         monkeypatch.setattr(components, name, 0)
     X = sparse_rows(*shape)
     model = xpml.PCA(5, backend=quick_device).fit(X if sparse else X.toarray())

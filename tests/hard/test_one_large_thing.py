@@ -66,7 +66,7 @@ def test_sparse_least_squares_beside_nanoseconds(model, quick_device):
 
 
 def test_sparse_least_squares_on_columns_of_all_sizes(quick_device, monkeypatch):
-    for name in ("MOST_FACTOR", "LAST_RESORT"):
+    for name in ("MAX_FACTOR", "LAST_RESORT"):
         monkeypatch.setattr(f"xpml.linalg.cgls.{name}", 0)
     X = sp.random_array((2000, 300), density=0.02, format="csr", rng=0)
     y = X @ normal(300) + normal(2000, seed=1)

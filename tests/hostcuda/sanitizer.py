@@ -12,7 +12,7 @@ from xpml.ops.runtime.registry import PRIMITIVES
 
 KERNELS = [name for name, primitive in PRIMITIVES.items() if "cuda" in primitive.twins]
 PRECISIONS = {"float32": np.float32, "float64": np.float64}
-MOST_BLOCKS = 3  # so that blocks must stride, as they do on a GPU when the work is huge
+MAX_BLOCKS = 3  # so that blocks must stride, as they do on a GPU when the work is huge
 
 
 class KernelFailure(Exception):
@@ -40,7 +40,7 @@ class Sanitized:
         check_signature(name, dtype, arguments)
         arguments = [np.empty(0) if a is None else a for a in arguments]
         data = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arguments)
-        command = [self.program, f"{name}_{np.dtype(dtype)}", str(min(blocks, MOST_BLOCKS))]
+        command = [self.program, f"{name}_{np.dtype(dtype)}", str(min(blocks, MAX_BLOCKS))]
         options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
         done = subprocess.run(
             command, input=data, capture_output=True, env=os.environ | options, timeout=100

@@ -254,7 +254,7 @@ def test_two_gram_passes_give_what_a_qr_gives(quick_device, monkeypatch, smalles
     X *= 10.0 ** random.integers(-3, 3, 40)
     y = X @ (1 / np.abs(X).max(axis=0)) + random.normal(size=3000)
     by_qr = xpml.LinearRegression().fit(X, y, weights)
-    monkeypatch.setattr(gram, "LEAST_WORK", 0)
+    monkeypatch.setattr(gram, "MIN_WORK", 0)
     monkeypatch.setattr(factor, "_qr", None)
     model = xpml.LinearRegression(backend=quick_device).fit(X, y, weights)
     assert model.rank_ == by_qr.rank_ == (38 if smallest else 36)
@@ -265,12 +265,12 @@ def test_two_gram_passes_give_what_a_qr_gives(quick_device, monkeypatch, smalles
 
 def test_a_column_whose_squares_vanish_is_not_taken_as_constant(monkeypatch):
     X = np.random.default_rng(0).normal(size=(300, 9)) * ([1e-200] + [1] * 8)
-    monkeypatch.setattr(gram, "LEAST_WORK", 0)
+    monkeypatch.setattr(gram, "MIN_WORK", 0)
     assert xpml.LinearRegression().fit(X, X[:, 0] * 1e200).coef_[0] == pytest.approx(1e200)
 
 
 def test_the_second_pass_leaves_a_null_direction_as_small_as_a_qr_does(device, monkeypatch):
-    monkeypatch.setattr("xpml.linalg.gram.LEAST_WORK", 0)
+    monkeypatch.setattr("xpml.linalg.gram.MIN_WORK", 0)
     X = np.round(normal(4000, 12) * 1000)
     X[:, 1] = X[:, 0] + np.round(X[:, 1] / 25)  # barely a strong direction
     X[:, 2] = X[:, 1] - X[:, 3]

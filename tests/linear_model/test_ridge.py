@@ -26,7 +26,7 @@ def problem(n, d):
 @pytest.mark.parametrize("params", [{}, {"fit_intercept": False}, {"alpha": np.array([0.1, 7])}])
 def test_like_sklearn(shape, form, params, device, always_sparse, monkeypatch):
     X, y, w = problem(*shape)
-    monkeypatch.setattr(iterative, "MOST_FACTOR", 0 if form == "iterative" else 2**21)
+    monkeypatch.setattr(iterative, "MAX_FACTOR", 0 if form == "iterative" else 2**21)
     rows = X if form == "dense" else scipy.sparse.csr_array(X)
     ours = xpml.Ridge(tol=1e-10, backend=device, **params).fit(rows, y, w)
     theirs = linear_model.Ridge(**params).fit(X, y, w)
@@ -39,7 +39,7 @@ def test_like_sklearn(shape, form, params, device, always_sparse, monkeypatch):
 def test_tol_bounds_the_error_of_an_iteration(monkeypatch):
     X, y = datasets.documents(300, words=20, vocabulary=5000)
     exact = xpml.Ridge(0.01).fit(X, y).coef_
-    monkeypatch.setattr(iterative, "MOST_FACTOR", 0)
+    monkeypatch.setattr(iterative, "MAX_FACTOR", 0)
     error = np.linalg.norm(xpml.Ridge(0.01, tol=1e-3).fit(X, y).coef_ - exact)
     assert 0 < error <= 1e-3 * np.linalg.norm(exact)
     with pytest.warns(xpml.ConvergenceWarning, match="after 2 iterations"):

@@ -136,7 +136,7 @@ def test_iterative_least_squares(d, fit_intercept, targets, quick_device, monkey
     X[:, 3], X[:, 4] = X[:, 2], normal(48, seed=3) + 1e6 * fit_intercept
     model = xpml.LinearRegression(fit_intercept=fit_intercept, backend=quick_device)
     expected, X = clone(model).fit(X, y, weights), scipy.sparse.csr_array(X)
-    monkeypatch.setattr(iterative, "MOST_FACTOR", 0)
+    monkeypatch.setattr(iterative, "MAX_FACTOR", 0)
     assert "_factor" not in vars(model.fit(X, y, weights))
     assert_alike(model, expected, X)
     copy = pickle.loads(pickle.dumps(model.to("numpy")))
@@ -147,7 +147,7 @@ def test_iterative_least_squares(d, fit_intercept, targets, quick_device, monkey
 
 @pytest.mark.parametrize("most_factor", [0, 2**21])
 def test_inference_and_leaving_one_out(most_factor, monkeypatch):
-    monkeypatch.setattr(iterative, "MOST_FACTOR", most_factor)
+    monkeypatch.setattr(iterative, "MAX_FACTOR", most_factor)
     X, y, model = sparse_rows(48, 7), normal(48), xpml.LinearRegression()
     for call in (
         lambda X: model.fit(X, y).inference(X, y, cov_type="HC1").std_err,
@@ -242,7 +242,7 @@ def test_the_scaler_keeps_zeros_unless_it_centres(kind, device):
 )
 @pytest.mark.parametrize("in_place", [False, True])
 def test_edits_are_honoured(name, attribute, in_place, monkeypatch, tmp_path):
-    monkeypatch.setattr(iterative, "MOST_FACTOR", 0)
+    monkeypatch.setattr(iterative, "MAX_FACTOR", 0)
     X, Q = sparse_rows(48, 17), sparse_rows(9, 17, 1)
     model, expected = (clone(MODELS[name]).fit(rows, Y) for rows in (X, X.toarray()))
     setattr(expected, attribute, edited := getattr(expected, attribute) + 0.5)

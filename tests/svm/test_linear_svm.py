@@ -107,7 +107,7 @@ def test_all_ways_to_newtons_direction_agree(kind, route, quick_device, always_s
     X, y = datasets.documents(60, words=12, vocabulary=400, topics=5)
     expected = make(kind, tol=1e-9).fit(X, y)
     for module in (directions, fitting):
-        monkeypatch.setattr(module, "MOST_FORMED", 0)
+        monkeypatch.setattr(module, "MAX_FORMED", 0)
     monkeypatch.setattr(fitting, "WELL_SCALED", 100 * (route == "span"))
     model = make(kind, tol=1e-7, backend=quick_device).fit(X, y)
     assert_allclose(objectives(model, X, y), objectives(expected, X, y), rtol=1e-7)

@@ -156,7 +156,7 @@ def test_targets_that_are_large_beside_c(scale, C):
 
 
 def test_a_mass_that_is_not_met_is_reported(monkeypatch):
-    monkeypatch.setattr("xpml.svm.dual.nu.MOST_ROUNDS", 2)
+    monkeypatch.setattr("xpml.svm.dual.nu.MAX_ROUNDS", 2)
     with pytest.warns(xpml.ConvergenceWarning, match="gap of inf"):
         xpml.NuSVR().fit(normal(50, 2), 1e6 * normal(50))
 

@@ -43,7 +43,7 @@ def true_gap(model, X, y, weights=1.0):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_reported_gap_is_true(device, seed, monkeypatch, tune):
     tune(working_set=32)  # so that sets change, and rows are set aside
-    monkeypatch.setattr(solver, "LEAST_ACTIVE", 32)
+    monkeypatch.setattr(solver, "MIN_ACTIVE", 32)
     random, (X, y) = np.random.default_rng(seed), labelled(90, 3, 2, seed)
     X, weights = (
         X[random.integers(90, size=90)] if seed % 3 == 0 else X,

@@ -16,7 +16,7 @@ from xpml.linear_model import LinearRegression
 from xpml.neighbors import KNeighborsClassifier
 from xpml.svm import SVC
 
-LEAST_SIDE = 1024  # of the matrices that are multiplied; a GPU gets larger ones
+MIN_SIDE = 1024  # of the matrices that are multiplied; a GPU gets larger ones
 STREAMED_ENTRIES = 2**24  # of float64 in each of two arrays, which no cache holds
 
 
@@ -41,7 +41,7 @@ def peaks_of(backend: Backend) -> Peaks:
     """What this backend reaches on large arrays."""
     xp = backend.xp
     with ops.job(backend):
-        side = max(LEAST_SIDE, round(8 * ops.tuning().tile ** (1 / 3)))
+        side = max(MIN_SIDE, round(8 * ops.tuning().tile ** (1 / 3)))
 
     def seconds(size: tuple[int, ...], dtype: DType, operation: Any) -> float:
         with backend.current():

@@ -37,7 +37,7 @@ from xpml.linalg.qr import factorise
 from xpml.linalg.solve import centre
 
 # Beyond these sizes, and for few directions, a Gram matrix is multiplied and not formed.
-MOST_DENSE, MOST_SPARSE, FEW_DIRECTIONS = 4096, 1024, 0.05
+MAX_DENSE, MAX_SPARSE, FEW_DIRECTIONS = 4096, 1024, 0.05
 SPARSE_COPIES = 7  # of the directions: dense, signed, and as sparse rows in two precisions
 OVERFLOW = "sums over X overflow float64; scale it down"
 
@@ -58,12 +58,12 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
     tie = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:
         return _of_sparse(table.load(backend), k, tol, tie)
-    if table.is_lazy or (d <= n and not _is_large(d, k, MOST_DENSE)):
+    if table.is_lazy or (d <= n and not _is_large(d, k, MAX_DENSE)):
         found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
     else:
         require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
         origin = central_row(X := table.load(backend))[None, :]
-        found = _whole(shifted(X, origin), k, tol, MOST_DENSE)._replace(origin=origin)
+        found = _whole(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
     return found._replace(directions=_signed(ops.as_dense(found.directions), tie))
 
 
@@ -82,11 +82,11 @@ def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
     what = f"finding {k:,} directions in the {rows.width:,} columns that X uses"
     size = SPARSE_COPIES * 8 * k * rows.width
     require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
-    if rows.width <= n and not _is_large(rows.width, k, MOST_SPARSE):
+    if rows.width <= n and not _is_large(rows.width, k, MAX_SPARSE):
         table = Table(rows, ops.current_job().backend)
         found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
     else:
-        found = _whole(rows, k, tol, MOST_SPARSE)
+        found = _whole(rows, k, tol, MAX_SPARSE)
     directions, origin, mean = (ops.as_dense(a) for a in (found.directions, *found[3:]))
     return found._replace(
         directions=narrowing.widen(_signed(directions, tie), are_points=False),

@@ -15,7 +15,7 @@ from xpml.linalg.centred import CentredRows, RowProblem
 from xpml.linalg.dominant import WithoutDominant, dominant_columns
 
 TOL = 1e-12
-MOST_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
+MAX_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
 LAST_RESORT = 2**25  # entries of a factor that is taken if the iteration fails
 STEPS_PER_RANK, SPARE_STEPS = 10, 1000  # without rounding, one step for each would do
 STEPS_PER_LOOK = 4  # since each look at the progress is a wait

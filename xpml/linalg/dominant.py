@@ -13,7 +13,7 @@ from xpml import ops
 from xpml.backend import Array, full, identity, namespace, to_numpy, upload
 from xpml.linalg.centred import CentredRows
 
-MOST_DOMINANT = 64  # columns, which are held densely
+MAX_DOMINANT = 64  # columns, which are held densely
 DOMINANCE = 1e6  # how many times an ordinary column's sum of squares theirs exceeds
 COLLINEAR = 1e-13  # a singular value that rounding alone could give columns of length 1
 
@@ -23,7 +23,7 @@ def dominant_columns(A: CentredRows) -> np.ndarray:
     squares = to_numpy(A.column_squares())[:, 0]
     if not len(lengths := squares[squares > 0]):
         return np.empty(0, np.int64)
-    rank = max(len(lengths) - 1 - MOST_DOMINANT, len(lengths) // 4)
+    rank = max(len(lengths) - 1 - MAX_DOMINANT, len(lengths) // 4)
     return np.flatnonzero(squares > DOMINANCE * np.partition(lengths, rank)[rank])
 
 

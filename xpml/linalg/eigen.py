@@ -26,7 +26,7 @@ from xpml.exceptions import ConvergenceWarning, warn
 
 BLOCK = 8  # vectors at a time, unless an eigenvalue is repeated that often
 SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
-MOST_PRODUCTS = 5000
+MAX_PRODUCTS = 5000
 LOOK_SIZE = 24  # for each so many wanted vectors, a look at the residuals costs a further product
 WEAK = 1e-14  # an eigenvalue of a block's products that rounding alone could give
 ROUNDING = 1e-15  # of the largest eigenvalue; products resolve no smaller residual
@@ -74,14 +74,14 @@ def largest_eigenpairs(
     basis, projected, used = full(like, (room, size), 0.0), np.zeros((room, room)), 0
     block = upload(like, random.standard_normal((width, size)))
     best, best_at = math.inf, 0  # the residuals when they had last halved
-    for products in range(1, MOST_PRODUCTS + 1):
+    for products in range(1, MAX_PRODUCTS + 1):
         ops.stop_if_cancelled()
         new = slice(used, used := used + width)
         basis[new, :] = block = _orthonormal(block, basis[: new.start, :], random)
         block, along = _without(contiguous(times(contiguous(block.T)).T), basis[:used, :])
         projected[new, :used] = to_numpy(along)
         is_full = used + width > room
-        if not is_full and products % (1 + k // LOOK_SIZE) and products < MOST_PRODUCTS:
+        if not is_full and products % (1 + k // LOOK_SIZE) and products < MAX_PRODUCTS:
             continue
         values, vectors = np.linalg.eigh(projected[:used, :used])  # which reads the lower triangle
         values, vectors = values[::-1], vectors[:, ::-1]
@@ -99,7 +99,7 @@ def largest_eigenpairs(
             projected[:kept, :kept], vectors, used = np.diag(values[:kept]), np.eye(kept), kept
     else:
         warn(
-            f"after {MOST_PRODUCTS:,} products, the eigenvectors' residuals are up to "
+            f"after {MAX_PRODUCTS:,} products, the eigenvectors' residuals are up to "
             f"{excess:.2g} times what {tol:.2g} allows; ask for fewer, or raise tol",
             ConvergenceWarning,
         )

@@ -15,8 +15,8 @@ from xpml.core.data.blocks import Block, Rows
 
 CONDITION = 1e4  # an eigenvalue this many times below the largest is weak
 RANGE = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits
-MOST_WEAK = 0.25  # of the directions; with more, the second pass saves little over a QR
-LEAST_WORK = 1e8  # rows times columns squared; a smaller QR takes no time worth saving
+MAX_WEAK = 0.25  # of the directions; with more, the second pass saves little over a QR
+MIN_WORK = 1e8  # rows times columns squared; a smaller QR takes no time worth saving
 NOISE = 1e-12  # an eigenvalue that rounding alone could give a matrix with unit diagonal
 
 
@@ -46,7 +46,7 @@ def gram_factor(rows: Rows, origin: Array) -> Array | None:
             lower = ops.decompose(xp.linalg.cholesky, scaled)
             targets = ops.decompose(xp.linalg.solve, lower, gram[:, p:] / norms[:, None])
             return xp.concat([lower.T * norms, targets], axis=1)
-    return _with_second_pass(rows, origin, gram) if rows.n_present * p * p >= LEAST_WORK else None
+    return _with_second_pass(rows, origin, gram) if rows.n_present * p * p >= MIN_WORK else None
 
 
 def _count_weak(eigenvalues: Array) -> int:
@@ -62,7 +62,7 @@ def _with_second_pass(rows: Rows, origin: Array, gram: Array) -> Array | None:
     among_used = xp.take(xp.take(gram, used, axis=0), used, axis=1)
     values, V = ops.decompose(xp.linalg.eigh, among_used / norms / norms[:, None])  # ascending
     weak = max(1, _count_weak(values))
-    if weak > MOST_WEAK * p:
+    if weak > MAX_WEAK * p:
         return None
     # The rotated columns are A W, and A is those times `back`. Constant columns stay exactly zero.
     W, back = full(gram, (p, V.shape[0]), 0.0), full(gram, (p, V.shape[0]), 0.0)

@@ -14,8 +14,8 @@ from xpml.linalg.qr import Factor
 
 EPS = 2.0**-52
 # Centring magnifies a column's relative rounding by about |mean| / std. That factor is capped here.
-MOST_MAGNIFICATION = 1e3
-MOST_DRIFT = 1e-10  # of a whitened column; less is rounding, which a correction would only spread
+MAX_MAGNIFICATION = 1e3
+MAX_DRIFT = 1e-10  # of a whitened column; less is rounding, which a correction would only spread
 THREAD_COLUMNS = 200  # from so many on, an SVD takes far longer than starting a thread
 IN_NULL_SPACE = 1e-12  # a column with less of itself in the null space is not collinear
 
@@ -107,7 +107,7 @@ def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> Fit:
         _to_least_norm(whitener, spectrum, rows)
         # Beside a nearly null direction the null space is inexact, and that move changes the fit.
         drift = U.T @ xp.take(problem.A, rows, axis=1) @ xp.take(whitener - before, rows, axis=0)
-        whitener -= before @ xp.where(xp.abs(drift) > MOST_DRIFT, drift, 0.0)
+        whitener -= before @ xp.where(xp.abs(drift) > MAX_DRIFT, drift, 0.0)
     effects = U.T @ problem.b
     coef = whitener @ effects
     level = problem.y_mean - problem.x_mean @ coef
@@ -176,7 +176,7 @@ def _truncated_svd(problem: Centred, factor: Factor, rule: RankRule) -> Spectrum
     # A column is rounded at the size that it has before it is centred.
     magnification = 1 + xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0]) / norms
     noise_floor = rule.data_rounding * xp.sqrt(
-        xp.sum((Vt * xp.minimum(magnification, MOST_MAGNIFICATION)) ** 2, axis=1)
+        xp.sum((Vt * xp.minimum(magnification, MAX_MAGNIFICATION)) ** 2, axis=1)
     )
     is_resolved, is_real = rule.cutoff * S[0] < S, noise_floor < S
     if rule.telling_effect is not None:

@@ -171,7 +171,7 @@ class LinearRegression(LinearModel):
         with self._job_for(X, y, sample_weight):
             table = read_table(X)
             rows = self._open(table, y, sample_weight)
-            is_large = min(table.values.shape) * rows.n_features > iterative.MOST_FACTOR
+            is_large = min(table.values.shape) * rows.n_features > iterative.MAX_FACTOR
             if table.is_sparse and is_large and not self.positive:
                 return self._fit_iteratively(table, rows)
             return self._fit_directly(table, rows)

@@ -62,7 +62,7 @@ class Training:
     def needs_iteration(self) -> bool:
         """Whether the rows are sparse, and any factor of them would be large."""
         n, d = self.rows.n_present, self.narrowed.n_features
-        return self.table.is_sparse and min(n, d) * d > iterative.MOST_FACTOR
+        return self.table.is_sparse and min(n, d) * d > iterative.MAX_FACTOR
 
     def by_columns(self, fit_intercept: bool, alphas: np.ndarray) -> ByColumns:
         """The path from the factor of the columns that are used."""

@@ -14,7 +14,7 @@ from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, load, open_axes,
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_BINS, LEAST_IN_BIN = 15, 15  # enough bins to show a bend, each with a steady mean
+MAX_BINS, MIN_IN_BIN = 15, 15  # enough bins to show a bend, each with a steady mean
 MARKED, COOKS_LIMIT = 3, 0.5  # as in R
 
 
@@ -62,7 +62,7 @@ def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None)
 
 def _draw_with_means(ax: Axes, points: np.ndarray) -> None:
     draw_dots(ax, points, len(points), alpha=0.6, color="C0")
-    if (count := min(len(points) // LEAST_IN_BIN, MOST_BINS)) > 2:
+    if (count := min(len(points) // MIN_IN_BIN, MAX_BINS)) > 2:
         bins = np.array_split(points[np.argsort(points[:, 0])], count)
         ax.plot(*np.transpose([each.mean(axis=0) for each in bins]), color="C1")
     ax.ticklabel_format(scilimits=(-3, 5))  # longer numbers would run into each other

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LOG_RANGE = 100  # values that span this factor get a logarithmic axis
-MOST_WRITTEN = 12  # along a side; in more cells than this, figures would not fit
+MAX_WRITTEN = 12  # along a side; in more cells than this, figures would not fit
 
 
 def error_curve(search: Any, param: str = "n_neighbors", *, ax: Axes | None = None) -> Axes:
@@ -114,7 +114,7 @@ def score_grid(
     floor = np.nanquantile(grid, 0.25, method="lower")
     image = ax.imshow(grid, origin="lower", aspect="auto", vmin=floor)
     ax.figure.colorbar(image, ax=ax, extend="min").set_label(scorer, **PLAIN)
-    if max(grid.shape) <= MOST_WRITTEN:
+    if max(grid.shape) <= MAX_WRITTEN:
         for i, j in np.argwhere(np.isfinite(grid)):
             ink = "black" if np.mean(image.to_rgba(grid[i, j])[:3]) > 0.45 else "white"
             ax.text(j, i, f"{grid[i, j]:#.3g}", color=ink, size=8, ha="center", va="center")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PALETTES = ("Dark2", "Paired"), ("tab20", "tab20b")  # for few classes, and for more
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 class Strip(NamedTuple):
@@ -46,7 +46,7 @@ class Strip(NamedTuple):
     def colours(self) -> np.ndarray:
         """(classes, 4)."""
         count, maps = len(self.classes), load("pyplot").colormaps
-        if count > MOST_NAMED:
+        if count > MAX_NAMED:
             return np.asarray(maps["turbo"](np.linspace(0, 1, count)))
         return np.asarray(maps[PALETTES[count > 8][self.palette]](np.arange(count)))
 
@@ -64,7 +64,7 @@ class Strip(NamedTuple):
 
 def explain_strips(ax: Axes, strips: list[Strip]) -> None:
     """A legend above the axes, for the strips that have few enough classes."""
-    named = [strip for strip in strips if len(strip.classes) <= MOST_NAMED]
+    named = [strip for strip in strips if len(strip.classes) <= MAX_NAMED]
     patches = [load("patches").Patch(color=colour) for strip in named for colour in strip.colours()]
     if patches:
         names = [name for strip in named for name in strip.classes]

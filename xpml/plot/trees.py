@@ -18,7 +18,7 @@ from xpml.plot.strips import Strip, explain_strips
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_NUMBERED = 60  # beyond so many leaves, their numbers are only clutter
+MAX_NUMBERED = 60  # beyond so many leaves, their numbers are only clutter
 TREE_SHARE = 0.2  # the depth of a heat map's tree, as a share of the map
 STRIP_SHARE = 0.04  # the same for a strip of classes
 SIDES = ("top", "bottom", "left", "right")
@@ -85,7 +85,7 @@ def dendrogram(
         ax,
         lines if upright else lines[..., ::-1],
         colours,
-        1.4 if len(leaves) <= MOST_NUMBERED else 0.7,
+        1.4 if len(leaves) <= MAX_NUMBERED else 0.7,
     )
     if level is not None:
         (ax.axhline if upright else ax.axvline)(level, color=INK, linestyle="--", linewidth=0.8)
@@ -94,7 +94,7 @@ def dendrogram(
     _frame_tree(
         ax, orientation, len(leaves), (-STRIP_SHARE * top * (strip is not None), 1.04 * top)
     )
-    if labels is not None or len(leaves) <= MOST_NUMBERED:
+    if labels is not None or len(leaves) <= MAX_NUMBERED:
         label_ticks(ax, "x" if upright else "y", [names[leaf] for leaf in leaves])
     explain_strips(ax, [] if strip is None else [strip])
     return ax
@@ -215,7 +215,7 @@ class _Side(NamedTuple):
             read_names(labels, n, f"{side}_labels"),
             Strip.of(classes, n, f"{side}_classes"),
         )
-        names = [names[i] for i in order] if labels is not None or n <= MOST_NUMBERED else []
+        names = [names[i] for i in order] if labels is not None or n <= MAX_NUMBERED else []
         strip = strip and strip._replace(codes=strip.codes[order])
         return cls(order, links, names, strip)
 

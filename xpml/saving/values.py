@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import NUMPY, Backend, SparseRows, get_backend, is_array, to_numpy
-from xpml.core.data.sparse_input import MOST_INDEX, is_in_order, is_sparse
+from xpml.core.data.sparse_input import MAX_INDEX, is_in_order, is_sparse
 from xpml.core.estimator import SAVABLE, Estimator
 from xpml.core.transformer import NamedOutput
 from xpml.core.validation import read_table
@@ -226,7 +226,7 @@ def _sound_rows(*arrays: np.ndarray, width: int) -> SparseRows:
         and (values.dtype.kind, columns.dtype.name, starts.dtype.name) == ("f", "int32", "int64")
         and starts[[0, -1] if len(starts) else []].tolist() == [0, len(values)]
         and (starts[1:] >= starts[:-1]).all()
-        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < width <= MOST_INDEX
+        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < width <= MAX_INDEX
         and is_in_order(rows)
     ):
         raise ValueError("a sparse matrix has indices that are out of range or out of order")

@@ -19,20 +19,20 @@ from xpml.core.data.shift_scale import central_row
 from xpml.core.progress import Report
 from xpml.core.validation import Table
 from xpml.svm.linear import fitting
-from xpml.svm.linear.directions import MOST_FORMED
+from xpml.svm.linear.directions import MAX_FORMED
 from xpml.svm.linear.shapes import Margins
 from xpml.svm.problems import Problem, Solution
 
 # Of the largest kernel value times the largest limit. Above the first, the dual may be slow; above
 # the second, it is lost unless the classes are far apart.
 STIFF, TOO_STIFF = 1e5, 1e9
-MOST_DOMINANT, DOMINANCE = 64, 1e4  # so few columns have so many times the squares of all others
+MAX_DOMINANT, DOMINANCE = 64, 1e4  # so few columns have so many times the squares of all others
 TALL = 4  # rows for each column, from which on classes seldom lie far apart
 NEWTON_STEPS = 1000
 DUALITY_GAP = (
     1e-13  # about the square of the KKT gap that it leaves; the last digits cost few steps
 )
-LEAST_MARGIN = 1e-4  # of the smallest variance of a column, for limits of 1
+MIN_MARGIN = 1e-4  # of the smallest variance of a column, for limits of 1
 BRACKET = 1e-7  # the relative width at which the search for a nu-machine's epsilon ends
 
 
@@ -54,7 +54,7 @@ class Primal:
     def _is_dominated(self) -> bool:
         squares = self._centred[2]
         rest = np.cumsum(squares[::-1])[::-1]
-        return bool((squares[:-1] > DOMINANCE * rest[1:])[:MOST_DOMINANT].any())
+        return bool((squares[:-1] > DOMINANCE * rest[1:])[:MAX_DOMINANT].any())
 
     def _stiffness(self, problem: Problem) -> float:
         return self.max_value * float(problem.limits.max())
@@ -63,7 +63,7 @@ class Primal:
         """Whether the dual deserves only a short trial."""
         if not STIFF < self._stiffness(problem) < math.inf:
             return False
-        return self.X.shape[1] < MOST_FORMED or self._is_dominated()
+        return self.X.shape[1] < MAX_FORMED or self._is_dominated()
 
     def is_needed(self, problem: Problem) -> bool:
         """Whether the dual is not worth trying."""
@@ -71,7 +71,7 @@ class Primal:
             return False
         n, d = self.X.shape
         has_own_unit = problem.share is not None and problem.epsilon < 0
-        return (not has_own_unit and n > TALL * d and d < MOST_FORMED) or self._is_dominated()
+        return (not has_own_unit and n > TALL * d and d < MAX_FORMED) or self._is_dominated()
 
     def solve(self, problem: Problem, tol: float, report: Report) -> Solution:
         """The solution comes with its w."""
@@ -103,7 +103,7 @@ class Primal:
 
         is_classifier, limits = problem.epsilon < 0, problem.limits[problem.rows]
         if is_classifier:  # epsilon is minus the margin
-            least = LEAST_MARGIN * limits.max() * self._centred[2][-1]
+            least = MIN_MARGIN * limits.max() * self._centred[2][-1]
             most, sign = 4 * problem.mass * self.max_value, -1
         else:
             least, most, sign = tol / 10, np.abs(problem.targets[problem.rows]).max() + tol, 1

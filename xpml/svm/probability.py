@@ -14,8 +14,8 @@ from xpml.svm.dual.batches import pad
 NEWTON_STEPS, HALVINGS = 100, 30
 SETTLED = 1e-12  # a Newton step that promises less than this, per unit of weight, is not taken
 FAR = 4  # typical distances from the centre; a value beyond counts as if it lay there
-LEAST_SLOPE = 1e-3  # for a typical change of the decision value
-LEAST_CHANCE = 1e-7  # LIBSVM's floor, which keeps logarithms finite and the coupling regular
+MIN_SLOPE = 1e-3  # for a typical change of the decision value
+MIN_CHANCE = 1e-7  # LIBSVM's floor, which keeps logarithms finite and the coupling regular
 
 
 class Scored(NamedTuple):
@@ -33,8 +33,8 @@ def fit_sigmoids(samples: Sequence[Scored]) -> np.ndarray:
     parts = ops.spans(len(samples), ops.tile_rows(8 * longest))
     A, B = np.concatenate(list(ops.parallel_map(lambda span: _newton(standard[span]), parts))).T
     # Values that tell nothing get the classes' shares, and still rise with them.
-    is_flat = A > -LEAST_SLOPE
-    A = np.where(is_flat, -LEAST_SLOPE, A) / np.array(units)
+    is_flat = A > -MIN_SLOPE
+    A = np.where(is_flat, -MIN_SLOPE, A) / np.array(units)
     odds = [(s.weights @ ~s.positive + 1) / (s.weights @ s.positive + 1) for s in samples]
     return np.column_stack([A, np.where(is_flat, np.log(odds), B - A * np.array(centres))])
 
@@ -96,7 +96,7 @@ def sigmoid(f: Array, A: Array, B: Array) -> Array:
 def class_probabilities(chances: Array, k: int, pairwise: bool) -> Array:
     """(rows, k) from each machine's chance for its positive side."""
     xp = namespace(chances)
-    chances = xp.minimum(xp.maximum(chances, LEAST_CHANCE), 1 - LEAST_CHANCE)
+    chances = xp.minimum(xp.maximum(chances, MIN_CHANCE), 1 - MIN_CHANCE)
     if k == 2:
         return xp.concat([1 - chances, chances], axis=1)
     p = _couple(chances, k) if pairwise else chances

@@ -20,7 +20,7 @@ from xpml.metrics.pairwise.distances import OVERFLOW
 
 # Where everything is nearest to one cluster, each merge makes every neighbour stale. Searches are
 # therefore budgeted by the merges that they have led to, which keeps the worst case quadratic.
-SEARCHES_PER_MERGE, LEAST_SEARCHES = 16, 8
+SEARCHES_PER_MERGE, MIN_SEARCHES = 16, 8
 # Points in a row give few mutual pairs. A round with fewer than this tries merging the clusters
 # with the lowest heights one pair at a time.
 FEW_PAIRS, LOWEST_CLUSTERS = 24, 256
@@ -90,7 +90,7 @@ def merge_in_rounds(clusters: Clusters, sizes: np.ndarray, report: Report) -> Me
         count = sum(map(len, waves))
         n_clusters, most_searches = (
             n_clusters - count,
-            max(SEARCHES_PER_MERGE * count, LEAST_SEARCHES),
+            max(SEARCHES_PER_MERGE * count, MIN_SEARCHES),
         )
         stale = (stale | merged | merged[neighbours]) & active
         report(f"{n_clusters - 1:,} merges left", count)

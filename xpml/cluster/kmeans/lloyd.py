@@ -19,11 +19,11 @@ from xpml.core.data.blocks import Block, BlockStates, Rows
 from xpml.core.progress import Report, silent
 from xpml.ops import Assignment, SegmentSums
 
-MOST_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
-MOST_GATHERED = 0.75  # of a block; with more rows in doubt, assigning all is quicker
+MAX_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
+MAX_GATHERED = 0.75  # of a block; with more rows in doubt, assigning all is quicker
 # The variance that `tol` is a share of counts as at most so many times that within the clusters.
 # Otherwise one far row or group would end the iteration for all the others.
-MOST_VARIANCE = 300
+MAX_VARIANCE = 300
 CANCELLED = 1e-13  # of the scatter; less of it within the clusters is rounding
 
 
@@ -61,7 +61,7 @@ class Iteration(NamedTuple):
 def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     """Iterate from these centres. The labels are those of the centres as rounded to `dtype`."""
     rows, space, (k, d) = setting.rows, setting.space, start.shape
-    most_groups = max(1, MOST_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
+    most_groups = max(1, MAX_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
     most_groups = 1 if rows.is_sparse else most_groups  # more would cost as much as scoring it
     centres = MovingCentres.starting_at(Centres(start, space.coordinates, most_groups))
     sums, assignments = SegmentSums.zeros(start, k, d), None
@@ -126,7 +126,7 @@ def _reassign(
     xp, n, (k, d) = namespace(block.X), block.X.shape[0], centres.now.values.shape
     bounded = n * k * d >= ops.tuning().bounded_work
     unsure = centres.unsure_rows(stored) if bounded and stored is not None else None
-    if stored is None or unsure is None or unsure.shape[0] > MOST_GATHERED * n:
+    if stored is None or unsure is None or unsure.shape[0] > MAX_GATHERED * n:
         X, before = space.metric.prepare(block.X), None if stored is None else stored.labels
         fresh = centres.assign(X) if bounded else centres.now.assign(X)
         return space.sums(X, fresh.labels, block.row_weights(), k, before), fresh
@@ -150,7 +150,7 @@ def _has_settled(setting: Setting, sums: SegmentSums, squared_move: float) -> bo
     if not 0 < squared_move <= (allowed := setting.tol * setting.variance):
         return squared_move == 0
     within = _scatter_within(setting, sums) / setting.scatter - CANCELLED
-    return squared_move <= allowed * MOST_VARIANCE * within
+    return squared_move <= allowed * MAX_VARIANCE * within
 
 
 def _scatter_within(setting: Setting, sums: SegmentSums) -> float:

@@ -19,7 +19,7 @@ SPLIT_PASSES = 3  # of 2-means within each cluster; a cluster that holds two is 
 # this share of that cost.
 PROMISING = 0.6
 FAILURES = 2  # single moves that may fail before the search ends
-LEAST_GAIN = 1e-4  # relative; a move that gains less has only finished the last iteration
+MIN_GAIN = 1e-4  # relative; a move that gains less has only finished the last iteration
 
 
 class _Options(NamedTuple):
@@ -42,7 +42,7 @@ def relocate_centres(
         attempts = [sure] * (len(sure) > 1) + [[move] for move in hopeful[:FAILURES]]
         for moves in attempts:
             result = lloyd(setting, _moved(best, options, moves), dtype)
-            if result.inertia < best.inertia * (1 - LEAST_GAIN):
+            if result.inertia < best.inertia * (1 - MIN_GAIN):
                 best = result._replace(n_iter=best.n_iter + result.n_iter)
                 break
         else:

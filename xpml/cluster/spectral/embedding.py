@@ -31,8 +31,8 @@ from xpml.linalg.eigen import largest_at_once
 SMALL = 500  # nodes; so few are factorised sooner than iterated on
 COPIES = 5  # of a matrix, that factorising it takes
 SPARE = 6  # vectors beyond those wanted; the wider the gap to the last, the fewer products
-MOST_GROWTH = 1e5  # of one vector over another in a filter, which the orthogonalisation can undo
-MOST_DEGREE, MOST_PRODUCTS = 1000, 200_000
+MAX_GROWTH = 1e5  # of one vector over another in a filter, which the orthogonalisation can undo
+MAX_DEGREE, MAX_PRODUCTS = 1000, 200_000
 ROUNDING = 1e-10  # a residual that is good enough whatever the gap
 LOOSE = 1e-8  # of the mean degree; the entry of a node with less is noise
 
@@ -112,15 +112,15 @@ def _iterate(
         goal = max(tol * (values[k - 1] - values[-1]), ROUNDING)
         if residual <= goal:
             return values, V
-        if products >= MOST_PRODUCTS:
+        if products >= MAX_PRODUCTS:
             warn(
                 f"the eigenvectors were left with a residual of {residual:.2g} after {products:,} "
                 f"products, above {goal:.2g}; raise n_neighbors or eigen_tol",
                 ConvergenceWarning,
             )
             return values, V
-        cut = min(max(float(values[-1]), -0.9), 1 - 25 / MOST_DEGREE**2)
-        allowed = _degree_for(MOST_GROWTH, 1.0, cut)
+        cut = min(max(float(values[-1]), -0.9), 1 - 25 / MAX_DEGREE**2)
+        allowed = _degree_for(MAX_GROWTH, 1.0, cut)
         degree = min(allowed, _degree_for(4 * residual / goal, float(values[k - 1]), cut))
         if worth is not None and products + degree > worth:
             return None
@@ -131,7 +131,7 @@ def _iterate(
 def _degree_for(growth: float, value: float, cut: float) -> int:
     """At which the filter raises an eigenvector so many times over those below the cut."""
     rate = math.acosh(max(1 + 2 * (value - cut) / (1 + cut), 1.0))
-    return math.ceil(math.acosh(growth) / max(rate, math.acosh(growth) / MOST_DEGREE))
+    return math.ceil(math.acosh(growth) / max(rate, math.acosh(growth) / MAX_DEGREE))
 
 
 def _filtered(

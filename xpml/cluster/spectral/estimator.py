@@ -61,7 +61,7 @@ TOL = 1e-4  # of a residual, as a share of the gap in the spectrum
 FLOOR = 1.001 * math.exp(ops.LOWEST_EXPONENT)  # kernels of distances give no lower value
 NARROW = 1e-3  # of a row's kernel value with itself
 # For the default gamma: the least sum of weights of a typical row, and the largest mean weight.
-LEAST_DEGREE, MOST_WEIGHT = 0.05, 0.99
+MIN_DEGREE, MAX_WEIGHT = 0.05, 0.99
 EQUAL = 1 - 1e-4  # a kernel value of equal rows, with room for rounding
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
@@ -280,7 +280,7 @@ class SpectralClustering(Clusterer):
             return A
         weights = to_numpy(even_sample(A))
         to_others = np.where(weights < EQUAL, weights, 0).sum(axis=1)  # equal rows say nothing
-        if np.median(to_others) > LEAST_DEGREE and np.median(weights.mean(axis=1)) < MOST_WEIGHT:
+        if np.median(to_others) > MIN_DEGREE and np.median(weights.mean(axis=1)) < MAX_WEIGHT:
             return A
         del A
         return self._kernel_matrix(X, self._gamma_from_neighbours(X), table.home)

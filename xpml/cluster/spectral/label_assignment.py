@@ -5,7 +5,7 @@ import numpy as np
 from xpml.backend import Array, to_numpy
 from xpml.cluster.kmeans.estimator import Quantiser
 
-MOST_ROTATIONS = 100
+MAX_ROTATIONS = 100
 
 
 def by_kmeans(vectors: Array, k: int, runs: int, random: np.random.Generator) -> np.ndarray:
@@ -27,7 +27,7 @@ def by_rotation(vectors: np.ndarray) -> np.ndarray:
     labels, k = by_pivots(vectors), vectors.shape[1]
     units = vectors / np.linalg.norm(vectors, axis=0)
     units /= np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-300)
-    for _ in range(MOST_ROTATIONS):
+    for _ in range(MAX_ROTATIONS):
         U, _, Vt = np.linalg.svd([np.bincount(labels, column, k) for column in units.T])
         labels, before = (units @ (U @ Vt)).argmax(axis=1), labels
         if np.array_equal(labels, before):

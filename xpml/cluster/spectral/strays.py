@@ -16,8 +16,8 @@ from xpml.neighbors.search.scanning import searcher
 
 # A group is stray if the mean cluster is TINY times as large; or SMALL times, if it has FEW nodes.
 TINY, SMALL, FEW = 50, 10, 5
-MOST_STRAYS = 0.1  # of the nodes; more are part of the structure
-MOST_ROUNDS = 10
+MAX_STRAYS = 0.1  # of the nodes; more are part of the structure
+MAX_ROUNDS = 10
 FAINT = 1e-8  # of the median degree; a node with less is as good as alone
 # The least eigenvalue of a cut that is better than giving strays a cluster: if they are lone nodes,
 # and if they form a group. Halving a round cluster gives about 0.8.
@@ -47,9 +47,9 @@ def cut_without_strays(A: Matrix, pieces: np.ndarray, k: int, cut: Callable[[Mat
         return np.asarray(np.bincount(groups)[groups] <= largest_stray)
 
     strays = are_stray(pieces) | (degrees < FAINT * np.median(degrees))
-    strays &= largest_stray > 0 and strays.mean() <= MOST_STRAYS
+    strays &= largest_stray > 0 and strays.mean() <= MAX_STRAYS
     best = None
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         kept, labels = np.flatnonzero(~strays), np.full(n, -1)
         found = cut(_among(A, kept) if strays.any() else A)
         has_group = np.count_nonzero(degrees[strays] > TIED * np.median(degrees)) >= GROUP
@@ -58,7 +58,7 @@ def cut_without_strays(A: Matrix, pieces: np.ndarray, k: int, cut: Callable[[Mat
         labels[kept] = found.labels
         best, more = found._replace(labels=labels), kept[are_stray(found.labels)]
         strays[more] = True
-        if not len(more) or strays.mean() > MOST_STRAYS:
+        if not len(more) or strays.mean() > MAX_STRAYS:
             break
     return best or cut(A)
 

@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import NUMPY, Array, DType, SparseRows, astype, backend_of, namespace
 
-MOST_INDEX = 2**31 - 8  # an int32 numbers the rows and the columns, with a few to spare
+MAX_INDEX = 2**31 - 8  # an int32 numbers the rows and the columns, with a few to spare
 LIBRARIES = ("scipy.sparse", "cupyx.scipy.sparse")
 
 
@@ -63,9 +63,9 @@ def _broken(name: str, fault: str) -> ValueError:
 
 def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> SparseRows:
     """A matrix `with_sound_indices` as rows of this float type, copied only as far as need be."""
-    if max(X.shape) > MOST_INDEX:
+    if max(X.shape) > MAX_INDEX:
         raise ValueError(
-            f"the sparse matrix {name} has shape {X.shape}; use at most {MOST_INDEX:,} rows and "
+            f"the sparse matrix {name} has shape {X.shape}; use at most {MAX_INDEX:,} rows and "
             "columns, for instance by hashing into fewer"
         )
     xp, (n, d) = namespace(X.data), map(int, X.shape)

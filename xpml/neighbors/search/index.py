@@ -15,9 +15,9 @@ from xpml.ops import Points
 # Applying the principal directions to a row costs as much as scoring 400 pairs.
 PRINCIPAL_ROWS, PRINCIPAL_COLUMNS = 2000, 192
 PROBE_QUERIES, PROBE_POINTS = 32, 1000
-MOST_SURVIVORS = 0.02  # of the points; an exact distance costs some 15 times a product's share
+MAX_SURVIVORS = 0.02  # of the points; an exact distance costs some 15 times a product's share
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
-MOST_STORED = 2**27  # entries; more are augmented as they are needed, so that a memory map streams
+MAX_STORED = 2**27  # entries; more are augmented as they are needed, so that a memory map streams
 
 
 class Index:
@@ -58,7 +58,7 @@ class Index:
         """The quickest screen for these queries, built if it is not there yet."""
         (n, d), count = self.points.X.shape, queries.X.shape[0]
         job, screens = ops.current_job(), self._screens
-        storable = n * d <= max(MOST_STORED, 16 * job.tuning.tile)
+        storable = n * d <= max(MAX_STORED, 16 * job.tuning.tile)
         if self.is_sparse and self.p == 2:
             options = self.points, self.coordinates, self.points.X.dtype
             return self._kept("product", lambda: ProductScreen(*options, store=True))
@@ -70,7 +70,7 @@ class Index:
         large = large and d >= PRINCIPAL_COLUMNS
         if "principal" not in screens and large and storable:
             screens["principal"] = self._try_principal(queries, k)
-        if k <= MOST_SURVIVORS * n / 4 and (principal := screens.get("principal")):
+        if k <= MAX_SURVIVORS * n / 4 and (principal := screens.get("principal")):
             return principal
         stored = screens.get("product")
         if isinstance(stored, ProductScreen) and stored.dtype == job.product_dtype:
@@ -104,7 +104,7 @@ class Index:
         probe = queries.take(slice(None, None, queries.X.shape[0] // PROBE_QUERIES))
         limits = nearest(sample, probe, -(-k // step)).values[:, -1]
         survivors = sum(rows.shape[0] for rows, _ in sample.within(probe, limits))
-        if survivors > MOST_SURVIVORS * PROBE_QUERIES * PROBE_POINTS:
+        if survivors > MAX_SURVIVORS * PROBE_QUERIES * PROBE_POINTS:
             return None
         return PrincipalScreen(self.points, self.coordinates, basis)
 

@@ -11,8 +11,8 @@ from xpml.ops import Points
 
 SAMPLE_ROWS = 1536  # enough to find the leading directions, which need not be exact
 SHARE = 6  # one direction for every so many columns: on images, some 100 rows then survive
-MOST_DIRECTIONS = 192
-LEAST_VARIANCE = 0.8  # with less of the variance than this in the directions, little is ruled out
+MAX_DIRECTIONS = 192
+MIN_VARIANCE = 0.8  # with less of the variance than this in the directions, little is ruled out
 QUERY_ROWS = 1024
 SPARE = 64  # the bounds are loose, so the shortlist is long
 
@@ -24,13 +24,13 @@ def principal_directions(X: Array, coordinates: Coordinates) -> Array | None:
         xp.maximum((even_sample(X, SAMPLE_ROWS) - coordinates.shift) * coordinates.scale, -8.0), 8.0
     )
     held_out, sample = sample[:128, :], sample[128:, :]
-    count = min(MOST_DIRECTIONS, X.shape[1] // SHARE)
+    count = min(MAX_DIRECTIONS, X.shape[1] // SHARE)
     basis = upload(X, np.random.default_rng(0).standard_normal((X.shape[1], count)))
     for _ in range(2):  # subspace iteration
         basis = xp.linalg.qr(sample.T @ (sample @ basis))[0]
     held_out = held_out - xp.mean(sample, axis=0)
     captured = xp.sum((held_out @ basis) ** 2) / xp.sum(held_out**2)
-    return basis if float(captured) >= LEAST_VARIANCE else None
+    return basis if float(captured) >= MIN_VARIANCE else None
 
 
 class PrincipalScreen(ProductScreen):

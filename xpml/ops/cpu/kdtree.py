@@ -11,7 +11,7 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import Array, compiled, helper
 
-LEAF, LEAST_LEAF = 32, 8  # points
+LEAF, MIN_LEAF = 32, 8  # points
 RUN = 8  # points that a walk reads at once
 SIDES = 4  # of a box, that a walk reads at once
 SAMPLE = 63  # rows, at most, that choose a cut
@@ -39,7 +39,7 @@ def build(X: Array) -> KdTree:
 
     def cut(run: tuple[int, int]) -> Array:
         size = run[1] - run[0]
-        below = np.empty((2 * (size // LEAST_LEAF) + 3, 2), np.int64)
+        below = np.empty((2 * (size // MIN_LEAF) + 3, 2), np.int64)
         below[0] = run
         largest_left = size - 1 if size > TASK_ROWS else LEAF
         room = np.empty(size, np.uint64), np.empty(size + SAMPLE, np.int64)
@@ -85,7 +85,7 @@ def _cut(
         _move(ids[start:stop], places, spare)
         for j in range(len(columns)):
             _move(columns[j, start:stop].view(np.int64), places, spare)
-        least = max(LEAST_LEAF, size // UNEVEN)
+        least = max(MIN_LEAF, size // UNEVEN)
         middle = start + (min(max(middle, least), size - least) if 0 < middle < size else size // 2)
         runs[count, 0], runs[count, 1] = start, middle
         runs[count + 1, 0], runs[count + 1, 1] = middle, stop

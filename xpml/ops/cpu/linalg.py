@@ -13,14 +13,14 @@ from xpml.ops.runtime.registry import decline
 WIDTH = LANES // 2  # the float64 in two registers
 STRIP_ROWS = 128  # shifted at a time; a strip's columns for one tile then fit the nearest cache
 ABREAST = 64  # short rows that are summed as one long one
-MOST_COLUMNS = 1000  # beyond, shifting costs little beside the product, which BLAS blocks better
+MAX_COLUMNS = 1000  # beyond, shifting costs little beside the product, which BLAS blocks better
 
 
 @ops.shifted_gram.twin("cpu")
 def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
     """Reads X once, takes only the tiles on and above the diagonal, and skips runs of zeros."""
     p, size = 1 + X.shape[1], 1 + len(origin)
-    if size > MOST_COLUMNS:
+    if size > MAX_COLUMNS:
         decline()
     padded = size + -size % WIDTH
     # An odd number of cache lines in a row spreads a column over all the cache's sets.

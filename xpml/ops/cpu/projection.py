@@ -11,8 +11,8 @@ from xpml.ops.cpu.vectors import LANES, copies, load, store, total
 from xpml.ops.projection import FIRST_LOOK, LOOK, SHORT_SHARE, Iterate, KktFigures
 
 RUN = LANES // 2  # the float32 in one register
-LEAST_PACKED = 128  # a smaller K lies near enough in the cache as it is
-MOST_STEPS = 2200  # bisection alone would pin down any float64 within this many
+MIN_PACKED = 128  # a smaller K lies near enough in the cache as it is
+MAX_STEPS = 2200  # bisection alone would pin down any float64 within this many
 
 
 @ops.project.twin("cpu")
@@ -41,7 +41,7 @@ def _clip(x: float, low: float, high: float) -> float:
 def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
     """The t at which clip(v - t) sums to zero, starting from a guess."""
     left, right = -math.inf, math.inf
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         excess = size = free = 0.0
         for i in range(len(v)):
             x = v[i] - t
@@ -130,7 +130,7 @@ def projected_steps(
     q = x.shape[1]
     padded = q + -q % RUN
     change, sizes = aligned((2, padded + RUN), K.dtype)
-    triangle = aligned((padded * (padded + RUN) // 2 if q >= LEAST_PACKED else 0,), K.dtype)
+    triangle = aligned((padded * (padded + RUN) // 2 if q >= MIN_PACKED else 0,), K.dtype)
     room = *np.empty((2, q)), change, np.empty(q + 4, np.int64), sizes, triangle
     _steps(*map(frozen, (K, low, high, goal)), x, g, length, longest, most, *room)
     return Iterate(x, g, length)

@@ -18,9 +18,9 @@ from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile, panels
 from xpml.ops.cpu.vectors import LANES, bits, convert, load, lowest_bit
 from xpml.ops.runtime.registry import decline
 
-LEAST_QUERIES = 8  # fewer leave most lanes empty, and do not repay rounding the points
+MIN_QUERIES = 8  # fewer leave most lanes empty, and do not repay rounding the points
 RADIUS = 16_000  # of the ball; twice a coordinate fits an int16, and a squared distance an int32
-MOST_COLUMNS = 2**16  # rounding then lengthens a row by at most 128
+MAX_COLUMNS = 2**16  # rounding then lengthens a row by at most 128
 GROWTH = 2.0**-9  # (a + e)^2 <= (1 + GROWTH) a^2 + (1 + 1 / GROWTH) e^2 spares a square root
 SAMPLE_ROWS = 1024  # that set the scale
 CALL_WORK = 2**31  # products in one compiled call, which Ctrl-C cannot interrupt
@@ -52,7 +52,7 @@ class Side(NamedTuple):
 def lowest_products(queries: Points, points: Points, forms: Forms, k: int) -> Ranked:
     """In int16, which doubles the products for each instruction."""
     X, Q = np.asarray(points.X), np.asarray(queries.X)
-    if X.dtype != np.float32 or len(Q) < LEAST_QUERIES or X.shape[1] > MOST_COLUMNS:
+    if X.dtype != np.float32 or len(Q) < MIN_QUERIES or X.shape[1] > MAX_COLUMNS:
         decline()
     scale = forms.get("scale", lambda: _scale_into_ball(X))
     theirs, mine = forms.get("int16", lambda: _in_ball(X, scale)), _in_ball(Q, scale)
@@ -69,7 +69,7 @@ def lowest_products(queries: Points, points: Points, forms: Forms, k: int) -> Ra
 def lowest_distances(queries: Points, points: Points, forms: Forms, k: int, p: float) -> Ranked:
     """Manhattan distances in bytes, of which one instruction compares a whole register."""
     X, Q = np.asarray(points.X), np.asarray(queries.X)
-    if p != 1 or X.dtype != Q.dtype or len(Q) < LEAST_QUERIES or X.shape[1] > MOST_COLUMNS:
+    if p != 1 or X.dtype != Q.dtype or len(Q) < MIN_QUERIES or X.shape[1] > MAX_COLUMNS:
         decline()
     low, scale = forms.get("scale", lambda: _scale_into_box(X))
     theirs, mine = forms.get("uint8", lambda: _in_box(X, low, scale)), _in_box(Q, low, scale)

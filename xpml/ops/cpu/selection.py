@@ -8,7 +8,7 @@ from xpml.ops.runtime.registry import decline
 from xpml.ops.selection import Ranked
 
 RUN = 64  # entries tested at once; after the first tiles, few runs hold anything to keep
-MOST_BY_INSERTION = 256  # beyond this many, sorting beats inserting one at a time
+MAX_BY_INSERTION = 256  # beyond this many, sorting beats inserting one at a time
 
 
 @ops.keep_smallest.twin("cpu")
@@ -56,7 +56,7 @@ def replace_largest(values: Array, columns: Array, i: int, value: float, column:
 @ops.smallest.twin("cpu")
 def smallest(values: Array, keys: Array, k: int) -> Array:
     """By insertion into a sorted list."""
-    if k > MOST_BY_INSERTION:
+    if k > MAX_BY_INSERTION:
         decline()
     positions = np.empty((len(values), min(k, values.shape[1])), np.int64)
     room = positions.shape[1] + 1

@@ -16,7 +16,7 @@ from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, 
 from xpml.ops.runtime.registry import decline
 from xpml.ops.settling import SLACK
 
-MOST_COLUMNS, MOST_NEIGHBOURS = 32, 512  # neighbours are kept in order by insertion
+MAX_COLUMNS, MAX_NEIGHBOURS = 32, 512  # neighbours are kept in order by insertion
 CALL_POINTS = 2**25  # looked at in one compiled call, which Ctrl-C cannot interrupt
 TASK_QUERIES = 2**12
 ORDERED_BYTES = 2**19  # of points; for more, near queries are taken together to share the cache
@@ -25,7 +25,7 @@ TRIAL_POINTS, TRIAL_SHARE, TRIAL_QUERIES = 2048, 16, 24
 VISIT_COST = 10  # of one point in a leaf, with its share of the nodes
 BUILD_COST = 300  # for each point
 SCAN_COST = 1500  # what a tile screen spends on each neighbour that it finds
-LEAST_PAIRS = 2**19  # fewer are scored before a tree is built
+MIN_PAIRS = 2**19  # fewer are scored before a tree is built
 TRIAL_PAIRS = 2**25  # and fewer than this before a trial has told whether to
 FAR = 0.42  # of the median distance; uniform rows reach this at some 14 columns
 SURE_COLUMNS = 3  # up to here a tree pays on any data
@@ -40,7 +40,7 @@ class Tags(NamedTuple):
 
 
 def _takes(points: Points, k: int, p: float) -> bool:
-    return p in (1, 2, math.inf) and points.X.shape[1] <= MOST_COLUMNS and k <= MOST_NEIGHBOURS
+    return p in (1, 2, math.inf) and points.X.shape[1] <= MAX_COLUMNS and k <= MAX_NEIGHBOURS
 
 
 def _tags_of(points: Points, no_group: float) -> Array:
@@ -102,7 +102,7 @@ def tree_pays(points: Points, queries: Points, count: float, k: int, p: float) -
     if not _takes(points, k, p):
         decline()
     n, d = points.X.shape
-    if count * n < LEAST_PAIRS or count < BUILD_COST * n / (n + SCAN_COST * k):
+    if count * n < MIN_PAIRS or count < BUILD_COST * n / (n + SCAN_COST * k):
         return False
     if d <= SURE_COLUMNS:
         return True

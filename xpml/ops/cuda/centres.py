@@ -12,7 +12,7 @@ from xpml.ops.augmented import margin, underflow
 from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
 from xpml.ops.runtime.registry import decline
 
-LEAST_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
+MIN_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
 RUN_ROWS = 32  # fewer rows for a thread would not repay its run's table
 # The runs' tables are cleared and summed on every call. They may have so many entries together, or
 # this share of the rows' entries.
@@ -61,7 +61,7 @@ def segment_sums(
     (n, d), k = X.shape, int(k)
     entries = max(TABLE_ENTRIES, int(TABLE_SHARE * n * d))
     runs = max(1, min(n // RUN_ROWS, entries // (k * (d + 2))))
-    shares = min(k, math.ceil(LEAST_THREADS / (runs * (d + 2))))
+    shares = min(k, math.ceil(MIN_THREADS / (runs * (d + 2))))
     tables = room(shift, runs, k * (d + 2))
     arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, runs, shares
     start("segment_sums", DOUBLE, runs * shares * (d + 2) / THREADS, *arguments)

@@ -1,6 +1,6 @@
 // Distances for p = 1, 2 or infinity. Terms are added in the order of NumPy's pairwise sum, so a
 // distance has the same bits as on the host, however many pairs are asked with it.
-const int TOTALS = 8, RUN = 128, MOST_SPLITS = 32;
+const int TOTALS = 8, RUN = 128, MAX_SPLITS = 32;
 
 template <typename Term>
 __device__ double sum_run(Term term, Int j, Int stop) {
@@ -16,8 +16,8 @@ __device__ double sum_run(Term term, Int j, Int stop) {
 template <typename Term>
 __device__ double pairwise_sum(Term term, Int count) {
     // For each split above this run: the sum of its left half, and the terms left in its right.
-    double left[MOST_SPLITS];
-    Int right[MOST_SPLITS], start = 0;
+    double left[MAX_SPLITS];
+    Int right[MAX_SPLITS], start = 0;
     for (int depth = 0;;) {
         while (count > RUN) {
             const Int half = count / 2 - count / 2 % TOTALS;

@@ -12,7 +12,7 @@ from xpml.ops.cuda.launching import DOUBLE, MINKOWSKI_SIDE, THREADS, floats, roo
 from xpml.ops.runtime.registry import decline
 
 POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
-MOST_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort
+MAX_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort
 
 
 def of_points(points: Points) -> tuple[Any, ...]:
@@ -64,7 +64,7 @@ def pair_distances(A: Any, B: Any, rows: Array, columns: Array, p: float) -> Arr
 def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
     """In one launch, with no sort."""
     count, width = candidates.shape
-    if p not in POWERS or width > MOST_COUNTED:
+    if p not in POWERS or width > MAX_COUNTED:
         decline()
     k, together = min(int(k), width), max(1, THREADS // width)
     costs = room(candidates, count, width, dtype=DOUBLE)

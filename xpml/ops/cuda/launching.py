@@ -19,13 +19,13 @@ from xpml.ops.selfcheck.checking import CheckedTwin
 # The sizes that launchers and kernels both use.
 THREADS = 256
 NARROW = 68  # entries of a row that a thread keeps in registers; cuBLAS takes wider products
-MOST_LISTED = 32  # scores that a thread keeps in order
+MAX_LISTED = 32  # scores that a thread keeps in order
 LARGEST_PROBLEM = 4 * THREADS  # whose projected steps fit a block's registers and shared memory
 MINKOWSKI_SIDE = 64  # of a block's tile of distances
-SIZES = f"{THREADS=}, {NARROW=}, {MOST_LISTED=}, {LARGEST_PROBLEM=}, {MINKOWSKI_SIDE=}, {FAN=}"
+SIZES = f"{THREADS=}, {NARROW=}, {MAX_LISTED=}, {LARGEST_PROBLEM=}, {MINKOWSKI_SIDE=}, {FAN=}"
 
 FULL_CARD = 1024  # blocks that keep a large GPU busy
-MOST_BLOCKS = 2**20  # kernels stride over any more work
+MAX_BLOCKS = 2**20  # kernels stride over any more work
 # Nothing is fused unasked, since a^2 + b^2 must equal b^2 + a^2 for ties to stay ties.
 OPTIONS = ("--std=c++17", "--fmad=false")
 CACHED_SECONDS = 0.1  # a kernel that takes longer to load was not in CuPy's cache
@@ -52,7 +52,7 @@ def start(name: str, dtype: DType, blocks: float, *arguments: Any) -> None:
     forms: dict[type, Any] = {int: np.int64, float: np.float64, type(None): lambda null: null}
     passed = [forms.get(type(argument), contiguous)(argument) for argument in arguments]
     if blocks > 0:
-        launch(name, np.dtype(dtype), min(math.ceil(blocks), MOST_BLOCKS), passed)
+        launch(name, np.dtype(dtype), min(math.ceil(blocks), MAX_BLOCKS), passed)
 
 
 def launch(name: str, dtype: DType, blocks: int, arguments: Sequence[Any]) -> None:

@@ -15,7 +15,7 @@ extern "C" __global__ void lowest_products(
         left.fill(width, [&](int j) {  // `left_factor`: from [z, n, 1] to [-2z, 1, n]
             return j < width - 2 ? -2 * augmented[j] : augmented[2 * width - 3 - j];
         });
-        Entry<T> kept[MOST_LISTED];
+        Entry<T> kept[MAX_LISTED];
         for (int rank = 0; rank < k; rank++) kept[rank] = {(T)INFINITE, 0};
         T worst = (T)INFINITE;
         // Enlarged by more than float32's rounding, so that scores stay lower bounds.

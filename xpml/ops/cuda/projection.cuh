@@ -1,6 +1,6 @@
 // What the kernels of projection.py share. A block works on one problem. All its threads get the
 // same sums, so they take the same steps and meet at every barrier.
-const int MOST_STEPS = 2200;  // bisection alone would pin down any double within this many
+const int MAX_STEPS = 2200;  // bisection alone would pin down any double within this many
 
 struct Range {
     double least, largest;
@@ -37,7 +37,7 @@ struct Box {
         }
         auto [left, right] = widest_across_block(bracket);
         t = fmin(fmax(t, left), right);
-        for (int step = 0; step < MOST_STEPS; step++) {
+        for (int step = 0; step < MAX_STEPS; step++) {
             Sums<3> sums = {};
             EACH_IN_BLOCK(i, size) {
                 const double clipped = clip(v[i] - t, i);

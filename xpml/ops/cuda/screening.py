@@ -8,11 +8,11 @@ from xpml import ops
 from xpml.backend import Array
 from xpml.ops import Forms, Points, Ranked
 from xpml.ops.cuda import launching
-from xpml.ops.cuda.launching import FULL_CARD, MOST_LISTED, NARROW, THREADS, room, twin
+from xpml.ops.cuda.launching import FULL_CARD, MAX_LISTED, NARROW, THREADS, room, twin
 from xpml.ops.runtime.registry import decline
 
-MOST_KEPT = 128  # each of the k smallest costs two passes through the block; beyond, sorting wins
-LEAST_QUERIES = 32  # fewer leave most threads of a block idle
+MAX_KEPT = 128  # each of the k smallest costs two passes through the block; beyond, sorting wins
+MIN_QUERIES = 32  # fewer leave most threads of a block idle
 SHARE_POINTS, SHARE_SCORES = 2**7, 2**13  # a smaller share would not repay merging its results
 
 
@@ -21,7 +21,7 @@ def lowest_products(queries: Points, points: Points, forms: Forms, k: int) -> Ra
     """For narrow rows: no score is stored but the lowest few."""
     Q, X, k = queries.X, points.X, int(k)
     (count, width), n = Q.shape, X.shape[0]
-    if width > NARROW or k > MOST_LISTED or count < LEAST_QUERIES:
+    if width > NARROW or k > MAX_LISTED or count < MIN_QUERIES:
         decline()
     bands = math.ceil(count / THREADS)
     shares = max(1, min(FULL_CARD // bands, n // SHARE_POINTS))
@@ -38,7 +38,7 @@ def lowest_products(queries: Points, points: Points, forms: Forms, k: int) -> Ra
 def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     """One read of the tile, and no sort. A few long rows are first cut into shares."""
     (rows, width), k = scores.shape, best.values.shape[1]
-    if k > MOST_KEPT:
+    if k > MAX_KEPT:
         decline()
     if (shares := min(FULL_CARD // max(rows, 1), width // SHARE_SCORES)) > 1:
         return _select(best, *_select(None, scores, None, k, int(start), shares), k)

@@ -11,13 +11,13 @@ from xpml.ops.cuda.launching import DOUBLE, THREADS, room, start, twin
 from xpml.ops.runtime.registry import decline
 from xpml.ops.tree import boxes_of
 
-MOST_NEIGHBOURS = 128  # they are kept in order by insertion
+MAX_NEIGHBOURS = 128  # they are kept in order by insertion
 
 
 @twin(ops.nearest_in_tree)
 def nearest_in_tree(tree: Tree, queries: Points, k: int) -> Shortlist:
     """In one launch, which visits every leaf that could matter, so that no query is unsettled."""
-    if tree.p not in POWERS or k > MOST_NEIGHBOURS:
+    if tree.p not in POWERS or k > MAX_NEIGHBOURS:
         decline()
     boxes, (count, d) = boxes_of(tree), queries.X.shape
     nodes, (leaves, size) = (

@@ -26,7 +26,7 @@ TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall
 HARD_MARGIN = 1e10
 TRIAL_SETS = 20  # and one for every fifty rows, after which a stiff problem goes to the primal
 # C rises tenfold at most so often. It goes on while nu falls by a share of itself, or of its way.
-DECADES, LEAST_FALL, LEAST_PROGRESS = 8, 0.04, 1 / 3
+DECADES, MIN_FALL, MIN_PROGRESS = 8, 0.04, 1 / 3
 PRIMAL_GAP = 1e-9  # the primal is not sure to reach a smaller KKT gap
 SCORE_ROUNDING = 4e-15  # of a one-class score
 SPARE_SETS = 3000  # with no max_iter, a batch may take this many sets and one for every ten rows
@@ -169,7 +169,7 @@ def _with_any_margin(
         found = solve(problem._replace(limits=C * limits, share=None), start)
         if (mass := found.mass / C) <= problem.mass:
             return solve(problem, None)
-        if before - mass < min(LEAST_FALL * mass, LEAST_PROGRESS * (mass - problem.mass)):
+        if before - mass < min(MIN_FALL * mass, MIN_PROGRESS * (mass - problem.mass)):
             break
         C, start, before = 10 * C, 10 * found.coef, mass
     objective = found.objective + found.mass  # a nu-machine's has no linear term

@@ -22,12 +22,12 @@ DIAGONAL_ROWS = 32
 COARSE = 1e-3  # of a typical kernel value; float32 that outliers make coarser leads nowhere
 EXACT, NEARLY = 1e-11, 1e-7  # shares of the mass that may be missing
 WIDEST = 1e11  # times a typical kernel value; beside a larger one, steps cannot be long enough
-FIRST_PENALTY, GROWTH, MOST_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
+FIRST_PENALTY, GROWTH, MAX_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
 ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
 AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
-USUAL_ROUNDS, MOST_ROUNDS = 20, 60
+USUAL_ROUNDS, MAX_ROUNDS = 20, 60
 # Of the gradient that one multiplier typically causes. A THIN margin may be none at all.
-THIN, LEAST_MARGIN = 1e-2, 1e-9
+THIN, MIN_MARGIN = 1e-2, 1e-9
 FAINTEST = 1e-10  # of the kernel's values; a tolerance for less variation would be lost to rounding
 
 
@@ -120,10 +120,10 @@ def solve_with_mass(
     unit = size * limit if in_margins else units
     thinnest, is_thin = thin * unit, xp.zeros_like(limit, dtype=xp.bool)
     # Epsilon may have to grow as large as the targets, from the excess of one multiplier.
-    most = MOST_PENALTY * max(typical.value, float(xp.max(xp.abs(linear) / limit)))
+    most = MAX_PENALTY * max(typical.value, float(xp.max(xp.abs(linear) / limit)))
     penalty, epsilon = FIRST_PENALTY * size, xp.zeros_like(wanted)
     excess = ops.batch_dot(signs, dual.coef) - wanted
-    for done in range(MOST_ROUNDS):
+    for done in range(MAX_ROUNDS):
         gradient = dual.gradient + (epsilon + penalty * excess) * signs
         relaxed = dual._replace(rows=rows, gradient=gradient)
         penalised = PenalisedGram(gram, penalty)
@@ -141,7 +141,7 @@ def solve_with_mass(
             # Near to `thinnest`, a rough solution is enough to tell that a margin is below it.
             is_near = -epsilon < thinnest
             is_thin |= is_near & (xp.abs(penalty * excess) < thinnest) & bool(done)
-            unit = xp.maximum(-epsilon, LEAST_MARGIN * size * limit)
+            unit = xp.maximum(-epsilon, MIN_MARGIN * size * limit)
             unit = xp.where(is_near, xp.maximum(unit, thinnest * ROUGH / tol), unit)
         if (spent := run.sets >= run.most_sets) or done:
             goal = tol * unit + gradient_rounding(gram.exact(), dual)

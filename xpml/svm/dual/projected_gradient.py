@@ -5,7 +5,7 @@ from xpml.backend import Array, arange, as_float64, full, namespace
 from xpml.svm.dual.gram import Gram
 from xpml.svm.dual.problem import Dual
 
-MOST_STEPS = 300  # explicit ones; after these, a new working set gains more than further steps
+MAX_STEPS = 300  # explicit ones; after these, a new working set gains more than further steps
 IMPLICIT_STEPS = 30
 NEWTON_STEPS = 30
 HALVINGS = 24
@@ -20,7 +20,7 @@ def solve_block(gram: Gram, block: Dual, goal: Array, implicit: bool) -> Array:
     """
     xp, K, move = namespace(goal), gram.block(block.rows), block.displacement()
     start = ops.Iterate(move.coef, move.gradient, full(K, goal.shape, 1 / gram.max_value))
-    most = ops.tuning().explicit_steps if implicit else MOST_STEPS
+    most = ops.tuning().explicit_steps if implicit else MAX_STEPS
     end = ops.projected_steps(K, move.low, move.high, start, goal, LONGEST / gram.max_value, most)
     move = move._replace(coef=end.point, gradient=end.gradient)
     if implicit and (unsolved := xp.nonzero((move.gap() > goal)[:, 0])[0]).shape[0]:

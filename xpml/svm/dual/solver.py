@@ -16,11 +16,11 @@ from xpml.svm.dual.projected_gradient import solve_block
 from xpml.svm.dual.working_set import choose_working_set
 
 BLOCK_GAP_RATIO = 5  # a block is solved until its gap is this many times below the problem's
-MOST_UNSOLVED = 0.75  # solved problems leave a batch once at most this share is unsolved
+MAX_UNSOLVED = 0.75  # solved problems leave a batch once at most this share is unsolved
 # Shrinking. A multiplier is active if it violates the KKT conditions by this share of the gap.
 ACTIVE_SHARE = 0.25
-MOST_ACTIVE = 0.6  # the others are set aside only if less than this share is active
-LEAST_ACTIVE = 64  # multipliers; a smaller part takes as many calls, and is outgrown sooner
+MAX_ACTIVE = 0.6  # the others are set aside only if less than this share is active
+MIN_ACTIVE = 64  # multipliers; a smaller part takes as many calls, and is outgrown sooner
 ASIDE_GAP_RATIO = 15  # they come back once the gap has fallen this many times
 # If under half of this share is active, and it exceeds a working set, then this share of the
 # multipliers, the worst violators, is solved to the final goal.
@@ -83,9 +83,9 @@ def descend(gram: Gram, dual: Dual, goal: Array, run: Run) -> None:
         part.last_status = status
         if len(status.unsolved) == 0 or stalled or run.sets >= run.most_sets:
             stack.pop().write_back()
-        elif len(status.unsolved) <= MOST_UNSOLVED * len(status.gap):
+        elif len(status.unsolved) <= MAX_UNSOLVED * len(status.gap):
             stack.append(_unsolved_problems(part, status))
-        elif run.shrinking and _count_active(status) < MOST_ACTIVE * part.dual.size:
+        elif run.shrinking and _count_active(status) < MAX_ACTIVE * part.dual.size:
             stack.append(_active_multipliers(gram, part, status))
         else:
             _improve_working_set(gram, part, status, run)
@@ -107,7 +107,7 @@ def _measure(gram: Gram, part: Subproblem, run: Run) -> Status:
 
 
 def _count_active(status: Status) -> int:
-    return max(int(status.active[status.unsolved].max()), LEAST_ACTIVE)
+    return max(int(status.active[status.unsolved].max()), MIN_ACTIVE)
 
 
 def _unsolved_problems(whole: Subproblem, status: Status) -> Subproblem:

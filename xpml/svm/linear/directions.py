@@ -20,21 +20,21 @@ from xpml.svm.linear.factors import by_columns, by_rows, suits_rows
 from xpml.svm.linear.losses import SCORE_ROUNDING, RowLoss, Standing
 from xpml.svm.linear.shapes import Shape
 
-MOST_FORMED = 1200  # columns
+MAX_FORMED = 1200  # columns
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular
 RESIDUAL = 0.2  # conjugate gradients stop at this share of the first residual
-MOST_PRODUCTS = 500
+MAX_PRODUCTS = 500
 # The share of A'DA's diagonal in the preconditioner. All of it would spread out the many
 # eigenvalues that the penalty alone decides (Hsia, Chiang and Lin, 2018).
 DIAGONAL_SHARE = 0.01
 BLURRED = 0.01  # if the jitter is this share of a step's curvature, the step is taken from a factor
-MOST_GATHERED = 0.5  # of the rows; if more are curved, it is quicker to multiply by all
+MAX_GATHERED = 0.5  # of the rows; if more are curved, it is quicker to multiply by all
 
 
 def newton_direction(loss: RowLoss, diagonal: Array, gradient: Array, wanted: np.ndarray) -> Array:
     """Zero for the machines that are not `wanted`."""
     xp, basis = namespace(gradient), loss.basis
-    if gradient.shape[0] <= MOST_FORMED and isinstance(basis, Columns):
+    if gradient.shape[0] <= MAX_FORMED and isinstance(basis, Columns):
         directions = xp.zeros_like(gradient)
         for machine in np.flatnonzero(wanted).tolist():
             own, right = diagonal[:, machine], -gradient[:, machine]
@@ -121,7 +121,7 @@ def _by_products(
     solution, direction = xp.zeros_like(residual), precondition(residual)
     size = dots(residual, direction)
     goal = RESIDUAL**2 * size
-    for _ in range(MOST_PRODUCTS):
+    for _ in range(MAX_PRODUCTS):
         if not bool(xp.any(going := size > goal)):
             break
         drift = 0.0 if centre is None else -dots(centre.sums, direction) / centre.total
@@ -212,7 +212,7 @@ def _curved_rows(shape: Shape, block: Block, standing: Standing) -> tuple[Matrix
     """Rows that include all with any curvature, their curvatures, and their forms."""
     xp, curvatures, kept = namespace(block.X), standing.curvatures(shape), standing.curved_forms
     rows = kept.get("rows", lambda: xp.nonzero(xp.any(curvatures != 0, axis=1))[0])
-    if not 0 < rows.shape[0] <= MOST_GATHERED * block.X.shape[0]:
+    if not 0 < rows.shape[0] <= MAX_GATHERED * block.X.shape[0]:
         return block.X, curvatures, standing.forms
     # Dense rows may lie in a file, so no copy of them is kept.
     keeper = kept if isinstance(block.X, SparseRows) else ops.Forms()

@@ -17,7 +17,7 @@ from xpml.svm.linear.shapes import Shape
 STIFF = 1e5  # a column with so many times the penalty's curvature slows conjugate gradients
 SOFT = 1e-3  # a loss that had to be softened so much will meet that as it stiffens
 FEW_STIFF = 0.25  # of the curved rows or the columns; a diagonal preconditioner copes with so few
-MOST_WORK = 1e9  # columns times the square of the curved rows; half a second's worth
+MAX_WORK = 1e9  # columns times the square of the curved rows; half a second's worth
 
 
 def by_columns(loss: RowLoss, machine: int, diagonal: Array, right: Array) -> Array:
@@ -56,7 +56,7 @@ def suits_rows(loss: RowLoss, diagonal: Array, squares: Array) -> np.ndarray:
     # On dense rows, a factor costs no more than the products of conjugate gradients.
     few = FEW_STIFF * np.minimum(rows, d) if loss.rows.is_sparse else 0
     loss.needs_factor |= stiff > few  # and stays so, though a stiff row may leave its parabola
-    return np.asarray(loss.needs_factor & (d * rows**2 < MOST_WORK))
+    return np.asarray(loss.needs_factor & (d * rows**2 < MAX_WORK))
 
 
 def by_rows(loss: RowLoss, machine: int, right: Array) -> Array:

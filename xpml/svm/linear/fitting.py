@@ -14,7 +14,7 @@ from xpml.core.layout import State
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
 from xpml.svm.linear.bases import Columns, SpanOfRows
-from xpml.svm.linear.directions import MOST_FORMED, loss_diagonal
+from xpml.svm.linear.directions import MAX_FORMED, loss_diagonal
 from xpml.svm.linear.losses import RowLoss
 from xpml.svm.linear.newton import Solution, minimise
 from xpml.svm.linear.penalties import Lasso, Ridge
@@ -122,7 +122,7 @@ class Solver:
         length, size = d + 1 if self.span is None else 2 * rows.n_rows, ROWS_PER_COLUMN * d
         zero = full(rows.backend.asarray(np.empty(0)), (length, batch.stop - batch.start), 0.0)
         smooth = settings.squared and not settings.lasso
-        if not (smooth and FEW_COLUMNS < d < MOST_FORMED and rows.n_present >= 4 * size):
+        if not (smooth and FEW_COLUMNS < d < MAX_FORMED and rows.n_present >= 4 * size):
             return zero
         chosen = np.sort(np.random.default_rng(0).choice(rows.n_present, size, replace=False))
         X, y, weights, _ = rows.pick_present(chosen)
@@ -160,7 +160,7 @@ def _about(rows: Rows, origin: SparseRows) -> Rows:
 
 
 def _suits_span(rows: ArrayRows, settings: Settings) -> bool:
-    wide = rows.n_features >= max(MOST_FORMED, rows.n_rows)
+    wide = rows.n_features >= max(MAX_FORMED, rows.n_rows)
     if settings.lasso or not (wide and isinstance(rows.X, SparseRows)):
         return False
     return float(rows.backend.xp.max(ops.squared_norms(rows.X))) + settings.bias**2 <= WELL_SCALED

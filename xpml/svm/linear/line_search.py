@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-MOST_STEPS = 60
+MAX_STEPS = 60
 NARROWEST = 1e-12  # of a bracket, as a share of its end
 
 
@@ -17,7 +17,7 @@ def line_search(
     """
     going = slope < 0
     lengths, short, long = 1.0 * going, np.zeros_like(slope), np.full_like(slope, np.inf)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         first, second = derivatives(lengths)
         short, long = np.where(first < 0, lengths, short), np.where(first < 0, long, lengths)
         root = lengths - first / second

@@ -10,7 +10,7 @@ from xpml.svm.linear.losses import Sums
 from xpml.svm.linear.shapes import STIFFENING, STIFFEST
 
 FIRST_STIFFNESS = 0.1  # of the lasso's parabolas, as a share of the loss's curvature
-LEAST_DAMPING = 1e-9
+MIN_DAMPING = 1e-9
 
 
 class Penalty(Protocol):
@@ -137,4 +137,4 @@ class Lasso:
         xp = namespace(lengths)
         damping = xp.where(lengths < 0.5, self.damping * 4, self.damping)
         damping = xp.where(lengths > 0.9, damping / 4, damping)
-        self.damping = xp.minimum(xp.maximum(damping, LEAST_DAMPING), 1.0)
+        self.damping = xp.minimum(xp.maximum(damping, MIN_DAMPING), 1.0)
