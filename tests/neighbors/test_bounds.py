@@ -7,7 +7,7 @@ from tests.distance.test_search import KINDS
 
 from tests.support import host, plain_distances
 from xpml import ops
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import nearest, pairs_within
 from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, TreeScreen
 from xpml.ops import Points
@@ -30,7 +30,7 @@ def test_a_screens_scores(quick_device, rows, p):
     queries, points = (Points(quick_device.asarray(a)) for a in rows)
     screen = MinkowskiScreen(points, p)
     if p == 2:
-        screen = ProductScreen(points, Coordinates.around(points.X), quick_device.xp.float32, True)
+        screen = ProductScreen(points, ShiftScale.around(points.X), quick_device.xp.float32, True)
     scores, columns = (host(a, quick_device) for a in screen.lowest(queries, 6))
     true = (plain_distances(*rows, p) * screen.scale) ** screen.power
     assert (scores <= np.take_along_axis(true, columns, 1)).all()
@@ -41,7 +41,7 @@ def test_a_screens_scores(quick_device, rows, p):
 @pytest.mark.parametrize("run", [45, 7])
 def test_bounds_on_the_centres(quick_device, rows, run):
     centres, X = rows[0].astype(np.float64), rows[1]
-    shift, scale = Coordinates.around(quick_device.asarray(X))
+    shift, scale = ShiftScale.around(quick_device.asarray(X))
     arrays = map(quick_device.asarray, (X, centres))
     found = ops.nearest_centres(*arrays, ops.Forms(), shift, scale, run)
     labels, upper, lower = (host(a, quick_device) for a in found)

@@ -24,7 +24,7 @@ from xpml.backend import (
     upload,
 )
 from xpml.core.data.blocks import Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import column_offsets
 from xpml.core.data.moments import scatter_matrix
 from xpml.core.data.shift_scale import central_row
@@ -76,8 +76,8 @@ def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
     first = SparseRows(
         full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
     )
-    narrowing = Narrowing.of(X, first, shift=column_offsets(X))
-    rows = as_float64(narrowing(X))
+    compaction = ColumnCompaction.of(X, first, shift=column_offsets(X))
+    rows = as_float64(compaction(X))
     rows, n = replace(rows, width=rows.width - 1), X.shape[0]
     what = f"finding {k:,} directions in the {rows.width:,} columns that X uses"
     size = SPARSE_COPIES * 8 * k * rows.width
@@ -89,9 +89,9 @@ def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
         found = _whole(rows, k, tol, MAX_SPARSE)
     directions, origin, mean = (ops.as_dense(a) for a in (found.directions, *found[3:]))
     return found._replace(
-        directions=narrowing.widen(_signed(directions, tie), are_points=False),
-        origin=narrowing.widen(origin, are_points=True),
-        mean=narrowing.widen(mean, are_points=False),
+        directions=compaction.widen(_signed(directions, tie), are_points=False),
+        origin=compaction.widen(origin, are_points=True),
+        mean=compaction.widen(mean, are_points=False),
     )
 
 
@@ -172,9 +172,9 @@ def _squares_outside(A: CentredRows, squares: Array, V: Array) -> Array:
     rest = xp.sum(xp.where(has_cancelled, 0.0, left))
     if not (columns := xp.nonzero(has_cancelled)[0]).shape[0]:
         return rest
-    coordinates = A.times(contiguous(V))
+    shift_scale = A.times(contiguous(V))
     for span in ops.spans(columns.shape[0], ops.tile_rows(A.shape[0], at_least=16)):
-        missed = A.dense_columns(columns[span]) - coordinates @ xp.take(V, columns[span], axis=0).T
+        missed = A.dense_columns(columns[span]) - shift_scale @ xp.take(V, columns[span], axis=0).T
         measured = xp.sum(missed * missed, axis=0)
         rest += xp.sum(xp.where(measured > NOISE * xp.take(whole, columns[span]), measured, 0.0))
     return rest

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace, require_memory
 from xpml.core.data.blocks import Block
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import column_offsets, sample_median
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
@@ -103,10 +103,10 @@ class RowProblem:
         central = column_offsets if isinstance(X, SparseRows) else sample_median
         self.origin = ops.as_row(central(X) if fit_intercept else ops.zero_row(X))
         if isinstance(self.origin, SparseRows):
-            self.narrowing = Narrowing.of(X, shift=self.origin)
-            X = as_float64(self.narrowing(X))
+            self.compaction = ColumnCompaction.of(X, shift=self.origin)
+            X = as_float64(self.compaction(X))
         else:
-            self.narrowing, X = Narrowing.of(X), shifted(X, self.origin)
+            self.compaction, X = ColumnCompaction.of(X), shifted(X, self.origin)
         self.A = CentredRows(X, rows.weights, fit_intercept)
         self.y_origin = sample_median(rows.targets) * moved
         self.y_mean = weights @ (rows.targets - self.y_origin) / xp.sum(weights) * moved
@@ -114,5 +114,5 @@ class RowProblem:
 
     def plane(self, coef: Array) -> Plane:
         """From a solution (columns, targets)."""
-        slopes = self.narrowing.widen(coef.T, are_points=False)
+        slopes = self.compaction.widen(coef.T, are_points=False)
         return Plane(slopes, self.origin, self.y_origin + (self.y_mean - self.A.mean[:, 0] @ coef))

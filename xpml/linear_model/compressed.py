@@ -5,7 +5,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, contiguous, full, identity, require_memory, to_numpy
 from xpml.core.data.blocks import ArrayRows, Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.validation import Table
 from xpml.linalg.centred import Plane, RowProblem
 from xpml.linalg.linear_functions import LinearFunctions
@@ -40,16 +40,18 @@ class ByCompressedColumns(Path):
         ops.put(self.basis, order[n:], xp.concat([xp.zeros_like(span), span], axis=1))
         self.rows, self.problem = rows, problem
         every = rows.pick(np.arange(rows.n_rows))
-        X = problem.narrowing(every.X) if rows.is_sparse else ops.minus(every.X, problem.origin)
+        X = problem.compaction(every.X) if rows.is_sparse else ops.minus(every.X, problem.origin)
         weights = None if every.weights is None else to_numpy(every.weights)
         table = Table(contiguous(ops.times(X, self.basis)), backend)
         compressed = ArrayRows(table, backend, every.targets, weights)
-        self.path = ByColumns(compressed, Narrowing.of(table.values), fit_intercept, alphas, rule)
+        self.path = ByColumns(
+            compressed, ColumnCompaction.of(table.values), fit_intercept, alphas, rule
+        )
 
     def plane(self, alpha: np.ndarray) -> Plane:
         plane = self.path.plane(alpha)
         level = LinearFunctions(*plane)(full(self.basis, (1, self.basis.shape[1]), 0.0))[0, :]
-        slopes = self.problem.narrowing.widen(ops.as_dense(plane.slopes) @ self.basis.T, False)
+        slopes = self.problem.compaction.widen(ops.as_dense(plane.slopes) @ self.basis.T, False)
         return Plane(slopes, self.problem.origin, level)
 
     def errors(self, alphas: np.ndarray) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, full, identity, namespace, require_memory, upload
 from xpml.core.data.blocks import Block, Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.linalg.centred import Plane, RowProblem
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linalg.qr import central_row, factorise
@@ -57,14 +57,14 @@ class ByColumns(Path):
     def __init__(
         self,
         rows: Rows,
-        narrowing: Narrowing,
+        compaction: ColumnCompaction,
         fit_intercept: bool,
         alphas: np.ndarray,
         rule: RankRule,
     ) -> None:
         d, remedy = rows.n_features, "use fewer columns, or scale them"
         require_memory(rows.backend, 8 * 8 * d * d, f"factorising {d:,} columns", remedy)
-        self.rows, self.narrowing = rows.densely(), narrowing
+        self.rows, self.compaction = rows.densely(), compaction
         self.factor = factorise(self.rows, central_row(self.rows, fit_intercept))
         self.problem = centre(self.factor, fit_intercept)
         residual = functools.partial(unexplained, rows, self.factor)
@@ -115,7 +115,7 @@ class ByColumns(Path):
         slopes, origin, level = map(
             self.rows.backend.asarray, (coef.T, self.factor.x_origin, level)
         )
-        widen = self.narrowing.widen
+        widen = self.compaction.widen
         return Plane(
             widen(slopes, are_points=False), widen(origin[None, :], are_points=True), level
         )

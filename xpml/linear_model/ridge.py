@@ -6,7 +6,7 @@ import numpy as np
 
 from xpml.backend import ArrayLike, Backend, to_numpy
 from xpml.core.data.blocks import Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.sources import open_rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import (
@@ -48,9 +48,9 @@ class Training:
         self.table: Table = read_table(X)
         require_target(y)
         self.rows: Rows = open_rows(self.table, y, weights)
-        self.narrowing = Narrowing.of(self.table.values)
+        self.compaction = ColumnCompaction.of(self.table.values)
         self.narrowed = (
-            self.narrowing.open(self.table, y, weights) if self.table.is_sparse else self.rows
+            self.compaction.open(self.table, y, weights) if self.table.is_sparse else self.rows
         )
         self.given, self.is_flat = (y, weights), not self.rows.target_shape
         self.n_targets = (self.rows.target_shape or (1,))[0]
@@ -66,7 +66,7 @@ class Training:
 
     def by_columns(self, fit_intercept: bool, alphas: np.ndarray) -> ByColumns:
         """The path from the factor of the columns that are used."""
-        return ByColumns(self.narrowed, self.narrowing, fit_intercept, alphas, self.rank_rule)
+        return ByColumns(self.narrowed, self.compaction, fit_intercept, alphas, self.rank_rule)
 
     def path(self, fit_intercept: bool, alphas: np.ndarray) -> Path:
         """The one that is quicker for these penalties, if it is accurate."""

@@ -20,7 +20,7 @@ from xpml.backend import (
     upload,
 )
 from xpml.core.data.blocks import Block
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
 from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
@@ -175,7 +175,7 @@ def calinski_harabasz_score(
     """
     with ops.job(place_of(X, backend)):
         table = read_table(X)
-        rows = Narrowing.around(table.values).open(table)
+        rows = ColumnCompaction.around(table.values).open(table)
         codes, sizes = _read_clusters(labels, rows.n_rows)
         xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
 

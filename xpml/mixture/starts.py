@@ -12,7 +12,7 @@ from xpml.cluster.kmeans.centres import Centres, Space, variance_and_scatter
 from xpml.cluster.kmeans.lloyd import Setting, lloyd
 from xpml.cluster.kmeans.seeding import kmeans_plusplus, random_rows
 from xpml.core.data.blocks import Block, Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.progress import silent
 from xpml.core.validation import as_numbers, check_finite
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
@@ -33,7 +33,10 @@ def first_mixture(
     random: np.random.Generator,
 ) -> Mixture:
     """Each row goes to the nearest of some centres: those given, or those of the named start."""
-    d, space = rows.n_features, Space.of_rows(rows, EUCLIDEAN, Narrowing(rows.n_features, None))
+    d, space = (
+        rows.n_features,
+        Space.of_rows(rows, EUCLIDEAN, ColumnCompaction(rows.n_features, None)),
+    )
     shares: Shares
     if isinstance(start, str) and start == "random":
         means = np.zeros((k, d))
@@ -45,7 +48,7 @@ def first_mixture(
             else upload(origin, start)
         )
         means = to_numpy(centres - origin)
-        shares = functools.partial(_to_nearest, Centres(centres, space.coordinates))
+        shares = functools.partial(_to_nearest, Centres(centres, space.shift_scale))
     unit = np.eye(d)[None] if kind in ("full", "tied") else np.full((k, d), math.inf)
     return em_step(rows, origin, Mixture(np.ones(k), means, unit, unit), kind, regularise, shares)[
         0

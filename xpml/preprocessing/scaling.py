@@ -21,7 +21,7 @@ from xpml.backend import (
     namespace,
     to_numpy,
 )
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.moments import Moments, column_moments, merge, summarise
 from xpml.core.data.sparse_input import is_sparse, write_sparse
 from xpml.core.edits import read_edit
@@ -156,8 +156,10 @@ class StandardScaler(Transformer):
         self._check_options()
         with self._job_for(X, sample_weight=sample_weight):
             table = read_table(X, allow_nan=True)
-            rows = (narrowing := Narrowing.of(table.values)).open(table, None, sample_weight)
-            return self._adopt(table, narrowing, *column_moments(rows))
+            rows = (compaction := ColumnCompaction.of(table.values)).open(
+                table, None, sample_weight
+            )
+            return self._adopt(table, compaction, *column_moments(rows))
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far."""
@@ -169,14 +171,16 @@ class StandardScaler(Transformer):
             missing = vars(self).get("_missing", ops.scaled(self._mean, 0.0))
             earlier = [*map(ops.as_row, (self._origin, missing, self._mean, self._squares))]
             more = [table.load(self._backend)] if isinstance(self._mean, SparseRows) else []
-            narrowing = Narrowing.of(*earlier, *more)
-            origin, *vectors = (ops.as_dense(narrowing(row))[0, :] for row in earlier)
-            rows = narrowing.open(table, None, sample_weight)
+            compaction = ColumnCompaction.of(*earlier, *more)
+            origin, *vectors = (ops.as_dense(compaction(row))[0, :] for row in earlier)
+            rows = compaction.open(table, None, sample_weight)
             added = rows.reduce(lambda block: summarise(block, origin), merge)
             moments = merge(Moments(self._weight, *vectors), added)
-            return self._adopt(table, narrowing, origin, moments)
+            return self._adopt(table, compaction, origin, moments)
 
-    def _adopt(self, table: Table, narrowing: Narrowing, origin: Array, moments: Moments) -> Self:
+    def _adopt(
+        self, table: Table, compaction: ColumnCompaction, origin: Array, moments: Moments
+    ) -> Self:
         centre, divide, seen = self.with_mean, self.with_std, float(moments.weight)
         xp, dtype = namespace(origin), float_type(table.values, ops.current_job().backend)
         mean = origin + moments.mean
@@ -187,9 +191,9 @@ class StandardScaler(Transformer):
         scale = xp.where(deviation > CONSTANT * xp.abs(mean), deviation, 1.0)
 
         def stored(vector: Array, blank: float = 0.0) -> Matrix:
-            if narrowing.shift is None:
+            if compaction.shift is None:
                 return vector
-            row: SparseRows = narrowing.widen(
+            row: SparseRows = compaction.widen(
                 xp.where(vector == blank, 0.0, vector)[None, :], False
             )
             return row

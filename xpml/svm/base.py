@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, backend_of, namespace, upload
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import DenseWhenRead, Estimator
@@ -281,10 +281,10 @@ class BaseSVM(Estimator):
 
 def _normal_vectors(vectors: Matrix, expansion: Expansion) -> Matrix:
     """Each linear machine's w, as sparse as the support vectors."""
-    narrowing = Narrowing.of(vectors)
-    rows = narrowing(vectors)
+    compaction = ColumnCompaction.of(vectors)
+    rows = compaction(vectors)
     w = expansion(lambda run, weights: ops.times(ops.transposed(rows[run, :]), weights)).T
-    widened: Matrix = narrowing.widen(w, are_points=False)
+    widened: Matrix = compaction.widen(w, are_points=False)
     return widened
 
 

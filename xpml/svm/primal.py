@@ -13,7 +13,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
 from xpml.core.data.blocks import ArrayRows, Block
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import typical_size
 from xpml.core.data.shift_scale import central_row
 from xpml.core.progress import Report
@@ -43,13 +43,13 @@ class Primal:
         self.X, self.max_value = X, max_value
 
     @functools.cached_property
-    def _centred(self) -> tuple[Narrowing, Matrix, np.ndarray]:
+    def _centred(self) -> tuple[ColumnCompaction, Matrix, np.ndarray]:
         """The rows about the kernel's origin, and their columns' mean squares, descending."""
         X, origin = self.X, central_row(self.X)
-        narrowing = Narrowing.of(rows := ops.minus(X, origin))
-        rows, shares = narrowing(rows), full(X, (X.shape[0], 1), 1 / X.shape[0])
+        compaction = ColumnCompaction.of(rows := ops.minus(X, origin))
+        rows, shares = compaction(rows), full(X, (X.shape[0], 1), 1 / X.shape[0])
         squares = to_numpy(ops.transposed_times(rows, shares, ops.Forms(), True))[:, 0]
-        return narrowing, rows, -np.sort(-squares[squares > 0])
+        return compaction, rows, -np.sort(-squares[squares > 0])
 
     def _is_dominated(self) -> bool:
         squares = self._centred[2]
@@ -80,7 +80,7 @@ class Primal:
         return self._with_mass(problem, tol, report)
 
     def _at_epsilon(self, problem: Problem, epsilon: float, report: Report) -> Solution:
-        narrowing, X, _ = self._centred
+        compaction, X, _ = self._centred
         X, backend = ops.take_rows(X, upload(X, problem.rows)), ops.current_job().backend
         signs, limits = problem.signs, problem.limits[problem.rows]
         edges = problem.targets[problem.rows] - signs * epsilon
@@ -94,7 +94,7 @@ class Primal:
         values = to_numpy(ops.times(X, w) + found.intercept)[:, 0]
         objective = float(namespace(w).sum(w * w)) / 2 - float(edges @ coef)
         gap, intercept = _kkt_gap(problem, coef, values - edges), float(found.intercept[0])
-        normal = narrowing.widen(w.T, are_points=False)
+        normal = compaction.widen(w.T, are_points=False)
         return Solution(coef, values, intercept, objective, gap, 0.0, int(found.steps[0]), normal)
 
     def _with_mass(self, problem: Problem, tol: float, report: Report) -> Solution:

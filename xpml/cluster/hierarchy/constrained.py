@@ -20,7 +20,7 @@ from xpml.backend import (
 )
 from xpml.cluster.graphs import host_graph, pieces_of
 from xpml.cluster.hierarchy.tree import Merges
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.shift_scale import central_row, in_unit, safe_unit
 from xpml.core.folds import take_rows
 from xpml.exceptions import warn
@@ -65,7 +65,7 @@ def link_along(X: Matrix, connectivity: Any, method: str, metric: Metric) -> tup
         raise ValueError(OVERFLOW)
     if method in ON_CENTRES:
         X = in_unit(X, unit := safe_unit(X))
-        centres = to_numpy(ops.as_dense(Narrowing.of(X)(ops.minus(X, central_row(X)))))
+        centres = to_numpy(ops.as_dense(ColumnCompaction.of(X)(ops.minus(X, central_row(X)))))
     with ops.host_job():
         pairs, levels = ops.merge_along_edges(
             edges, heights * unit, centres, np.ones(n), method, first_bridge

@@ -24,7 +24,7 @@ from xpml.cluster.hierarchy.reciprocal import merge_in_rounds
 from xpml.cluster.hierarchy.spanning import spanning_tree
 from xpml.cluster.hierarchy.tree import Merges, linkage_matrix
 from xpml.cluster.hierarchy.ward import Centroids
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.frames import is_frame
 from xpml.core.data.shift_scale import in_unit, safe_unit
@@ -196,7 +196,9 @@ def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report
     sizes = np.bincount(first, weights)[distinct].astype(np.float64)
     X = ops.take_rows(X, upload(X, distinct))
     if method == "ward" and isinstance(X, SparseRows):
-        narrowed = Narrowing.of(X)(X)  # centroids are dense, so they may outgrow the distances
+        narrowed = ColumnCompaction.of(X)(
+            X
+        )  # centroids are dense, so they may outgrow the distances
         X = ops.as_dense(narrowed) if narrowed.shape[1] < len(distinct) else X
     if metric.is_norm if method == "single" else method == "ward" and not isinstance(X, SparseRows):
         metric = metric.on(X)

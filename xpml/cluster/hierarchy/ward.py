@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index
 from xpml.ops import Points
@@ -23,7 +23,7 @@ class Centroids:
         offset = np.where((high <= 2 * low) | (low >= 2 * high), low, 0).astype(np.float64)
         self.centroids = as_float64(X) - upload(X, offset)
         self.ward_terms = 0.5 / sizes
-        self.coordinates = Coordinates.around(self.centroids)  # they suit all later centroids too
+        self.shift_scale = ShiftScale.around(self.centroids)  # they suit all later centroids too
 
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, living = self.centroids, np.flatnonzero(active)
@@ -32,7 +32,7 @@ class Centroids:
         # Between single rows, the height is the plain distance.
         points = Points(rows, ward_terms=None if (terms == 0.5).all() else upload(X, terms))
         own = np.searchsorted(living, slots)
-        index = Index(points, 2.0, coordinates=self.coordinates)
+        index = Index(points, 2.0, shift_scale=self.shift_scale)
         found = index.search(points.take(upload(X, own)), 2)
         heights, others = without_self(ops.Ranked(*map(NUMPY.asarray, found)), NUMPY.asarray(own))
         return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]

@@ -19,7 +19,7 @@ from xpml.backend import (
 from xpml.cluster.kmeans.centres import Centres, Space, inertia
 from xpml.cluster.kmeans.seeding import STARTS
 from xpml.core.data.blocks import Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.frames import check_same_columns, frame_columns
 from xpml.core.edits import read_edit
 from xpml.core.estimator import Clusterer, DenseWhenRead
@@ -61,10 +61,10 @@ class PlacedCentres(NamedTuple):
     def of(cls, state: State, *more: Matrix) -> "PlacedCentres":
         """From a fitted state. Sparse centres get room for the columns of `more` too."""
         metric, centres = read_metric(state["_metric"]), state["_centres"]
-        narrowing = Narrowing.of(centres, *more, shift=state.get("_shift"))
+        compaction = ColumnCompaction.of(centres, *more, shift=state.get("_shift"))
         if isinstance(centres, SparseRows):
-            centres = metric.prepare(narrowing(centres))
-        return cls(Space.around(centres, metric, narrowing), ops.as_dense(centres))
+            centres = metric.prepare(compaction(centres))
+        return cls(Space.around(centres, metric, compaction), ops.as_dense(centres))
 
 
 class BaseKMeans(Clusterer, Transformer):
@@ -95,9 +95,9 @@ class BaseKMeans(Clusterer, Transformer):
             check_choice("init", self.init, STARTS, "an array of centres, or a function")
         check_same_columns(table.columns, frame_columns(self.init))
         given = [] if self._draws_starts else [self._given_start(table, self.init, k)]
-        narrow = Narrowing.around if self.metric == "euclidean" else Narrowing.of
-        narrowing = narrow(table.values, *given)
-        rows = narrowing.open(table, None, weights)
+        narrow = ColumnCompaction.around if self.metric == "euclidean" else ColumnCompaction.of
+        compaction = narrow(table.values, *given)
+        rows = compaction.open(table, None, weights)
         if k > rows.n_present:
             raise ValueError(
                 f"n_clusters={k}, but X has n_samples={rows.n_present} rows with any weight; "
@@ -105,7 +105,7 @@ class BaseKMeans(Clusterer, Transformer):
             )
         size, what = CENTRE_COPIES * 8 * k * rows.n_features, f"K-means with {k:,} centres"
         require_memory(rows.backend, size, what, "use fewer clusters or fewer columns")
-        return rows, Space.of_rows(rows, read_metric(self.metric), narrowing)
+        return rows, Space.of_rows(rows, read_metric(self.metric), compaction)
 
     def _given_start(self, table: Table, centres: Any, k: int) -> Matrix:
         given: Matrix = read_table(centres, "init").load(ops.current_job().backend)
@@ -132,26 +132,26 @@ class BaseKMeans(Clusterer, Transformer):
         if isinstance(centres := self.init, str):
             return STARTS[centres](rows, space, k, random)
         if callable(centres):
-            X = ops.as_dense(space.narrowing.widen(ops.as_dense(rows.whole().X), are_points=True))
+            X = ops.as_dense(space.compaction.widen(ops.as_dense(rows.whole().X), are_points=True))
             with table.home.current():
                 centres = centres(
                     table.home.asarray(X),
                     k,
                     random_state=np.random.RandomState(random.integers(2**32)),
                 )
-        given = space.narrowing(self._given_start(table, centres, k))
+        given = space.compaction(self._given_start(table, centres, k))
         return ops.as_dense(as_float64(space.metric.prepare(given)))
 
     def _adopt(self, table: Table, rows: Rows, space: Space, centres: Array, **state: Any) -> Self:
         if not math.isfinite(state.get("inertia_", 0.0)):
             raise ValueError("squared distances overflow float64; scale X down")
-        shown = space.narrowing.widen(centres, are_points=True)
+        shown = space.compaction.widen(centres, are_points=True)
         state |= {
             "cluster_centers_": astype(shown[: self._k, :], float_type(table.values, rows.backend))
         }
         state |= {"_centres": centres, "_metric": space.metric.name}
         if isinstance(shown, SparseRows):
-            state |= {"_centres": shown, "_shift": space.narrowing.shift}
+            state |= {"_centres": shown, "_shift": space.compaction.shift}
         return self._commit(table, **state)
 
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
@@ -172,8 +172,8 @@ class BaseKMeans(Clusterer, Transformer):
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The nearest centre of each row; among equals the lowest index wins."""
-        (metric, coordinates, narrowing), values = self._engine
-        centres, X = Centres(values, coordinates), narrowing(X)
+        (metric, shift_scale, compaction), values = self._engine
+        centres, X = Centres(values, shift_scale), compaction(X)
 
         def tile(span: slice) -> Array:
             return astype(centres.assign(metric.prepare(X[span, :])).labels, namespace(X).int32)
@@ -182,7 +182,7 @@ class BaseKMeans(Clusterer, Transformer):
 
     def _transform(self, X: Array) -> Array:
         space, centres = self._engine
-        rows = space.narrowing(X)
+        rows = space.compaction(X)
         centres = centres[: self._n_features_out(), :]
         return distance_matrix(rows, centres[:, : rows.shape[1]], space.metric, X.dtype)
 
@@ -191,4 +191,4 @@ class BaseKMeans(Clusterer, Transformer):
         with self._job():
             table = self._read_query(X)
             space, centres = self._engine
-            return -inertia(space.narrowing.open(table, None, sample_weight), space, centres)
+            return -inertia(space.compaction.open(table, None, sample_weight), space, centres)

@@ -57,7 +57,7 @@ def run_batches(
         state, batch_error = absorb(space, options, state, batch, random)
         if step == 0:  # the first error is that of the start
             continue
-        moves = xp.sum(((state.centres - before) * space.coordinates.scale) ** 2)
+        moves = xp.sum(((state.centres - before) * space.shift_scale.scale) ** 2)
         error, squared_move = to_numpy(xp.stack([batch_error / xp.sum(batch.row_weights()), moves]))
         smoothed = error if step == 1 else smoothed + smoothing * (error - smoothed)
         batches_since_lowest = 0 if smoothed < lowest else batches_since_lowest + 1
@@ -88,10 +88,10 @@ def absorb(
 ) -> tuple[RunningMeans, Array]:
     """The state after one batch, and the batch's error before it."""
     xp, (centres, weights, steps) = namespace(batch.X), state
-    error, labels = block_inertia(space, Centres(centres, space.coordinates), batch)
+    error, labels = block_inertia(space, Centres(centres, space.shift_scale), batch)
     X, k = space.metric.prepare(batch.X), centres.shape[0]
     # Each centre counts as one more row of its own cluster, with all the weight that it has.
-    earlier = xp.concat([centres - space.coordinates.shift, full(X, (k, 2), 1.0)], axis=1)
+    earlier = xp.concat([centres - space.shift_scale.shift, full(X, (k, 2), 1.0)], axis=1)
     sums = space.sums(X, labels, batch.row_weights(), k) + ops.SegmentSums(
         weights[:, None] * earlier
     )

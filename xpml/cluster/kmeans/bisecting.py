@@ -196,7 +196,7 @@ class BisectingKMeans(BaseKMeans):
         for node in range(len(children) - 1, k - 1, -1):
             depths[children[node]] = depths[node] + 1
         nodes, every = full(X, X.shape[0], len(children) - 1, xp.int64), arange(X, X.shape[0])
-        X, centres = in_unit(X, space.coordinates.unit), in_unit(centres, space.coordinates.unit)
+        X, centres = in_unit(X, space.shift_scale.unit), in_unit(centres, space.shift_scale.unit)
         firsts, seconds = (upload(X, side) for side in children.T)
         for _ in range(depths.max()):
             first, second = xp.take(firsts, nodes), xp.take(seconds, nodes)
@@ -209,7 +209,7 @@ class BisectingKMeans(BaseKMeans):
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The cluster of each row, by taking the nearer half at each split."""
-        space, X = self._engine.space, self._engine.space.narrowing(X)
+        space, X = self._engine.space, self._engine.space.compaction(X)
 
         def tile(span: slice) -> Array:
             return astype(self._descend(space.metric.prepare(X[span, :])), namespace(X).int32)
@@ -229,7 +229,7 @@ class BisectingKMeans(BaseKMeans):
                 )
 
             return -float(
-                space.narrowing.open(table, None, sample_weight).reduce(inertia, operator.add)
+                space.compaction.open(table, None, sample_weight).reduce(inertia, operator.add)
             )
 
 
@@ -272,7 +272,7 @@ class _Splitter:
         )
         weights = None if whole.weights is None else whole.weights[members]
         rows = ArrayRows(Table(X, backend), backend, None, weights)
-        space = Space.of_rows(rows, self.space.metric, self.space.narrowing)
+        space = Space.of_rows(rows, self.space.metric, self.space.compaction)
         setting = Setting(rows, space, *self.limits, *variance_and_scatter(rows, space), silent)
         dtype, best = float_type(self.table.values, backend), None
         random = np.random.default_rng([self.seed, len(path), *path])  # whenever its turn comes

@@ -34,9 +34,9 @@ class MovingCentres(NamedTuple):
 
     def moved_to(self, values: Array) -> "MovingCentres":
         """After one more move."""
-        coordinates = self.now.coordinates
-        moves = ops.move_lengths(self.now.values, values, coordinates.scale)
-        new = Centres(values, coordinates, self.now.most_groups)
+        shift_scale = self.now.shift_scale
+        moves = ops.move_lengths(self.now.values, values, shift_scale.scale)
+        new = Centres(values, shift_scale, self.now.most_groups)
         longest = new.largest_by_group(moves)
         return MovingCentres(new, moves, self.travelled + moves, self.group_travelled + longest)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, Matrix, SparseRows, arange, full, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.metrics.pairwise.metrics import Metric, unit_rows
 from xpml.ops import Assignment, SegmentSums
 
@@ -19,24 +19,24 @@ class Space(NamedTuple):
     """Where K-means works: the rows as the metric prepares them, and coordinates around them."""
 
     metric: Metric
-    coordinates: Coordinates
-    narrowing: Narrowing  # which has been applied to all rows and centres in this space
+    shift_scale: ShiftScale
+    compaction: ColumnCompaction  # which has been applied to all rows and centres in this space
 
     @classmethod
-    def around(cls, X: Matrix, metric: Metric, narrowing: Narrowing) -> "Space":
+    def around(cls, X: Matrix, metric: Metric, compaction: ColumnCompaction) -> "Space":
         """The space that suits prepared rows like these."""
-        if isinstance(X, SparseRows):  # the narrowing has taken out any offset
-            return cls(metric, Coordinates.about(full(X, X.width, 0.0), X), narrowing)
-        return cls(metric, Coordinates.around(X), narrowing)
+        if isinstance(X, SparseRows):  # the compaction has taken out any offset
+            return cls(metric, ShiftScale.about(full(X, X.width, 0.0), X), compaction)
+        return cls(metric, ShiftScale.around(X), compaction)
 
     @classmethod
-    def of_rows(cls, rows: Rows, metric: Metric, narrowing: Narrowing) -> "Space":
+    def of_rows(cls, rows: Rows, metric: Metric, compaction: ColumnCompaction) -> "Space":
         """The space that suits these narrowed rows."""
-        return cls.around(metric.prepare(rows.sample(SAMPLE_ROWS).X), metric, narrowing)
+        return cls.around(metric.prepare(rows.sample(SAMPLE_ROWS).X), metric, compaction)
 
     def means(self, sums: SegmentSums, fallback: Array) -> Array:
         """The best centres for rows with these sums; the fallback where there is none."""
-        xp, (k, d), shift = namespace(fallback), fallback.shape, self.coordinates.shift
+        xp, (k, d), shift = namespace(fallback), fallback.shape, self.shift_scale.shift
         if self.metric.name != "cosine":
             return ops.segment_means(sums.table, shift, fallback)
 
@@ -53,7 +53,7 @@ class Space(NamedTuple):
         self, X: Array, labels: Array, weights: Array, k: int, before: Array | None = None
     ) -> SegmentSums:
         """`segment_sums` of prepared rows about the coordinates' shift."""
-        return ops.segment_sums(X, self.coordinates.shift, labels, weights, k, before)
+        return ops.segment_sums(X, self.shift_scale.shift, labels, weights, k, before)
 
     def errors(self, X: Array, centres: Array, labels: Array) -> Array:
         """What each prepared row adds to the inertia, from plain differences."""
@@ -69,10 +69,10 @@ class Space(NamedTuple):
 class Centres:
     """A cheap product names each row's centre, and rows left in doubt are settled exactly."""
 
-    def __init__(self, values: Array, coordinates: Coordinates, most_groups: int = 1) -> None:
+    def __init__(self, values: Array, shift_scale: ShiftScale, most_groups: int = 1) -> None:
         """Bounds are kept for up to `most_groups` runs of centres, where that repays."""
         k, d = values.shape
-        self.values, self.coordinates, self.most_groups = values, coordinates, most_groups
+        self.values, self.shift_scale, self.most_groups = values, shift_scale, most_groups
         groups = min(d // 2, most_groups) if d >= FEW_COLUMNS else 1
         self.run = -(-k // groups)  # centres in a group
         self.groups, self.forms = -(-k // self.run), ops.Forms()
@@ -86,9 +86,9 @@ class Centres:
 
     def assign(self, X: Array) -> Assignment:
         """The nearest centre of each prepared row; among equals the lowest index wins."""
-        shift, scale = self.coordinates
+        shift, scale = self.shift_scale
         found = ops.nearest_centres(X, self.values, self.forms, shift, scale, self.run)
-        return ops.settle_centres(X, self.values, found, self.coordinates.unit, self.run)
+        return ops.settle_centres(X, self.values, found, self.shift_scale.unit, self.run)
 
 
 def block_inertia(space: Space, centres: Centres, block: Block) -> tuple[Array, Array]:
@@ -101,7 +101,7 @@ def block_inertia(space: Space, centres: Centres, block: Block) -> tuple[Array, 
 
 def inertia(rows: Rows, space: Space, values: Array) -> float:
     """The weighted error of all rows about their nearest centres."""
-    centres = Centres(values, space.coordinates)
+    centres = Centres(values, space.shift_scale)
     return float(rows.reduce(lambda b: block_inertia(space, centres, b)[0], operator.add))
 
 
@@ -110,7 +110,7 @@ def variance_and_scatter(rows: Rows, space: Space) -> tuple[float, float]:
 
     def moments(block: Block) -> Array:
         X, weights = space.metric.prepare(block.X), block.row_weights()
-        shift, scale = space.coordinates
+        shift, scale = space.shift_scale
 
         def tile(span: slice) -> Array:
             rows = ops.augment(X[span, :], shift, scale, shift.dtype, limit=ops.CLAMP_64)
@@ -121,4 +121,4 @@ def variance_and_scatter(rows: Rows, space: Space) -> tuple[float, float]:
     totals = to_numpy(rows.reduce(moments, operator.add))
     means = totals[:-1] / totals[-1]
     total_variance = max(0.0, float(means[-1] - means[:-1] @ means[:-1]))
-    return total_variance / space.narrowing.width, float(totals[-2])
+    return total_variance / space.compaction.width, float(totals[-2])

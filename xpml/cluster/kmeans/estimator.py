@@ -11,9 +11,9 @@ from xpml.cluster.kmeans.centres import Space, variance_and_scatter
 from xpml.cluster.kmeans.lloyd import Clustering, Setting, lloyd
 from xpml.cluster.kmeans.relocation import relocate_centres
 from xpml.cluster.kmeans.seeding import plus_plus_rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.core.data.sources import open_rows
 from xpml.core.layout import Layout
 from xpml.core.parameters import (
@@ -223,8 +223,8 @@ def kmeans_plusplus(
             raise ValueError(
                 f"n_clusters={k}, but X has n_samples={rows.n_present} with any weight"
             )
-        coordinates = Coordinates.around(rows.sample(SAMPLE_ROWS).X)
-        space = Space(EUCLIDEAN, coordinates, Narrowing(rows.n_features, None))
+        shift_scale = ShiftScale.around(rows.sample(SAMPLE_ROWS).X)
+        space = Space(EUCLIDEAN, shift_scale, ColumnCompaction(rows.n_features, None))
         chosen = plus_plus_rows(rows, space, k, random, trials=trials)
         indices = astype(chosen.targets[:, 0], place.xp.int64)
         return table.home.asarray(ops.as_dense(chosen.X)), table.home.asarray(indices)

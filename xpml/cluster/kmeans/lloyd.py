@@ -63,7 +63,7 @@ def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
     rows, space, (k, d) = setting.rows, setting.space, start.shape
     most_groups = max(1, MAX_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
     most_groups = 1 if rows.is_sparse else most_groups  # more would cost as much as scoring it
-    centres = MovingCentres.starting_at(Centres(start, space.coordinates, most_groups))
+    centres = MovingCentres.starting_at(Centres(start, space.shift_scale, most_groups))
     sums, assignments = SegmentSums.zeros(start, k, d), None
     del start  # centres of text are large, so none is held longer than it is needed
     for n_iter in range(1, setting.max_iter + 1):  # noqa: B007
@@ -156,13 +156,13 @@ def _has_settled(setting: Setting, sums: SegmentSums, squared_move: float) -> bo
 def _scatter_within(setting: Setting, sums: SegmentSums) -> float:
     """The rows' scatter, less the part that lies between the clusters."""
     xp, weights = namespace(sums.table), sums.weights
-    squares = ops.squared_norms(sums.totals * setting.space.coordinates.scale)
+    squares = ops.squared_norms(sums.totals * setting.space.shift_scale.scale)
     return setting.scatter - float(xp.sum(xp.where(weights > 0, squares / weights, 0.0)))
 
 
 def _report(setting: Setting, sums: SegmentSums) -> None:
     if setting.report is not silent:
-        scale = setting.space.coordinates.scale
+        scale = setting.space.shift_scale.scale
         inertia = _scatter_within(setting, sums) / scale / scale * setting.space.error_share
         setting.report(f"inertia {inertia:.5g}", 1)
 

@@ -150,7 +150,7 @@ class MiniBatchKMeans(BaseKMeans):
         if len(starts) > 1:
             trial = draw_batches(rows, 1, size, random)[0]
             starts.sort(
-                key=lambda c: float(block_inertia(space, Centres(c, space.coordinates), trial)[0])
+                key=lambda c: float(block_inertia(space, Centres(c, space.shift_scale), trial)[0])
             )
         return RunningMeans(starts[0], full(starts[0], k, 0.0), 0)
 
@@ -184,7 +184,7 @@ class MiniBatchKMeans(BaseKMeans):
                 table = self._read_query(X)
                 more = [table.load(self._backend)] if self._works_sparsely() else []
                 space, centres = PlacedCentres.of(self._state(), *more)
-                rows = space.narrowing.open(table, None, sample_weight)
+                rows = space.compaction.open(table, None, sample_weight)
                 state = RunningMeans(centres, self._counts, self.n_steps_)
             else:
                 table = read_table(X)
@@ -198,7 +198,7 @@ class MiniBatchKMeans(BaseKMeans):
     ) -> Self:
         more |= {"_counts": state.weights, "n_steps_": state.steps}
         if self.compute_labels:
-            centres, int32 = Centres(state.centres, space.coordinates), rows.backend.xp.int32
+            centres, int32 = Centres(state.centres, space.shift_scale), rows.backend.xp.int32
 
             def label(block: Block, _: Array | None) -> tuple[Array, Array]:
                 return block_inertia(space, centres, block)

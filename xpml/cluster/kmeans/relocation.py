@@ -53,7 +53,7 @@ def relocate_centres(
 def _survey(setting: Setting, best: Clustering, random: np.random.Generator) -> _Options:
     centres, (k, d) = best.centres, best.centres.shape
     xp, directions = namespace(centres), upload(centres, random.standard_normal((k, d)))
-    directions = directions / setting.space.coordinates.scale
+    directions = directions / setting.space.shift_scale.scale
     for _ in range(SPLIT_PASSES):
         step = functools.partial(_halve, setting.space, centres, directions)
         sums = setting.rows.sweep(step, operator.add, best.assignments)[0]

@@ -110,7 +110,7 @@ def plus_plus_rows(
     xp, size = rows.backend.xp, size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
 
     def remoteness(X: Array) -> Array:
-        shift, scale = space.coordinates
+        shift, scale = space.shift_scale
         augmented: Matrix = ops.augment(
             space.metric.prepare(X), shift, scale, xp.float32, limit=ops.CLAMP
         )
@@ -123,7 +123,7 @@ def plus_plus_rows(
         sample = draw(rows, size, lambda b: b.row_weights() * (remoteness(b.X) + typical), random)
     X = space.metric.prepare(sample.X)
     chosen = _plus_plus(
-        space.coordinates.augment(X, xp.float64, ops.CLAMP_64),
+        space.shift_scale.augment(X, xp.float64, ops.CLAMP_64),
         sample.row_weights(),
         k,
         random,

@@ -20,7 +20,7 @@ class _Part:
         # BLAS multiplies a vector by long columns up to twice as fast as by short rows.
         self.columns = namespace(X).empty((d + 2, n), dtype=dtype, device=X.device)
         for span in ops.spans(n, ops.tile_rows(4 * d, at_least=64)):
-            rows = ops.augment(X[span, :], *space.coordinates, dtype, limit=ops.CLAMP)
+            rows = ops.augment(X[span, :], *space.shift_scale, dtype, limit=ops.CLAMP)
             self.columns[:, span] = rows.T
 
     def divide(self, plane: Array) -> ops.SegmentSums:
@@ -40,7 +40,7 @@ def approach_halves(setting: Setting, start: Array) -> tuple[Array, int]:
     if rows.is_sparse or not space.metric.is_euclidean:
         return start, 0
     xp, block, dtype = rows.backend.xp, rows.whole(), ops.current_job().product_dtype
-    (shift, scale), (n, d), weights = space.coordinates, block.X.shape, block.row_weights()
+    (shift, scale), (n, d), weights = space.shift_scale, block.X.shape, block.row_weights()
     spans, pad = ops.spans(n, TILES_PER_TASK * ops.tile_rows(d)), full(shift, 1, 0.0)
     parts = list(ops.parallel_map(lambda s: _Part(space, block.X[s, :], weights[s]), spans))
     centres, sums = (start - shift) * scale, ops.SegmentSums.zeros(shift, 2, d)

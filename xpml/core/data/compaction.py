@@ -12,28 +12,28 @@ from xpml.core.validation import Table
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class ColumnCompaction:
     """Between the user's columns and those in which a model works. For dense rows they are one."""
 
     width: int  # the user's
     shift: SparseRows | None  # the row that becomes the origin
 
     @staticmethod
-    def of(X: Any, *more: Matrix, shift: SparseRows | None = None) -> "Narrowing":
+    def of(X: Any, *more: Matrix, shift: SparseRows | None = None) -> "ColumnCompaction":
         """To the columns that any of these use, if X is sparse."""
         if not isinstance(X, SparseRows):
-            return Narrowing(X.shape[1], None)
+            return ColumnCompaction(X.shape[1], None)
         backend, shift = ops.current_job().backend, ops.empty_row(X) if shift is None else shift
         every = [backend.place(rows) for rows in (X, *map(ops.as_sparse, more), shift)]
         return _ToUsedColumns(X.width, every[-1], ops.used_columns(*every))
 
     @staticmethod
-    def around(X: Any, *more: Matrix) -> "Narrowing":
+    def around(X: Any, *more: Matrix) -> "ColumnCompaction":
         """The same, with the offsets of sparse rows taken out."""
         if not isinstance(X, SparseRows):
-            return Narrowing.of(X)
+            return ColumnCompaction.of(X)
         X = ops.current_job().backend.place(X)
-        return Narrowing.of(X, *more, shift=central_row(X))
+        return ColumnCompaction.of(X, *more, shift=central_row(X))
 
     def __call__(self, X: Matrix) -> Any:
         """Rows in the model's columns."""
@@ -49,7 +49,7 @@ class Narrowing:
 
 
 @dataclass(frozen=True)
-class _ToUsedColumns(Narrowing):
+class _ToUsedColumns(ColumnCompaction):
     """A last column holds the length of all that lies outside the used ones.
 
     So inner products with the fitted rows are kept, and Euclidean distances from them too.

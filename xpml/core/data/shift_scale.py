@@ -1,4 +1,4 @@
-"""Coordinates in which taking squared distances as a matrix product loses few digits."""
+"""A shift and a scale, after which taking squared distances as a matrix product loses few digits."""
 
 import math
 from typing import Any, NamedTuple
@@ -23,8 +23,8 @@ def central_row(X: M) -> M:
     return ops.only_entries(median, namespace(X).abs(median.values) > OFFSET * typical)
 
 
-class Coordinates(NamedTuple):
-    """Coordinates z = (x - shift) scale, in which typical rows are near 0 and of size 1.
+class ShiftScale(NamedTuple):
+    """The coordinates z = (x - shift) scale, in which typical rows are near 0 and of size 1.
 
     A median, unlike a mean, is not drawn away by an outlier, and a power of two scales exactly.
     """
@@ -33,13 +33,13 @@ class Coordinates(NamedTuple):
     scale: float
 
     @classmethod
-    def around(cls, X: Matrix) -> "Coordinates":
+    def around(cls, X: Matrix) -> "ShiftScale":
         """The coordinates that suit the rows of X."""
         sample = even_sample(X)
         return cls.about(central_row(sample), sample)
 
     @classmethod
-    def about(cls, shift: Matrix, X: Matrix) -> "Coordinates":
+    def about(cls, shift: Matrix, X: Matrix) -> "ShiftScale":
         """Those with this origin, and the scale that suits the rows of X."""
         sizes = np.sort(to_numpy(ops.largest_sizes(ops.minus(even_sample(X), shift))))
         size = float(sizes[3 * len(sizes) // 4] or sizes[-1])
@@ -58,7 +58,7 @@ class Coordinates(NamedTuple):
 
 def safe_unit(X: Matrix) -> float:
     """1, or for data so large or small that squares leave float64's range, a power of two."""
-    return 1.0 if X.dtype == namespace(X).float32 else Coordinates.around(X).unit
+    return 1.0 if X.dtype == namespace(X).float32 else ShiftScale.around(X).unit
 
 
 def in_unit(X: M, unit: float) -> M:

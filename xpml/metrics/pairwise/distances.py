@@ -19,7 +19,7 @@ from xpml.backend import (
     require_memory,
 )
 from xpml.core.data.frames import check_same_columns
-from xpml.core.data.shift_scale import Coordinates, in_unit, safe_unit
+from xpml.core.data.shift_scale import ShiftScale, in_unit, safe_unit
 from xpml.core.validation import is_narrow, place_of, read_table
 from xpml.metrics.pairwise.metrics import Metric, check_latitudes
 from xpml.metrics.pairwise.names import read_metric
@@ -49,7 +49,7 @@ class DistanceTiles:
         self.A = self.B if same else in_unit(metric.prepare(A), self.unit)
         self.by_product = metric.is_norm and metric.p == 2 and B.shape[1] > FEW_COLUMNS
         if self.by_product:
-            self.shift = Coordinates.around(self.B).shift
+            self.shift = ShiftScale.around(self.B).shift
             self.right = self._augment(self.B)
 
     def _augment(self, X: Matrix) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xpml import ops
 from xpml.backend import Array, SparseRows, as_float64
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import nearest
 from xpml.neighbors.search.principal import PrincipalScreen, principal_directions
 from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
@@ -24,22 +24,22 @@ class Index:
     """A set of points, with the screens that have been built on it so far."""
 
     def __init__(
-        self, points: Points, p: float, reused: bool = False, coordinates: Coordinates | None = None
+        self, points: Points, p: float, reused: bool = False, shift_scale: ShiftScale | None = None
     ) -> None:
         """An index that will be `reused` builds its screens even for a few queries."""
         self.is_sparse = isinstance(points.X, SparseRows)
         # Margins for rounding grow with the columns, which may be too many for float32.
         points = points._replace(X=as_float64(points.X)) if self.is_sparse else points
         self.points, self.p, self.reused = points, p, reused
-        if coordinates is not None:
-            self.coordinates = coordinates
+        if shift_scale is not None:
+            self.shift_scale = shift_scale
         self._screens: dict[str, Screen | None] = {}
         self._tree_verdicts: dict[tuple[int, int], bool] = {}
 
     @functools.cached_property
-    def coordinates(self) -> Coordinates:
-        """Coordinates that suit the points, unless some were given."""
-        return Coordinates.around(self.points.X)
+    def shift_scale(self) -> ShiftScale:
+        """ShiftScale that suit the points, unless some were given."""
+        return ShiftScale.around(self.points.X)
 
     def search(self, queries: Points, k: int) -> ops.Ranked:
         """The k nearest points to each query."""
@@ -60,7 +60,7 @@ class Index:
         job, screens = ops.current_job(), self._screens
         storable = n * d <= max(MAX_STORED, 16 * job.tuning.tile)
         if self.is_sparse and self.p == 2:
-            options = self.points, self.coordinates, self.points.X.dtype
+            options = self.points, self.shift_scale, self.points.X.dtype
             return self._kept("product", lambda: ProductScreen(*options, store=True))
         if storable and not self.is_sparse and self._tree_pays(queries, k):
             return self._kept("tree", lambda: TreeScreen(ops.Tree.on(self.points, self.p)))
@@ -76,7 +76,7 @@ class Index:
         if isinstance(stored, ProductScreen) and stored.dtype == job.product_dtype:
             return stored
         store = storable and (self.reused or count > STORE_QUERIES)
-        screen = ProductScreen(self.points, self.coordinates, job.product_dtype, store)
+        screen = ProductScreen(self.points, self.shift_scale, job.product_dtype, store)
         if store:
             screens["product"] = screen
         return screen
@@ -96,17 +96,17 @@ class Index:
 
     def _try_principal(self, queries: Points, k: int) -> Screen | None:
         """The principal screen, if it rules out enough of a sample for a few of the queries."""
-        basis = principal_directions(self.points.X, self.coordinates)
+        basis = principal_directions(self.points.X, self.shift_scale)
         if basis is None:
             return None
         step = len(self) // PROBE_POINTS
-        sample = PrincipalScreen(self.points.take(slice(None, None, step)), self.coordinates, basis)
+        sample = PrincipalScreen(self.points.take(slice(None, None, step)), self.shift_scale, basis)
         probe = queries.take(slice(None, None, queries.X.shape[0] // PROBE_QUERIES))
         limits = nearest(sample, probe, -(-k // step)).values[:, -1]
         survivors = sum(rows.shape[0] for rows, _ in sample.within(probe, limits))
         if survivors > MAX_SURVIVORS * PROBE_QUERIES * PROBE_POINTS:
             return None
-        return PrincipalScreen(self.points, self.coordinates, basis)
+        return PrincipalScreen(self.points, self.shift_scale, basis)
 
     def __len__(self) -> int:
         return int(self.points.X.shape[0])

@@ -5,7 +5,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, astype, full, namespace, upload
 from xpml.core.data.medians import even_sample
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.screens import ProductScreen, Screen
 from xpml.ops import Points
 
@@ -17,11 +17,11 @@ QUERY_ROWS = 1024
 SPARE = 64  # the bounds are loose, so the shortlist is long
 
 
-def principal_directions(X: Array, coordinates: Coordinates) -> Array | None:
+def principal_directions(X: Array, shift_scale: ShiftScale) -> Array | None:
     """Orthonormal columns that hold most of X's variance, or None if so few cannot."""
     xp = namespace(X)
     sample = xp.minimum(
-        xp.maximum((even_sample(X, SAMPLE_ROWS) - coordinates.shift) * coordinates.scale, -8.0), 8.0
+        xp.maximum((even_sample(X, SAMPLE_ROWS) - shift_scale.shift) * shift_scale.scale, -8.0), 8.0
     )
     held_out, sample = sample[:128, :], sample[128:, :]
     count = min(MAX_DIRECTIONS, X.shape[1] // SHARE)
@@ -38,17 +38,17 @@ class PrincipalScreen(ProductScreen):
 
     spare = SPARE
 
-    def __init__(self, points: Points, coordinates: Coordinates, basis: Array) -> None:
+    def __init__(self, points: Points, shift_scale: ShiftScale, basis: Array) -> None:
         self.basis = basis
-        super().__init__(points, coordinates, ops.current_job().product_dtype, store=True)
+        super().__init__(points, shift_scale, ops.current_job().product_dtype, store=True)
 
     def augment(self, X: Array) -> Array:
         xp = namespace(X)
-        reduced = Coordinates(full(X, self.basis.shape[1] + 1, 0.0), 1.0)
+        reduced = ShiftScale(full(X, self.basis.shape[1] + 1, 0.0), 1.0)
 
         def tile(span: slice) -> Array:
             augmented = ops.augment(
-                X[span, :], self.coordinates.shift, self.scale, xp.float64, limit=ops.CLAMP
+                X[span, :], self.shift_scale.shift, self.scale, xp.float64, limit=ops.CLAMP
             )
             along = augmented[:, :-2] @ self.basis
             rest = augmented[:, -2:-1] - xp.sum(along * along, axis=1, keepdims=True)
@@ -63,4 +63,4 @@ class PrincipalScreen(ProductScreen):
         return max(super().block_rows(k), min(QUERY_ROWS, ops.tile_rows(k + SPARE)))
 
     def sharper(self) -> Screen:
-        return ProductScreen(self.points, self.coordinates, self.dtype, store=False)
+        return ProductScreen(self.points, self.shift_scale, self.dtype, store=False)

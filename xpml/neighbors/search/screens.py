@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from xpml import ops
 from xpml.backend import Array, DType, as_float64, astype, full, namespace
-from xpml.core.data.shift_scale import Coordinates
+from xpml.core.data.shift_scale import ShiftScale
 from xpml.ops import SLACK, Points, Shortlist
 
 SPARE = 4  # candidates beyond k, so that the k-th distance usually lies below all that is left out
@@ -114,19 +114,19 @@ class ProductScreen(TileScreen):
 
     p, power = 2.0, 2
 
-    def __init__(self, points: Points, coordinates: Coordinates, dtype: DType, store: bool) -> None:
+    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType, store: bool) -> None:
         """Unless told to `store` the augmented points, it augments each tile of them as it goes."""
-        self.points, self.coordinates, self.scale, self.dtype = (
+        self.points, self.shift_scale, self.scale, self.dtype = (
             points,
-            coordinates,
-            coordinates.scale,
+            shift_scale,
+            shift_scale.scale,
             dtype,
         )
         self.augmented, self.forms = self.augment(points.X) if store else None, ops.Forms()
 
     def augment(self, X: Array) -> Array:
         """The rows whose products are the scores."""
-        return self.coordinates.augment(X, self.dtype)
+        return self.shift_scale.augment(X, self.dtype)
 
     def scorer(self, X: Array) -> ops.Scorer:
         if self.augmented is not None:
@@ -146,7 +146,7 @@ class ProductScreen(TileScreen):
         float64 = namespace(self.points.X).float64
         if self.dtype == float64:
             return None
-        return ProductScreen(self.points, self.coordinates, float64, store=False)
+        return ProductScreen(self.points, self.shift_scale, float64, store=False)
 
 
 class MinkowskiScreen(TileScreen):

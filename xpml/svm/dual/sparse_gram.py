@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, DType, SparseRows, astype, namespace, to_numpy, upload
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.metrics.pairwise.kernels.embedding import Embedding
 from xpml.svm.dual.gram import Gram, StoredGram
 
@@ -19,7 +19,7 @@ class SparseGram(Gram):
         self.embedding, self.is_linear = embedding, embedding.form.name == "linear"
         self.max_value, self.rounding = embedding.size, embedding.error(namespace(X).float64)
         rows, self.width = embedding.right(X, namespace(X).float64), ops.row_size(X)
-        self.rows: SparseRows = Narrowing.of(rows)(rows) if self.is_linear else rows
+        self.rows: SparseRows = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
 
     def exact(self) -> Gram:
         return self

@@ -7,7 +7,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Matrix, astype, namespace
 from xpml.core.data.blocks import Rows
-from xpml.core.data.compaction import Narrowing
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.layout import INPUT, Fields, State
@@ -37,7 +37,7 @@ class TrainingSet(NamedTuple):
     """What the user passed to ``fit``, checked."""
 
     table: Table
-    narrowing: Narrowing
+    compaction: ColumnCompaction
     rows: Rows  # narrowed, with one column of targets
     about_targets: Any  # as the subclass's `_read_targets` gives it
 
@@ -96,21 +96,21 @@ class BaseLinearSVM(Estimator):
     def _read_training_set(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> TrainingSet:
         table = read_table(X, keep_sparse=True)
         table = table._replace(values=with_known_length(table.values))
-        n, narrowing = table.values.shape[0], Narrowing.of(table.values)
+        n, compaction = table.values.shape[0], ColumnCompaction.of(table.values)
         weights = read_weights(weights, n)
         targets, about = self._read_targets(y, np.ones(n) if weights is None else weights)
-        return TrainingSet(table, narrowing, narrowing.open(table, targets, weights), about)
+        return TrainingSet(table, compaction, compaction.open(table, targets, weights), about)
 
     def _solver(self, training: TrainingSet, warm: bool = False) -> Solver:
         return Solver(training.rows, self._plan(training.about_targets), self._settings(), warm)
 
     def _fit_with(self, solver: Solver, training: TrainingSet) -> Self:
-        (table, narrowing, rows, about), settings = training, self._settings()
+        (table, compaction, rows, about), settings = training, self._settings()
         plan, xp = self._plan(about), rows.backend.xp
 
         def solve(batch: slice) -> tuple[Matrix, Array, list[np.ndarray]]:
             W, _, intercept, *figures = solver.solve(batch, settings, report)
-            return narrowing.widen(W[:-1, :].T, False), intercept, figures
+            return compaction.widen(W[:-1, :].T, False), intercept, figures
 
         with progress(self.verbose, "Linear SVM", "steps") as report:
             solved = ops.parallel_map(solve, solver.batches(plan.machines), solver.at_once)
