@@ -199,7 +199,7 @@ class Nystroem(Transformer):
             whiten, by_name = check_flag("whiten", self.whiten), isinstance(self.landmarks, str)
             landmarks, chosen = self._choose(rows) if by_name else (self._given(table, rows), None)
             landmarks = ops.as_dense(landmarks) if callable(self.kernel) else landmarks
-            K = kernel_columns(landmarks, form, self.kernel, table.home).values(landmarks)
+            K = kernel_columns(landmarks, form, self.kernel, table.input_device).values(landmarks)
             if not bool(rows.backend.xp.all(rows.backend.xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
             whitener = _whitener(K) if whiten else identity(K, K.shape[0])

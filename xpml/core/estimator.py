@@ -57,9 +57,9 @@ class DenseWhenRead:
         name, state = self.name, vars(model)
         if name not in state.get("_sparse", ()):
             raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
-        with self._building, ops.job(model._home):
+        with self._building, ops.job(model._input_device):
             if name not in state:
-                value = ops.as_dense(model._home.place(model._sparse[name]), name)
+                value = ops.as_dense(model._input_device.place(model._sparse[name]), name)
                 value = (
                     namespace(value).where(value == 0, self.blank, value) if self.blank else value
                 )
@@ -81,7 +81,7 @@ class Estimator:
     backend: str | Backend | None
     n_features_in_: int
     _backend: Backend  # where the work runs
-    _home: Backend  # where fit's X lived
+    _input_device: Backend  # where fit's X lived
     _fitted: tuple[str, ...]  # the names of all that fit has set
     _engine: object  # what `_derive` built; a subclass gives its type
     _saved: ClassVar[Layout]  # the fitted state, as a model file holds it
@@ -165,8 +165,8 @@ class Estimator:
         moved: Self = clone(self)
         moved.backend = backend
         if self.__sklearn_is_fitted__():
-            home = NUMPY if self._home == NUMPY else target
-            moved._install(target, home, copy.deepcopy(self._host_state()))
+            input_device = NUMPY if self._input_device == NUMPY else target
+            moved._install(target, input_device, copy.deepcopy(self._host_state()))
         return moved
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,20 +175,20 @@ class Estimator:
         kept = {k: _on_the_host(v) for k, v in vars(self).items() if k not in fitted}
         if not fitted:
             return kept
-        return kept | {"_fitted": (self._backend, self._home, self._host_state())}
+        return kept | {"_fitted": (self._backend, self._input_device, self._host_state())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         retired = getattr(getattr(self, "_saved", None), "retired", ())
         vars(self).update({name: value for name, value in state.items() if name not in retired})
         if "_fitted" not in state:
             return
-        backend, home, fitted = vars(self).pop("_fitted")
+        backend, input_device, fitted = vars(self).pop("_fitted")
         try:
-            backend, home = get_backend(backend), get_backend(home)
+            backend, input_device = get_backend(backend), get_backend(input_device)
         except (RuntimeError, ValueError) as error:
             warn(f"this {type(self).__name__} was fitted on {backend} and now uses NumPy: {error}")
-            backend, home, self.backend = NUMPY, NUMPY, None
-        self._install(backend, home, fitted)
+            backend, input_device, self.backend = NUMPY, NUMPY, None
+        self._install(backend, input_device, fitted)
 
     def _shallow_copy(self) -> Self:
         """Another estimator with this very state, which a later fit of either leaves alone."""
@@ -216,10 +216,10 @@ class Estimator:
             state["feature_names_in_"] = table.columns.names
         elif table.columns is not None:
             state |= {"_column_names": table.columns.names, "_any_text": table.columns.any_text}
-        self._install(ops.current_job().backend, table.home, state)
+        self._install(ops.current_job().backend, table.input_device, state)
         return self
 
-    def _install(self, backend: Backend, home: Backend, state: dict[str, Any]) -> None:
+    def _install(self, backend: Backend, input_device: Backend, state: dict[str, Any]) -> None:
         def place(name: str, value: Any) -> Any:
             if isinstance(value, SparseRows):
                 return backend.place(value)
@@ -228,8 +228,8 @@ class Estimator:
             if name in self._always_numpy:
                 return to_numpy(value)
             if isinstance(value, np.generic) and not name.startswith("_"):
-                return value if home == NUMPY else home.asarray(value)
-            return (backend if name.startswith("_") else home).asarray(value)
+                return value if input_device == NUMPY else input_device.asarray(value)
+            return (backend if name.startswith("_") else input_device).asarray(value)
 
         fitted = {name: place(name, value) for name, value in state.items()}
         sparse = {name: value for name, value in fitted.items() if isinstance(value, SparseRows)}
@@ -238,7 +238,11 @@ class Estimator:
         watched = {k: watch(fitted[k]) for k in (*self._editable, *self._fixed) if k in fitted}
         watched = {name: was for name, was in watched.items() if name not in unread}
         with ops.job(backend):
-            fitted |= {"_backend": backend, "_home": home, "_engine": self._derive(fitted)}
+            fitted |= {
+                "_backend": backend,
+                "_input_device": input_device,
+                "_engine": self._derive(fitted),
+            }
         fitted |= {"_watched": watched, "_sparse": sparse}
         old = getattr(self, "_fitted", ())
         kept = {name: value for name, value in vars(self).items() if name not in old}
@@ -250,7 +254,7 @@ class Estimator:
         return None
 
     def _state(self) -> dict[str, Any]:
-        derived = ("_backend", "_home", "_engine", "_watched", "_sparse")
+        derived = ("_backend", "_input_device", "_engine", "_watched", "_sparse")
         fields = self._sparse | vars(self)
         return {name: fields[name] for name in self._fitted if name not in derived}
 
@@ -262,7 +266,9 @@ class Estimator:
         """Bring the private state in line with what the user has done to the public one."""
         edited = edited_names(self._watched, vars(self))
         if refused := [name for name in edited if name in self._fixed]:
-            with self._home.current():  # only an array that cannot be made read-only gets here
+            with (
+                self._input_device.current()
+            ):  # only an array that cannot be made read-only gets here
                 for name in refused:
                     self._watched[name].value[...] = self._watched[name].entries
             raise ValueError(f"{self._why_fixed(refused[0])}. The edit has been undone")
@@ -271,7 +277,7 @@ class Estimator:
                 getattr(self, name)  # which builds it, if it has not been read
             with ops.job(self._backend):
                 state = self._state() | self._state_after_edits(edited)
-            self._install(self._backend, self._home, state)
+            self._install(self._backend, self._input_device, state)
 
     def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
         """The fields that change with these `_editable` attributes, their checked forms too."""
@@ -311,7 +317,7 @@ class Estimator:
         names = state.get("_column_names")
         return None if names is None else Columns(names, False, state.get("_any_text", False))
 
-    def _is_lazy(self) -> bool:
+    def _holds_dask_array(self) -> bool:
         """Whether the model itself holds a Dask array that predictions need."""
         return False
 

@@ -35,11 +35,11 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
     The rows are sparse if the model was fitted on sparse ones, and else dense.
     """
     X, backend = table.values, model._backend
-    if table.is_lazy:
+    if table.is_dask:
         on_chunk = functools.partial(map_rows, _for_workers(model), method=method)
         return (
             map_chunks_now(table, on_chunk)
-            if model._is_lazy()
+            if model._holds_dask_array()
             else map_chunks(table, on_chunk, backend)
         )
     n, d = X.shape
@@ -50,7 +50,7 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
         result = None
         for span in parts:
             rows = model._as_queries(_chunk(table, span, backend))
-            part = send_home(method(model, rows), table.home)
+            part = to_input_device(method(model, rows), table.input_device)
             if len(parts) == 1:
                 return part
             with backend_of(part).current():
@@ -60,7 +60,7 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
 
 
 def _chunk(table: Table, span: slice, backend: Backend) -> Any:
-    with table.home.current():
+    with table.input_device.current():
         return as_floats(table.values[span, :], backend)
 
 
@@ -71,7 +71,7 @@ def _for_workers(model: E) -> E:
     return snapshot
 
 
-def send_home(result: Any, home: Backend) -> ArrayLike:
+def to_input_device(result: Any, input_device: Backend) -> ArrayLike:
     """A result as the kind of array that the user passed; text stays in NumPy."""
     is_text = isinstance(result, np.ndarray) and result.dtype.kind not in "biuf"
-    return result if is_text else home.asarray(result)
+    return result if is_text else input_device.asarray(result)

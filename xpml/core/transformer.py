@@ -77,7 +77,7 @@ class Transformer(NamedOutput):
             table = self._read_query(X := collected(X))
             result = map_rows(self, table, type(self)._transform)
         library = self._output_library()
-        if library == "default" or table.is_lazy:
+        if library == "default" or table.is_dask:
             return result
         frame = importlib.import_module(library).DataFrame
         values, names = to_numpy(result), list(self.get_feature_names_out())

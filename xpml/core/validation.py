@@ -40,12 +40,12 @@ class Table(NamedTuple):
     """A user's X as a 2-D array of real numbers, still where it was and in its own type."""
 
     values: ArrayLike  # or sparse rows
-    home: Backend  # where it lives, and so where results go
+    input_device: Backend  # where it lives, and so where results go
     columns: Columns | None = None  # of a data frame
     allow_nan: bool = False  # for the later checks of a Dask array
 
     @property
-    def is_lazy(self) -> bool:
+    def is_dask(self) -> bool:
         """Whether it is a Dask array."""
         return bool(compat.is_dask_array(self.values))
 
@@ -62,11 +62,11 @@ class Table(NamedTuple):
         """Whether `load` needs no copy."""
         X = self.values
         in_order = not hasattr(X, "flags") or X.flags.c_contiguous
-        return backend == self.home and X.dtype == float_type(X, backend) and in_order
+        return backend == self.input_device and X.dtype == float_type(X, backend) and in_order
 
     def load(self, backend: Backend) -> Any:
         """The whole table on `backend`, as floats in C order or as sparse rows."""
-        if self.is_lazy:
+        if self.is_dask:
             raise TypeError(
                 "this step needs all rows at once and does not take a Dask array; "
                 "pass X.compute(), or a subsample of it"
@@ -213,15 +213,15 @@ def _host_numbers(x: Any, name: str) -> np.ndarray:
 
 
 def _on_device(x: ArrayLike) -> ArrayLike:
-    home = backend_of(x)
+    input_device = backend_of(x)
     try:
-        with home.current():
-            home.xp.empty(0, dtype=home.xp.float64, device=home.device)
+        with input_device.current():
+            input_device.xp.empty(0, dtype=input_device.xp.float64, device=input_device.device)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{home.name} has no float64, which xpml needs for its sums; move the data to the CPU"
         ) from error
-    return home.asarray(x)
+    return input_device.asarray(x)
 
 
 def read_graph(X: Any, name: str = "X") -> SparseRows:
@@ -239,9 +239,9 @@ def _sparse_rows(
     """A 2-D sparse matrix of finite numbers."""
     _refuse_complex(X, name)
     X = with_sound_indices(X, name)
-    with ops.job(home := backend_of(X.data)):
-        rows = read_sparse(X, name, float_type(X, home), keep_zeros)
-        if (faulty := home.xp.nonzero(~_is_sound(rows.values, allow_nan))[0]).shape[0]:
+    with ops.job(input_device := backend_of(X.data)):
+        rows = read_sparse(X, name, float_type(X, input_device), keep_zeros)
+        if (faulty := input_device.xp.nonzero(~_is_sound(rows.values, allow_nan))[0]).shape[0]:
             at = int(faulty[0])
             place = f"row {int(ops.owners(rows.starts)[at])}, column {int(rows.columns[at])}"
             raise _not_finite(name, float(rows.values[at]), place)

@@ -58,7 +58,7 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
     tie = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:
         return _of_sparse(table.load(backend), k, tol, tie)
-    if table.is_lazy or (d <= n and not _is_large(d, k, MAX_DENSE)):
+    if table.is_dask or (d <= n and not _is_large(d, k, MAX_DENSE)):
         found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
     else:
         require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")

@@ -319,6 +319,6 @@ class PCA(Transformer):
         require_memory(self._backend, 3 * 8 * d * d, f"a {d:,} x {d:,} matrix", "use components_")
         V = ops.as_dense(self._directions)
         matrix = (V.T * (along - elsewhere)) @ V + elsewhere * identity(V, d)
-        return self._home.asarray(
+        return self._input_device.asarray(
             astype(matrix, float_type(vars(self)["singular_values_"], self._backend))
         )

@@ -366,7 +366,9 @@ class LinearRegression(LinearModel):
                 )
             frozen = self.to(self._backend)  # so that a later fit does not change the result
             without = functools.partial(frozen._squares_without, table, y, sample_weight, question)
-            return infer(rows, R, fit, question, columns, table.home, frozen._read_query, without)
+            return infer(
+                rows, R, fit, question, columns, table.input_device, frozen._read_query, without
+            )
 
     def _squares_without(
         self, table: Table, y: ArrayLike, sample_weight: ArrayLike, question: Question, row: int

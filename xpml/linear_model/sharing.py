@@ -41,8 +41,10 @@ def _predict_each_from_the_rest(model: LinearRegression, data: Examples) -> Arra
             train, test = leave_out(row, rows.n_rows)
             other = clone(model).fit(*(take_rows(part, train) for part in data))
             predictions[row] = to_numpy(other.predict(take_rows(data.X, test)))
-    dtype = float_type(table.values, table.home)
-    return table.home.asarray(predictions if rows.target_shape else predictions[:, 0], dtype)
+    dtype = float_type(table.values, table.input_device)
+    return table.input_device.asarray(
+        predictions if rows.target_shape else predictions[:, 0], dtype
+    )
 
 
 def fit_ridge_folds(

@@ -100,7 +100,7 @@ def silhouette_samples(
 
         scores = ops.map_tiles(band, n, min(tile_side(), 8 * ops.tile_rows(len(sizes))))
         check_no_overflow(scores)
-        return table.home.asarray(astype(take_rows(scores, np.argsort(order)), rows.dtype))
+        return table.input_device.asarray(astype(take_rows(scores, np.argsort(order)), rows.dtype))
 
 
 class _GivenTiles:

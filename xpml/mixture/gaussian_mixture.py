@@ -415,7 +415,9 @@ class GaussianMixture(Estimator):
                 + (noise @ np.linalg.cholesky(own).T if own.ndim == 2 else noise * own**0.5)
             )
         X = (np.concatenate(parts) + to_numpy(self._origin)).astype(float_type(self.means_, NUMPY))
-        return self._home.asarray(X), self._home.asarray(np.repeat(np.arange(len(counts)), counts))
+        return self._input_device.asarray(X), self._input_device.asarray(
+            np.repeat(np.arange(len(counts)), counts)
+        )
 
 
 def _mixture_of(state: State) -> Mixture:

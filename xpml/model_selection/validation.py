@@ -11,7 +11,7 @@ from xpml.core.data.frames import warn_if_misaligned
 from xpml.core.data.sparse_input import is_sparse
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
 from xpml.core.parameters import check_choice
-from xpml.core.rowwise import send_home
+from xpml.core.rowwise import to_input_device
 from xpml.model_selection.evaluation import Trial, evaluate, fold_rows, with_weight
 from xpml.model_selection.fits import Data, fit_folds, role_of, shared_work
 from xpml.model_selection.routing import route
@@ -118,15 +118,15 @@ def cross_val_predict(
     return _in_order(outputs, np.argsort(tested), backend_of(X))
 
 
-def _in_order(outputs: list[Any], order: np.ndarray, home: Backend) -> Any:
+def _in_order(outputs: list[Any], order: np.ndarray, input_device: Backend) -> Any:
     """The folds' outputs as one. Each is an array, a sparse matrix, or a list by label column."""
     if isinstance(outputs[0], list):
-        return [_in_order(list(each), order, home) for each in zip(*outputs, strict=True)]
+        return [_in_order(list(each), order, input_device) for each in zip(*outputs, strict=True)]
     if is_sparse(outputs[0]):
         from scipy.sparse import vstack
 
         return vstack(outputs, format="csr")[order].asformat(outputs[0].format)
-    return send_home(np.concatenate(outputs)[order], home)
+    return to_input_device(np.concatenate(outputs)[order], input_device)
 
 
 def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any]:

@@ -79,7 +79,7 @@ class NeighborsBase(Estimator):
         given = self._check_parameters().name == "precomputed"
         table = read_table(read_graph(X) if given and is_sparse(X) else X)
         if given:
-            check_distances(table.load(table.home), square=True)
+            check_distances(table.load(table.input_device), square=True)
         return table._replace(values=with_known_length(table.values))
 
     def _remember(self, table: Table, **state: Any) -> Self:
@@ -108,8 +108,8 @@ class NeighborsBase(Estimator):
             return StreamedReference(Table(X, backend), metric)
         return searcher(X, metric)
 
-    def _is_lazy(self) -> bool:
-        return isinstance(self._X, Table) and self._X.is_lazy
+    def _holds_dask_array(self) -> bool:
+        return isinstance(self._X, Table) and self._X.is_dask
 
     def _takes_pairs(self) -> bool:
         return self.metric == "precomputed"
@@ -127,8 +127,8 @@ class NeighborsBase(Estimator):
                 check_latitudes(table)
             return table
         table = super()._read_query(read_graph(X) if is_sparse(X) else X)
-        if not table.is_lazy:
-            check_distances(table.load(table.home), square=False)
+        if not table.is_dask:
+            check_distances(table.load(table.input_device), square=False)
         return table
 
     def _as_queries(self, rows: Matrix) -> Matrix:
@@ -141,7 +141,7 @@ class NeighborsBase(Estimator):
         if X is not None:
             return self._read_query(X)
         self._check_fitted()
-        return self._X if isinstance(self._X, Table) else Table(self._X, self._home)
+        return self._X if isinstance(self._X, Table) else Table(self._X, self._input_device)
 
     def _graph(self, distances: ArrayLike, indices: ArrayLike, starts: ArrayLike, mode: str) -> Any:
         from scipy.sparse import csr_matrix
@@ -207,10 +207,12 @@ class KNeighborsQueries(NeighborsBase):
             what = f"{k:,} neighbours of {count:,} rows"
             require_memory(backend, 20 * count * k, what, "ask for fewer")
             distances, indices = self._search(table.load(backend), k, X is None)
-            indices = table.home.asarray(indices)
+            indices = table.input_device.asarray(indices)
             if not return_distance:
                 return indices
-            return table.home.asarray(astype(distances, float_type(table.values, backend))), indices
+            return table.input_device.asarray(
+                astype(distances, float_type(table.values, backend))
+            ), indices
 
     def kneighbors_graph(
         self, X: ArrayLike = None, n_neighbors: int | None = None, mode: str = "connectivity"

@@ -18,12 +18,12 @@ def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
     if not _can_change(table):
         return table if streamed else table.load(backend)
     if streamed:
-        require_memory(table.home, X.nbytes, "a copy of X", REMEDY)
+        require_memory(table.input_device, X.nbytes, "a copy of X", REMEDY)
         return table._replace(values=X.copy())
     rows = table.load(backend)
-    is_converted = not table.is_sparse and X.dtype != float_type(X, table.home)
+    is_converted = not table.is_sparse and X.dtype != float_type(X, table.input_device)
     is_reordered = hasattr(X, "flags") and not X.flags.c_contiguous
-    if not backend.shares_memory_with(table.home) or is_converted or is_reordered:
+    if not backend.shares_memory_with(table.input_device) or is_converted or is_reordered:
         return rows
     size = (4 if is_narrow(rows) else 8) * stored_numbers(rows)
     require_memory(backend, size, "a copy of X", REMEDY)
@@ -38,6 +38,6 @@ def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
 def _can_change(table: Table) -> bool:
     """A frame gives a read-only view of memory that it writes to itself."""
     X = table.values
-    if table.is_lazy or memory_map_of(X) is not None:
+    if table.is_dask or memory_map_of(X) is not None:
         return False
     return not isinstance(X, np.ndarray) or X.flags.writeable or table.columns is not None

@@ -9,7 +9,7 @@ from xpml import ops
 from xpml.backend import NUMPY, Array, ArrayLike, Backend, is_array, to_numpy
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_number
-from xpml.core.rowwise import map_rows, send_home
+from xpml.core.rowwise import map_rows, to_input_device
 from xpml.core.validation import float_type
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.metrics import Metric
@@ -82,7 +82,7 @@ class WithinRadius(RadiusQueries, Supervised):
             table = self._read_queries(X)
             if X is not None:
                 return map_rows(self, table, from_rows)
-            return send_home(from_rows(self, table.load(self._backend)), self._home)
+            return to_input_device(from_rows(self, table.load(self._backend)), self._input_device)
 
 
 def _rules(state: State, size: Sizes) -> Rules:

@@ -52,8 +52,8 @@ class Supervised(NeighborsBase):
         An infinite weight, as 1 / d gives an exact match, is let through.
         """
         assert callable(self.weights)
-        with self._home.current():
-            given = self.weights(self._home.asarray(distances))
+        with self._input_device.current():
+            given = self.weights(self._input_device.asarray(distances))
         xp, weights = self._backend.xp, self._backend.asarray(given, self._backend.xp.float64)
         if weights.shape != distances.shape or not bool(xp.all(weights > -math.inf)):
             raise ValueError(UNUSABLE_WEIGHTS)

@@ -16,7 +16,7 @@ from xpml.backend import (
     namespace,
 )
 from xpml.core.layout import Layout
-from xpml.core.rowwise import map_rows, send_home
+from xpml.core.rowwise import map_rows, to_input_device
 from xpml.neighbors.base import KNeighborsQueries, neighbor_rules
 from xpml.neighbors.targets import (
     LABEL_FIELDS,
@@ -83,7 +83,7 @@ class VotingNeighbors(KNeighborsQueries, Supervised):
 
             if X is not None:
                 return map_rows(self, table, from_rows)
-            return send_home(from_rows(self, table.load(self._backend)), self._home)
+            return to_input_device(from_rows(self, table.load(self._backend)), self._input_device)
 
 
 class KNeighborsClassifier(VotingNeighbors, Labelled):

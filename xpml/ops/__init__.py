@@ -107,7 +107,7 @@ from xpml.ops.sparse.products import (
     transposed_times,
     weighted_sum,
 )
-from xpml.ops.sparse.segments import add_at, look_up, owners, run_totals, spread, starts_of
+from xpml.ops.sparse.segments import add_at, look_up, owners, segment_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
 from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 
@@ -195,11 +195,11 @@ __all__ = [
     "room_for_rows",
     "row_lengths",
     "row_size",
-    "run_totals",
     "scaled",
     "score_tiles",
     "segment_means",
     "segment_sums",
+    "segment_totals",
     "settle_centres",
     "shifted_gram",
     "smallest",

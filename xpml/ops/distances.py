@@ -8,7 +8,7 @@ from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 from xpml.ops.sparse.matrices import as_sparse, row_size, sparse_take, squared_norms
 from xpml.ops.sparse.products import sparse_distances
-from xpml.ops.sparse.segments import run_totals, spread
+from xpml.ops.sparse.segments import segment_totals, spread
 
 
 @primitive
@@ -40,7 +40,7 @@ def _sparse_pairs(A: SparseRows, B: Matrix, rows: Array, columns: Array, p: floa
         X, others = sparse_take(A, rows[span]), columns[span]
         met = as_float64(xp.take(flat, spread(others * d, X.starts) + astype(X.columns, xp.int64)))
         inside, covered, count = (
-            run_totals(terms, X.starts)
+            segment_totals(terms, X.starts)
             for terms in ((as_float64(X.values) - met) ** 2, met**2, as_float64(met != 0))
         )
         # What lies outside the sparse row's columns is a difference, but exactly 0 if nothing does.

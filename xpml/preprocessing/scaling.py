@@ -298,5 +298,5 @@ class StandardScaler(Transformer):
             values = astype(
                 combine(as_float64(rows.values), self._engine.scales_of(rows)), rows.dtype
             )
-            with table.home.current():
-                return write_sparse(table.values.with_values(table.home.asarray(values)), X)
+            with table.input_device.current():
+                return write_sparse(table.values.with_values(table.input_device.asarray(values)), X)

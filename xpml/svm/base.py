@@ -165,7 +165,7 @@ class BaseSVM(Estimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike
     ) -> TrainingSet:
         table = read_table(X)
-        if table.is_lazy:
+        if table.is_dask:
             raise TypeError(
                 "an SVM needs all its rows at once and cannot be fitted on a Dask array; fit on a "
                 "subsample, or use LinearSVC or LinearSVR, on Nystroem features for a kernel"
@@ -174,7 +174,9 @@ class BaseSVM(Estimator):
         targets, weights = self._read_targets(y, n), read_weights(sample_weight, n)
         weights = np.ones(n) if weights is None else weights
         rows = self._without_absent(table.load(ops.current_job().backend), weights)
-        return TrainingSet(table, TrainingRows(rows, table.home), targets, weights, is_sparse(X))
+        return TrainingSet(
+            table, TrainingRows(rows, table.input_device), targets, weights, is_sparse(X)
+        )
 
     def _without_absent(self, X: ArrayLike, weights: np.ndarray) -> ArrayLike:
         """Rows that weigh nothing become copies of another, so that their values touch nothing."""
@@ -243,11 +245,11 @@ class BaseSVM(Estimator):
                 backend.asarray(state["support_"], backend.xp.int64), None, backend
             )
         elif state["_coef"].shape[1]:
-            vectors, home = (
+            vectors, input_device = (
                 backend.place(state["support_vectors_"]),
                 backend_of(state["support_"]),
             )
-            columns = kernel_columns(vectors, form, state.get("_kernel"), home)
+            columns = kernel_columns(vectors, form, state.get("_kernel"), input_device)
         expansion = Expansion(state["_coef"], state["_counts"])
         machine = KernelMachine(columns, expansion, state["_intercept"])
         if machine.narrow and self._estimator_type != "classifier":

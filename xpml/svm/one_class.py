@@ -95,7 +95,7 @@ class OneClassSVM(BaseSVM):
     @property
     def offset_(self) -> ArrayLike:
         """Minus the intercept."""
-        with self._job(), self._home.current():
+        with self._job(), self._input_device.current():
             return -self.intercept_
 
     @rowwise

@@ -155,7 +155,7 @@ class _Path:
         places = np.zeros(X.shape[0], np.int32)
         places[request.train] = np.arange(n)
         if model._takes_pairs():
-            table = Table(table.values[:1, :n], table.home)
+            table = Table(table.values[:1, :n], table.input_device)
         shape = n, table.values.shape[1]
         return model._commit(
             table, **state | {"support_": places[state["support_"]], "shape_fit_": shape}

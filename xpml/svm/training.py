@@ -25,8 +25,8 @@ COARSEST = 1e-2  # as a share of the kernel's size; float32 that is coarser lead
 class TrainingRows:
     """Gives the kernel matrix of X for one kernel after another."""
 
-    def __init__(self, X: Any, home: Backend) -> None:
-        self.X, self.home = X, home
+    def __init__(self, X: Any, input_device: Backend) -> None:
+        self.X, self.input_device = X, input_device
         first = first_equal(X)
         self.first = None if np.array_equal(first, np.arange(len(first))) else first
         self._products: tuple[ops.KernelForm, Array] | None = None
@@ -45,7 +45,7 @@ class TrainingRows:
         if form.name == "callable":
             remedy = "use a named kernel, which needs no matrix"
             require_memory(job.backend, 8 * n * n, f"a {n:,} x {n:,} kernel matrix", remedy)
-            return StoredGram.given(call_kernel(kernel, X, X, self.home))
+            return StoredGram.given(call_kernel(kernel, X, X, self.input_device))
         if form.name == "linear" and not len(problems[0].down):
             form = ops.KernelForm("poly")  # one class needs the true origin, which "linear" moves
         embedding = Embedding(X, form)

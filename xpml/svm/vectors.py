@@ -22,8 +22,8 @@ class SparseIfGiven:
             raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
         if not isinstance(rows, SparseRows) and "_was_sparse" not in state:
             return rows
-        with ops.job(model._home):
-            matrix = show_sparse(ops.as_sparse(model._home.place(rows)))
+        with ops.job(model._input_device):
+            matrix = show_sparse(ops.as_sparse(model._input_device.place(rows)))
         matrix.data = read_only(matrix.data)
         return matrix
 

@@ -188,7 +188,9 @@ class AgglomerativeClustering(Clusterer):
                 n_leaves_=n,
                 n_connected_components_=pieces,
                 children_=Z[:, :2].astype(np.int64),
-                distances_=table.home.asarray(Z[:, 2].copy(), float_type(table.values, table.home)),
+                distances_=table.input_device.asarray(
+                    Z[:, 2].copy(), float_type(table.values, table.input_device)
+                ),
                 linkage_matrix_=Z,
                 **state,
             )

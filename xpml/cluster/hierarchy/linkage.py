@@ -130,7 +130,7 @@ def read_method(method: Any, metric: Any, p: Any, name: str = "method") -> Metri
 
 def count_leaves(table: Table, condensed: bool = False) -> int:
     """Or a refusal, if the table cannot be linked."""
-    if table.is_lazy:
+    if table.is_dask:
         raise TypeError(
             "exact linkage needs all rows at once and does not take a Dask array; "
             "use AgglomerativeClustering(n_micro_clusters=1000), or a subsample"

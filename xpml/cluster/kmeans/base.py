@@ -133,9 +133,9 @@ class BaseKMeans(Clusterer, Transformer):
             return STARTS[centres](rows, space, k, random)
         if callable(centres):
             X = ops.as_dense(space.compaction.widen(ops.as_dense(rows.whole().X), are_points=True))
-            with table.home.current():
+            with table.input_device.current():
                 centres = centres(
-                    table.home.asarray(X),
+                    table.input_device.asarray(X),
                     k,
                     random_state=np.random.RandomState(random.integers(2**32)),
                 )

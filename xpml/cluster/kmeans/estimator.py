@@ -227,4 +227,6 @@ def kmeans_plusplus(
         space = Space(EUCLIDEAN, shift_scale, ColumnCompaction(rows.n_features, None))
         chosen = plus_plus_rows(rows, space, k, random, trials=trials)
         indices = astype(chosen.targets[:, 0], place.xp.int64)
-        return table.home.asarray(ops.as_dense(chosen.X)), table.home.asarray(indices)
+        return table.input_device.asarray(ops.as_dense(chosen.X)), table.input_device.asarray(
+            indices
+        )

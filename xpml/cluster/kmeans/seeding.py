@@ -84,7 +84,7 @@ def _corners(block: Block) -> Array:
     if isinstance(block.X, SparseRows):
         columns = ops.transposed(block.present().X)
         floor = xp.where(columns.lengths < columns.width, full(columns, 1, 0.0), -math.inf)
-        each = [ops.run_totals(sign * columns.values, columns.starts, True) for sign in (-1, 1)]
+        each = [ops.segment_totals(sign * columns.values, columns.starts, True) for sign in (-1, 1)]
         return xp.maximum(xp.stack(each), floor) - (0.0 if columns.width else math.inf)
     present = block.row_weights()[:, None] > 0
     both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))

@@ -180,7 +180,7 @@ class SpectralClustering(Clusterer):
         """The graph that was cut."""
         self._check_fitted()
         A = self._affinity
-        return as_csr(A) if isinstance(A, SparseRows) else self._home.asarray(A)
+        return as_csr(A) if isinstance(A, SparseRows) else self._input_device.asarray(A)
 
     def _check_parameters(self, n: int) -> tuple[int, int, float]:
         """The number of clusters, that of eigenvectors, and their tolerance."""
@@ -274,8 +274,8 @@ class SpectralClustering(Clusterer):
         what, remedy = f"a {n:,} x {n:,} affinity", 'use affinity="nearest_neighbors"'
         require_memory(backend, 9 * n * n, what, remedy)
         if self.gamma is not None:
-            return self._kernel_matrix(X, check_number("gamma", self.gamma), table.home)
-        A = self._kernel_matrix(X, 1.0, table.home)
+            return self._kernel_matrix(X, check_number("gamma", self.gamma), table.input_device)
+        A = self._kernel_matrix(X, 1.0, table.input_device)
         if self.affinity not in OF_DISTANCES:
             return A
         weights = to_numpy(even_sample(A))
@@ -283,12 +283,12 @@ class SpectralClustering(Clusterer):
         if np.median(to_others) > MIN_DEGREE and np.median(weights.mean(axis=1)) < MAX_WEIGHT:
             return A
         del A
-        return self._kernel_matrix(X, self._gamma_from_neighbours(X), table.home)
+        return self._kernel_matrix(X, self._gamma_from_neighbours(X), table.input_device)
 
-    def _kernel_matrix(self, X: Any, gamma: float, home: Backend) -> Array:
+    def _kernel_matrix(self, X: Any, gamma: float, input_device: Backend) -> Array:
         form, n = plain_kernel(self.affinity, gamma, self.coef0, self.degree), X.shape[0]
         X = ops.as_dense(X) if callable(self.affinity) else X
-        columns = kernel_columns(X, form, self.affinity, home)
+        columns = kernel_columns(X, form, self.affinity, input_device)
         return ops.map_tiles(
             lambda s: astype(columns.values(X[s, :]), X.dtype), n, ops.tile_rows(n, 64)
         )

@@ -249,8 +249,8 @@ def map_chunks(table: Table, function: Callable[[Table], ArrayLike], backend: Ba
     import dask.array as da
 
     X = table.values.rechunk({1: -1})
-    one_row = table.home.asarray(np.zeros((1, X.shape[1]), X.dtype))
-    meta = function(Table(one_row, table.home))[:0, ...]
+    one_row = table.input_device.asarray(np.zeros((1, X.shape[1]), X.dtype))
+    meta = function(Table(one_row, table.input_device))[:0, ...]
     run = _task(_map_chunk, _Worker(backend, table.allow_nan), function, meta)
     starts = np.cumsum([0, *X.chunks[0]])
     # After a chunk of unknown length, rows can be counted only within their own chunk.

@@ -57,7 +57,9 @@ def _projection(X: Matrix) -> Array:
     """Not a matrix product, whose rounding can depend on a row's position."""
     xp, (n, d) = namespace(X), X.shape
     if isinstance(X, SparseRows):  # a direction that need not be stored
-        return ops.run_totals(as_float64(X.values) * xp.sin(as_float64(X.columns) + 1), X.starts)
+        return ops.segment_totals(
+            as_float64(X.values) * xp.sin(as_float64(X.columns) + 1), X.starts
+        )
     shift, direction = sample_median(X), upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
 
     def tile(span: slice) -> Array:

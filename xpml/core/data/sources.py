@@ -11,8 +11,8 @@ from xpml.core.validation import Table, read_targets, read_weights
 def open_rows(table: Table, y: Any = None, weights: Any = None) -> Rows:
     """The source of blocks for a user's X, y and sample_weight, on the job's backend."""
     backend = ops.current_job().backend
-    if table.is_lazy:
+    if table.is_dask:
         return DaskRows(table, backend, y, weights)
     n = table.values.shape[0]
-    targets = None if y is None else read_targets(y, n, table.home)
+    targets = None if y is None else read_targets(y, n, table.input_device)
     return ArrayRows(table, backend, targets, read_weights(weights, n))

@@ -47,7 +47,7 @@ def influence(
     frequency: bool,
     sigma: float,
     df: float,
-    home: Backend,
+    input_device: Backend,
     squares_without: Callable[[int], float],
 ) -> Influence:
     """One pass over the rows that the fit saw, and a refit for a row that has all the error."""
@@ -78,5 +78,5 @@ def influence(
         distance,
         special.fdtrc(p, df, distance),
     )
-    moved = [home.asarray(np.ascontiguousarray(a)) for a in arrays]
+    moved = [input_device.asarray(np.ascontiguousarray(a)) for a in arrays]
     return Influence(moved[0], moved[1], moved[2], moved[3], moved[4], (moved[5], moved[6]))

@@ -243,4 +243,4 @@ class Band:
             variance += noise if weights is None else backend.asarray(noise / weights)
             middle, half = self.fit.predict(rows)[:, 0], self.quantile * xp.sqrt(variance)
             bounds = xp.stack([middle - half, middle + half], axis=1)
-            return table.home.asarray(astype(bounds, rows.dtype))
+            return table.input_device.asarray(astype(bounds, rows.dtype))

@@ -67,7 +67,7 @@ def infer(
     fit: Fit,
     question: Question,
     columns: list[str],
-    home: Backend,
+    input_device: Backend,
     read_query: Callable[[Array], Table],
     squares_without: Callable[[int], float],
 ) -> Inference:
@@ -153,9 +153,9 @@ def infer(
             question.frequency,
             math.sqrt(sums.residual / df),
             df,
-            home,
+            input_device,
             squares_without,
         ),
         _band=Band(fit, covariance, quantile, read_query),
-        **{name: home.asarray(values) for name, values in arrays.items()},
+        **{name: input_device.asarray(values) for name, values in arrays.items()},
     )

@@ -134,7 +134,7 @@ def pairwise_distances(
         left = read_table(X)
         right = left if Y is None else read_table(Y, "Y")
         if measure.name == "precomputed":
-            return _checked_distances(left.load(left.home), square=Y is None)
+            return _checked_distances(left.load(left.input_device), square=Y is None)
         check_same_columns(left.columns, right.columns)
         if (d := left.values.shape[1]) != right.values.shape[1]:
             raise ValueError(
@@ -145,7 +145,7 @@ def pairwise_distances(
         B = A if Y is None else right.load(place)
         if Y is not None and measure.name == "haversine":
             check_latitudes(left)
-        return left.home.asarray(distance_matrix(A, B, measure.fitted(right), dtype))
+        return left.input_device.asarray(distance_matrix(A, B, measure.fitted(right), dtype))
 
 
 def _checked_distances(D: Array, square: bool) -> Array:

@@ -18,7 +18,7 @@ from xpml.neighbors.search.scanning import searcher
 def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
     """Whether holding the rows would take a copy that is too large, or one of a memory map."""
     X = table.values
-    if table.is_lazy:
+    if table.is_dask:
         return True
     if not isinstance(X, np.ndarray) or metric.name == "precomputed":
         return False

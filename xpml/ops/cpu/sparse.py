@@ -41,8 +41,8 @@ def in_parallel(task: Callable[[int, int], None], starts: Array, work: int) -> N
     list(ops.parallel_map(lambda rows: task(*rows), shares(starts, min(work // TASK_WORK, 64))))
 
 
-@ops.run_totals.twin("cpu")
-def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
+@ops.segment_totals.twin("cpu")
+def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """By NumPy's own reduction over runs."""
     out, filled = np.zeros(len(starts) - 1), starts[1:] > starts[:-1]
     reduce = np.maximum if largest else np.add

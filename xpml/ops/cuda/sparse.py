@@ -20,11 +20,13 @@ def _blocks(runs: int, outputs: int) -> float:
     return max(runs * outputs / THREADS, min(runs, FULL_CARD))
 
 
-@twin(ops.run_totals)
-def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
+@twin(ops.segment_totals)
+def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """In one launch, with no padding."""
     out = room(values, runs := starts.shape[0] - 1, dtype=DOUBLE)
-    start("run_totals", DOUBLE, _blocks(runs, 1), *floats(values), starts, out, runs, int(largest))
+    start(
+        "segment_totals", DOUBLE, _blocks(runs, 1), *floats(values), starts, out, runs, int(largest)
+    )
     return out
 
 

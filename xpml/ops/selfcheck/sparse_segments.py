@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.ops.runtime.registry import Maker
-from xpml.ops.sparse.segments import add_at, run_totals
+from xpml.ops.sparse.segments import add_at, segment_totals
 
 
-@run_totals.examples()
+@segment_totals.examples()
 def _total_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     X = make.sparse(9, 700)
     for largest in (False, True):

@@ -21,7 +21,7 @@ from xpml.ops.indexing import put
 from xpml.ops.runtime.registry import sparse_primitive
 from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
-from xpml.ops.sparse.segments import equal_runs, owners, run_totals, spread, starts_of
+from xpml.ops.sparse.segments import equal_segments, owners, segment_totals, spread, starts_of
 
 TABLE_SHARE = 8  # columns are looked up in a table if it has at most so many for each entry
 
@@ -44,8 +44,11 @@ def sorted_entries(
     places = astype(rows, xp.int64) * shape[1] + astype(columns, xp.int64)
     order = xp.argsort(places, stable=True)
     places, values = xp.take(places, order), xp.take(values, order)
-    if (runs := equal_runs(places)).shape[0] <= places.shape[0]:
-        places, values = xp.take(places, runs[:-1]), astype(run_totals(values, runs), values.dtype)
+    if (runs := equal_segments(places)).shape[0] <= places.shape[0]:
+        places, values = (
+            xp.take(places, runs[:-1]),
+            astype(segment_totals(values, runs), values.dtype),
+        )
     return _at_places(values, places, shape)
 
 
@@ -215,7 +218,7 @@ def difference(A: SparseRows, B: SparseRows) -> SparseRows:
 def squared_norms(X: Matrix) -> Array:
     """Of the rows, in float64."""
     if isinstance(X, SparseRows):
-        return run_totals(as_float64(X.values) ** 2, X.starts)
+        return segment_totals(as_float64(X.values) ** 2, X.starts)
     return namespace(X).sum(as_float64(X) ** 2, axis=1)
 
 
@@ -223,7 +226,7 @@ def largest_sizes(X: Matrix) -> Array:
     """Each row's largest absolute value."""
     xp = namespace(X)
     if isinstance(X, SparseRows):
-        return run_totals(xp.abs(X.values), X.starts, True)
+        return segment_totals(xp.abs(X.values), X.starts, True)
     return xp.max(xp.abs(X), axis=1)
 
 
@@ -243,7 +246,7 @@ def used_columns(*matrices: SparseRows) -> Array:
         put(used, columns, xp.ones_like(columns, dtype=xp.bool))  # repeated writes agree
         return astype(xp.nonzero(used)[0], xp.int32)
     columns = xp.sort(columns, stable=False)
-    return xp.take(columns, equal_runs(columns)[:-1])
+    return xp.take(columns, equal_segments(columns)[:-1])
 
 
 def places_among(X: SparseRows, chosen: Array) -> Array:

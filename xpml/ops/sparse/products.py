@@ -17,7 +17,7 @@ from xpml.ops.sparse.matrices import (
     transposed,
     used_columns,
 )
-from xpml.ops.sparse.segments import add_at, look_up, reduce_runs, spread
+from xpml.ops.sparse.segments import add_at, look_up, reduce_segments, spread
 
 SIDE = 256  # rows; so few share few columns
 
@@ -72,7 +72,7 @@ def sparse_times(X: SparseRows, W: Array) -> Array:
             values[:, :, None] * as_float64(look_up(W, look_up(X.columns, positions))), axis=1
         )
 
-    return reduce_runs(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
+    return reduce_segments(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
 @sparse_primitive
@@ -119,6 +119,6 @@ def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, 
         def norm(positions: Array, real: Array) -> Array:
             return minkowski_norm(xp.where(real, look_up(D.values, positions), 0.0), p)
 
-        return reduce_runs(D.starts, norm, full(A, D.shape[0], 0.0))
+        return reduce_segments(D.starts, norm, full(A, D.shape[0], 0.0))
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A) + row_size(B)))

@@ -17,13 +17,13 @@ def starts_of(lengths: Array) -> Array:
     return xp.concat([full(lengths, 1, 0, xp.int64), xp.cumulative_sum(astype(lengths, xp.int64))])
 
 
-def spread(per_run: Array, starts: Array) -> Array:
+def spread(per_segment: Array, starts: Array) -> Array:
     """Each run's number, once for each of its entries."""
-    if isinstance(per_run, np.ndarray):
-        return np.repeat(per_run, np.diff(np.asarray(starts)))
+    if isinstance(per_segment, np.ndarray):
+        return np.repeat(per_segment, np.diff(np.asarray(starts)))
     # CuPy repeats by an array of counts only on the host.
     xp = namespace(starts)
-    return xp.take(per_run, xp.searchsorted(starts, arange(starts, int(starts[-1])) + 1) - 1)
+    return xp.take(per_segment, xp.searchsorted(starts, arange(starts, int(starts[-1])) + 1) - 1)
 
 
 def owners(starts: Array) -> Array:
@@ -31,7 +31,7 @@ def owners(starts: Array) -> Array:
     return spread(arange(starts, starts.shape[0] - 1), starts)
 
 
-def equal_runs(ascending: Array) -> Array:
+def equal_segments(ascending: Array) -> Array:
     """The starts of the runs of equal keys."""
     xp, count = namespace(ascending), ascending.shape[0]
     if not count:
@@ -40,7 +40,7 @@ def equal_runs(ascending: Array) -> Array:
     return astype(xp.nonzero(xp.concat([ends, ascending[1:] != ascending[:-1], ends]))[0], xp.int64)
 
 
-def reduce_runs(starts: Array, reduce: Callable[[Array, Array], Array], out: Array) -> Array:
+def reduce_segments(starts: Array, reduce: Callable[[Array, Array], Array], out: Array) -> Array:
     """Set out[i] for each run that is not empty. Runs of like length are padded to one table.
 
     `reduce(positions, real)` gets two arrays of shape (runs, length); `real` is false on padding.
@@ -69,7 +69,7 @@ def look_up(values: Array, positions: Array) -> Array:
 
 
 @primitive
-def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
+def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """Each run's sum in float64, or its `largest` value; 0 for an empty run."""
     xp = namespace(values)
 
@@ -77,7 +77,7 @@ def run_totals(values: Array, starts: Array, largest: bool = False) -> Array:
         table = as_float64(look_up(values, positions))
         return xp.max(table, axis=1) if largest else xp.sum(xp.where(real, table, 0.0), axis=1)
 
-    return reduce_runs(starts, total, full(values, starts.shape[0] - 1, 0.0))
+    return reduce_segments(starts, total, full(values, starts.shape[0] - 1, 0.0))
 
 
 @primitive
@@ -87,7 +87,7 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
     The result is the same from run to run, which rules out atomic additions.
     """
     xp, order = namespace(values), namespace(values).argsort(places, stable=True)
-    runs = equal_runs(places := xp.take(places, order))
+    runs = equal_segments(places := xp.take(places, order))
     distinct = xp.take(places, runs[:-1])
-    put(totals, distinct, xp.take(totals, distinct) + run_totals(xp.take(values, order), runs))
+    put(totals, distinct, xp.take(totals, distinct) + segment_totals(xp.take(values, order), runs))
     return totals

@@ -56,9 +56,11 @@ class NamedColumns:
 class GivenColumns:
     """Of a kernel that the user computes: beforehand, or by a function."""
 
-    def __init__(self, chosen: Array, function: Callable[..., Any] | None, home: Backend) -> None:
+    def __init__(
+        self, chosen: Array, function: Callable[..., Any] | None, input_device: Backend
+    ) -> None:
         """`chosen` are the function's second argument, or else the columns that are read."""
-        self.chosen, self.function, self.home = chosen, function, home
+        self.chosen, self.function, self.input_device = chosen, function, input_device
 
     def error(self, dtype: DType) -> float:
         return math.inf  # unknown, so that sums are taken in float64
@@ -66,15 +68,17 @@ class GivenColumns:
     def values(self, X: Array) -> Array:
         if self.function is None:
             return as_float64(namespace(X).take(X, self.chosen, axis=1))
-        return as_float64(call_kernel(self.function, X, self.chosen, self.home))
+        return as_float64(call_kernel(self.function, X, self.chosen, self.input_device))
 
     def times(self, X: Array, dtype: DType) -> Times:
         values = self.values(X)
         return lambda span, weights: values[:, span] @ weights
 
 
-def kernel_columns(vectors: Array, form: ops.KernelForm, function: Any, home: Backend) -> Columns:
+def kernel_columns(
+    vectors: Array, form: ops.KernelForm, function: Any, input_device: Backend
+) -> Columns:
     """`function` is the user's kernel if the form calls for one, and sees arrays of `home`."""
     if form.name == "callable":
-        return GivenColumns(vectors, function, home)
+        return GivenColumns(vectors, function, input_device)
     return NamedColumns(vectors, form)

@@ -69,7 +69,7 @@ def entry_variance(X: Matrix, weights: np.ndarray) -> float:
         def tile(span: slice) -> Array:
             if isinstance(rows := as_float64(X[span, :]), SparseRows):
                 zeros = as_float64(rows.width - rows.lengths) * term(full(X, 1, 0.0))
-                values = (ops.run_totals(term(rows.values), rows.starts) + zeros) / rows.width
+                values = (ops.segment_totals(term(rows.values), rows.starts) + zeros) / rows.width
             else:
                 values = xp.mean(term(rows - origin), axis=1)
             return xp.sum(xp.where(shares[span] > 0, shares[span] * values, 0.0))
@@ -80,11 +80,11 @@ def entry_variance(X: Matrix, weights: np.ndarray) -> float:
     return float(average(lambda entries: (entries - mean) ** 2))
 
 
-def call_kernel(function: Callable[..., Any], A: Matrix, B: Matrix, home: Backend) -> Array:
+def call_kernel(function: Callable[..., Any], A: Matrix, B: Matrix, input_device: Backend) -> Array:
     """A user's kernel, which sees dense rows in the kind of array that the user passed."""
     A, B = ops.as_dense(A), ops.as_dense(B)
-    with home.current():
-        result = function(home.asarray(A), home.asarray(B))
+    with input_device.current():
+        result = function(input_device.asarray(A), input_device.asarray(B))
         values = read_table(result, "the kernel's result").dense().values
     if values.shape != (A.shape[0], B.shape[0]):
         raise ValueError(

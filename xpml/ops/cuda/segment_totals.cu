@@ -1,6 +1,6 @@
 #include "sparse.cuh"
 
-extern "C" __global__ void run_totals(
+extern "C" __global__ void segment_totals(
     const void* data, Int bytes, const Int* starts, double* out, Int runs, Int largest
 ) {
     const Floats values = {data, bytes};
