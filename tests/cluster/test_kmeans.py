@@ -6,7 +6,7 @@ from sklearn import cluster
 
 import xpml
 from benchmarks.datasets import blobs, clustering
-from tests.distance.test_search import KINDS, hard_rows
+from tests.neighbors.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
 from xpml.backend import NUMPY
 from xpml.cluster.kmeans import seeding

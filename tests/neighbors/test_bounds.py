@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from tests.distance.test_search import KINDS
 
+from tests.neighbors.test_search import KINDS
 from tests.support import host, plain_distances
 from xpml import ops
 from xpml.core.data.shift_scale import ShiftScale

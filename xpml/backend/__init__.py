@@ -13,7 +13,7 @@ from xpml.backend.arrays import (
     to_numpy,
     upload,
 )
-from xpml.backend.csr import Matrix, SparseRows
+from xpml.backend.csr import CSR, Matrix
 from xpml.backend.devices import NUMPY, Backend, backend_of
 from xpml.backend.memory import format_bytes, free_memory, require_memory, watch_memory
 from xpml.backend.protocols import Array, ArrayLike, DType
@@ -26,6 +26,7 @@ from xpml.backend.selector import (
 from xpml.backend.tuning import Tuning, tuning_of
 
 __all__ = [
+    "CSR",
     "NUMPY",
     "Array",
     "ArrayLike",
@@ -33,7 +34,6 @@ __all__ = [
     "BackendUnavailableError",
     "DType",
     "Matrix",
-    "SparseRows",
     "Tuning",
     "arange",
     "as_float64",

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend.csr import Matrix, SparseRows
+from xpml.backend.csr import CSR, Matrix
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
-M = TypeVar("M", Array, SparseRows, Matrix)
+M = TypeVar("M", Array, CSR, Matrix)
 _namespaces: dict[type, Namespace] = {}
 
 
@@ -17,8 +17,8 @@ def namespace(x: Matrix) -> Namespace:
     """The array API namespace of x, remembered by type because inner loops ask for it."""
     kind = type(x)
     if kind not in _namespaces:
-        if isinstance(x, SparseRows):
-            return namespace(x.values)
+        if isinstance(x, CSR):
+            return namespace(x.data)
         _namespaces[kind] = compat.array_namespace(x)
     return _namespaces[kind]
 
@@ -121,8 +121,8 @@ def astype(x: M, dtype: DType) -> M:
     """x in `dtype`, copied only if it has another."""
     if x.dtype == dtype:
         return x
-    if isinstance(x, SparseRows):
-        return x.with_values(astype(x.values, dtype))
+    if isinstance(x, CSR):
+        return x.with_data(astype(x.data, dtype))
     return namespace(x).astype(x, dtype)
 
 

@@ -20,7 +20,7 @@ from xpml.backend.arrays import (
     to_numpy,
     widen_bfloat,
 )
-from xpml.backend.csr import Matrix, SparseRows
+from xpml.backend.csr import CSR, Matrix
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 _cuda_process: int | None = None
@@ -87,9 +87,9 @@ class Backend:
 
     def place(self, x: Matrix) -> Any:
         """`asarray`, which also takes sparse rows."""
-        if isinstance(x, SparseRows):
+        if isinstance(x, CSR):
             values, columns, starts = map(self.asarray, x.arrays)
-            return SparseRows(values, columns, starts, x.width)
+            return CSR(values, columns, starts, x.width)
         return self.asarray(x)
 
     def _plain(self, x: ArrayLike) -> ArrayLike:
@@ -223,7 +223,7 @@ NUMPY = Backend("numpy", namespace(np.asarray(0)), "cpu")
 
 def backend_of(x: object) -> Backend:
     """The backend that holds x; lists and data frames count as NumPy."""
-    x = x.values if isinstance(x, SparseRows) else x
+    x = x.data if isinstance(x, CSR) else x
     if isinstance(x, np.ndarray | np.generic) or not is_array(x):
         return NUMPY
     array: Any = x

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, SparseRows, to_numpy
+from xpml.backend import CSR, NUMPY, to_numpy
 from xpml.core.data.sparse_input import is_sparse
 from xpml.core.validation import read_graph, read_table
 
@@ -19,7 +19,7 @@ def host_graph(given: Any, name: str) -> Any:
         return as_csr(ops.as_sparse(rows))
 
 
-def as_csr(rows: SparseRows) -> Any:
+def as_csr(rows: CSR) -> Any:
     """A copy."""
     from scipy.sparse import csr_matrix
 

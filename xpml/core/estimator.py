@@ -13,11 +13,11 @@ from array_api_compat import is_dask_array
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     NUMPY,
     ArrayLike,
     Backend,
     Matrix,
-    SparseRows,
     backend_of,
     get_backend,
     is_array,
@@ -87,7 +87,7 @@ class Estimator:
     _saved: ClassVar[Layout]  # the fitted state, as a model file holds it
     _REQUIRED: ClassVar[object] = inspect.Parameter.empty  # the default of a parameter without one
     _watched: dict[str, Watched]
-    _sparse: dict[str, SparseRows]  # the fields that are
+    _sparse: dict[str, CSR]  # the fields that are
     _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
     _allows_nan: ClassVar[bool] = False
@@ -221,7 +221,7 @@ class Estimator:
 
     def _install(self, backend: Backend, input_device: Backend, state: dict[str, Any]) -> None:
         def place(name: str, value: Any) -> Any:
-            if isinstance(value, SparseRows):
+            if isinstance(value, CSR):
                 return backend.place(value)
             if not is_array(value):
                 return value
@@ -232,7 +232,7 @@ class Estimator:
             return (backend if name.startswith("_") else input_device).asarray(value)
 
         fitted = {name: place(name, value) for name, value in state.items()}
-        sparse = {name: value for name, value in fitted.items() if isinstance(value, SparseRows)}
+        sparse = {name: value for name, value in fitted.items() if isinstance(value, CSR)}
         unread = {name for name in sparse if not name.startswith("_")}
         fitted |= {name: read_only(fitted[name]) for name in self._fixed if name in fitted}
         watched = {k: watch(fitted[k]) for k in (*self._editable, *self._fixed) if k in fitted}
@@ -408,7 +408,7 @@ class Clusterer(Estimator):
 
 
 def _on_the_host(value: Any) -> Any:
-    if isinstance(value, SparseRows):
+    if isinstance(value, CSR):
         return NUMPY.place(value)
     if isinstance(value, Table):
         rows = to_numpy(value.values)

@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import is_dask_array
 
 from xpml import ops
-from xpml.backend import ArrayLike, SparseRows, backend_of, is_array, namespace, to_numpy, upload
+from xpml.backend import CSR, ArrayLike, backend_of, is_array, namespace, to_numpy, upload
 from xpml.core.data.frames import as_frame, collected, is_frame
 from xpml.core.data.sparse_input import is_sparse, with_sound_indices
 from xpml.core.labels import present_values, read_labels
@@ -127,7 +127,7 @@ def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:
     """Some rows of whatever a user passed, as the same kind of thing."""
     if X is None:
         return None
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         with ops.job(backend_of(X)):
             return ops.take_rows(X, upload(X, rows.astype(np.int64)))
     if hasattr(X, "iloc"):

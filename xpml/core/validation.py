@@ -9,13 +9,13 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     NUMPY,
     Array,
     ArrayLike,
     Backend,
     DType,
     Matrix,
-    SparseRows,
     backend_of,
     contiguous,
     format_bytes,
@@ -52,7 +52,7 @@ class Table(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         """Whether it holds sparse rows."""
-        return isinstance(self.values, SparseRows)
+        return isinstance(self.values, CSR)
 
     def dense(self, name: str = "X") -> "Table":
         """The table with its zeros written out, for what cannot do without them."""
@@ -79,7 +79,7 @@ class Table(NamedTuple):
 
 def stored_numbers(X: ArrayLike) -> int:
     """How many X holds; for a sparse matrix, its indices count as half as many again."""
-    return X.entries * 3 // 2 if isinstance(X, SparseRows) else math.prod(X.shape)
+    return X.nnz * 3 // 2 if isinstance(X, CSR) else math.prod(X.shape)
 
 
 def place_of(X: Any, backend: str | Backend | None) -> Backend:
@@ -115,7 +115,7 @@ def float_type(x: Matrix, backend: Backend) -> DType:
 
 def as_floats(x: ArrayLike, backend: Backend) -> Any:
     """x on `backend`, as float32 or float64 in C order; copied only if it is not so already."""
-    if isinstance(x, SparseRows):
+    if isinstance(x, CSR):
         return backend.place(x)
     dtype = float_type(x, backend)
     if isinstance(x, np.ndarray) and not (x.dtype.isnative and x.dtype.itemsize <= 8):
@@ -132,7 +132,7 @@ def read_table(
     A Dask array's values are checked later, block by block, as they are computed. A sparse matrix
     that is rather full is made dense, unless `keep_sparse`.
     """
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         return Table(X, backend_of(X))
     sparse = is_sparse(X) and X.ndim == 2
     values = _sparse_rows(X, name, allow_nan) if sparse else as_numbers(X, name)
@@ -148,12 +148,12 @@ def read_table(
                 f"{name} has 0 {what}(s) (shape={tuple(values.shape)}) "
                 "while a minimum of 1 is required."
             )
-    if not isinstance(values, SparseRows) and compat.is_dask_array(values):
+    if not isinstance(values, CSR) and compat.is_dask_array(values):
         values = with_known_length(values) if np.isnan(values.shape[1]) else values
         return Table(values, backend_of(values._meta), None, allow_nan)
-    if isinstance(values, SparseRows):
+    if isinstance(values, CSR):
         cells = math.prod(values.shape)
-        filled = values.entries >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
+        filled = values.nnz >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
         table = Table(values, backend_of(values))
         return table.dense(name) if filled and not keep_sparse else table
     table = Table(values, backend_of(values), frame_columns(X))
@@ -219,12 +219,12 @@ def _on_device(x: ArrayLike) -> ArrayLike:
             input_device.xp.empty(0, dtype=input_device.xp.float64, device=input_device.device)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{home.name} has no float64, which xpml needs for its sums; move the data to the CPU"
+            f"{input_device.name} has no float64, which xpml needs for its sums; move the data to the CPU"
         ) from error
     return input_device.asarray(x)
 
 
-def read_graph(X: Any, name: str = "X") -> SparseRows:
+def read_graph(X: Any, name: str = "X") -> CSR:
     """A sparse matrix whose stored zeros mean something, and are kept."""
     return _sparse_rows(X, name, keep_zeros=True)
 
@@ -233,26 +233,24 @@ def _is_sound(values: Array, allow_nan: bool) -> Array:
     return ~namespace(values).isinf(values) if allow_nan else namespace(values).isfinite(values)
 
 
-def _sparse_rows(
-    X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = False
-) -> SparseRows:
+def _sparse_rows(X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = False) -> CSR:
     """A 2-D sparse matrix of finite numbers."""
     _refuse_complex(X, name)
     X = with_sound_indices(X, name)
     with ops.job(input_device := backend_of(X.data)):
         rows = read_sparse(X, name, float_type(X, input_device), keep_zeros)
-        if (faulty := input_device.xp.nonzero(~_is_sound(rows.values, allow_nan))[0]).shape[0]:
+        if (faulty := input_device.xp.nonzero(~_is_sound(rows.data, allow_nan))[0]).shape[0]:
             at = int(faulty[0])
-            place = f"row {int(ops.owners(rows.starts)[at])}, column {int(rows.columns[at])}"
-            raise _not_finite(name, float(rows.values[at]), place)
+            place = f"row {int(ops.owners(rows.indptr)[at])}, column {int(rows.indices[at])}"
+            raise _not_finite(name, float(rows.data[at]), place)
     return rows
 
 
-def _densify(X: SparseRows, name: str) -> Array:
+def _densify(X: CSR, name: str) -> Array:
     with ops.job(backend_of(X)):
         dense = ops.as_dense(X, what := f"the sparse {name}")
     size = math.prod(X.shape) * (4 if is_narrow(X) else 8)
-    if size > LARGE and X.entries < HALF_FULL * math.prod(X.shape):
+    if size > LARGE and X.nnz < HALF_FULL * math.prod(X.shape):
         warn(f"{what}, made dense, takes {format_bytes(size)}", DataConversionWarning)
     return dense
 

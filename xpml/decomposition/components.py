@@ -9,10 +9,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     NUMPY,
     Array,
     Matrix,
-    SparseRows,
     arange,
     as_float64,
     contiguous,
@@ -71,9 +71,9 @@ def _is_large(size: int, k: int, most: int) -> bool:
     return size > most and k <= FEW_DIRECTIONS * size
 
 
-def _of_sparse(X: SparseRows, k: int, tol: float, tie: float) -> Components:
+def _of_sparse(X: CSR, k: int, tol: float, tie: float) -> Components:
     """In the columns that are used, and in as many more as k directions may need."""
-    first = SparseRows(
+    first = CSR(
         full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
     )
     compaction = ColumnCompaction.of(X, first, shift=column_offsets(X))

@@ -8,12 +8,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     NUMPY,
     Array,
     ArrayLike,
     Backend,
     Matrix,
-    SparseRows,
     as_float64,
     astype,
     identity,
@@ -68,7 +68,7 @@ def _deviations(table: Table, directions: Matrix, variances: np.ndarray) -> np.n
 
 
 def _squared(X: Matrix) -> Matrix:
-    return X.with_values(X.values**2) if isinstance(X, SparseRows) else X**2
+    return X.with_data(X.data**2) if isinstance(X, CSR) else X**2
 
 
 class PCA(Transformer):
@@ -203,7 +203,7 @@ class PCA(Transformer):
             return self._commit(
                 table,
                 components_=astype(directions[:k, :], shown.dtype),
-                mean_=shown if isinstance(shown, SparseRows) else shown[0, :],
+                mean_=shown if isinstance(shown, CSR) else shown[0, :],
                 explained_variance_=variances.astype(dtype),
                 explained_variance_ratio_=ratios[:k].astype(dtype),
                 singular_values_=np.sqrt(squares[:k]).astype(dtype),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace, require_memory
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, require_memory
 from xpml.core.data.blocks import Block
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import column_offsets, sample_median
@@ -38,12 +38,8 @@ class CentredRows:
         xp, weights = namespace(X), full(X, X.shape[0], 1.0) if given is None else given
         self.roots, self.total = xp.sqrt(weights)[:, None], xp.sum(weights)
         self.mean = ops.weighted_sum(weights, X)[:, None] / self.total * float(centre)
-        if isinstance(X, SparseRows):
-            X = (
-                X
-                if given is None
-                else X.with_values(X.values * ops.spread(self.roots[:, 0], X.starts))
-            )
+        if isinstance(X, CSR):
+            X = X if given is None else X.with_data(X.data * ops.spread(self.roots[:, 0], X.indptr))
             self.apart = self.mean
         else:
             X -= self.mean.T
@@ -54,7 +50,7 @@ class CentredRows:
 
     def column_squares(self) -> Array:
         """(d, 1): the squared norms of A's columns."""
-        if not isinstance(self.X, SparseRows):
+        if not isinstance(self.X, CSR):
             return ops.column_dots(self.X, self.X)[:, None]
         squares = ops.squared_norms(self.columns)[:, None] - self.total * self.apart**2
         return namespace(squares).maximum(squares, 0.0)
@@ -62,7 +58,7 @@ class CentredRows:
     def dense_columns(self, chosen: Array) -> Array:
         """The columns of A with these ascending numbers."""
         xp = namespace(chosen)
-        if not isinstance(self.X, SparseRows):
+        if not isinstance(self.X, CSR):
             return xp.take(self.X, chosen, axis=1)
         stored = ops.as_dense(ops.take_rows(self.columns, chosen)).T
         return stored - self.roots * xp.take(self.apart, chosen, axis=0).T
@@ -73,7 +69,7 @@ class CentredRows:
 
     def transposed_times(self, U: Array) -> Array:
         """A'U."""
-        if not isinstance(X := self.X, SparseRows):
+        if not isinstance(X := self.X, CSR):
             return ops.map_tiles(lambda s: X[:, s].T @ U, X.shape[1], GRAM_COLUMNS)
         products = ops.times(self.columns, U)
         products -= self.apart * (self.roots.T @ U)
@@ -84,7 +80,7 @@ class CentredRows:
         X, (n, d) = self.X, self.shape
         what, remedy = f"the {n:,} x {n:,} matrix of the rows' products", "use fewer rows"
         require_memory(ops.current_job().backend, 4 * 8 * n * n, what, remedy)
-        if not isinstance(X, SparseRows):
+        if not isinstance(X, CSR):
             return ops.sum_tiles(lambda s: X[:, s] @ X[:, s].T, d, max(n, GRAM_COLUMNS))
         K = ops.map_tiles(lambda s: ops.inner_products(X[s, :], X), n, ops.tile_rows(n, 256))
         along = ops.times(X, self.apart) - self.roots * (self.apart.T @ self.apart) / 2
@@ -100,9 +96,9 @@ class RowProblem:
 
     def __init__(self, rows: Block, fit_intercept: bool) -> None:
         xp, X, weights, moved = namespace(rows.X), rows.X, rows.row_weights(), float(fit_intercept)
-        central = column_offsets if isinstance(X, SparseRows) else sample_median
+        central = column_offsets if isinstance(X, CSR) else sample_median
         self.origin = ops.as_row(central(X) if fit_intercept else ops.zero_row(X))
-        if isinstance(self.origin, SparseRows):
+        if isinstance(self.origin, CSR):
             self.compaction = ColumnCompaction.of(X, shift=self.origin)
             X = as_float64(self.compaction(X))
         else:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from xpml import ops
-from xpml.backend import Array, DType, Matrix, SparseRows, as_float64, astype
+from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class LinearFunctions:
     @functools.cached_property
     def _weights(self) -> tuple[Array | None, Array]:
         """w' in float64. If w is sparse, just the rows for the columns that it uses, and those."""
-        if not isinstance(self.w, SparseRows):
+        if not isinstance(self.w, CSR):
             return None, as_float64(self.w).T
         used = ops.used_columns(self.w)
         return used, ops.as_dense(ops.transposed(as_float64(ops.take_columns(self.w, used))))

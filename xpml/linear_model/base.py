@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, SparseRows, astype, to_numpy
+from xpml.backend import CSR, Array, ArrayLike, astype, to_numpy
 from xpml.core.edits import read_edit
 from xpml.core.estimator import DenseWhenRead, Regressor
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
@@ -24,7 +24,7 @@ PLANE_FIELDS: Fields = INPUT | {
 def plane_rules(state: State, size: Sizes) -> Rules:
     """What must hold between those fields."""
     targets = state["intercept_"].shape
-    shape = (size["t"],) if isinstance(state["coef_"], SparseRows) else targets
+    shape = (size["t"],) if isinstance(state["coef_"], CSR) else targets
     return {
         "intercept_ suits coef_": state["coef_"].shape[:-1] == shape,
         "a flat coef_ has one target": targets or size["t"] == 1,
@@ -50,7 +50,7 @@ class LinearModel(Regressor):
         coef = astype(slopes, dtype)
         return self._commit(
             table,
-            coef_=coef[0, :] if flat and not isinstance(coef, SparseRows) else coef,
+            coef_=coef[0, :] if flat and not isinstance(coef, CSR) else coef,
             intercept_=intercept[0] if flat else intercept,
             _slopes=slopes,
             _shift=origin,

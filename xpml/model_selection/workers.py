@@ -19,8 +19,8 @@ from xpml.backend import (
     survey_backends,
 )
 from xpml.core.estimator import clone
-from xpml.core.sharing import SharedWork
-from xpml.model_selection.fits import SHARED_WORK, Data, Params, configured, is_pipeline
+from xpml.core.sharing import SHARED_WORK, SharedWork
+from xpml.model_selection.fits import Data, Params, configured, is_pipeline
 
 R = TypeVar("R")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Backend, SparseRows, memory_map_of, require_memory
+from xpml.backend import CSR, Backend, memory_map_of, require_memory
 from xpml.core.edits import copied
 from xpml.core.validation import Table, float_type, is_narrow, stored_numbers
 
@@ -27,9 +27,9 @@ def kept_rows(table: Table, backend: Backend, streamed: bool) -> Any:
         return rows
     size = (4 if is_narrow(rows) else 8) * stored_numbers(rows)
     require_memory(backend, size, "a copy of X", REMEDY)
-    if isinstance(rows, SparseRows):
+    if isinstance(rows, CSR):
         values, columns, starts = map(copied, rows.arrays)
-        return SparseRows(values, columns, starts, rows.width)
+        return CSR(values, columns, starts, rows.width)
     if (height := 8 * ops.tile_rows(rows.shape[1])) >= rows.shape[0]:
         return copied(rows)
     return ops.map_tiles(lambda span: rows[span, :], rows.shape[0], height)

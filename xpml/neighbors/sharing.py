@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Matrix, SparseRows, namespace
+from xpml.backend import CSR, Array, ArrayLike, Matrix, namespace
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows, take_square
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
@@ -37,7 +37,7 @@ class RememberingReference:
 
 
 def _equal(A: Matrix, B: Matrix) -> bool:
-    if isinstance(A, SparseRows) and isinstance(B, SparseRows):
+    if isinstance(A, CSR) and isinstance(B, CSR):
         return all(map(_equal, A.arrays, B.arrays))
     return A is B or (A.shape == B.shape and bool(namespace(A).all(A == B)))
 

@@ -6,7 +6,7 @@ A row with its squared norm and a 1 appended is called augmented.
 import math
 from typing import Any
 
-from xpml.backend import Array, DType, Matrix, SparseRows, as_float64, astype, full, namespace
+from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, namespace
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
 from xpml.ops.runtime.registry import primitive
@@ -42,16 +42,16 @@ def augment(
 
 @augment.for_sparse
 def _sparse_augment(
-    X: SparseRows,
+    X: CSR,
     shift: Matrix,
     scale: float,
     dtype: DType,
     shrink: float = 1.0,
     floor: float = 0.0,
     limit: float = math.inf,
-) -> SparseRows:
+) -> CSR:
     xp, Z = namespace(X), minus(X, shift)
-    Z = Z.with_values(astype(xp.minimum(xp.maximum(Z.values * scale, -limit), limit), dtype))
+    Z = Z.with_data(astype(xp.minimum(xp.maximum(Z.data * scale, -limit), limit), dtype))
     norms = squared_norms(Z) * shrink - floor
     return join_columns(Z, xp.stack([norms, xp.ones_like(norms)], axis=1))
 
@@ -77,18 +77,18 @@ def underflow(X: Matrix, dtype: DType) -> float:
 
 def norm_column(augmented: Matrix) -> Array:
     """The squared norms that augmented rows hold."""
-    if isinstance(augmented, SparseRows):
-        return namespace(augmented).take(augmented.values, augmented.starts[1:] - 2)
+    if isinstance(augmented, CSR):
+        return namespace(augmented).take(augmented.data, augmented.indptr[1:] - 2)
     return augmented[:, -2]
 
 
 def left_factor(augmented: M) -> M:
     """From [z, n, 1] to [-2z, 1, n], whose product with [z', n', 1] is n + n' - 2 z.z'."""
-    if isinstance(augmented, SparseRows):
-        xp, values, ends = namespace(augmented), augmented.values * -2, augmented.starts[1:]
-        put(values, ends - 2, xp.take(augmented.values, ends - 1))
-        put(values, ends - 1, xp.take(augmented.values, ends - 2))
-        return augmented.with_values(values)
+    if isinstance(augmented, CSR):
+        xp, values, ends = namespace(augmented), augmented.data * -2, augmented.indptr[1:]
+        put(values, ends - 2, xp.take(augmented.data, ends - 1))
+        put(values, ends - 1, xp.take(augmented.data, ends - 2))
+        return augmented.with_data(values)
     left = augmented * -2
     left[..., -2], left[..., -1] = augmented[..., -1], augmented[..., -2]
     return left

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, full, namespace
+from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, full, namespace
 from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
@@ -56,7 +56,7 @@ def nearest_centres(
 
 @nearest_centres.for_sparse
 def _nearest_to_sparse(
-    X: SparseRows, centres: Array, forms: Forms, shift: Array, scale: float, run: int
+    X: CSR, centres: Array, forms: Forms, shift: Array, scale: float, run: int
 ) -> Assignment:
     """The rows are not augmented, which would copy them: their norms are added afterwards."""
     xp, columns = namespace(X), forms.get("sparse", lambda: centre_columns(centres, shift, scale))
@@ -89,14 +89,14 @@ def centre_columns(centres: Array, shift: Array, scale: float) -> CentreColumns:
 
 @sparse_primitive
 def sparse_two_lowest(
-    X: SparseRows, centres: CentreColumns, scale: float, share: float, floor: float, run: int
+    X: CSR, centres: CentreColumns, scale: float, share: float, floor: float, run: int
 ) -> tuple[Array, ...]:
     """`two_lowest` of the lowered squared distances of the rows times `scale`, and their norms."""
     xp, k = namespace(X), centres.norms.shape[0]
 
     def tile(span: slice) -> tuple[Array, ...]:
         rows = as_float64(X[span, :])
-        rows = rows.with_values(xp.minimum(xp.maximum(rows.values * scale, -CLAMP), CLAMP))
+        rows = rows.with_data(xp.minimum(xp.maximum(rows.data * scale, -CLAMP), CLAMP))
         norms, scores = squared_norms(rows), full(X, (k + -k % run, rows.shape[0]), math.inf)
         products = sparse_times(rows, centres.W)[:, :k]
         scores[:k, :] = ((norms[:, None] + centres.norms) * (1 - share) - 2 * products).T

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xpml.backend import Array, Matrix, SparseRows, arange, as_float64, astype, namespace
+from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, namespace
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
@@ -27,9 +27,9 @@ def pair_distances(A: Matrix, B: Matrix, rows: Array, columns: Array, p: float) 
 
 
 @pair_distances.for_sparse
-def _sparse_pairs(A: SparseRows, B: Matrix, rows: Array, columns: Array, p: float) -> Array:
+def _sparse_pairs(A: CSR, B: Matrix, rows: Array, columns: Array, p: float) -> Array:
     """B may be a few dense rows, such as centres. A pair costs only the sparse row's entries."""
-    if isinstance(B, SparseRows) or p != 2:
+    if isinstance(B, CSR) or p != 2:
         return sparse_distances(A, as_sparse(B), rows, columns, p)
     xp, (k, d) = namespace(A), B.shape
     flat = xp.reshape(B, (-1,))
@@ -38,10 +38,10 @@ def _sparse_pairs(A: SparseRows, B: Matrix, rows: Array, columns: Array, p: floa
 
     def tile(span: slice) -> Array:
         X, others = sparse_take(A, rows[span]), columns[span]
-        met = as_float64(xp.take(flat, spread(others * d, X.starts) + astype(X.columns, xp.int64)))
+        met = as_float64(xp.take(flat, spread(others * d, X.indptr) + astype(X.indices, xp.int64)))
         inside, covered, count = (
-            segment_totals(terms, X.starts)
-            for terms in ((as_float64(X.values) - met) ** 2, met**2, as_float64(met != 0))
+            segment_totals(terms, X.indptr)
+            for terms in ((as_float64(X.data) - met) ** 2, met**2, as_float64(met != 0))
         )
         # What lies outside the sparse row's columns is a difference, but exactly 0 if nothing does.
         outside = xp.maximum(xp.take(norms, others) - covered, 0.0)
@@ -66,7 +66,7 @@ def minkowski_tile(A: Any, B: Any, p: float) -> Array:
 
 
 @minkowski_tile.for_sparse
-def _sparse_tile(A: SparseRows, B: SparseRows, p: float) -> Array:
+def _sparse_tile(A: CSR, B: CSR, p: float) -> Array:
     m, n = A.shape[0], B.shape[0]
     pairs = arange(A, m * n)
     distances = sparse_distances(A, B, pairs // n, pairs % n, p)

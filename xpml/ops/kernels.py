@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, Matrix, SparseRows, as_float64, contiguous, full, namespace
+from xpml.backend import CSR, Array, Matrix, as_float64, contiguous, full, namespace
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
@@ -32,7 +32,7 @@ FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "
 
 def batch_of_one(X: Matrix) -> Any:
     """Rows as the two primitives below take them. Sparse rows always count as such a batch."""
-    return X if isinstance(X, SparseRows) else X[None, ...]
+    return X if isinstance(X, CSR) else X[None, ...]
 
 
 @primitive
@@ -42,7 +42,7 @@ def kernel_tile(A: Any, B: Any, form: KernelForm) -> Array:
 
 
 @kernel_tile.for_sparse
-def _sparse_tile(A: SparseRows, B: SparseRows, form: KernelForm) -> Array:
+def _sparse_tile(A: CSR, B: CSR, form: KernelForm) -> Array:
     def tile(span: slice) -> Array:
         return kernel_values(*_sparse_products(A[span, :], B, form))
 
@@ -64,7 +64,7 @@ def kernel_times(A: Any, B: Any, weights: Array, form: KernelForm) -> Array:
 
 
 @kernel_times.for_sparse
-def _sparse_times(A: SparseRows, B: SparseRows, weights: Array, form: KernelForm) -> Array:
+def _sparse_times(A: CSR, B: CSR, weights: Array, form: KernelForm) -> Array:
     width = min(B.shape[0], tuning().kernel_columns)
 
     def tile(span: slice) -> Array:
@@ -96,7 +96,7 @@ def _sparse_height(width: int) -> int:
     return tile_rows(width // 2, at_least=256)
 
 
-def _sparse_products(A: SparseRows, B: SparseRows, form: KernelForm) -> tuple[Array, KernelForm]:
+def _sparse_products(A: CSR, B: CSR, form: KernelForm) -> tuple[Array, KernelForm]:
     if form.name not in OF_DISTANCES:
         return sparse_products(A, B), form
     p, power = OF_DISTANCES[form.name]

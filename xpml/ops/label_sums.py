@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from xpml.backend import Array, SparseRows, arange, as_float64, astype, full, namespace
+from xpml.backend import CSR, Array, arange, as_float64, astype, full, namespace
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive, sparse_primitive
 from xpml.ops.runtime.tiling import spans, tile_rows
@@ -78,7 +78,7 @@ def segment_sums(
 @segment_sums.for_sparse
 @sparse_primitive
 def sparse_segment_sums(
-    X: SparseRows, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    X: CSR, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
 ) -> SegmentSums:
     """The same for sparse rows."""
     xp, d = namespace(X), X.width
@@ -87,10 +87,10 @@ def sparse_segment_sums(
     sides = [(labels, 1.0)] if before is None else [(labels, 1.0), (before, -1.0)]
     for span in spans(rows.shape[0], tile_rows(row_size(X))):
         some, shares = minus(take_rows(X, rows[span]), offsets), xp.take(weights, rows[span])
-        terms = some.with_values(some.values * spread(shares, some.starts))
+        terms = some.with_data(some.data * spread(shares, some.indptr))
         for side, sign in sides:
             first = xp.take(side, rows[span]) * (d + 2)
-            places = spread(first, some.starts) + astype(some.columns, xp.int64)
-            values = xp.concat([terms.values, shares, as_float64(shares != 0)]) * sign
+            places = spread(first, some.indptr) + astype(some.indices, xp.int64)
+            values = xp.concat([terms.data, shares, as_float64(shares != 0)]) * sign
             add_at(table, xp.concat([places, first + d, first + d + 1]), values)
     return SegmentSums(xp.reshape(table, (k, d + 2)))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend import Array, SparseRows, as_float64, full, namespace, to_numpy
+from xpml.backend import CSR, Array, as_float64, full, namespace, to_numpy
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import interruptibly
@@ -46,10 +46,10 @@ def shifted_gram(X: Any, y: Array, weights: Array | None, origin: Array) -> Arra
 
 
 @shifted_gram.for_sparse
-def _sparse_gram(X: SparseRows, y: Array, weights: Array | None, origin: Array) -> Array:
+def _sparse_gram(X: CSR, y: Array, weights: Array | None, origin: Array) -> Array:
     xp, (n, d) = namespace(origin), X.shape
     X, roots = minus(X, origin[:d]), full(X, n, 1.0) if weights is None else xp.sqrt(weights)
-    columns = transposed(X.with_values(X.values * spread(roots, X.starts)))
+    columns = transposed(X.with_data(X.data * spread(roots, X.indptr)))
     thin = xp.concat([roots[:, None], (y - origin[d:]) * roots[:, None]], axis=1)
     inner = sparse_products(columns, columns)
     return _bordered(inner, sparse_times(columns, thin), roots[None, :] @ thin)

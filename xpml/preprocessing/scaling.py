@@ -10,11 +10,11 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     ArrayLike,
     Backend,
     Matrix,
-    SparseRows,
     as_float64,
     astype,
     full,
@@ -38,7 +38,7 @@ SHOWN, VECTOR = "shown[d] | sparse shown[1, d] | none", "float64[d] | sparse flo
 
 
 def _rules(state: State, size: Sizes) -> Rules:
-    scale = state["_scale"].values if isinstance(state["_scale"], SparseRows) else state["_scale"]
+    scale = state["_scale"].data if isinstance(state["_scale"], CSR) else state["_scale"]
     kinds = {type(state[name]) for name in ("_origin", "_mean", "_squares", "_shift", "_scale")}
     return {
         "_scale and _weight are positive": np.all(to_numpy(scale) > 0) and state["_weight"] > 0,
@@ -47,7 +47,7 @@ def _rules(state: State, size: Sizes) -> Rules:
 
 
 def _vector(stored: Matrix, blank: float = 0.0) -> Array:
-    if not isinstance(stored, SparseRows):
+    if not isinstance(stored, CSR):
         return stored
     values = ops.as_dense(stored)[0, :]
     return namespace(values).where(values == 0, blank, values)
@@ -65,13 +65,13 @@ class Scaling:
         """Both, dense."""
         return _vector(self.shift), _vector(self.scale, 1.0)
 
-    def scales_of(self, X: SparseRows) -> Array:
+    def scales_of(self, X: CSR) -> Array:
         """The scale of each entry."""
         xp = namespace(X)
-        if not isinstance(self.scale, SparseRows):
-            return xp.take(self.scale, X.columns)
-        with_blank = xp.concat([full(X, 1, 1.0), self.scale.values])
-        return xp.take(with_blank, ops.places_among(X, self.scale.columns) + 1)
+        if not isinstance(self.scale, CSR):
+            return xp.take(self.scale, X.indices)
+        with_blank = xp.concat([full(X, 1, 1.0), self.scale.data])
+        return xp.take(with_blank, ops.places_among(X, self.scale.indices) + 1)
 
 
 class StandardScaler(Transformer):
@@ -170,7 +170,7 @@ class StandardScaler(Transformer):
             table = self._read_query(X)
             missing = vars(self).get("_missing", ops.scaled(self._mean, 0.0))
             earlier = [*map(ops.as_row, (self._origin, missing, self._mean, self._squares))]
-            more = [table.load(self._backend)] if isinstance(self._mean, SparseRows) else []
+            more = [table.load(self._backend)] if isinstance(self._mean, CSR) else []
             compaction = ColumnCompaction.of(*earlier, *more)
             origin, *vectors = (ops.as_dense(compaction(row))[0, :] for row in earlier)
             rows = compaction.open(table, None, sample_weight)
@@ -193,9 +193,7 @@ class StandardScaler(Transformer):
         def stored(vector: Array, blank: float = 0.0) -> Matrix:
             if compaction.shift is None:
                 return vector
-            row: SparseRows = compaction.widen(
-                xp.where(vector == blank, 0.0, vector)[None, :], False
-            )
+            row: CSR = compaction.widen(xp.where(vector == blank, 0.0, vector)[None, :], False)
             return row
 
         state: State = {"n_samples_seen_": int(seen) if seen.is_integer() else seen}
@@ -296,7 +294,7 @@ class StandardScaler(Transformer):
             table = self._read_query(X)
             rows = table.load(self._backend)
             values = astype(
-                combine(as_float64(rows.values), self._engine.scales_of(rows)), rows.dtype
+                combine(as_float64(rows.data), self._engine.scales_of(rows)), rows.dtype
             )
             with table.input_device.current():
-                return write_sparse(table.values.with_values(table.input_device.asarray(values)), X)
+                return write_sparse(table.values.with_data(table.input_device.asarray(values)), X)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.core.estimator import Estimator
 from xpml.core.layout import Field, State
 from xpml.core.validation import is_compact
@@ -79,9 +79,9 @@ def _matches(value: Any, field: Field, bound: Bound) -> bool:
 
 
 def _matches_option(value: Any, option: str, bound: Bound) -> bool:
-    if isinstance(value, SparseRows) != option.startswith("sparse "):
+    if isinstance(value, CSR) != option.startswith("sparse "):
         return False
-    entries = value.values if isinstance(value, SparseRows) else value
+    entries = value.data if isinstance(value, CSR) else value
     option = option.removeprefix("sparse ")
     parsed = NOTATION.fullmatch(option)
     assert parsed is not None, option
@@ -131,7 +131,7 @@ def _has_entries(array: np.ndarray, kind: str, bound: Bound) -> bool:
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, SparseRows):
+    if isinstance(value, CSR):
         return f"sparse {value.dtype}{list(value.shape)}"
     if not isinstance(value, np.ndarray):
         return "missing" if value is ABSENT else f"{value!r:.80}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Backend, SparseRows, get_backend, is_array, to_numpy
+from xpml.backend import CSR, NUMPY, Backend, get_backend, is_array, to_numpy
 from xpml.core.data.sparse_input import MAX_INDEX, is_in_order, is_sparse
 from xpml.core.estimator import SAVABLE, Estimator
 from xpml.core.transformer import NamedOutput
@@ -91,7 +91,7 @@ class Encoder:
             case Mapping():
                 pairs = ((key, item, f"{where}[{key!r}]") for key, item in value.items())
                 return {"dict": [[self._value(k, at), self._value(v, at)] for k, v, at in pairs]}
-            case SparseRows():
+            case CSR():
                 return {"sparse": [value.width, *(self._member(to_numpy(a)) for a in value.arrays)]}
             case _ if is_sparse(value):  # a parameter, such as K-means' first centres
                 return self._value(NUMPY.place(read_table(value, where, True).values), where)
@@ -217,10 +217,10 @@ class Decoder:
         return self.unused.pop(name)
 
 
-def _sound_rows(*arrays: np.ndarray, width: int) -> SparseRows:
+def _sound_rows(*arrays: np.ndarray, width: int) -> CSR:
     """Sparse rows from a file, checked before any kernel reads them."""
     values, columns, starts = arrays
-    rows = SparseRows(values, columns, starts, width)
+    rows = CSR(values, columns, starts, width)
     if not (
         (values.ndim, starts.ndim, columns.shape) == (1, 1, values.shape)
         and (values.dtype.kind, columns.dtype.name, starts.dtype.name) == ("f", "int32", "int64")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Backend, SparseRows, full, require_memory
+from xpml.backend import CSR, Array, Backend, full, require_memory
 from xpml.core.data.duplicates import first_equal
 from xpml.metrics.pairwise.kernels.embedding import Embedding
 from xpml.metrics.pairwise.kernels.forms import OVERFLOW, call_kernel
@@ -52,7 +52,7 @@ class TrainingRows:
         if math.isinf(embedding.error(xp.float64)):
             raise ValueError(OVERFLOW)
         room = cache_size * 2**20 / (4 * n * n)  # for so many matrices of float32
-        if isinstance(X, SparseRows):
+        if isinstance(X, CSR):
             return _of_sparse_rows(SparseGram(X, embedding), len(problems), room)
         if embedding.error(job.product_dtype) > COARSEST * embedding.size:
             return ComputedGram(X, embedding, xp.float64)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from xpml import ops
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.core.data.sparse_input import show_sparse
 from xpml.core.edits import read_only
 
@@ -20,7 +20,7 @@ class SparseIfGiven:
         state = vars(model) | vars(model).get("_sparse", {})
         if (rows := state.get(self.name)) is None:
             raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
-        if not isinstance(rows, SparseRows) and "_was_sparse" not in state:
+        if not isinstance(rows, CSR) and "_was_sparse" not in state:
             return rows
         with ops.job(model._input_device):
             matrix = show_sparse(ops.as_sparse(model._input_device.place(rows)))

@@ -7,11 +7,11 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     ArrayLike,
     Backend,
     Matrix,
-    SparseRows,
     as_float64,
     namespace,
     require_memory,
@@ -165,7 +165,7 @@ def link(
 
 def _warn_if_distances(X: Matrix) -> None:
     xp = namespace(X)
-    if isinstance(X, SparseRows) or X.shape[0] != X.shape[1]:
+    if isinstance(X, CSR) or X.shape[0] != X.shape[1]:
         return
     rounding = ROUNDING * xp.max(X)
     hollow = (rounding > 0) & (xp.max(xp.linalg.diagonal(X)) <= rounding)
@@ -195,12 +195,12 @@ def _link_rows(X: Any, method: str, metric: Metric, weights: Any, report: Report
         return Merges(*at_zero)
     sizes = np.bincount(first, weights)[distinct].astype(np.float64)
     X = ops.take_rows(X, upload(X, distinct))
-    if method == "ward" and isinstance(X, SparseRows):
+    if method == "ward" and isinstance(X, CSR):
         narrowed = ColumnCompaction.of(X)(
             X
         )  # centroids are dense, so they may outgrow the distances
         X = ops.as_dense(narrowed) if narrowed.shape[1] < len(distinct) else X
-    if metric.is_norm if method == "single" else method == "ward" and not isinstance(X, SparseRows):
+    if metric.is_norm if method == "single" else method == "ward" and not isinstance(X, CSR):
         metric = metric.on(X)
         X = metric.prepare(X)
         unit = safe_unit(X)

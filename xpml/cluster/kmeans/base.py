@@ -7,10 +7,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     ArrayLike,
     Matrix,
-    SparseRows,
     as_float64,
     astype,
     namespace,
@@ -43,7 +43,7 @@ CENTRE_COPIES = 8  # that an iteration holds at once
 
 def centre_rules(state: State, size: Sizes) -> Rules:
     """What must hold between the saved fields of any K-means."""
-    sparse = isinstance(state["_centres"], SparseRows)
+    sparse = isinstance(state["_centres"], CSR)
     columns = size["d"] + (state["_metric"] == "cosine" and not sparse)
     return {
         "_centres suit the metric": size["p"] == columns,
@@ -62,7 +62,7 @@ class PlacedCentres(NamedTuple):
         """From a fitted state. Sparse centres get room for the columns of `more` too."""
         metric, centres = read_metric(state["_metric"]), state["_centres"]
         compaction = ColumnCompaction.of(centres, *more, shift=state.get("_shift"))
-        if isinstance(centres, SparseRows):
+        if isinstance(centres, CSR):
             centres = metric.prepare(compaction(centres))
         return cls(Space.around(centres, metric, compaction), ops.as_dense(centres))
 
@@ -150,7 +150,7 @@ class BaseKMeans(Clusterer, Transformer):
             "cluster_centers_": astype(shown[: self._k, :], float_type(table.values, rows.backend))
         }
         state |= {"_centres": centres, "_metric": space.metric.name}
-        if isinstance(shown, SparseRows):
+        if isinstance(shown, CSR):
             state |= {"_centres": shown, "_shift": space.compaction.shift}
         return self._commit(table, **state)
 

@@ -4,7 +4,7 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, arange, full, namespace, to_numpy
+from xpml.backend import CSR, Array, Matrix, arange, full, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
@@ -25,7 +25,7 @@ class Space(NamedTuple):
     @classmethod
     def around(cls, X: Matrix, metric: Metric, compaction: ColumnCompaction) -> "Space":
         """The space that suits prepared rows like these."""
-        if isinstance(X, SparseRows):  # the compaction has taken out any offset
+        if isinstance(X, CSR):  # the compaction has taken out any offset
             return cls(metric, ShiftScale.about(full(X, X.width, 0.0), X), compaction)
         return cls(metric, ShiftScale.around(X), compaction)
 

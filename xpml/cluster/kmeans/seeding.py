@@ -7,9 +7,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     Matrix,
-    SparseRows,
     as_float64,
     contiguous,
     full,
@@ -81,10 +81,10 @@ def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator
 def _corners(block: Block) -> Array:
     """The largest -x and the largest x in each column."""
     xp = namespace(block.X)
-    if isinstance(block.X, SparseRows):
+    if isinstance(block.X, CSR):
         columns = ops.transposed(block.present().X)
         floor = xp.where(columns.lengths < columns.width, full(columns, 1, 0.0), -math.inf)
-        each = [ops.segment_totals(sign * columns.values, columns.starts, True) for sign in (-1, 1)]
+        each = [ops.segment_totals(sign * columns.data, columns.indptr, True) for sign in (-1, 1)]
         return xp.maximum(xp.stack(each), floor) - (0.0 if columns.width else math.inf)
     present = block.row_weights()[:, None] > 0
     both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))

@@ -12,9 +12,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     Matrix,
-    SparseRows,
     as_float64,
     backend_of,
     free_memory,
@@ -51,12 +51,12 @@ def embed(A: Matrix, k: int, tol: float, random: np.random.Generator, report: Re
     degrees = ops.times(A, full(A, (n, 1), 1.0))
     alone = degrees == 0  # such a node gets a loop, so that it is a piece like any other
     scales, has_loops = xp.where(alone, 1.0, degrees) ** -0.5, bool(xp.any(alone))
-    if isinstance(A, SparseRows):
-        own = xp.take(scales[:, 0], A.columns) * ops.spread(scales[:, 0], A.starts)
-        normalised = A.with_values(A.values * own)
+    if isinstance(A, CSR):
+        own = xp.take(scales[:, 0], A.indices) * ops.spread(scales[:, 0], A.indptr)
+        normalised = A.with_data(A.data * own)
 
     def times(V: Array) -> Array:
-        is_sparse = isinstance(A, SparseRows)
+        is_sparse = isinstance(A, CSR)
         products = ops.times(normalised, V) if is_sparse else scales * ops.times(A, scales * V)
         return xp.where(alone, V, products) if has_loops else products
 
@@ -64,9 +64,7 @@ def embed(A: Matrix, k: int, tol: float, random: np.random.Generator, report: Re
     found = None
     if n > max(SMALL, 4 * width):
         start = upload(A, random.standard_normal((n, width)))
-        can_factorise = (
-            not isinstance(A, SparseRows) and free_memory(backend_of(A)) > COPIES * 8 * n * n
-        )
+        can_factorise = not isinstance(A, CSR) and free_memory(backend_of(A)) > COPIES * 8 * n * n
         found = _iterate(times, start, k, tol, report, 2 * n // width if can_factorise else None)
     if found is None:
         matrix = ops.as_dense(A) * scales * scales.T

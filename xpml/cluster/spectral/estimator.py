@@ -9,12 +9,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     NUMPY,
     Array,
     ArrayLike,
     Backend,
     Matrix,
-    SparseRows,
     arange,
     astype,
     contiguous,
@@ -180,7 +180,7 @@ class SpectralClustering(Clusterer):
         """The graph that was cut."""
         self._check_fitted()
         A = self._affinity
-        return as_csr(A) if isinstance(A, SparseRows) else self._input_device.asarray(A)
+        return as_csr(A) if isinstance(A, CSR) else self._input_device.asarray(A)
 
     def _check_parameters(self, n: int) -> tuple[int, int, float]:
         """The number of clusters, that of eigenvectors, and their tolerance."""
@@ -309,7 +309,7 @@ def _symmetric(A: Matrix) -> Matrix:
     if A.shape[0] != A.shape[1]:
         raise ValueError(f'with affinity="precomputed", X must be square, not {tuple(A.shape)}')
     xp, mirrored = namespace(A), ops.transposed(A)
-    if isinstance(A, SparseRows) and isinstance(mirrored, SparseRows):
+    if isinstance(A, CSR) and isinstance(mirrored, CSR):
         mean: Any = astype(ops.scaled(ops.difference(A, ops.scaled(mirrored, -1.0)), 0.5), A.dtype)
         change = ops.largest_sizes(ops.difference(A, mean))
     else:
@@ -317,14 +317,14 @@ def _symmetric(A: Matrix) -> Matrix:
         change = ops.largest_sizes(mean - A)
     if float(xp.max(change)) > 1e-5 * float(xp.max(ops.largest_sizes(mean))):
         warn("the affinity is not symmetric, so the mean of it and its transpose is used")
-    return mean if isinstance(mean, SparseRows) else contiguous(mean)
+    return mean if isinstance(mean, CSR) else contiguous(mean)
 
 
 @contextmanager
 def _without_loops(A: Matrix) -> Iterator[Matrix]:
     """A without its diagonal, which for a dense one is put back afterwards."""
-    if isinstance(A, SparseRows):
-        yield ops.only_entries(A, astype(A.columns, A.starts.dtype) != ops.owners(A.starts))
+    if isinstance(A, CSR):
+        yield ops.only_entries(A, astype(A.indices, A.indptr.dtype) != ops.owners(A.indptr))
         return
     places = arange(A, A.shape[0])[:, None]
     diagonal = ops.take_along(A, places)
@@ -336,7 +336,7 @@ def _without_loops(A: Matrix) -> Iterator[Matrix]:
 def _pieces(A: Matrix, floor: float) -> np.ndarray:
     """Each node's connected component. If no weight is above the floor, each node is alone."""
     xp, n = namespace(A), A.shape[0]
-    weights = xp.concat([A.values, full(A, 1, 0, A.dtype)]) if isinstance(A, SparseRows) else A
+    weights = xp.concat([A.data, full(A, 1, 0, A.dtype)]) if isinstance(A, CSR) else A
     if not (largest := float(xp.max(weights))) < math.inf:
         raise ValueError(OVERFLOW)
     if (least := float(xp.min(weights))) < 0:
@@ -345,7 +345,7 @@ def _pieces(A: Matrix, floor: float) -> np.ndarray:
         )
     if largest <= floor:
         return np.arange(n)
-    if isinstance(A, SparseRows):
+    if isinstance(A, CSR):
         return pieces_of(as_csr(A))
     if int(xp.count_nonzero(A[0, :])) == n - 1:  # the first node joins all
         return np.zeros(n, np.int64)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Matrix, SparseRows, full, to_numpy, upload
+from xpml.backend import CSR, Matrix, full, to_numpy, upload
 from xpml.core.folds import take_rows, take_square
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
 from xpml.neighbors.search.scanning import searcher
@@ -64,7 +64,7 @@ def cut_without_strays(A: Matrix, pieces: np.ndarray, k: int, cut: Callable[[Mat
 
 
 def _among(A: Matrix, nodes: np.ndarray) -> Matrix:
-    if isinstance(A, SparseRows):
+    if isinstance(A, CSR):
         return ops.take_columns(take_rows(A, nodes), upload(A, nodes.astype(np.int32)))
     graph: Matrix = take_square(A, nodes, nodes)
     return graph

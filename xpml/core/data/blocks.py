@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, SparseRows, free_memory, full, namespace
+from xpml.backend import CSR, Array, ArrayLike, Backend, free_memory, full, namespace
 from xpml.core.folds import take_rows
 from xpml.core.validation import Table, as_floats, stored_numbers
 
@@ -194,7 +194,7 @@ class ArrayRows(Rows):
 
     def as_stored(self) -> Rows:
         view = copy.copy(self)
-        view.is_sparse = isinstance(self.X, SparseRows)
+        view.is_sparse = isinstance(self.X, CSR)
         return view
 
     def sweep(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace
 from xpml.core.data.blocks import Rows
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
@@ -16,12 +16,12 @@ class ColumnCompaction:
     """Between the user's columns and those in which a model works. For dense rows they are one."""
 
     width: int  # the user's
-    shift: SparseRows | None  # the row that becomes the origin
+    shift: CSR | None  # the row that becomes the origin
 
     @staticmethod
-    def of(X: Any, *more: Matrix, shift: SparseRows | None = None) -> "ColumnCompaction":
+    def of(X: Any, *more: Matrix, shift: CSR | None = None) -> "ColumnCompaction":
         """To the columns that any of these use, if X is sparse."""
-        if not isinstance(X, SparseRows):
+        if not isinstance(X, CSR):
             return ColumnCompaction(X.shape[1], None)
         backend, shift = ops.current_job().backend, ops.empty_row(X) if shift is None else shift
         every = [backend.place(rows) for rows in (X, *map(ops.as_sparse, more), shift)]
@@ -30,7 +30,7 @@ class ColumnCompaction:
     @staticmethod
     def around(X: Any, *more: Matrix) -> "ColumnCompaction":
         """The same, with the offsets of sparse rows taken out."""
-        if not isinstance(X, SparseRows):
+        if not isinstance(X, CSR):
             return ColumnCompaction.of(X)
         X = ops.current_job().backend.place(X)
         return ColumnCompaction.of(X, *more, shift=central_row(X))
@@ -55,15 +55,15 @@ class _ToUsedColumns(ColumnCompaction):
     So inner products with the fitted rows are kept, and Euclidean distances from them too.
     """
 
-    shift: SparseRows
+    shift: CSR
     columns: Array
 
-    def __call__(self, X: Matrix) -> SparseRows:
+    def __call__(self, X: Matrix) -> CSR:
         X, count = ops.as_sparse(X), self.columns.shape[0]
-        X = ops.minus(X, self.shift) if self.shift.entries else X
+        X = ops.minus(X, self.shift) if self.shift.nnz else X
         places = ops.places_among(X, self.columns)
-        inside = ops.only_entries(replace(X, columns=places, width=count), places >= 0)
-        if inside.entries == X.entries:
+        inside = ops.only_entries(replace(X, indices=places, width=count), places >= 0)
+        if inside.nnz == X.nnz:
             return replace(inside, width=count + 1)
         rest = ops.row_lengths(ops.only_entries(X, places < 0))
         return ops.without_zeros(ops.join_columns(as_float64(inside), rest[:, None]))
@@ -72,8 +72,8 @@ class _ToUsedColumns(ColumnCompaction):
         X = self(table.load(ops.current_job().backend))
         return open_rows(table._replace(values=X), y, weights)
 
-    def widen(self, vectors: Array, are_points: bool) -> SparseRows:
+    def widen(self, vectors: Array, are_points: bool) -> CSR:
         rows = ops.as_sparse(vectors[:, : self.columns.shape[0]])
-        columns = namespace(vectors).take(self.columns, rows.columns)
-        rows = replace(rows, columns=columns, width=self.width)
+        columns = namespace(vectors).take(self.columns, rows.indices)
+        rows = replace(rows, indices=columns, width=self.width)
         return ops.minus(rows, ops.scaled(self.shift, -1.0)) if are_points else rows

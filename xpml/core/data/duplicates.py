@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy, upload
 from xpml.core.data.medians import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
@@ -41,7 +41,7 @@ def first_equal(X: Matrix) -> np.ndarray:
     def differs(span: slice) -> Array:
         rows = later[span]
         mine, theirs = upload(X, rows), upload(X, first[rows])
-        if isinstance(X, SparseRows):
+        if isinstance(X, CSR):
             return namespace(X).not_equal(ops.pair_distances(X, X, mine, theirs, 1.0), 0.0)
         return namespace(X).any(ops.take_rows(X, mine) != ops.take_rows(X, theirs), axis=1)
 
@@ -56,10 +56,8 @@ def first_equal(X: Matrix) -> np.ndarray:
 def _projection(X: Matrix) -> Array:
     """Not a matrix product, whose rounding can depend on a row's position."""
     xp, (n, d) = namespace(X), X.shape
-    if isinstance(X, SparseRows):  # a direction that need not be stored
-        return ops.segment_totals(
-            as_float64(X.values) * xp.sin(as_float64(X.columns) + 1), X.starts
-        )
+    if isinstance(X, CSR):  # a direction that need not be stored
+        return ops.segment_totals(as_float64(X.data) * xp.sin(as_float64(X.indices) + 1), X.indptr)
     shift, direction = sample_median(X), upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
 
     def tile(span: slice) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from xpml import ops
-from xpml.backend import SparseRows, arange, as_float64, namespace
+from xpml.backend import CSR, arange, as_float64, namespace
 from xpml.backend.arrays import M
 
 SAMPLE_ROWS = 255  # a median of so many is central enough, and costs next to nothing
@@ -15,7 +15,7 @@ FAR = 16  # spreads from zero; beyond it lie offsets that cost digits, and outli
 def even_sample(X: M, size: int = SAMPLE_ROWS) -> M:
     """Up to `size` evenly spaced rows, in float64."""
     step = -(-X.shape[0] // size)
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         return as_float64(ops.take_rows(X, arange(X, -(-X.shape[0] // step)) * step))
     return as_float64(X[::step, :])
 
@@ -28,29 +28,29 @@ def sample_median(X: M) -> M:
     """
     xp, sample = namespace(X), even_sample(X)
     middle = sample.shape[0] // 2
-    if not isinstance(sample, SparseRows):
+    if not isinstance(sample, CSR):
         return xp.sort(sample, axis=0, stable=False)[middle, :]
-    columns, reach = xp.sort(sample.columns, stable=False), max(middle - 1, 0)
-    count = max(sample.entries - reach, 0)
-    frequent = columns[:count][columns[:count] == columns[sample.entries - count :]]
+    columns, reach = xp.sort(sample.indices, stable=False), max(middle - 1, 0)
+    count = max(sample.nnz - reach, 0)
+    frequent = columns[:count][columns[:count] == columns[sample.nnz - count :]]
     if not frequent.shape[0]:
         return ops.empty_row(sample)
     chosen = xp.sort(xp.unique_values(frequent))
     medians = ops.as_sparse(sample_median(ops.as_dense(ops.take_columns(sample, chosen)))[None, :])
-    return replace(medians, columns=xp.take(chosen, medians.columns), width=sample.width)
+    return replace(medians, indices=xp.take(chosen, medians.indices), width=sample.width)
 
 
 def column_offsets(X: M, least: float = 0.0) -> M:
     """`sample_median` where it is far beyond both the column's own spread and `least`; else 0."""
     xp, sample = namespace(X), even_sample(X)
     median = sample_median(sample)
-    if not isinstance(median, SparseRows):
+    if not isinstance(median, CSR):
         spreads = sample_median(xp.abs(sample - median))
         return xp.where(xp.abs(median) > FAR * xp.maximum(spreads, least), median, 0.0)
-    if not median.entries:
+    if not median.nnz:
         return median
-    columns = ops.as_dense(ops.take_columns(ops.as_sparse(sample), median.columns))
-    return ops.without_zeros(median.with_values(column_offsets(columns, least)))
+    columns = ops.as_dense(ops.take_columns(ops.as_sparse(sample), median.indices))
+    return ops.without_zeros(median.with_data(column_offsets(columns, least)))
 
 
 def typical_size(sizes: np.ndarray) -> float:

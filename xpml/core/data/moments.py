@@ -5,7 +5,7 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, SparseRows, as_float64, backend_of, full, namespace
+from xpml.backend import CSR, Array, as_float64, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
 
@@ -40,8 +40,8 @@ def column_moments(rows: Rows) -> tuple[Array, Moments]:
 def central_vector(rows: Rows) -> Array:
     """A dense origin about which sums cost no digits."""
     xp, sample = rows.backend.xp, rows.sample(SAMPLE_ROWS).X
-    if isinstance(sample, SparseRows):
-        median = sample_median(ops.only_entries(sample, ~xp.isnan(sample.values)))
+    if isinstance(sample, CSR):
+        median = sample_median(ops.only_entries(sample, ~xp.isnan(sample.data)))
         return ops.as_dense(median)[0, :]
     gaps = xp.isnan(sample)
     largest = xp.max(xp.where(gaps, -math.inf, sample), axis=0)
@@ -51,7 +51,7 @@ def central_vector(rows: Rows) -> Array:
 def summarise(block: Block, origin: Array) -> Moments:
     """Two passes over each tile, while it is in the cache."""
     xp, weights, zero = namespace(origin), block.row_weights(), namespace(origin).zeros_like(origin)
-    if isinstance(block.X, SparseRows):
+    if isinstance(block.X, CSR):
         return _of_sparse(ops.minus(block.X, origin), weights)
     total = Moments(full(origin, (), 0.0), zero, zero, zero)
     for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
@@ -69,16 +69,16 @@ def summarise(block: Block, origin: Array) -> Moments:
     return total
 
 
-def _of_sparse(X: SparseRows, weights: Array) -> Moments:
-    xp, weight, gaps = namespace(X), namespace(X).sum(weights), namespace(X).isnan(X.values)
+def _of_sparse(X: CSR, weights: Array) -> Moments:
+    xp, weight, gaps = namespace(X), namespace(X).sum(weights), namespace(X).isnan(X.data)
 
     def total(terms: Array) -> Array:
-        return ops.weighted_sum(weights, X.with_values(terms))
+        return ops.weighted_sum(weights, X.with_data(terms))
 
     part = Moments(weight, missing := total(as_float64(gaps)), missing, missing)
-    mean = _over(total(xp.where(gaps, 0.0, X.values)), part.present)
-    stored = total(xp.where(gaps, 0.0, X.values - xp.take(mean, X.columns)) ** 2)
-    zeros = xp.maximum(weight - total(xp.ones_like(X.values)), 0.0)
+    mean = _over(total(xp.where(gaps, 0.0, X.data)), part.present)
+    stored = total(xp.where(gaps, 0.0, X.data - xp.take(mean, X.indices)) ** 2)
+    zeros = xp.maximum(weight - total(xp.ones_like(X.data)), 0.0)
     return part._replace(mean=mean, squares=stored + zeros * mean**2)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import DType, Matrix, SparseRows, namespace, to_numpy
+from xpml.backend import CSR, DType, Matrix, namespace, to_numpy
 from xpml.backend.arrays import M
 from xpml.core.data.medians import even_sample, sample_median
 
@@ -16,11 +16,11 @@ OFFSET = 8  # a median this many times beyond the rows' spread would cost produc
 def central_row(X: M) -> M:
     """`sample_median`; for sparse rows only its offsets, since subtracting takes a sort."""
     median = sample_median(X)
-    if not isinstance(median, SparseRows):
+    if not isinstance(median, CSR):
         return median
     sizes = ops.largest_sizes(ops.minus(even_sample(X), median))
     typical = float(np.median(to_numpy(sizes)))
-    return ops.only_entries(median, namespace(X).abs(median.values) > OFFSET * typical)
+    return ops.only_entries(median, namespace(X).abs(median.data) > OFFSET * typical)
 
 
 class ShiftScale(NamedTuple):

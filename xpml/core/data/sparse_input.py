@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, DType, SparseRows, astype, backend_of, namespace
+from xpml.backend import CSR, NUMPY, Array, DType, astype, backend_of, namespace
 
 MAX_INDEX = 2**31 - 8  # an int32 numbers the rows and the columns, with a few to spare
 LIBRARIES = ("scipy.sparse", "cupyx.scipy.sparse")
@@ -61,7 +61,7 @@ def _broken(name: str, fault: str) -> ValueError:
     )
 
 
-def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> SparseRows:
+def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> CSR:
     """A matrix `with_sound_indices` as rows of this float type, copied only as far as need be."""
     if max(X.shape) > MAX_INDEX:
         raise ValueError(
@@ -74,30 +74,30 @@ def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> Sp
     else:
         starts, used = astype(X.indptr, xp.int64), slice(int(X.indptr[-1]))
         values, indices = astype(X.data[used], dtype), astype(X.indices[used], xp.int32)
-        rows = SparseRows(values, indices, starts, d)
+        rows = CSR(values, indices, starts, d)
         if X.format == "csc":
             rows = ops.sorted_entries(values, indices, ops.owners(starts), (n, d))
         elif not is_in_order(rows):
             rows = ops.sorted_entries(values, ops.owners(starts), indices, (n, d))
     rows = rows if keep_zeros else ops.without_zeros(rows)
-    return rows.with_values(xp.minimum(rows.values, 1.0)) if X.dtype == bool else rows
+    return rows.with_data(xp.minimum(rows.data, 1.0)) if X.dtype == bool else rows
 
 
-def is_in_order(X: SparseRows) -> bool:
+def is_in_order(X: CSR) -> bool:
     """Whether the columns ascend within each row: they may fall only where a row starts."""
     xp = namespace(X)
-    falls = xp.nonzero(X.columns[1:] <= X.columns[:-1])[0] + 1
-    return bool(xp.all(xp.take(X.starts, xp.searchsorted(X.starts, falls)) == falls))
+    falls = xp.nonzero(X.indices[1:] <= X.indices[:-1])[0] + 1
+    return bool(xp.all(xp.take(X.indptr, xp.searchsorted(X.indptr, falls)) == falls))
 
 
-def write_sparse(X: SparseRows, like: Any) -> Any:
+def write_sparse(X: CSR, like: Any) -> Any:
     """X as a CSR matrix of the library of `like`; or as a CSR array, if that is a sparse array."""
     library = next(m for m in map(sys.modules.get, LIBRARIES) if m and m.issparse(like))
     kind = library.csr_matrix if library.isspmatrix(like) else library.csr_array
     return kind(X.arrays, shape=X.shape, copy=True)
 
 
-def show_sparse(X: SparseRows) -> Any:
+def show_sparse(X: CSR) -> Any:
     """A copy of X as a CSR matrix: CuPy's for its arrays, and else SciPy's."""
     if backend_of(X).library == "cupy":
         return importlib.import_module(LIBRARIES[1]).csr_matrix(X.arrays, X.shape, copy=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     Matrix,
-    SparseRows,
     as_float64,
     astype,
     backend_of,
@@ -36,33 +36,31 @@ class Hamming(Metric):
     maps_rows, entry_bytes = True, 90
 
     def on(self, X: Matrix) -> Metric:
-        entries = X.entries if isinstance(X, SparseRows) else math.prod(X.shape)
+        entries = X.nnz if isinstance(X, CSR) else math.prod(X.shape)
         what = f"turning {entries:,} entries into indicators for Hamming's distance"
         require_memory(backend_of(X), self.entry_bytes * entries, what, "use fewer rows")
         xp, rows = namespace(X), ops.as_sparse(X)
-        values = _distinct(xp.concat([as_float64(rows.values), full(X, 1, 0.0)]))
+        values = _distinct(xp.concat([as_float64(rows.data), full(X, 1, 0.0)]))
         known = replace(self, width=X.shape[1], values=values)
         keys = _distinct(xp.concat([known._keys_of(rows), full(X, 1, -1, xp.int64)]))
         cells = X.shape[0] * (2 * X.shape[1] + keys.shape[0])
-        return replace(
-            known, keys=keys, dense=cells < min(2 * rows.entries / DENSE_SHARE, DENSE_CELLS)
-        )
+        return replace(known, keys=keys, dense=cells < min(2 * rows.nnz / DENSE_SHARE, DENSE_CELLS))
 
-    def _keys_of(self, X: SparseRows) -> Array:
+    def _keys_of(self, X: CSR) -> Array:
         """For each entry, one number for its column and its value; -1 for an unknown value."""
-        xp, codes = namespace(X), _places(self.values, as_float64(X.values))
-        return xp.where(codes < 0, -1, astype(X.columns, xp.int64) * self.values.shape[0] + codes)
+        xp, codes = namespace(X), _places(self.values, as_float64(X.data))
+        return xp.where(codes < 0, -1, astype(X.indices, xp.int64) * self.values.shape[0] + codes)
 
     def prepare(self, X: Matrix) -> Any:
         def tile(part: Matrix) -> Matrix:
             xp, rows, d = namespace(X), ops.as_sparse(part), self.width
             places, columns = (
                 _places(self.keys, self._keys_of(rows)),
-                astype(rows.columns, xp.int64),
+                astype(rows.indices, xp.int64),
             )
             # The values that a column of the fitted rows lacks share one indicator.
             columns = xp.concat([columns, xp.where(places > 0, 2 * d + places, d + columns)])
-            ones, owners = full(X, 2 * rows.entries, 1.0, xp.float32), ops.owners(rows.starts)
+            ones, owners = full(X, 2 * rows.nnz, 1.0, xp.float32), ops.owners(rows.indptr)
             shape = rows.shape[0], 2 * d + self.keys.shape[0]
             return ops.from_entries(ones, xp.concat([owners, owners]), columns, shape)
 
@@ -95,8 +93,8 @@ class Jaccard(Metric):
 
     def prepare(self, X: Matrix) -> Any:
         xp = namespace(X)
-        if isinstance(X, SparseRows):
-            return X.with_values(xp.ones_like(X.values))
+        if isinstance(X, CSR):
+            return X.with_data(xp.ones_like(X.data))
         exact = xp.float32 if X.shape[1] < 2**24 else xp.float64  # for counts
         return xp.astype(X != 0, exact)
 

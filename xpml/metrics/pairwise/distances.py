@@ -6,12 +6,12 @@ from typing import Any
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     ArrayLike,
     Backend,
     DType,
     Matrix,
-    SparseRows,
     as_float64,
     astype,
     backend_of,
@@ -40,7 +40,7 @@ class DistanceTiles:
 
     def __init__(self, A: Matrix, B: Matrix, metric: Metric) -> None:
         same = A is B
-        if isinstance(A, SparseRows) != isinstance(B, SparseRows):
+        if isinstance(A, CSR) != isinstance(B, CSR):
             A, B = ops.as_sparse(A), ops.as_sparse(B)
         self.metric = metric = metric.on(B)
         B = metric.prepare(B)
@@ -174,7 +174,7 @@ def distance_matrix(A: Matrix, B: Matrix, metric: Metric, dtype: DType) -> Array
             largest.append(namespace(A).max(tile))
         return namespace(A).stack(largest)
 
-    copied = 0 if isinstance(A, SparseRows) else A.shape[1]
+    copied = 0 if isinstance(A, CSR) else A.shape[1]
     height = max(tile_side(), ops.tile_rows(4 * max(width, copied)))
     check_no_overflow(namespace(A).concat(list(ops.parallel_map(fill, ops.spans(m, height)))))
     return out

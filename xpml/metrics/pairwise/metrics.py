@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table
@@ -147,7 +147,7 @@ def _centred(X: Array) -> Array:
 def _directions(X: Matrix) -> Matrix:
     """Unit rows. Zero rows point along an axis of their own, at distance 1 from all others."""
     xp = namespace(X)
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         lengths = ops.row_lengths(X)
         rows = ops.join_columns(ops.divide_rows(X, lengths), as_float64(lengths == 0)[:, None])
         return ops.without_zeros(rows)

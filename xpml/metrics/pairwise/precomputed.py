@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xpml.backend import Matrix, SparseRows, backend_of, namespace
+from xpml.backend import CSR, Matrix, backend_of, namespace
 from xpml.core.data.sparse_input import is_sparse
 
 ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
@@ -26,8 +26,8 @@ def check_distances(D: Matrix, square: bool) -> float:
         raise ValueError(
             f'with metric="precomputed", X must be square, but its shape is {tuple(D.shape)}'
         )
-    if isinstance(D, SparseRows):
-        return check_distances(D.values, False) if D.entries else 0.0
+    if isinstance(D, CSR):
+        return check_distances(D.data, False) if D.nnz else 0.0
     xp = namespace(D)
     with backend_of(D).current():
         least = float(xp.min(D))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy, upload
 from xpml.core.data.moments import column_moments, scatter_matrix
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
@@ -45,9 +45,9 @@ class Weighted(Metric):
 
     def prepare(self, X: Matrix) -> Any:
         rows = ops.minus(X, self.origin)
-        if not isinstance(rows, SparseRows):
+        if not isinstance(rows, CSR):
             return rows * self.factors
-        return rows.with_values(rows.values * namespace(X).take(self.factors, rows.columns))
+        return rows.with_data(rows.data * namespace(X).take(self.factors, rows.indices))
 
 
 class Standardised(Weighted):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, SparseRows, as_float64
+from xpml.backend import CSR, Array, as_float64
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import nearest
 from xpml.neighbors.search.principal import PrincipalScreen, principal_directions
@@ -27,7 +27,7 @@ class Index:
         self, points: Points, p: float, reused: bool = False, shift_scale: ShiftScale | None = None
     ) -> None:
         """An index that will be `reused` builds its screens even for a few queries."""
-        self.is_sparse = isinstance(points.X, SparseRows)
+        self.is_sparse = isinstance(points.X, CSR)
         # Margins for rounding grow with the columns, which may be too many for float32.
         points = points._replace(X=as_float64(points.X)) if self.is_sparse else points
         self.points, self.p, self.reused = points, p, reused

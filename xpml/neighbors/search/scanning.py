@@ -8,9 +8,9 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     Matrix,
-    SparseRows,
     arange,
     as_float64,
     namespace,
@@ -81,21 +81,21 @@ class GivenDistances(Scan):
     """Each query is already a row of distances. A sparse one lists only the near rows."""
 
     def height(self, Q: Matrix) -> int:
-        return ops.tile_rows(_longest(Q) if isinstance(Q, SparseRows) else Q.shape[1])
+        return ops.tile_rows(_longest(Q) if isinstance(Q, CSR) else Q.shape[1])
 
     def tiles(self, Q: Matrix, k: int) -> Iterator[ops.Ranked]:
         xp = namespace(Q)
-        if not isinstance(Q, SparseRows):
+        if not isinstance(Q, CSR):
             yield _numbered(xp.maximum(as_float64(Q), 0.0), 0)
             return
-        positions = Q.starts[:-1, None] + arange(Q, max(k, _longest(Q)))
-        positions = xp.where(positions < Q.starts[1:, None], positions, Q.entries)
-        values = xp.concat([xp.maximum(as_float64(Q.values), 0.0), upload(Q, [math.inf])])
-        columns = xp.concat([xp.astype(Q.columns, xp.int64), upload(Q, [0])])
+        positions = Q.indptr[:-1, None] + arange(Q, max(k, _longest(Q)))
+        positions = xp.where(positions < Q.indptr[1:, None], positions, Q.nnz)
+        values = xp.concat([xp.maximum(as_float64(Q.data), 0.0), upload(Q, [math.inf])])
+        columns = xp.concat([xp.astype(Q.indices, xp.int64), upload(Q, [0])])
         yield ops.Ranked(ops.look_up(values, positions), ops.look_up(columns, positions))
 
 
-def _longest(Q: SparseRows) -> int:
+def _longest(Q: CSR) -> int:
     return int(namespace(Q).max(Q.lengths))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import uint64 as index
 
 from xpml import ops
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.sparse.matrices import sparse_take, sparse_transpose
 
@@ -19,7 +19,7 @@ TASK_WORK = 2**21  # products in one task, which keep a thread busy for some mil
 ROW_WORK = 4  # entries that take as long as starting a row
 
 
-def frozen_arrays(X: SparseRows) -> tuple[Array, ...]:
+def frozen_arrays(X: CSR) -> tuple[Array, ...]:
     """The three, as compiled functions take them."""
     return tuple(map(frozen, X.arrays))
 
@@ -58,12 +58,12 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
 
 
 @sparse_take.twin("cpu")
-def take(X: SparseRows, rows: Array) -> SparseRows:
+def take(X: CSR, rows: Array) -> CSR:
     """Copies a row at a time."""
-    starts: Array = ops.starts_of(X.starts[rows + 1] - X.starts[rows])
+    starts: Array = ops.starts_of(X.indptr[rows + 1] - X.indptr[rows])
     values, columns = np.empty(starts[-1], X.dtype), np.empty(starts[-1], np.int32)
     _copy_rows(*frozen_arrays(X), frozen(rows.astype(np.int64, copy=False)), values, columns)
-    return SparseRows(values, columns, starts, X.width)
+    return CSR(values, columns, starts, X.width)
 
 
 @compiled()
@@ -78,13 +78,13 @@ def _copy_rows(
 
 
 @sparse_transpose.twin("cpu")
-def transpose(X: SparseRows) -> SparseRows:
+def transpose(X: CSR) -> CSR:
     """By a counting sort."""
-    starts: Array = ops.starts_of(np.bincount(frozen(X.columns), minlength=X.width))
-    values: Array = np.empty(X.entries, X.dtype)
-    rows = np.empty(X.entries, np.int32)
+    starts: Array = ops.starts_of(np.bincount(frozen(X.indices), minlength=X.width))
+    values: Array = np.empty(X.nnz, X.dtype)
+    rows = np.empty(X.nnz, np.int32)
     _deal(*frozen_arrays(X), starts.copy(), values, rows)
-    return SparseRows(values, rows, starts, X.shape[0])
+    return CSR(values, rows, starts, X.shape[0])
 
 
 @compiled()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as index
 
 from xpml import ops
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.ops import CLAMP
 from xpml.ops.centres import ABREAST, CentreColumns, centre_columns, sparse_two_lowest
 from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
@@ -42,7 +42,7 @@ def _transpose(centres: Array, shift: Array, scale: float, W: Array, norms: Arra
 
 @sparse_two_lowest.twin("cpu")
 def two_lowest(
-    X: SparseRows, centres: CentreColumns, scale: float, share: float, floor: float, run: int
+    X: CSR, centres: CentreColumns, scale: float, share: float, floor: float, run: int
 ) -> tuple[Array, ...]:
     """A row's scores never leave the nearest cache."""
     n, (W, norms), arrays = X.shape[0], map(frozen, centres), frozen_arrays(X)
@@ -52,7 +52,7 @@ def two_lowest(
         numbers = float(scale), share, floor, run, first, stop
         _two_lowest(*arrays, W, norms, *numbers, np.empty(W.shape[1]), *out)
 
-    in_parallel(task, arrays[2], X.entries * W.shape[1])
+    in_parallel(task, arrays[2], X.nnz * W.shape[1])
     return out
 
 
@@ -113,7 +113,7 @@ def _products(
 
 @sparse_segment_sums.twin("cpu")
 def segment_sums(
-    X: SparseRows, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    X: CSR, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
 ) -> ops.SegmentSums:
     """One pass in row order, for rows that need no shift."""
     if shift.any():

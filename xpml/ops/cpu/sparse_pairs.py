@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as index
 
 from xpml import ops
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, take, transpose
 from xpml.ops.runtime.registry import decline
@@ -19,17 +19,17 @@ FILLED = 4  # a column with an entry in one of so many rows is added as a dense 
 
 
 @sparse_products.twin("cpu")
-def products(A: SparseRows, B: SparseRows) -> Array:
+def products(A: CSR, B: CSR) -> Array:
     """Lists B's entries by column, and adds those lists up for each row of A.
 
     The columns are hashed, so that nothing grows with the width.
     """
-    if B.entries > 8 * A.entries:
+    if B.nnz > 8 * A.nnz:
         return np.ascontiguousarray(products(B, A).T)
-    n, size = B.shape[0], 2 << min(B.entries, B.width).bit_length()
-    table, numbers = np.full((size, 2), -1, np.int32), np.empty(B.entries, np.int32)
-    count = _number_columns(frozen(B.columns), table, numbers)
-    lists = transpose(SparseRows(frozen(B.values).astype(np.float64), numbers, B.starts, count))
+    n, size = B.shape[0], 2 << min(B.nnz, B.width).bit_length()
+    table, numbers = np.full((size, 2), -1, np.int32), np.empty(B.nnz, np.int32)
+    count = _number_columns(frozen(B.indices), table, numbers)
+    lists = transpose(CSR(frozen(B.data).astype(np.float64), numbers, B.indptr, count))
     filled = np.flatnonzero(FILLED * frozen(lists.lengths) >= n)
     dense, places = ops.as_dense(take(lists, filled)), np.full(count, -1, np.int32)
     places[filled] = np.arange(len(filled))
@@ -37,9 +37,7 @@ def products(A: SparseRows, B: SparseRows) -> Array:
         (*frozen_arrays(A), table, *frozen_arrays(lists), places, dense),
         np.empty((A.shape[0], n)),
     )
-    in_parallel(
-        lambda *rows: _add_lists(*arrays, *rows, out), arrays[2], 8 * out.size + 32 * A.entries
-    )
+    in_parallel(lambda *rows: _add_lists(*arrays, *rows, out), arrays[2], 8 * out.size + 32 * A.nnz)
     return out
 
 
@@ -91,7 +89,7 @@ def _add_lists(
 
 
 @sparse_distances.twin("cpu")
-def distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
+def distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> Array:
     """Walks along both rows at once. Declines other powers, which need care for their range."""
     if p not in (1, 2, math.inf):
         decline()

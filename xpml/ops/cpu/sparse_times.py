@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64 as index
 
 from xpml import ops
-from xpml.backend import SparseRows
+from xpml.backend import CSR
 from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
 from xpml.ops.cpu.tiles import aligned
@@ -25,14 +25,14 @@ LINE = 64  # bytes in a line of the cache
 
 
 @sparse_times.twin("cpu")
-def times(X: SparseRows, W: Array) -> Array:
+def times(X: CSR, W: Array) -> Array:
     """Reads W's rows where they lie."""
     arrays, W, out = frozen_arrays(X), frozen(W), np.empty((X.shape[0], W.shape[1]))
 
     def task(first: int, stop: int) -> None:
         _times(*arrays, W, first, stop, out)
 
-    in_parallel(task, arrays[2], X.entries * max(W.shape[1], 4))
+    in_parallel(task, arrays[2], X.nnz * max(W.shape[1], 4))
     return out
 
 
@@ -70,7 +70,7 @@ def _times(
 
 
 @sparse_transposed_times.twin("cpu")
-def transposed_times(X: SparseRows, U: Array, forms: ops.Forms, squares: bool) -> Array:
+def transposed_times(X: CSR, U: Array, forms: ops.Forms, squares: bool) -> Array:
     """Adds each row to the result, unless its factors are all 0. No transpose is made."""
     arrays, U, out = frozen_arrays(X), frozen(U), np.zeros((X.width, U.shape[1]))
     for span in ops.spans(len(U), max(1, 16 * TASK_WORK // (ops.row_size(X) * U.shape[1]))):
@@ -96,11 +96,11 @@ def _add_rows(
 
 
 @sparse_gram_times.twin("cpu")
-def gram_times(X: SparseRows, V: Array, forms: ops.Forms) -> Array:
+def gram_times(X: CSR, V: Array, forms: ops.Forms) -> Array:
     """Each row is added back as soon as its product is known, so that X V is never stored."""
     arrays, (d, t), parts = frozen_arrays(X), V.shape, []
     # Each task has a result of its own, which takes many entries to repay.
-    tasks_repaid = min(1 << (X.entries // max(64 * d, TASK_WORK // 16)).bit_length(), 8)
+    tasks_repaid = min(1 << (X.nnz // max(64 * d, TASK_WORK // 16)).bit_length(), 8)
     tasks = shares(arrays[2], tasks_repaid)
     for first in range(0, t, 4):
         some = _zeros(d, 4 if t > 1 else 1)

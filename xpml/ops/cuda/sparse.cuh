@@ -1,8 +1,8 @@
-// As `SparseRows` in backend/csr.py.
+// As `CSR` in backend/csr.py.
 struct Sparse {
-    Floats values;
-    const int* columns;
-    const Int* starts;
+    Floats data;
+    const int* indices;
+    const Int* indptr;
 };
 
 const Int LONG_RUN = 2 * THREADS;

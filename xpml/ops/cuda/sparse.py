@@ -3,16 +3,16 @@
 from typing import Any
 
 from xpml import ops
-from xpml.backend import Array, SparseRows, namespace
+from xpml.backend import CSR, Array, namespace
 from xpml.ops.cuda.distances import POWERS
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, floats, room, start, twin
 from xpml.ops.runtime.registry import decline
 from xpml.ops.sparse import products as sparse
 
 
-def _of_rows(X: SparseRows) -> tuple[Any, ...]:
+def _of_rows(X: CSR) -> tuple[Any, ...]:
     """The arguments that make a kernel's `Sparse`."""
-    return *floats(X.values), X.columns, X.starts
+    return *floats(X.data), X.indices, X.indptr
 
 
 def _blocks(runs: int, outputs: int) -> float:
@@ -31,7 +31,7 @@ def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array
 
 
 @twin(sparse.sparse_times)
-def sparse_times(X: SparseRows, W: Array) -> Array:
+def sparse_times(X: CSR, W: Array) -> Array:
     """Likewise."""
     out = room(W, X.shape[0], W.shape[1], dtype=DOUBLE)
     start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
@@ -39,19 +39,19 @@ def sparse_times(X: SparseRows, W: Array) -> Array:
 
 
 @twin(sparse.sparse_products)
-def sparse_products(A: SparseRows, B: SparseRows) -> Array:
+def sparse_products(A: CSR, B: CSR) -> Array:
     """Sorts B's entries by column, so that nothing grows with the width."""
-    xp, out = namespace(A), room(A.values, A.shape[0], B.shape[0], dtype=DOUBLE)
-    order = xp.argsort(B.columns, stable=True)
-    columns, values, rows = (xp.take(a, order) for a in (B.columns, B.values, ops.owners(B.starts)))
-    ranges = (xp.searchsorted(columns, A.columns, side=side) for side in ("left", "right"))
-    arrays = *floats(A.values), A.starts, *ranges, *floats(values), rows, out
+    xp, out = namespace(A), room(A.data, A.shape[0], B.shape[0], dtype=DOUBLE)
+    order = xp.argsort(B.indices, stable=True)
+    columns, values, rows = (xp.take(a, order) for a in (B.indices, B.data, ops.owners(B.indptr)))
+    ranges = (xp.searchsorted(columns, A.indices, side=side) for side in ("left", "right"))
+    arrays = *floats(A.data), A.indptr, *ranges, *floats(values), rows, out
     start("sparse_products", DOUBLE, A.shape[0], *arrays, *out.shape)
     return out
 
 
 @twin(sparse.sparse_distances)
-def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
+def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> Array:
     """Reads the rows where they lie."""
     if p not in POWERS:
         decline()

@@ -9,13 +9,13 @@ extern "C" __global__ void sparse_distances(
     const Sparse A = {{A_values, A_bytes}, A_columns, A_starts};
     const Sparse B = {{B_values, B_bytes}, B_columns, B_starts};
     EACH_IN_GRID(pair, pairs) {
-        Int i = A.starts[rows[pair]], j = B.starts[others[pair]];
-        const Int i_end = A.starts[rows[pair] + 1], j_end = B.starts[others[pair] + 1];
+        Int i = A.indptr[rows[pair]], j = B.indptr[others[pair]];
+        const Int i_end = A.indptr[rows[pair] + 1], j_end = B.indptr[others[pair] + 1];
         double total = 0;
         while (i < i_end || j < j_end) {
-            const bool mine = i < i_end && (j == j_end || A.columns[i] <= B.columns[j]);
-            const bool theirs = j < j_end && (i == i_end || B.columns[j] <= A.columns[i]);
-            const double size = fabs((mine ? A.values[i] : 0) - (theirs ? B.values[j] : 0));
+            const bool mine = i < i_end && (j == j_end || A.indices[i] <= B.indices[j]);
+            const bool theirs = j < j_end && (i == i_end || B.indices[j] <= A.indices[i]);
+            const double size = fabs((mine ? A.data[i] : 0) - (theirs ? B.data[j] : 0));
             total = p > 2 ? fmax(total, size) : total + (p == 2 ? size * size : size);
             i += mine, j += theirs;
         }

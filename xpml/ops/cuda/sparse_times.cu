@@ -8,7 +8,7 @@ extern "C" __global__ void sparse_times(
     const Sparse X = {{values, bytes}, columns, starts};
     const Floats W = {weights, weight_bytes};
     const auto term = [&](Int at, Int output) {
-        return X.values[at] * W[X.columns[at] * outputs + output];
+        return X.data[at] * W[X.indices[at] * outputs + output];
     };
     merge_runs(starts, n, outputs, out, term, [](double a, double b) { return a + b; });
 }

@@ -9,7 +9,7 @@ from typing import Any, Generic, Never, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from xpml.backend import NUMPY, Array, DType, SparseRows
+from xpml.backend import CSR, NUMPY, Array, DType
 from xpml.ops.runtime.jobs import current_job
 
 P = ParamSpec("P")
@@ -35,11 +35,11 @@ class Maker:
         """Whole numbers from 0."""
         return NUMPY.asarray(self.random.integers(below, size=shape, dtype=np.int64))
 
-    def sparse(self, rows: int, columns: int) -> SparseRows:
+    def sparse(self, rows: int, columns: int) -> CSR:
         """Normal numbers in rows that range from empty to full."""
         filled = self.random.random((rows, columns)) < np.linspace(0, 1, rows)[:, None] ** 3
         places, starts = filled.nonzero()[1], np.append(0, filled.sum(axis=1).cumsum())
-        return SparseRows(self.data(len(places)), places.astype(np.int32), starts, columns)
+        return CSR(self.data(len(places)), places.astype(np.int32), starts, columns)
 
 
 Examples = Callable[[Maker], Iterable[tuple[Any, ...]]]
@@ -131,7 +131,7 @@ class Primitive(Generic[P, R]):
 
 def _are_sparse(rows: Any) -> bool:
     """For a matrix, or a record whose field X is one."""
-    return type(getattr(rows, "X", rows)) is SparseRows
+    return type(getattr(rows, "X", rows)) is CSR
 
 
 def decline() -> Never:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, Backend, DType, SparseRows, is_array, to_numpy
+from xpml.backend import CSR, NUMPY, Backend, DType, is_array, to_numpy
 from xpml.ops.runtime.jobs import TWIN_PACKAGES, current_job, definitions_on_host, job
 from xpml.ops.runtime.registry import (
     PRIMITIVES,
@@ -67,11 +67,11 @@ def _moved(value: Any, backend: Backend) -> Any:
         return getattr(value, "_make", tuple)(_moved(part, backend) for part in value)
     if isinstance(value, np.dtype):
         return getattr(backend.xp, value.name)
-    return backend.place(value) if is_array(value) or isinstance(value, SparseRows) else value
+    return backend.place(value) if is_array(value) or isinstance(value, CSR) else value
 
 
 def _arrays(value: Any) -> Iterator[Any]:
-    if isinstance(value, SparseRows):
+    if isinstance(value, CSR):
         yield from value.arrays
     elif isinstance(value, tuple):
         for part in value:

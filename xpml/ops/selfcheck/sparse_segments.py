@@ -11,7 +11,7 @@ from xpml.ops.sparse.segments import add_at, segment_totals
 def _total_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     X = make.sparse(9, 700)
     for largest in (False, True):
-        yield X.values, X.starts, largest
+        yield X.data, X.indptr, largest
 
 
 @add_at.examples()

@@ -2,7 +2,7 @@
 
 import math
 
-from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.runtime.registry import Forms, sparse_primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
@@ -24,7 +24,7 @@ SIDE = 256  # rows; so few share few columns
 
 def times(X: Matrix, W: Array) -> Array:
     """X @ W in float64, for W of shape (d, t) in float64."""
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         return sparse_times(X, W)
     height = max(_dense_height(X), 16 * W.shape[1])  # so that reading W costs less than reading X
     return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], height)
@@ -32,7 +32,7 @@ def times(X: Matrix, W: Array) -> Array:
 
 def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -> Array:
     """X'U in float64; or the same for the `squares` of X's entries."""
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         return sparse_transposed_times(X, U, forms, squares)
 
     def tile(span: slice) -> Array:
@@ -49,49 +49,47 @@ def _dense_height(X: Array) -> int:
 
 def weighted_sum(weights: Array, X: Matrix) -> Array:
     """Of the rows, in float64."""
-    if isinstance(X, SparseRows):
-        return add_at(full(X, X.width, 0.0), X.columns, X.values * spread(weights, X.starts))
+    if isinstance(X, CSR):
+        return add_at(full(X, X.width, 0.0), X.indices, X.data * spread(weights, X.indptr))
     return weights @ as_float64(X)
 
 
 def inner_products(A: Matrix, B: Matrix) -> Array:
     """A @ B.T; in float64 if either is sparse."""
-    if isinstance(A, SparseRows) or isinstance(B, SparseRows):
+    if isinstance(A, CSR) or isinstance(B, CSR):
         return sparse_products(as_sparse(A), as_sparse(B))
     return A @ B.T
 
 
 @sparse_primitive
-def sparse_times(X: SparseRows, W: Array) -> Array:
+def sparse_times(X: CSR, W: Array) -> Array:
     """X @ W, for W of shape (d, t) in either precision."""
     xp = namespace(X)
 
     def total(positions: Array, real: Array) -> Array:
-        values = xp.where(real, as_float64(look_up(X.values, positions)), 0.0)
+        values = xp.where(real, as_float64(look_up(X.data, positions)), 0.0)
         return xp.sum(
-            values[:, :, None] * as_float64(look_up(W, look_up(X.columns, positions))), axis=1
+            values[:, :, None] * as_float64(look_up(W, look_up(X.indices, positions))), axis=1
         )
 
-    return reduce_segments(X.starts, total, full(X, (X.shape[0], W.shape[1]), 0.0))
+    return reduce_segments(X.indptr, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
 @sparse_primitive
-def sparse_transposed_times(X: SparseRows, U: Array, forms: Forms, squares: bool) -> Array:
+def sparse_transposed_times(X: CSR, U: Array, forms: Forms, squares: bool) -> Array:
     """As `transposed_times`."""
     columns = forms.get("transposed", lambda: transposed(X))
-    return sparse_times(
-        columns.with_values(as_float64(columns.values) ** 2) if squares else columns, U
-    )
+    return sparse_times(columns.with_data(as_float64(columns.data) ** 2) if squares else columns, U)
 
 
 @sparse_primitive
-def sparse_gram_times(X: SparseRows, V: Array, forms: Forms) -> Array:
+def sparse_gram_times(X: CSR, V: Array, forms: Forms) -> Array:
     """X'X V."""
     return sparse_transposed_times(X, sparse_times(X, V), forms, False)
 
 
 @sparse_primitive
-def sparse_products(A: SparseRows, B: SparseRows) -> Array:
+def sparse_products(A: CSR, B: CSR) -> Array:
     """A @ B.T. A few rows of each are multiplied densely, on the columns that they share."""
     out, side = full(A, (A.shape[0], B.shape[0]), 0.0), max(SIDE, math.isqrt(tile_rows(8)))
     for columns in spans(B.shape[0], side):
@@ -100,7 +98,7 @@ def sparse_products(A: SparseRows, B: SparseRows) -> Array:
         for rows in spans(A.shape[0], side):
             left = take_columns(as_float64(A[rows, :]), used)
             shared = used_columns(left)
-            for span in spans(shared.shape[0], 8 * tile_rows(side)) if left.entries else ():
+            for span in spans(shared.shape[0], 8 * tile_rows(side)) if left.nnz else ():
                 stop_if_cancelled()
                 a = as_dense(take_columns(left, shared[span]))
                 b = as_dense(take_columns(right, namespace(used).take(used, shared[span])))
@@ -109,7 +107,7 @@ def sparse_products(A: SparseRows, B: SparseRows) -> Array:
 
 
 @sparse_primitive
-def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, p: float) -> Array:
+def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> Array:
     """|A[rows[i]] - B[columns[i]]|_p for each i, from plain differences."""
     xp = namespace(A)
 
@@ -117,8 +115,8 @@ def sparse_distances(A: SparseRows, B: SparseRows, rows: Array, columns: Array, 
         D = difference(sparse_take(A, rows[span]), sparse_take(B, columns[span]))
 
         def norm(positions: Array, real: Array) -> Array:
-            return minkowski_norm(xp.where(real, look_up(D.values, positions), 0.0), p)
+            return minkowski_norm(xp.where(real, look_up(D.data, positions), 0.0), p)
 
-        return reduce_segments(D.starts, norm, full(A, D.shape[0], 0.0))
+        return reduce_segments(D.indptr, norm, full(A, D.shape[0], 0.0))
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A) + row_size(B)))

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, SparseRows, astype, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, DType, astype, namespace, to_numpy, upload
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.metrics.pairwise.kernels.embedding import Embedding
 from xpml.svm.dual.gram import Gram, StoredGram
@@ -15,16 +15,16 @@ from xpml.svm.dual.gram import Gram, StoredGram
 class SparseGram(Gram):
     """Values are computed as they are needed, in float64."""
 
-    def __init__(self, X: SparseRows, embedding: Embedding) -> None:
+    def __init__(self, X: CSR, embedding: Embedding) -> None:
         self.embedding, self.is_linear = embedding, embedding.form.name == "linear"
         self.max_value, self.rounding = embedding.size, embedding.error(namespace(X).float64)
         rows, self.width = embedding.right(X, namespace(X).float64), ops.row_size(X)
-        self.rows: SparseRows = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
+        self.rows: CSR = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
 
     def exact(self) -> Gram:
         return self
 
-    def values(self, A: SparseRows, B: SparseRows) -> Array:
+    def values(self, A: CSR, B: CSR) -> Array:
         """Between embedded rows."""
         return ops.kernel_tile(self.embedding.left(A), B, self.embedding.function)[0, ...]
 
@@ -83,7 +83,7 @@ class CachedGram(Gram):
             some = ops.take_rows(X, upload(X, missing[part]))
             new = slice(self.used + part.start, self.used + part.stop)
 
-            def fill(span: slice, some: SparseRows = some, new: slice = new) -> None:
+            def fill(span: slice, some: CSR = some, new: slice = new) -> None:
                 K[new, span] = astype(self.source.values(some, X[span, :]), K.dtype)
 
             list(ops.parallel_map(fill, ops.spans(X.shape[0], ops.tile_rows(some.shape[0]))))

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, as_float64, full, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, to_numpy, upload
 
 
 class Basis(Protocol):
@@ -43,7 +43,7 @@ class Columns:
         """On request, for the `squares` of A's entries."""
         X = X if self.origin is None else ops.minus(X, self.origin)
         last = self.bias ** (1 + squares) * _column_sums(U)
-        if not isinstance(X, SparseRows):
+        if not isinstance(X, CSR):
             return namespace(U).concat([ops.transposed_times(X, U, forms, squares), last])
         # An empty column makes room for the bias, which spares a copy of the long result.
         sums = ops.transposed_times(replace(X, width=X.width + 1), U, forms, squares)
@@ -61,7 +61,7 @@ class SpanOfRows:
     the shorter ones, and stay in the cache while the entries pass.
     """
 
-    def __init__(self, X: SparseRows, bias: float) -> None:
+    def __init__(self, X: CSR, bias: float) -> None:
         self.X, self.bias, self.n, self.forms = X, bias, X.shape[0], ops.Forms()
         columns = ops.transposed(X)
         lengths = to_numpy(columns.lengths)
@@ -69,9 +69,7 @@ class SpanOfRows:
         # which lets a CPU foresee where each ends.
         lone, shared = np.flatnonzero(lengths == 1), np.flatnonzero(lengths > 1)
         alone = ops.take_rows(columns, upload(X, lone))
-        self.diagonal = ops.add_at(
-            full(X, self.n, 0.0), alone.columns, as_float64(alone.values) ** 2
-        )
+        self.diagonal = ops.add_at(full(X, self.n, 0.0), alone.indices, as_float64(alone.data) ** 2)
         self.columns = ops.take_rows(
             columns, upload(X, shared[np.argsort(lengths[shared], kind="stable")])
         )

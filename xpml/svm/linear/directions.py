@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, backend_of, full, identity, namespace, upload
+from xpml.backend import CSR, Array, Matrix, backend_of, full, identity, namespace, upload
 from xpml.core.data.blocks import Block
 from xpml.svm.linear.bases import Basis, Columns, SpanOfRows
 from xpml.svm.linear.factors import by_columns, by_rows, suits_rows
@@ -215,6 +215,6 @@ def _curved_rows(shape: Shape, block: Block, standing: Standing) -> tuple[Matrix
     if not 0 < rows.shape[0] <= MAX_GATHERED * block.X.shape[0]:
         return block.X, curvatures, standing.forms
     # Dense rows may lie in a file, so no copy of them is kept.
-    keeper = kept if isinstance(block.X, SparseRows) else ops.Forms()
+    keeper = kept if isinstance(block.X, CSR) else ops.Forms()
     X = keeper.get("X", lambda: ops.take_rows(block.X, rows))
     return X, xp.take(curvatures, rows, axis=0), kept

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, SparseRows, full, to_numpy
+from xpml.backend import CSR, Array, Matrix, full, to_numpy
 from xpml.core.data.blocks import ArrayRows, Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS, column_offsets
 from xpml.core.data.shift_scale import central_row
@@ -59,7 +59,7 @@ class Solver:
         """Only a `warm` one keeps those ends. Of the settings, just C may differ between solves."""
         self.origin = _origin_of(rows) if settings.free_intercept else None
         self.columns = Columns(settings.bias)
-        if isinstance(self.origin, SparseRows):
+        if isinstance(self.origin, CSR):
             rows = _about(rows, self.origin)
         elif self.origin is not None:
             self.columns = Columns(settings.bias, self.origin[0, :])
@@ -136,8 +136,8 @@ class Solver:
 def _origin_of(rows: Rows) -> Matrix | None:
     """One row of the columns' offsets, which a free intercept absorbs; None if none has one."""
     offsets = column_offsets(rows.sample(SAMPLE_ROWS).X, least=1.0)  # the penalty's unit
-    if isinstance(offsets, SparseRows):
-        return offsets if offsets.entries else None
+    if isinstance(offsets, CSR):
+        return offsets if offsets.nnz else None
     return offsets[None, :] if bool(rows.backend.xp.any(offsets != 0)) else None
 
 
@@ -153,7 +153,7 @@ def _row_square(rows: Rows) -> float:
     return float(counted[(len(counted) - 1) // 2] * len(counted)) if len(counted) else 0.0
 
 
-def _about(rows: Rows, origin: SparseRows) -> Rows:
+def _about(rows: Rows, origin: CSR) -> Rows:
     assert isinstance(rows, ArrayRows)
     X = ops.minus(rows.backend.place(rows.X), origin)
     return ArrayRows(Table(X, rows.backend), rows.backend, rows.y, rows.weights)
@@ -161,6 +161,6 @@ def _about(rows: Rows, origin: SparseRows) -> Rows:
 
 def _suits_span(rows: ArrayRows, settings: Settings) -> bool:
     wide = rows.n_features >= max(MAX_FORMED, rows.n_rows)
-    if settings.lasso or not (wide and isinstance(rows.X, SparseRows)):
+    if settings.lasso or not (wide and isinstance(rows.X, CSR)):
         return False
     return float(rows.backend.xp.max(ops.squared_norms(rows.X))) + settings.bias**2 <= WELL_SCALED

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import NUMPY, ArrayLike, Backend, Matrix, SparseRows, namespace
+from xpml.backend import CSR, NUMPY, ArrayLike, Backend, Matrix, namespace
 from xpml.core.data.blocks import Block
 from xpml.core.data.medians import typical_size
 from xpml.core.estimator import DenseWhenRead, Regressor
@@ -98,7 +98,7 @@ class LinearSVR(BaseLinearSVM, Regressor):
         return Plan(1, functools.partial(_margins, level, epsilon), {}, level, typical)
 
     def _as_coef(self, w: Matrix) -> Matrix:
-        return w if isinstance(w, SparseRows) else w[0, :]
+        return w if isinstance(w, CSR) else w[0, :]
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:

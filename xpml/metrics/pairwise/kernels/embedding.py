@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, Matrix, SparseRows, astype, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, DType, Matrix, astype, namespace, to_numpy, upload
 from xpml.core.data.shift_scale import central_row
 
 IDLE_SHARE = 0.05  # constant columns are left out of the products once they are this common
@@ -23,7 +23,7 @@ class Embedding:
     """
 
     def __init__(self, X: Matrix, form: ops.KernelForm) -> None:
-        self.form, self.is_sparse, d = form, isinstance(X, SparseRows), X.shape[1]
+        self.form, self.is_sparse, d = form, isinstance(X, CSR), X.shape[1]
         self.shift = central_row(X) if form.name in ("rbf", "linear") else ops.zero_row(X)
         self.longest, used = _survey(X, self.shift)
         self.columns = None
@@ -88,7 +88,7 @@ class Embedding:
 def _survey(X: Matrix, shift: Matrix) -> tuple[float, np.ndarray]:
     """The largest squared distance from the shift; and of dense rows, the columns that vary."""
     xp = namespace(X)
-    if isinstance(X, SparseRows):
+    if isinstance(X, CSR):
         return float(xp.max(ops.squared_norms(ops.minus(X, shift)))), np.arange(0)
 
     def tile(span: slice) -> tuple[Array, Array]:

@@ -8,10 +8,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     Backend,
     Matrix,
-    SparseRows,
     as_float64,
     full,
     namespace,
@@ -63,13 +63,13 @@ def entry_variance(X: Matrix, weights: np.ndarray) -> float:
     """The variance of all of X's entries, with each row counted by its weight."""
     xp, shares = namespace(X), upload(X, weights / weights.sum())
     heaviest = int(np.argmax(weights))
-    origin = 0.0 if isinstance(X, SparseRows) else as_float64(X[heaviest, 0])
+    origin = 0.0 if isinstance(X, CSR) else as_float64(X[heaviest, 0])
 
     def average(term: Callable[[Array], Array]) -> Array:
         def tile(span: slice) -> Array:
-            if isinstance(rows := as_float64(X[span, :]), SparseRows):
+            if isinstance(rows := as_float64(X[span, :]), CSR):
                 zeros = as_float64(rows.width - rows.lengths) * term(full(X, 1, 0.0))
-                values = (ops.segment_totals(term(rows.values), rows.starts) + zeros) / rows.width
+                values = (ops.segment_totals(term(rows.data), rows.indptr) + zeros) / rows.width
             else:
                 values = xp.mean(term(rows - origin), axis=1)
             return xp.sum(xp.where(shares[span] > 0, shares[span] * values, 0.0))
