@@ -18,6 +18,7 @@ from xpml.cluster import (
 )
 from xpml.cluster.hierarchy import linkage
 from xpml.compare import Comparison, compare_backends
+from xpml.core.estimator import _unpickle as _unpickle
 from xpml.decomposition import PCA
 from xpml.exceptions import ConvergenceWarning, NotFittedError
 from xpml.kernel_approximation import Nystroem
@@ -44,6 +45,7 @@ from xpml.neighbors import (
 )
 from xpml.preprocessing import StandardScaler
 from xpml.saving import load, save
+from xpml.saving.old_pickles import enter_old_modules
 from xpml.svm import SVC, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM
 from xpml.svm.linear import LinearSVR
 from xpml.version import VERSION
@@ -104,3 +106,5 @@ __all__ = [
     "silhouette_score",
     "to_numpy",
 ]
+
+enter_old_modules()

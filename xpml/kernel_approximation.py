@@ -24,7 +24,6 @@ from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import check_same_columns
 from xpml.core.data.sources import open_rows
 from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
@@ -35,6 +34,7 @@ from xpml.core.parameters import (
     refuse_option,
 )
 from xpml.core.transformer import Transformer
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.kernels.columns import Columns, kernel_columns
@@ -62,7 +62,7 @@ def _whitener(K: Array) -> Array:
     return whitener
 
 
-class Nystroem(Transformer):
+class Nystroem(Untyped, Transformer):
     """Kernel values against some landmarks, whitened so that a linear model can stand in.
 
     Parameters

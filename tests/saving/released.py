@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 import xpml
 from tests.support import answers, every_estimator, labelled, name_of, sparse_rows
 from xpml.core.estimator import clone
-from xpml.saving.versions import FORMAT_VERSION
+from xpml.core.stored import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -7,7 +7,7 @@ import pytest
 
 import xpml
 from tests.saving.released import FIXTURES, plain_answers
-from xpml.core.estimator import SAVABLE
+from xpml.core.estimator import public_classes
 from xpml.saving import archive, versions
 
 
@@ -45,7 +45,7 @@ def assert_gives_its_answers(model, path):
 @pytest.mark.parametrize("pattern", ["v*/*.xpml", "pickles-v*/*.pickle"])
 def test_every_class_has_a_fixture(pattern):
     names = {path.stem for path in FIXTURES.glob(pattern)}
-    assert names >= set(SAVABLE)
+    assert names >= set(public_classes())
 
 
 @pytest.mark.parametrize("name", ["KMeans", "GridSearchCV"])

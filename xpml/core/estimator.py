@@ -2,14 +2,11 @@
 
 import copy
 import functools
+import importlib
 import inspect
-import threading
-from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, ClassVar, Self
-
-import numpy as np
-from array_api_compat import is_dask_array
 
 from xpml import ops
 from xpml.backend import (
@@ -18,103 +15,63 @@ from xpml.backend import (
     ArrayLike,
     Backend,
     Matrix,
-    backend_of,
     get_backend,
-    is_array,
-    namespace,
-    to_numpy,
 )
+from xpml.core.attributes import Attribute, Editable, copied, read_edit
 from xpml.core.data.frames import Columns, check_same_columns, frame_columns, warn_if_misaligned
 from xpml.core.display import as_html
-from xpml.core.edits import Watched, copied, edited_names, read_only, watch
-from xpml.core.layout import Layout, State
+from xpml.core.fitted import Fields, Fitted, Record, input_fields, to_host
 from xpml.core.routing import RequestSetter, metadata_request
 from xpml.core.scores import accuracy, r_squared
-from xpml.core.validation import Table, as_floats, float_type, is_compact, place_of, read_table
+from xpml.core.stored import (
+    FORMAT_VERSION,
+    Stored,
+    build_record,
+    from_pickle,
+    to_pickle,
+    upgrade_state,
+    with_version,
+)
+from xpml.core.validation import Table, place_of, read_table
 from xpml.exceptions import NotFittedError, shared_with_sklearn, warn
-
-SAVABLE: dict[str, type["Estimator"]] = {}  # xpml's own classes that declare `_saved`, by name
-
-
-class DenseWhenRead:
-    """A public matrix that the fitted state may hold as sparse rows; it is built when read."""
-
-    _building = threading.Lock()
-
-    def __init__(
-        self, is_vector: Callable[[Any], bool] = lambda model: False, blank: float = 0
-    ) -> None:
-        """A model may show its one row as a vector. `blank` stands where nothing is stored."""
-        self.is_vector, self.blank = is_vector, blank
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type) -> Any:
-        """Python comes here only if the model has no attribute of this name yet."""
-        if model is None:
-            return self
-        name, state = self.name, vars(model)
-        if name not in state.get("_sparse", ()):
-            raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
-        with self._building, ops.job(model._input_device):
-            if name not in state:
-                value = ops.as_dense(model._input_device.place(model._sparse[name]), name)
-                value = (
-                    namespace(value).where(value == 0, self.blank, value) if self.blank else value
-                )
-                value = value[0, :] if self.is_vector(model) else value
-                state[name] = read_only(value) if name in model._fixed else value
-                if name in (*model._editable, *model._fixed):
-                    state["_watched"] = model._watched | {name: watch(state[name])}
-        return state[name]
 
 
 class Estimator:
-    """Stores its parameters untouched, and gets all its fitted attributes in one step.
+    """Stores its parameters untouched, and wraps the record that ``fit`` produces.
 
-    The fitted state is flat. Public arrays (``coef_``) are of the kind that ``fit`` was given,
-    private ones (``_coef``) live on the working backend, and anything else is derived from them.
-    A matrix of either kind may be sparse rows; a public one is then declared `DenseWhenRead`.
+    A subclass gives the record's class as the type of ``_fitted``, and shows its public fields
+    through an `Attribute` or an `Editable` each.
     """
 
     backend: str | Backend | None
-    n_features_in_: int
+    _fitted: Record
     _backend: Backend  # where the work runs
     _input_device: Backend  # where fit's X lived
-    _fitted: tuple[str, ...]  # the names of all that fit has set
-    _engine: object  # what `_derive` built; a subclass gives its type
-    _saved: ClassVar[Layout]  # the fitted state, as a model file holds it
-    _REQUIRED: ClassVar[object] = inspect.Parameter.empty  # the default of a parameter without one
-    _watched: dict[str, Watched]
-    _sparse: dict[str, CSR]  # the fields that are
     _estimator_type: ClassVar[str | None] = None  # scikit-learn's name for it before 1.6
     _many_targets: ClassVar[bool] = False
     _allows_nan: ClassVar[bool] = False
-    _always_numpy: ClassVar[tuple[str, ...]] = ("classes_", "feature_names_in_", "_column_names")
-    # Public attributes on which predictions rest. Edits to the first are honoured, through
-    # `_state_after_edits`, and edits to the second are refused.
-    _editable: ClassVar[tuple[str, ...]] = ()
-    _fixed: ClassVar[tuple[str, ...]] = ()
+    _retired_parameters: ClassVar[tuple[str, ...]] = ()  # stored models may still hold these
+
+    n_features_in_ = Attribute()
+    feature_names_in_ = Attribute()
 
     set_fit_request = RequestSetter("fit")
     set_partial_fit_request = RequestSetter("partial_fit")
     set_score_request = RequestSetter("score")
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "_saved" in vars(cls) and cls.__module__.startswith("xpml."):
-            SAVABLE[cls.__name__] = cls
+    @classmethod
+    @functools.cache
+    def _record_class(cls) -> type[Record]:
+        annotations = (inspect.get_annotations(base) for base in cls.__mro__)
+        kind: type[Record] = next(each["_fitted"] for each in annotations if "_fitted" in each)
+        return kind
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._fixed and self.__sklearn_is_fitted__():
-            raise AttributeError(self._why_fixed(name))
-        if name in vars(self).get("_sparse", ()):
-            getattr(self, name)  # so that the edit is noticed
-        super().__setattr__(name, value)
-
-    def _why_fixed(self, name: str) -> str:
-        return f"{type(self).__name__}.{name} follows from the fit and cannot be edited; copy it"
+    @classmethod
+    @functools.cache
+    def _editable_names(cls) -> list[str]:
+        return [
+            name for name in dir(cls) if isinstance(inspect.getattr_static(cls, name), Editable)
+        ]
 
     @classmethod
     @functools.cache
@@ -152,8 +109,9 @@ class Estimator:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _repr_html_(self) -> str:
-        state = self._state() if self.__sklearn_is_fitted__() else None
-        public = state and {name: value for name, value in state.items() if name[0] != "_"}
+        public = None
+        if self.__sklearn_is_fitted__():
+            public = {name: value for name, value in self._fitted.items() if name.endswith("_")}
         return as_html(repr(self), self.get_params(deep=False), public)
 
     def to(self, backend: str | Backend) -> Self:
@@ -165,36 +123,73 @@ class Estimator:
         moved: Self = clone(self)
         moved.backend = backend
         if self.__sklearn_is_fitted__():
-            input_device = NUMPY if self._input_device == NUMPY else target
-            moved._install(target, input_device, copy.deepcopy(self._host_state()))
+            stored = copy.deepcopy(self._stored()._replace(params={}))
+            moved._restore(stored, target, NUMPY if self._input_device == NUMPY else target)
         return moved
+
+    def _stored(self) -> Stored:
+        """The parameters, with whatever else the user has set, and the record."""
+        own = ("_fitted", "_backend", "_input_device")
+        params = {name: to_host(value) for name, value in vars(self).items() if name not in own}
+        state = self._fitted.stored() if self.__sklearn_is_fitted__() else None
+        return Stored(FORMAT_VERSION, params, state)
+
+    @classmethod
+    def _upgraded(cls, stored: Stored) -> Stored:
+        """What an earlier release stored, as this one would store it.
+
+        A parameter that came later takes its default, which must therefore mean the old behaviour.
+        """
+        defaults = {k: v for k, v in cls._defaults().items() if v is not inspect.Parameter.empty}
+        params = {k: v for k, v in stored.params.items() if k not in cls._retired_parameters}
+        state = stored.state
+        if hasattr(cls, "_saved"):
+            return Stored(1, defaults | params, state)
+        if state is not None and stored.version < FORMAT_VERSION:
+            state = upgrade_state(cls._record_class(), stored.version, state)
+        return Stored(FORMAT_VERSION, defaults | params, state)
+
+    def _restore(self, stored: Stored, backend: Backend, input_device: Backend) -> None:
+        """The inverse of `_stored`."""
+        vars(self).update(stored.params)
+        if stored.state is not None:
+            record = build_record(self._record_class(), stored.state)
+            self._wrap(record.placed(backend, input_device), backend, input_device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One of xpml's own classes is pickled by its public name."""
+        name = type(self).__name__
+        kind = name if public_classes().get(name) is type(self) else type(self)
+        return _unpickle, (kind,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         """Only NumPy arrays and names, so that a pickle made on a GPU opens anywhere."""
-        fitted = getattr(self, "_fitted", ())
-        kept = {k: _on_the_host(v) for k, v in vars(self).items() if k not in fitted}
-        if not fitted:
-            return kept
-        return kept | {"_fitted": (self._backend, self._input_device, self._host_state())}
+        devices = {name: vars(self).get(f"_{name}") for name in ("backend", "input_device")}
+        return to_pickle(self._stored()) | devices
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        retired = getattr(getattr(self, "_saved", None), "retired", ())
-        vars(self).update({name: value for name, value in state.items() if name not in retired})
-        if "_fitted" not in state:
-            return
-        backend, input_device, fitted = vars(self).pop("_fitted")
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        pickled = with_version(pickled)
+        stored = from_pickle(pickled)
+        if stored.version > FORMAT_VERSION:
+            raise ValueError(f"this {type(self).__name__} is from a newer xpml; upgrade xpml")
+        stored = self._upgraded(stored)
         try:
-            backend, input_device = get_backend(backend), get_backend(input_device)
+            backend = get_backend(pickled["backend"] or NUMPY)
+            input_device = get_backend(pickled["input_device"] or NUMPY)
         except (RuntimeError, ValueError) as error:
-            warn(f"this {type(self).__name__} was fitted on {backend} and now uses NumPy: {error}")
-            backend, input_device, self.backend = NUMPY, NUMPY, None
-        self._install(backend, input_device, fitted)
+            name = type(self).__name__
+            warn(f"this {name} was fitted on {pickled['backend']} and now uses NumPy: {error}")
+            backend = input_device = NUMPY
+            stored.params["backend"] = None
+        self._restore(stored, backend, input_device)
 
     def _shallow_copy(self) -> Self:
-        """Another estimator with this very state, which a later fit of either leaves alone."""
-        twin = type(self)(**self.get_params(deep=False))
-        vars(twin).update(vars(self))
-        return twin
+        """Another estimator with this record, which later fits and edits of either leave alone."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        if self.__sklearn_is_fitted__() and self._editable_names():
+            other._fitted = replace(self._fitted, **self._editable_copies(self._fitted))
+        return other
 
     def _job_for(
         self, X: Any, y: Any = None, sample_weight: Any = None
@@ -208,88 +203,26 @@ class Estimator:
         self._check_fitted()
         return ops.job(self._backend)
 
-    def _commit(self, table: Table, **state: Any) -> Self:
+    def _set_fitted(self, table: Table, record: Fitted) -> Self:
         """End a fit. Nothing has changed before this, so a failed fit leaves no trace."""
-        state["n_features_in_"] = int(table.values.shape[1])
-        state |= {name: copied(state[name]) for name in self._editable}
-        if table.columns is not None and table.columns.all_text:
-            state["feature_names_in_"] = table.columns.names
-        elif table.columns is not None:
-            state |= {"_column_names": table.columns.names, "_any_text": table.columns.any_text}
-        self._install(ops.current_job().backend, table.input_device, state)
+        backend, input_device = ops.current_job().backend, table.input_device
+        record = replace(record, **input_fields(table), **self._editable_copies(record))
+        if not backend is input_device is NUMPY:
+            record = record.placed(backend, input_device)
+        self._wrap(record, backend, input_device)
         return self
 
-    def _install(self, backend: Backend, input_device: Backend, state: dict[str, Any]) -> None:
-        def place(name: str, value: Any) -> Any:
-            if isinstance(value, CSR):
-                return backend.place(value)
-            if not is_array(value):
-                return value
-            if name in self._always_numpy:
-                return to_numpy(value)
-            if isinstance(value, np.generic) and not name.startswith("_"):
-                return value if input_device == NUMPY else input_device.asarray(value)
-            return (backend if name.startswith("_") else input_device).asarray(value)
+    def _wrap(self, record: Record, backend: Backend, input_device: Backend) -> None:
+        vars(self).update(_fitted=record, _backend=backend, _input_device=input_device)
 
-        fitted = {name: place(name, value) for name, value in state.items()}
-        sparse = {name: value for name, value in fitted.items() if isinstance(value, CSR)}
-        unread = {name for name in sparse if not name.startswith("_")}
-        fitted |= {name: read_only(fitted[name]) for name in self._fixed if name in fitted}
-        watched = {k: watch(fitted[k]) for k in (*self._editable, *self._fixed) if k in fitted}
-        watched = {name: was for name, was in watched.items() if name not in unread}
-        with ops.job(backend):
-            fitted |= {
-                "_backend": backend,
-                "_input_device": input_device,
-                "_engine": self._derive(fitted),
-            }
-        fitted |= {"_watched": watched, "_sparse": sparse}
-        old = getattr(self, "_fitted", ())
-        kept = {name: value for name, value in vars(self).items() if name not in old}
-        present = {name: value for name, value in fitted.items() if name not in unread}
-        self.__dict__ = kept | present | {"_fitted": tuple(fitted)}
+    def _editable_copies(self, record: Record) -> Fields:
+        """An edit in place must reach no other model, and none of the user's arrays."""
+        return {name: copied(getattr(record, name)) for name in self._editable_names()}
 
-    def _derive(self, state: State) -> object:
-        """Build ``_engine``, which serves predictions and is never saved, from the state."""
-        return None
-
-    def _state(self) -> dict[str, Any]:
-        derived = ("_backend", "_input_device", "_engine", "_watched", "_sparse")
-        fields = self._sparse | vars(self)
-        return {name: fields[name] for name in self._fitted if name not in derived}
-
-    def _host_state(self) -> dict[str, Any]:
-        self._follow_edits()
-        return {name: _on_the_host(value) for name, value in (self._state() | self._sparse).items()}
-
-    def _follow_edits(self) -> None:
-        """Bring the private state in line with what the user has done to the public one."""
-        edited = edited_names(self._watched, vars(self))
-        if refused := [name for name in edited if name in self._fixed]:
-            with (
-                self._input_device.current()
-            ):  # only an array that cannot be made read-only gets here
-                for name in refused:
-                    self._watched[name].value[...] = self._watched[name].entries
-            raise ValueError(f"{self._why_fixed(refused[0])}. The edit has been undone")
-        if edited:
-            for name in self._editable:
-                getattr(self, name)  # which builds it, if it has not been read
-            with ops.job(self._backend):
-                state = self._state() | self._state_after_edits(edited)
-            self._install(self._backend, self._input_device, state)
-
-    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
-        """The fields that change with these `_editable` attributes, their checked forms too."""
-        raise NotImplementedError
-
-    def _shown(self, name: str, values: np.ndarray) -> ArrayLike:
-        """An edited attribute in the type that fit gave it; the user's own array if that has it."""
-        now, before = vars(self)[name], self._watched[name].value
-        if type(now) is type(before) and (now.dtype, now.shape) == (before.dtype, values.shape):
-            return now
-        shown = values if before is None else values.astype(float_type(before, NUMPY))
-        return shown if shown.ndim else shown[()]
+    def _edited(self, name: str, value: Any) -> Record:
+        """The record after `value` has been assigned to this `Editable` attribute."""
+        changed: Fields = {name: read_edit(name, value, like=getattr(self._fitted, name))}
+        return replace(self._fitted, **changed)
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -300,7 +233,6 @@ class Estimator:
     def _read_query(self, X: Any) -> Table:
         """Check new rows against those that fit saw."""
         self._check_fitted()
-        self._follow_edits()
         check_same_columns(columns := self._fitted_columns(), frame_columns(X))
         table = read_table(X, keep_sparse=True, allow_nan=self._allows_nan)
         if table.values.shape[1] != self.n_features_in_:
@@ -311,11 +243,8 @@ class Estimator:
         return table._replace(columns=columns)
 
     def _fitted_columns(self) -> Columns | None:
-        state = vars(self)
-        if "feature_names_in_" in state:
-            return Columns(np.asarray(state["feature_names_in_"], dtype=object), True, True)
-        names = state.get("_column_names")
-        return None if names is None else Columns(names, False, state.get("_any_text", False))
+        assert isinstance(self._fitted, Fitted)
+        return self._fitted.columns
 
     def _holds_dask_array(self) -> bool:
         """Whether the model itself holds a Dask array that predictions need."""
@@ -323,7 +252,7 @@ class Estimator:
 
     def _works_sparsely(self) -> bool:
         """Whether the model holds sparse rows, and so takes its queries as such."""
-        return bool(self._sparse)
+        return any(isinstance(value, CSR) for _, value in self._fitted.items())
 
     def _as_queries(self, rows: Matrix) -> Matrix:
         """Rows in the form in which the model takes them."""
@@ -374,7 +303,7 @@ class Classifier(Estimator):
     """Predicts labels."""
 
     _estimator_type = "classifier"
-    classes_: np.ndarray
+    classes_: Any
     predict: Any
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
@@ -399,23 +328,27 @@ class Clusterer(Estimator):
     """Labels the rows that it is fitted on."""
 
     _estimator_type = "clusterer"
-    labels_: ArrayLike
+    labels_: Any
     fit: Any
 
     def fit_predict(self, X: ArrayLike, y: None = None, **fit_params: Any) -> ArrayLike:
-        """Fit, and return ``labels_``."""
-        return self.fit(X, **fit_params).labels_
+        """Fit, and return a copy of ``labels_``."""
+        return copied(self.fit(X, **fit_params).labels_)
 
 
-def _on_the_host(value: Any) -> Any:
-    if isinstance(value, CSR):
-        return NUMPY.place(value)
-    if isinstance(value, Table):
-        rows = to_numpy(value.values)
-        return rows if is_compact(rows) else as_floats(rows, NUMPY)
-    if type(value) in (list, tuple):
-        return type(value)(map(_on_the_host, value))
-    return to_numpy(value) if backend_of(value) != NUMPY or is_dask_array(value) else value
+@functools.cache
+def public_classes() -> dict[str, type[Estimator]]:
+    """The estimators that xpml exports, by name."""
+    exported = vars(importlib.import_module("xpml")).items()
+    return {name: x for name, x in exported if isinstance(x, type) and issubclass(x, Estimator)}
+
+
+def _unpickle(kind: str | type[Estimator]) -> Estimator:
+    """An empty estimator. Pickles name this function, as ``xpml._unpickle``."""
+    return object.__new__(public_classes()[kind] if isinstance(kind, str) else kind)
+
+
+_unpickle.__module__ = "xpml"
 
 
 def _is_estimator(value: Any) -> bool:

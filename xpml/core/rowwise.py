@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from xpml import ops
 from xpml.backend import ArrayLike, Backend, backend_of
 from xpml.core.data.dask import map_chunks, map_chunks_now
 from xpml.core.estimator import Estimator
+from xpml.core.fitted import Fields
 from xpml.core.validation import Table, as_floats
 
 E = TypeVar("E", bound=Estimator)
@@ -67,7 +69,11 @@ def _chunk(table: Table, span: slice, backend: Backend) -> Any:
 def _for_workers(model: E) -> E:
     """The model as it is now, without what only its user needs."""
     snapshot = model._shallow_copy()
-    vars(snapshot).update(labels_=None, _watched={})
+    if hasattr(model, "_saved"):
+        vars(snapshot).update(labels_=None, _watched={})
+    elif hasattr(model._fitted, "labels_"):
+        without_labels: Fields = {"labels_": None}
+        snapshot._fitted = replace(snapshot._fitted, **without_labels)
     return snapshot
 
 

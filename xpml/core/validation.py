@@ -219,7 +219,8 @@ def _on_device(x: ArrayLike) -> ArrayLike:
             input_device.xp.empty(0, dtype=input_device.xp.float64, device=input_device.device)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{input_device.name} has no float64, which xpml needs for its sums; move the data to the CPU"
+            f"{input_device.name} has no float64, which xpml needs for its sums; "
+            "move the data to the CPU"
         ) from error
     return input_device.asarray(x)
 

@@ -25,7 +25,6 @@ from xpml.backend import (
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
 from xpml.core.data.sources import open_rows
 from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import (
     check_choice,
@@ -37,6 +36,7 @@ from xpml.core.parameters import (
 )
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.transformer import Transformer
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.decomposition.components import principal_components
 from xpml.linalg.deflation import WEAK
@@ -71,7 +71,7 @@ def _squared(X: Matrix) -> Matrix:
     return X.with_data(X.data**2) if isinstance(X, CSR) else X**2
 
 
-class PCA(Transformer):
+class PCA(Untyped, Transformer):
     """The orthogonal directions in which the rows vary most. The result is exact for any shape.
 
     Parameters

@@ -5,9 +5,10 @@ from typing import Any, Self
 from xpml import ops
 from xpml.backend import CSR, Array, ArrayLike, astype, to_numpy
 from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead, Regressor
+from xpml.core.estimator import Regressor
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.rowwise import rowwise
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type
 from xpml.linalg.centred import Plane
 from xpml.linalg.linear_functions import LinearFunctions
@@ -33,7 +34,7 @@ def plane_rules(state: State, size: Sizes) -> Rules:
     }
 
 
-class LinearModel(Regressor):
+class LinearModel(Untyped, Regressor):
     """For one target or several."""
 
     _many_targets = True

@@ -21,7 +21,6 @@ from xpml.backend import (
 from xpml.core.data.blocks import Rows
 from xpml.core.data.moments import central_vector
 from xpml.core.data.sources import open_rows
-from xpml.core.estimator import Estimator
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import (
     check_choice,
@@ -32,6 +31,7 @@ from xpml.core.parameters import (
 )
 from xpml.core.progress import Report, progress
 from xpml.core.rowwise import map_rows, rowwise
+from xpml.core.untyped import Untyped
 from xpml.core.validation import Table, float_type, read_table, read_weights
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.mixture.gaussians import KINDS, Densities, Mixture, em_step, responsibilities
@@ -69,7 +69,7 @@ class Run(NamedTuple):
     change: float  # of that, in the last step
 
 
-class GaussianMixture(Estimator):
+class GaussianMixture(Untyped):
     """A density that is a weighted sum of Gaussians, fitted by expectation and maximisation.
 
     Each step is one pass over the rows, which may be memory-mapped or a Dask array.

@@ -4,15 +4,17 @@ import copy
 import itertools
 import time
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, backend_of, to_numpy
+from xpml.core.attributes import Attribute
 from xpml.core.data.frames import warn_if_misaligned
 from xpml.core.estimator import Estimator, clone
+from xpml.core.fitted import Record, Rules
 from xpml.core.folds import indexable, make_folds
-from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
 from xpml.model_selection.fits import (
     Data,
@@ -37,17 +39,32 @@ ANSWERS = (
 ATTRIBUTES = ("classes_", "n_features_in_", "feature_names_in_")
 
 
-def _rules(state: State, size: Sizes) -> Rules:
-    results = state["cv_results_"]
-    count = len(results["params"]) if isinstance(results.get("params"), list) else 0
-    shapes = {getattr(column, "shape", None) for k, column in results.items() if k != "params"}
-    chosen, refitted = "best_index_" in state, "best_estimator_" in state
-    return {
-        "cv_results_ has one row for each candidate": shapes == {(count,)},
-        "best_index_ is a candidate": state.get("best_index_", 0) < count,
-        "best_params_ goes with best_index_": ("best_params_" in state) == chosen,
-        "refit_time_ goes with best_estimator_": ("refit_time_" in state) == refitted,
-    }
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SearchResult(Record):
+    """The scores of all candidates, and the best one if the search chose one."""
+
+    cv_results_: dict[str, Any]
+    n_splits_: int
+    multimetric_: bool
+    best_index_: int | None = None
+    best_params_: Params | None = None
+    best_score_: float | None = None
+    best_estimator_: Estimator | None = None  # or a pipeline, or another library's model
+    refit_time_: float | None = None
+
+    def rules(self) -> Rules:
+        columns = dict(self.cv_results_)
+        candidates = columns.pop("params", None)
+        count = len(candidates) if isinstance(candidates, list) else 0
+        shapes = {getattr(column, "shape", None) for column in columns.values()}
+        is_chosen = self.best_index_ is not None
+        is_refitted = self.best_estimator_ is not None
+        return {
+            "cv_results_ has one row for each candidate": shapes == {(count,)},
+            "best_index_ is a candidate": (self.best_index_ or 0) < count,
+            "best_params_ goes with best_index_": (self.best_params_ is not None) == is_chosen,
+            "refit_time_ goes with best_estimator_": (self.refit_time_ is not None) == is_refitted,
+        }
 
 
 class GridSearchCV(Estimator):
@@ -116,21 +133,15 @@ class GridSearchCV(Estimator):
     {'n_neighbors': 1}
     """
 
-    best_estimator_: Any
-    _saved = Layout(
-        {
-            "cv_results_": "dict",
-            "n_splits_": "count",
-            "multimetric_": "bool",
-            "best_index_": "count | absent",
-            "best_params_": "dict | absent",
-            "best_score_": "float | absent",
-            "best_estimator_": "fitted | absent",
-            "refit_time_": "float | absent",
-        },
-        _rules,
-        nested=("estimator",),
-    )
+    _fitted: SearchResult
+    cv_results_ = Attribute()
+    n_splits_ = Attribute()
+    multimetric_ = Attribute()
+    best_index_ = Attribute()
+    best_params_ = Attribute()
+    best_score_ = Attribute()
+    best_estimator_ = Attribute()
+    refit_time_ = Attribute()
 
     def __init__(
         self,
@@ -182,20 +193,24 @@ class GridSearchCV(Estimator):
             [k.removeprefix("test_") for k in table if k.startswith("test_")]
         )
         results = _results(candidates, table)
-        state: dict[str, Any] = {"cv_results_": results, "n_splits_": len(folds)}
-        state["multimetric_"] = name != "score"
+        result = SearchResult(
+            cv_results_=results, n_splits_=len(folds), multimetric_=name != "score"
+        )
         if callable(self.refit):
-            state["best_index_"] = self.refit(results)
+            best = self.refit(results)
+            result = replace(result, best_index_=best, best_params_=candidates[best])
         elif name is not None:
-            state["best_index_"] = best = int(np.argmin(results[f"rank_test_{name}"]))
-            state["best_score_"] = float(results[f"mean_test_{name}"][best])
-        if "best_index_" in state:
-            state["best_params_"] = candidates[state["best_index_"]]
+            best = int(np.argmin(results[f"rank_test_{name}"]))
+            score = float(results[f"mean_test_{name}"][best])
+            result = replace(
+                result, best_index_=best, best_params_=candidates[best], best_score_=score
+            )
         if self.refit:
-            start, model = time.perf_counter(), configured(self.estimator, state["best_params_"])
+            start = time.perf_counter()
+            model = configured(self.estimator, candidates[best])
             call_with_target(model.fit, (X,), y, routes.fit)
-            state |= {"best_estimator_": model, "refit_time_": time.perf_counter() - start}
-        self._install(NUMPY, NUMPY, state)
+            result = replace(result, best_estimator_=model, refit_time_=time.perf_counter() - start)
+        self._wrap(result, NUMPY, NUMPY)
         return self
 
     @property
@@ -213,11 +228,14 @@ class GridSearchCV(Estimator):
         """The best estimator's methods exist here only if it has them, which tools rely on."""
         if name not in (*ANSWERS, *ATTRIBUTES):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if not ("best_estimator_" in vars(self) if self.__sklearn_is_fitted__() else self.refit):
+        is_fitted = self.__sklearn_is_fitted__()
+        if not (self._fitted.best_estimator_ is not None if is_fitted else self.refit):
             raise AttributeError(f"{name} needs refit=True; fit a model with best_params_")
         if name in ATTRIBUTES:
             return getattr(self._best(), name)
-        getattr(vars(self).get("best_estimator_", self.estimator), name)
+        getattr(
+            self.best_estimator_ if is_fitted else self.estimator, name
+        )  # raises if it lacks it
 
         def answer(X: ArrayLike) -> ArrayLike:
             return getattr(self._best(), name)(X)
@@ -243,10 +261,8 @@ class GridSearchCV(Estimator):
         """A copy whose estimators work on `backend`."""
         moved: Self = clone(self).set_params(estimator=_moved(self.estimator, backend))
         if self.__sklearn_is_fitted__():
-            state = self._host_state()
-            if "best_estimator_" in state:
-                state["best_estimator_"] = _moved(self.best_estimator_, backend)
-            moved._install(NUMPY, NUMPY, state)
+            best = _moved(self._fitted.best_estimator_, backend)
+            moved._wrap(replace(self._fitted, best_estimator_=best), NUMPY, NUMPY)
         return moved
 
     @property

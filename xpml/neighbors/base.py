@@ -18,9 +18,9 @@ from xpml.backend import (
     to_numpy,
 )
 from xpml.core.data.sparse_input import is_sparse
-from xpml.core.estimator import Estimator
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer, check_number, plain_number
+from xpml.core.untyped import Untyped
 from xpml.core.validation import (
     Table,
     as_numbers,
@@ -58,7 +58,7 @@ def neighbor_rules(state: State, size: Sizes) -> Rules:
     }
 
 
-class NeighborsBase(Estimator):
+class NeighborsBase(Untyped):
     """What all neighbours estimators share."""
 
     algorithm: str

@@ -48,7 +48,7 @@ from xpml.ops.projection import (
     project,
     projected_steps,
 )
-from xpml.ops.runtime.jobs import current_job, host_job, job, tuning
+from xpml.ops.runtime.jobs import current_job, definitions_on_host, host_job, job, tuning
 from xpml.ops.runtime.registry import Forms
 from xpml.ops.runtime.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import (
@@ -140,6 +140,7 @@ __all__ = [
     "column_dots",
     "current_job",
     "decompose",
+    "definitions_on_host",
     "difference",
     "distance_scorer",
     "divide_rows",

@@ -25,11 +25,11 @@ from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.moments import Moments, column_moments, merge, summarise
 from xpml.core.data.sparse_input import is_sparse, write_sparse
 from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.rowwise import map_rows
 from xpml.core.transformer import Transformer
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this share of its mean is only rounding
@@ -74,7 +74,7 @@ class Scaling:
         return xp.take(with_blank, ops.places_among(X, self.scale.indices) + 1)
 
 
-class StandardScaler(Transformer):
+class StandardScaler(Untyped, Transformer):
     """Subtract each column's mean and divide by its standard deviation, or by 1 if it is constant.
 
     A column is constant if it varies by less than 1e-15 of its mean. NaN counts as missing: it is

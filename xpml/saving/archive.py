@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from xpml.backend import NUMPY, format_bytes, free_memory
-from xpml.saving.versions import FORMAT_VERSION
+from xpml.core.stored import FORMAT_VERSION
 from xpml.version import VERSION
 
 MANIFEST = "manifest.json"

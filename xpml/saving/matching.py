@@ -1,140 +1,172 @@
-"""Holding a model against its layout, before any of it reaches a device that checks no index."""
+"""Checking a record against its declared fields, before a device that checks no index reads it."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
-from typing import Any
+import typing
+from dataclasses import dataclass, field, fields
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 
-from xpml.backend import CSR
+from xpml.backend import CSR, DType
 from xpml.core.estimator import Estimator
-from xpml.core.layout import Field, State
+from xpml.core.fields import ArraySpec, Entries, Length, Size, SizeSum
+from xpml.core.fitted import Record
+from xpml.core.stored import Stored, build_record
 from xpml.core.validation import is_compact
+from xpml.saving import untyped
 from xpml.saving.sklearn_objects import is_fitted, is_model
 
-ABSENT = object()
-# type, [shape], = size, < bound
-NOTATION = re.compile(r"(\w+)(?:\[(.*)\])?(?: = (\S+))?(?: < (\S+))?")
-SCALARS: dict[str, Callable[[Any], bool]] = {
-    "absent": lambda x: x is ABSENT,
-    "none": lambda x: x is None,
-    "bool": lambda x: isinstance(x, bool),
-    "str": lambda x: isinstance(x, str),
-    "dict": lambda x: isinstance(x, dict),
-    "list": lambda x: isinstance(x, list),
-    "tuple": lambda x: isinstance(x, tuple),
-    "count": lambda x: (type(x) is int or isinstance(x, np.integer)) and 0 <= int(x) < 2**63,
-    "float": lambda x: isinstance(x, float),
-    "finite": lambda x: isinstance(x, float) and math.isfinite(x),
-    "nonnegative": lambda x: isinstance(x, float) and 0 <= x < math.inf,
-    "fitted": is_fitted,
-}
+FLOATS = (np.float32, np.float64)
 
 
-class Bound(dict[str, Any]):
-    """The sizes, and the precision, that the fields so far have fixed."""
+@dataclass
+class Known:
+    """What the fields so far have fixed."""
 
-    def __init__(
-        self, may_be_zero: tuple[str, ...], known: Mapping[str, Any] | None = None
-    ) -> None:
-        super().__init__(known or {})
-        self.may_be_zero = may_be_zero
+    sizes: dict[str, int] = field(default_factory=dict)
+    precision: DType = None
 
 
-def check_model(kind: type[Estimator], params: State, state: State | None) -> None:
+def check_model(kind: type[Estimator], stored: Stored) -> None:
     """Raise ValueError unless these are the parameters and the fitted state of a `kind`."""
-    layout, name = kind._saved, kind.__name__
-    if odd := sorted(params.keys() ^ (kind._defaults().keys() - {"backend"})):
+    if hasattr(kind, "_saved"):
+        return untyped.check_model(kind, stored.params, stored.state)
+    name, params = kind.__name__, stored.params
+    if odd := sorted((params.keys() ^ kind._defaults().keys()) - {"backend"}):
         raise ValueError(f"{name} has missing or unknown parameters: {', '.join(odd)}")
-    for nested in layout.nested:
-        if not is_model(params[nested]):
-            raise ValueError(f"{name}.{nested} is {_describe(params[nested])}, not an estimator")
-    if state is None:
-        return
-    if extra := sorted(state.keys() - layout.fields):
-        raise ValueError(f"{name} has unknown fields: {', '.join(extra)}")
-    bound = Bound(layout.may_be_zero)
-    for key, field in layout.fields.items():
-        if not _matches(value := state.get(key, ABSENT), field, bound):
-            known = "".join(f", {letter}={size}" for letter, size in bound.items())
-            raise ValueError(f"{name}.{key} is {_describe(value)}, but must be {field}{known}")
-    for rule, holds in layout.rules(state, bound).items():
+    if "estimator" in params and not is_model(params["estimator"]):
+        raise ValueError(f"{name}.estimator is {_describe(params['estimator'])}, not an estimator")
+    if stored.state is not None:
+        _check_record(name, build_record(kind._record_class(), stored.state))
+
+
+def _check_record(name: str, record: Record) -> None:
+    known = Known()
+    for each in fields(record):
+        value = getattr(record, each.name)
+        if not _matches(value, each.type, known):
+            sizes = "".join(f", {letter}={size}" for letter, size in known.sizes.items())
+            raise ValueError(
+                f"{name}.{each.name} is {_describe(value)}, but must be {_spell(each.type)}{sizes}"
+            )
+    for rule, holds in record.rules().items():
         if not holds:
             raise ValueError(f"the fields of {name} do not fit each other; expected that {rule}")
 
 
-def _matches(value: Any, field: Field, bound: Bound) -> bool:
-    """Whether the value suits the field; if so, the sizes that it fixes join `bound`."""
-    if isinstance(field, set):
-        return isinstance(value, str) and value in field
-    if isinstance(field, tuple):
-        sized = isinstance(value, tuple) and len(value) == len(field)
-        return sized and all(_matches(v, f, bound) for v, f in zip(value, field, strict=True))
-    for option in field.split(" | "):
-        if _matches_option(value, option, trial := Bound(bound.may_be_zero, bound)):
-            bound |= trial
+def _options(declared: Any) -> tuple[Any, ...]:
+    """The members of a union."""
+    is_union = typing.get_origin(declared) in (Union, UnionType)
+    return typing.get_args(declared) if is_union else (declared,)
+
+
+def _matches(value: Any, declared: Any, known: Known) -> bool:
+    """Whether the value has the declared type. If so, the sizes that it fixes become known."""
+    origin, arguments = typing.get_origin(declared), typing.get_args(declared)
+    if origin in (Union, UnionType):
+        return any(_matches(value, option, known) for option in arguments)
+    if origin is Annotated:
+        return _matches_annotated(value, arguments[0], arguments[1:], known)
+    if origin is Literal:
+        return isinstance(value, str) and value in arguments
+    if origin is tuple and arguments[-1] is ...:
+        return type(value) is tuple and all(_matches(item, arguments[0], known) for item in value)
+    if origin is tuple:
+        return _matches_each(value, arguments, known)
+    if hasattr(declared, "_fields"):  # a named tuple
+        hints = typing.get_type_hints(declared, include_extras=True)
+        return _matches_each(value, tuple(hints.values()), known)
+    if declared is int:
+        return (type(value) is int or isinstance(value, np.integer)) and 0 <= int(value) < 2**63
+    if declared is Estimator:
+        return is_fitted(value)
+    plain = origin or declared
+    return plain in (NoneType, bool, dict, float, list, str) and isinstance(value, plain)
+
+
+def _matches_each(value: Any, declared: tuple[Any, ...], known: Known) -> bool:
+    if not isinstance(value, tuple) or len(value) != len(declared):
+        return False
+    return all(_matches(*pair, known) for pair in zip(value, declared, strict=True))
+
+
+def _matches_annotated(value: Any, declared: Any, specs: tuple[Any, ...], known: Known) -> bool:
+    if isinstance(specs[0], Size):
+        return _matches(value, declared, known) and _has_length(int(value), specs[0], known)
+    if _matches(value, declared, known):  # as None or a number, where the type allows one
+        return True
+    if isinstance(value, CSR) and CSR not in _options(declared):
+        return False
+    for spec in specs:
+        trial = Known(dict(known.sizes), known.precision)
+        if _matches_array(value, spec, trial):
+            known.sizes, known.precision = trial.sizes, trial.precision
             return True
     return False
 
 
-def _matches_option(value: Any, option: str, bound: Bound) -> bool:
-    if isinstance(value, CSR) != option.startswith("sparse "):
-        return False
+def _matches_array(value: Any, spec: ArraySpec, known: Known) -> bool:
     entries = value.data if isinstance(value, CSR) else value
-    option = option.removeprefix("sparse ")
-    parsed = NOTATION.fullmatch(option)
-    assert parsed is not None, option
-    kind, shape, size, limit = parsed.groups()
-    if shape is None:
-        return SCALARS[kind](value) and (size is None or _has_size(int(value), size, bound))
-    axes = shape.split(", ") if shape else []
+    if not isinstance(entries, np.ndarray | np.generic) or np.ma.isMaskedArray(entries):
+        return False
+    shape = spec.shape
+    if isinstance(value, CSR) and len(shape) == 1:  # a sparse vector is one row
+        shape = (1, *shape)
     return (
-        isinstance(entries, np.ndarray | np.generic)
-        and not np.ma.isMaskedArray(value)
-        and value.ndim == len(axes)
-        and all(_has_size(n, axis, bound) for n, axis in zip(value.shape, axes, strict=True))
-        and _has_entries(np.asarray(entries), kind, bound)
-        and (limit is None or not value.size or int(value.max()) < _total(limit, bound))
+        value.ndim == len(shape)
+        and all(_has_length(*axis, known) for axis in zip(value.shape, shape, strict=True))
+        and _has_entries(np.asarray(entries), spec.entries, known)
+        and (spec.below is None or not value.size or value.max() < _value(spec.below, known))
     )
 
 
-def _has_size(n: int, size: str, bound: Bound) -> bool:
-    if size.isalpha() and (n > 0 or size in bound.may_be_zero):
-        bound.setdefault(size, n)
-    return (size in bound or not size.isalpha()) and n == _total(size, bound)
+def _has_length(n: int, length: Length, known: Known) -> bool:
+    if isinstance(length, Size) and length.name not in known.sizes:
+        if n == 0 and not length.may_be_zero:
+            return False
+        known.sizes[length.name] = n
+    return n == _value(length, known)
 
 
-def _total(size: str, bound: Bound) -> int:
-    """The value of a sum such as ``l+l-1``."""
-    terms = re.findall(r"(-?)(\w+)", size)
-    return sum((-1 if minus else 1) * int(bound.get(term, term)) for minus, term in terms)
+def _value(length: Length, known: Known) -> int:
+    if isinstance(length, SizeSum):
+        return sum(_value(term, known) for term in length.terms)
+    return known.sizes[length.name] if isinstance(length, Size) else length
 
 
-def _has_entries(array: np.ndarray, kind: str, bound: Bound) -> bool:
-    if kind in ("text", "labels"):
-        if array.dtype == object:
-            return all(isinstance(entry, str) for entry in array)
-        return kind == "labels"
-    if kind in ("real", "shown"):
-        floats = array.dtype in (np.float32, np.float64)
-        typed = floats and array.dtype == bound.setdefault("precision", array.dtype)
-    elif kind == "compact":
-        return is_compact(array) and math.isfinite(array.min()) and math.isfinite(array.max())
-    else:
-        typed = array.dtype == kind
-    if not typed or kind == "shown" or not array.size:
-        return typed
-    if array.dtype.kind == "i":
-        return bool(array.min() >= 0)
-    return math.isfinite(array.min()) and math.isfinite(array.max())
+def _has_entries(array: np.ndarray, entries: Entries, known: Known) -> bool:
+    match entries:
+        case Entries.TEXT | Entries.LABELS if array.dtype == object:
+            return all(isinstance(entry, str) for entry in array.flat)
+        case Entries.TEXT | Entries.LABELS:
+            return entries is Entries.LABELS
+        case Entries.INT32 | Entries.INT64:
+            return array.dtype == entries.value and bool(array.min(initial=0) >= 0)
+        case Entries.STATISTIC:
+            return array.dtype in FLOATS
+        case Entries.COMPACT:
+            has_type = is_compact(array)
+        case Entries.FLOAT64:
+            has_type = array.dtype == np.float64
+        case Entries.REAL:
+            if known.precision is None:
+                known.precision = array.dtype
+            has_type = array.dtype in FLOATS and array.dtype == known.precision
+    return has_type and math.isfinite(array.min(initial=0)) and math.isfinite(array.max(initial=0))
+
+
+def _spell(declared: Any) -> str:
+    if typing.get_origin(declared) is not Annotated:
+        return declared.__name__ if isinstance(declared, type) else str(declared)
+    return " or ".join(map(str, typing.get_args(declared)[1:]))
 
 
 def _describe(value: Any) -> str:
     if isinstance(value, CSR):
         return f"sparse {value.dtype}{list(value.shape)}"
     if not isinstance(value, np.ndarray):
-        return "missing" if value is ABSENT else f"{value!r:.80}"
-    numeric = value.size and value.dtype.kind in "if"
-    span = f" from {value.min():g} to {value.max():g}" if numeric else ""
+        return f"{value!r:.80}"
+    is_numeric = value.size and value.dtype.kind in "if"
+    span = f" from {value.min():g} to {value.max():g}" if is_numeric else ""
     return f"{value.dtype}{list(value.shape)}{span}"

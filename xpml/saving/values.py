@@ -12,13 +12,13 @@ import numpy as np
 
 from xpml.backend import CSR, NUMPY, Backend, get_backend, is_array, to_numpy
 from xpml.core.data.sparse_input import MAX_INDEX, is_in_order, is_sparse
-from xpml.core.estimator import SAVABLE, Estimator
+from xpml.core.estimator import Estimator, public_classes
+from xpml.core.stored import FORMAT_VERSION, Stored
 from xpml.core.transformer import NamedOutput
 from xpml.core.validation import read_table
 from xpml.saving import sklearn_objects
 from xpml.saving.archive import PLAIN_KINDS, Arrays
 from xpml.saving.matching import check_model
-from xpml.saving.versions import upgrade
 
 REMEDIES = {
     "kernel": 'fit with a named kernel or kernel="precomputed"',
@@ -46,22 +46,24 @@ class Encoder:
             params = self._fields(arguments := sklearn_objects.arguments_of(model), where)
             sklearn_objects.build(name := type(model).__name__, arguments)  # so that it also loads
             return {"class": name, "params": params, "state": None, "output": None}
-        if type(model) not in SAVABLE.values():
+        if type(model) not in public_classes().values():
             name = type(model).__name__
-            namesake = f"import {name} from xpml, or " if name in SAVABLE else ""
+            namesake = f"import {name} from xpml, or " if name in public_classes() else ""
             raise TypeError(
                 f"cannot save {where}: {type(model).__module__}.{type(model).__name__} is not one "
                 f"of xpml's own estimators; {namesake}use joblib"
             )
         params = {k: v for k, v in model.get_params(deep=False).items() if k != "backend"}
-        state = model._host_state() if model.__sklearn_is_fitted__() else None
+        state = model._stored().state
         record = {
             "class": type(model).__name__,
             "params": self._fields(params, where),
             "state": None if state is None else self._fields(state, where),
             "output": vars(model).get("_sklearn_output_config", {}).get("transform"),
         }
-        check_model(type(model), params, state)  # so that whatever is saved also loads
+        check_model(
+            type(model), Stored(FORMAT_VERSION, params, state)
+        )  # so that whatever is saved also loads
         return record
 
     def _fields(self, fields: dict[str, Any], where: str) -> dict[str, Any]:
@@ -150,10 +152,10 @@ class Decoder:
             } if not extra:
                 if name in sklearn_objects.MODULES and state is None and output is None:
                     return sklearn_objects.build(name, self._fields(params))
-                if name not in SAVABLE:
+                if name not in public_classes():
                     raise ValueError(f"it holds a {name!r}, which this release of xpml lacks")
                 state = None if state is None else self._fields(state)
-                return self._build(SAVABLE[name], self._fields(params), state, output)
+                return self._build(public_classes()[name], self._fields(params), state, output)
         raise ValueError("a model's record must have exactly class, params, state and output")
 
     def _build(
@@ -163,16 +165,17 @@ class Decoder:
         state: dict[str, Any] | None,
         output: str | None,
     ) -> Estimator:
-        params, state = upgrade(kind, self.version, params, state)
-        check_model(kind, params, state)
+        if "backend" in params:
+            raise ValueError(f"{kind.__name__} has missing or unknown parameters: backend")
+        stored = kind._upgraded(Stored(self.version, params, state))
+        check_model(kind, stored)
         backend = self.backend if "backend" in kind._defaults() else None
-        model = kind(**params) if backend is None else kind(**params).set_params(backend=backend)
+        model = kind(**stored.params | ({} if backend is None else {"backend": backend}))
         if isinstance(model, NamedOutput):
             model.set_output(transform=output)
         elif output is not None:
             raise ValueError(f"output is {output!r}, but {kind.__name__} is not a transformer")
-        if state is not None:
-            model._install(get_backend(backend or NUMPY), NUMPY, state)
+        model._restore(stored._replace(params={}), get_backend(backend or NUMPY), NUMPY)
         return model
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:

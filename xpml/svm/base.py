@@ -10,11 +10,11 @@ from xpml.backend import Array, ArrayLike, Matrix, as_float64, astype, backend_o
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sparse_input import is_sparse
-from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.folds import take_rows, take_square
 from xpml.core.layout import INPUT, Fields, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_flag, check_integer, check_number
 from xpml.core.progress import progress
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, read_table, read_weights
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.metrics.pairwise.kernels.columns import Columns, GivenColumns, kernel_columns
@@ -89,7 +89,7 @@ class TrainingSet(NamedTuple):
     was_sparse: bool  # even if it is now worked on densely
 
 
-class BaseSVM(Estimator):
+class BaseSVM(Untyped):
     """A kernel machine. A subclass says which problems its data pose."""
 
     _fixed: ClassVar[tuple[str, ...]] = (

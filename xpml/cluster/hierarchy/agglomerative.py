@@ -10,10 +10,11 @@ from xpml.cluster.hierarchy.constrained import link_along
 from xpml.cluster.hierarchy.linkage import count_leaves, link, read_method
 from xpml.cluster.hierarchy.tree import apply_merges, linkage_matrix, merges_below
 from xpml.cluster.kmeans.estimator import Quantiser
-from xpml.core.estimator import Clusterer, DenseWhenRead
+from xpml.core.estimator import Clusterer
 from xpml.core.folds import take_rows
 from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.precomputed import check_dense
@@ -32,7 +33,7 @@ def _rules(state: State, size: Sizes) -> Rules:
     }
 
 
-class AgglomerativeClustering(Clusterer):
+class AgglomerativeClustering(Untyped, Clusterer):
     """Merge the closest clusters until few enough are left.
 
     Parameters
@@ -89,7 +90,7 @@ class AgglomerativeClustering(Clusterer):
     """
 
     micro_centers_ = DenseWhenRead()
-    _always_numpy = (*Clusterer._always_numpy, "linkage_matrix_")
+    _always_numpy = (*Untyped._always_numpy, "linkage_matrix_")
     _saved = Layout(
         INPUT
         | {

@@ -22,11 +22,12 @@ from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.frames import check_same_columns, frame_columns
 from xpml.core.edits import read_edit
-from xpml.core.estimator import Clusterer, DenseWhenRead
+from xpml.core.estimator import Clusterer
 from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
 from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
 from xpml.core.transformer import Transformer
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.distances import distance_matrix
@@ -67,7 +68,7 @@ class PlacedCentres(NamedTuple):
         return cls(Space.around(centres, metric, compaction), ops.as_dense(centres))
 
 
-class BaseKMeans(Clusterer, Transformer):
+class BaseKMeans(Untyped, Clusterer, Transformer):
     """A set of centres."""
 
     n_clusters: int

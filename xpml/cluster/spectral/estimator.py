@@ -48,6 +48,7 @@ from xpml.core.parameters import (
     refuse_option,
 )
 from xpml.core.progress import progress
+from xpml.core.untyped import Untyped
 from xpml.core.validation import Table, float_type, read_graph, read_table
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.kernels.columns import kernel_columns
@@ -66,7 +67,7 @@ EQUAL = 1 - 1e-4  # a kernel value of equal rows, with room for rounding
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
 
-class SpectralClustering(Clusterer):
+class SpectralClustering(Untyped, Clusterer):
     """Clusters of a graph, from the leading eigenvectors of its normalised matrix.
 
     A graph in several pieces gives a warning. With at least `n_clusters` of them, the largest are

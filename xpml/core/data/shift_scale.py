@@ -1,4 +1,4 @@
-"""A shift and a scale, after which taking squared distances as a matrix product loses few digits."""
+"""A shift and scale, after which squared distances from a matrix product lose few digits."""
 
 import math
 from typing import Any, NamedTuple

@@ -9,7 +9,6 @@ from xpml.backend import Array, ArrayLike, Matrix, astype, namespace
 from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.edits import read_edit
-from xpml.core.estimator import DenseWhenRead, Estimator
 from xpml.core.layout import INPUT, Fields, State
 from xpml.core.parameters import (
     check_choice,
@@ -19,6 +18,7 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.progress import progress
+from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg.linear_functions import LinearFunctions
@@ -42,7 +42,7 @@ class TrainingSet(NamedTuple):
     about_targets: Any  # as the subclass's `_read_targets` gives it
 
 
-class BaseLinearSVM(Estimator):
+class BaseLinearSVM(Untyped):
     """A subclass says which scores are free for each row, and what a violation costs."""
 
     C: float

@@ -9,11 +9,12 @@ import numpy as np
 
 from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, namespace, upload
 from xpml.core.data.blocks import Block
-from xpml.core.estimator import Classifier, DenseWhenRead
+from xpml.core.estimator import Classifier
 from xpml.core.labels import class_factors, decode_labels, encode_labels
 from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
+from xpml.core.untyped import DenseWhenRead
 from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
 from xpml.svm.linear.fitting import Plan
 from xpml.svm.linear.shapes import Margins

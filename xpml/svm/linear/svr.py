@@ -8,10 +8,11 @@ import numpy as np
 from xpml.backend import CSR, NUMPY, ArrayLike, Backend, Matrix, namespace
 from xpml.core.data.blocks import Block
 from xpml.core.data.medians import typical_size
-from xpml.core.estimator import DenseWhenRead, Regressor
+from xpml.core.estimator import Regressor
 from xpml.core.layout import Layout
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.rowwise import rowwise
+from xpml.core.untyped import DenseWhenRead
 from xpml.core.validation import one_column, read_targets
 from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
 from xpml.svm.linear.fitting import Plan
