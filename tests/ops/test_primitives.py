@@ -12,7 +12,7 @@ from xpml import ops, to_numpy
 from xpml.ops.centres import two_lowest
 from xpml.ops.kernels import kernel_sums
 from xpml.ops.runtime.registry import PRIMITIVES, Maker
-from xpml.ops.selfcheck.checking import find_fault
+from xpml.ops.selfcheck.checking import find_fault, load_examples
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 KERNELS = [
@@ -33,6 +33,7 @@ def _in_a_job(device):
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_every_twin_matches_its_definition(device, name, dtype):
     primitive = PRIMITIVES[name]
+    load_examples()
     with ops.host_job():
         assert list(primitive.make_examples(Maker(dtype)))
     twin = primitive.current_twin() or primitive

@@ -58,7 +58,7 @@ class Primitive(Generic[P, R]):
         self.twins: dict[str, Callable[..., Any]] = {}  # by their package
         self.sparse_form: Callable[..., Any] | None = definition  # None if the twins are for those
         self.make_examples: Examples = lambda make: ()
-        self.essence: Callable[[R], Any] = lambda result: result
+        self.essence: Callable[[Any], Any] = lambda result: result
         self.tolerance = 0.0
         self.host_only = False  # whether it takes NumPy arrays on every backend
         PRIMITIVES[self.name] = self
@@ -74,12 +74,24 @@ class Primitive(Generic[P, R]):
             except Declined:
                 pass
             except CompileError as error:
-                self._stand_down(twin, str(error))
+                self.stand_down(twin, str(error))
             else:
                 return result
         return self.definition(*args, **kwargs)
 
-    def _stand_down(self, twin: Callable[..., Any], reason: str) -> None:
+    def bind(self, *fixed: Any) -> Callable[..., R]:
+        """This primitive with its leading arguments fixed, and its twin chosen once for a loop."""
+        return Bound(self, fixed)
+
+    def fix(self, function: Callable[..., Any], fixed: tuple[Any, ...]) -> Callable[..., Any]:
+        """The definition or a twin, as a function of the arguments that are not fixed."""
+        return functools.partial(function, *fixed)
+
+    def try_example(self, function: Callable[..., Any], example: tuple[Any, ...]) -> Any:
+        """The result of the definition or a twin on one of the examples."""
+        return function(*example)
+
+    def stand_down(self, twin: Callable[..., Any], reason: str) -> None:
         """Leave all later calls to the definition. Only the first twin to fail warns."""
         with _standing_down:
             if not UNCOMPILED:
@@ -111,7 +123,7 @@ class Primitive(Generic[P, R]):
 
     def examples(
         self,
-        essence: Callable[[R], Any] | None = None,
+        essence: Callable[[Any], Any] | None = None,
         tolerance: float = 0.0,
         host_only: bool = False,
     ) -> Callable[[Examples], Examples]:
@@ -127,6 +139,80 @@ class Primitive(Generic[P, R]):
             return function
 
         return enter
+
+
+class Step(Primitive[P, R]):
+    """A primitive that prepares something from its fixed arguments, such as a packed copy.
+
+    Its definition, and each twin, takes those arguments and returns the function that computes.
+    An example is a pair: the arguments of `bind`, and those of one call.
+    """
+
+    def bind(self, *fixed: Any) -> R:  # type: ignore[override]
+        """The function that computes. Twin, tiles and buffers are chosen now."""
+        return cast(R, Bound(self, fixed))
+
+    def fix(self, function: Callable[..., Any], fixed: tuple[Any, ...]) -> Callable[..., Any]:
+        return cast(Callable[..., Any], function(*fixed))
+
+    def try_example(self, function: Callable[..., Any], example: tuple[Any, ...]) -> Any:
+        fixed, varying = example
+        return function(*fixed)(*varying)
+
+
+class Bound:
+    """A primitive whose twin has been chosen. What the twin declines goes to the definition."""
+
+    def __init__(self, primitive: Primitive[..., Any], fixed: tuple[Any, ...]) -> None:
+        self.primitive = primitive
+        self.fixed = fixed
+        self.twin: Callable[..., Any] | None = None
+        if fixed and primitive.sparse_form is not None and _are_sparse(fixed[0]):
+            self.run = primitive.fix(primitive.sparse_form, fixed)
+            return
+        self.twin = primitive.current_twin()
+        try:
+            self.run = self.portable if self.twin is None else primitive.fix(self.twin, fixed)
+        except Declined:
+            self.run = self.portable
+        except CompileError as error:
+            self._give_up(error)
+
+    def __call__(self, *varying: Any) -> Any:
+        try:
+            return self.run(*varying)
+        except Declined:
+            pass
+        except CompileError as error:
+            self._give_up(error)
+        return self.portable(*varying)
+
+    @property
+    def portable(self) -> Callable[..., Any]:
+        """The definition, bound on first need."""
+        if "_portable" not in vars(self):
+            self._portable = self.primitive.fix(self.primitive.definition, self.fixed)
+        return self._portable
+
+    def _give_up(self, error: "CompileError") -> None:
+        assert self.twin is not None
+        self.primitive.stand_down(self.twin, str(error))
+        self.run = self.portable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process binds again, in the job of its first call."""
+        return _BoundOnFirstCall, (self.primitive, self.fixed)
+
+
+class _BoundOnFirstCall(Bound):
+    def __init__(self, primitive: Primitive[..., Any], fixed: tuple[Any, ...]) -> None:
+        self.primitive = primitive
+        self.fixed = fixed
+
+    def __call__(self, *varying: Any) -> Any:
+        if "run" not in vars(self):
+            super().__init__(self.primitive, self.fixed)
+        return super().__call__(*varying)
 
 
 def _are_sparse(rows: Any) -> bool:
@@ -160,6 +246,18 @@ def primitive(definition: Callable[P, R]) -> Primitive[P, R]:
 def sparse_primitive(definition: Callable[P, R]) -> Primitive[P, R]:
     """The same for a function whose twins take sparse rows."""
     entered = Primitive(definition)
+    entered.sparse_form = None
+    return entered
+
+
+def step(definition: Callable[P, R]) -> Step[P, R]:
+    """A decorator that enters a `Step`."""
+    return Step(definition)
+
+
+def sparse_step(definition: Callable[P, R]) -> Step[P, R]:
+    """The same for a step whose twins take sparse rows."""
+    entered = Step(definition)
     entered.sparse_form = None
     return entered
 

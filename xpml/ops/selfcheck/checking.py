@@ -44,10 +44,15 @@ def find_fault(primitive: Primitive[..., Any], twin: Callable[..., Any], dtype: 
     with definitions_on_host():
         # Two equal sets of arguments, since a primitive may overwrite some.
         examples, copies = (list(primitive.make_examples(Maker(dtype))) for _ in range(2))
-        answers = [primitive.essence(primitive.definition(*arguments)) for arguments in copies]
+        answers = [
+            primitive.essence(primitive.try_example(primitive.definition, arguments))
+            for arguments in copies
+        ]
     for arguments, expected in zip(examples, answers, strict=True):
         try:
-            found = primitive.essence(_moved(twin(*_moved(arguments, backend)), NUMPY))
+            found = primitive.essence(
+                _moved(primitive.try_example(twin, _moved(arguments, backend)), NUMPY)
+            )
         except Declined:
             continue
         except MemoryError:
