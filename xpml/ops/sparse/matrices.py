@@ -1,5 +1,6 @@
 """Building and rearranging sparse rows. What takes a `Matrix` serves dense rows too."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -29,6 +30,21 @@ TABLE_SHARE = 8  # columns are looked up in a table if it has at most so many fo
 def row_size(X: Matrix) -> int:
     """The entries in a typical row, by which tiles are cut."""
     return 1 + X.nnz // max(X.shape[0], 1) if isinstance(X, CSR) else X.shape[1]
+
+
+def n_stored(X: Matrix) -> int:
+    """The number of entries that X stores."""
+    return X.nnz if isinstance(X, CSR) else math.prod(X.shape)
+
+
+def entries(X: Matrix) -> Array:
+    """The entries that X stores, in any shape."""
+    return X.data if isinstance(X, CSR) else X
+
+
+def map_entries(function: Callable[[Array], Array], X: M) -> M:
+    """An elementwise function of X. It must map 0 to 0."""
+    return X.with_data(function(X.data)) if isinstance(X, CSR) else function(X)
 
 
 def from_entries(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> CSR:
