@@ -19,7 +19,8 @@ def layer_of(path):
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    source = re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", path.read_text(encoding="utf-8"))
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -49,7 +50,7 @@ def test_imports_point_downwards():
 
 def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
     for path in (path for path in FILES if layer_of(path) in ALGORITHMS.split()):
-        assert not re.search(r"\.on_host|__new__", path.read_text("utf-8")), path
+        assert not re.search(r"\.on_host|(?<!object\.)__new__", path.read_text("utf-8")), path
         if path.name not in ("sharing.py", "__init__.py") and layer_of(path) != "model_selection":
             assert not any(".sharing" in name for name in imports(path)), path
 

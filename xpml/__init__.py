@@ -15,8 +15,8 @@ from xpml.cluster import (
     SpectralClustering,
     cut_tree,
     kmeans_plusplus,
+    linkage,
 )
-from xpml.cluster.hierarchy import linkage
 from xpml.compare import Comparison, compare_backends
 from xpml.core.estimator import _unpickle as _unpickle
 from xpml.decomposition import PCA

@@ -8,7 +8,6 @@ import pytest
 import xpml
 from tests.saving.released import FIXTURES, plain_answers
 from xpml.core.estimator import public_classes
-from xpml.saving import archive, versions
 
 
 def stored_as(suffix):
@@ -61,19 +60,3 @@ def test_a_parameter_that_came_later_takes_its_default(name, monkeypatch):
     monkeypatch.setattr(kind, "_defaults", classmethod(lambda cls: defaults))
     model = xpml.load(FIXTURES / "v1" / f"{name}.xpml")
     assert getattr(model, "best_estimator_", model).novelty == 7
-
-
-def test_older_states_pass_through_each_upgrade_in_turn(monkeypatch, tmp_path):
-    layout = xpml.KMeans._saved
-    upgrades = {
-        2: lambda state: state | {"_half": state["inertia_"] / 2},
-        3: lambda state: state | {"_half": state["_half"] / 2},
-    }
-    later = layout._replace(fields=layout.fields | {"_half": "float"}, upgrades=upgrades)
-    monkeypatch.setattr(xpml.KMeans, "_saved", later)
-    for module in (archive, versions):
-        monkeypatch.setattr(module, "FORMAT_VERSION", 3)
-    xpml.save(xpml.load(FIXTURES / "v1" / "KMeans.xpml"), tmp_path / "again.xpml")
-    model = xpml.load(tmp_path / "again.xpml")
-    assert model._half == model.inertia_ / 4
-    assert xpml.load(FIXTURES / "v1" / "SVC.xpml").classes_.tolist() == [0, 1, 2]

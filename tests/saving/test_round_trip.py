@@ -27,7 +27,7 @@ def assert_identical(a, b):
         assert_identical(a.get_params(deep=False), b.get_params(deep=False))
         assert a.__sklearn_is_fitted__() == b.__sklearn_is_fitted__()
         if a.__sklearn_is_fitted__():
-            assert_identical(a._host_state(), b._host_state())
+            assert_identical(a._stored().state, b._stored().state)
     elif isinstance(a, dict):
         assert a.keys() == b.keys()
         assert_identical([a[key] for key in a], [b[key] for key in a])

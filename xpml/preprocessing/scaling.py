@@ -119,6 +119,7 @@ class StandardScaler(Untyped, Transformer):
     _squares: Matrix
     _allows_nan = True
     _engine: Scaling
+    _retired_parameters = ("sparse_output",)
     _editable = ("mean_", "var_", "scale_", "n_samples_seen_")
     _saved = Layout(
         INPUT
