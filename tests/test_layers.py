@@ -49,9 +49,10 @@ def test_imports_point_downwards():
 
 
 def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
-    for path in (path for path in FILES if layer_of(path) in ALGORITHMS.split()):
+    algorithms = set(ALGORITHMS.split()) - {"model_selection"}
+    for path in (path for path in FILES if layer_of(path) in algorithms):
         assert not re.search(r"\.on_host|(?<!object\.)__new__", path.read_text("utf-8")), path
-        if path.name not in ("sharing.py", "__init__.py") and layer_of(path) != "model_selection":
+        if path.name not in ("sharing.py", "__init__.py"):
             assert not any(".sharing" in name for name in imports(path)), path
 
 

@@ -90,8 +90,8 @@ def test_foreign(refused):
 
 def test_newer(refused):
     file = Opened("SVC")
-    file.manifest |= {"version": 2, "written_by": "9.0", "novelty": 1}
-    refused(file.packed(), "version 2, from xpml 9.0.*upgrade")
+    file.manifest |= {"version": 99, "written_by": "9.0", "novelty": 1}
+    refused(file.packed(), "version 99, from xpml 9.0.*upgrade")
 
 
 def test_oversized(refused, monkeypatch):
