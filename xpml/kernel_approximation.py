@@ -1,30 +1,34 @@
 """Features whose inner products approximate a kernel (Williams and Seeger, 2001)."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    CSR,
     Array,
     ArrayLike,
     Backend,
+    Matrix,
     arange,
+    as_float64,
     astype,
-    backend_of,
     identity,
     namespace,
     to_numpy,
     upload,
 )
 from xpml.cluster.kmeans.estimator import Quantiser
+from xpml.core.attributes import Attribute, Editable, dense_if_affordable, read_edit
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import check_same_columns
 from xpml.core.data.sources import open_rows
-from xpml.core.edits import read_edit
-from xpml.core.layout import INPUT, Layout
+from xpml.core.fields import Size, d, float64, int64, real, statistic
+from xpml.core.fitted import Fields, Fitted, Rules
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -33,13 +37,12 @@ from xpml.core.parameters import (
     random_generator,
     refuse_option,
 )
+from xpml.core.remainders import rounded, with_remainder
 from xpml.core.transformer import Transformer
-from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table
 from xpml.exceptions import warn
-from xpml.metrics.pairwise.kernels.columns import Columns, kernel_columns
+from xpml.metrics.pairwise.kernels.columns import kernel_columns
 from xpml.metrics.pairwise.kernels.forms import (
-    KERNEL_NUMBERS,
     OVERFLOW,
     gamma_of_sigma,
     plain_kernel,
@@ -47,22 +50,63 @@ from xpml.metrics.pairwise.kernels.forms import (
 
 ROWS_PER_LANDMARK = 50  # K-means on more rows than this barely improves the landmarks
 KMEANS_TOL = 1e-2  # nor does converging further
-FAR = 1e4  # times the median; a landmark whose own kernel value is larger is scaled down to that
-SMALLEST = 1e-12  # eigenvalues below this share of the largest are rounding
+# A landmark's own kernel value is scaled down to at most so many times the median one.
+MAX_DIAGONAL = 1e4
+MIN_EIGENVALUE = 1e-12  # of the largest; smaller ones are rounding
+KERNELS = ("rbf", "poly", "polynomial", "sigmoid", "linear", "laplacian", "exponential")
+
+c = Size("c")  # landmarks
 
 
 def _whitener(K: Array) -> Array:
     """W for which W W' inverts K: its inverse root, unless a far landmark would hide the others."""
     xp = namespace(K)
-    sizes = np.abs(to_numpy(xp.linalg.diagonal(K)))
-    units = upload(K, np.sqrt(np.maximum(sizes / (FAR * np.median(sizes) or math.inf), 1.0)))
-    values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2 / units / units[:, None])
-    roots = xp.where(values > SMALLEST * xp.max(xp.abs(values)), values**-0.5, 0.0)
-    whitener: Array = (vectors * roots) @ vectors.T / units[:, None]
+    diagonal = np.abs(to_numpy(xp.linalg.diagonal(K)))
+    limit = MAX_DIAGONAL * np.median(diagonal) or math.inf
+    scales = upload(K, np.sqrt(np.maximum(diagonal / limit, 1.0)))
+    values, vectors = ops.decompose(xp.linalg.eigh, (K + K.T) / 2 / scales / scales[:, None])
+    roots = xp.where(values > MIN_EIGENVALUE * xp.max(xp.abs(values)), values**-0.5, 0.0)
+    whitener: Array = (vectors * roots) @ vectors.T / scales[:, None]
     return whitener
 
 
-class Nystroem(Untyped, Transformer):
+def _from_version_1(state: Fields) -> Fields:
+    exact = state.pop("_whitener").T
+    normalization = rounded(exact, state.pop("normalization_").dtype)
+    state["kernel"] = state.pop("_form")
+    state["kernel_function"] = state.pop("_kernel", None)
+    return state | {
+        "components_": dense_if_affordable(state["components_"]),
+        "normalization_": normalization,
+        "normalization_remainder": exact - normalization,
+        "is_sparse": isinstance(state["components_"], CSR),
+    }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Landmarks(Fitted):
+    """features(x) = normalization_ @ kernel(components_, x)."""
+
+    components_: Annotated[Matrix, real(c, d)]
+    component_indices_: Annotated[Array | None, int64(c)]
+    normalization_: Annotated[Array, statistic(c, c)]
+    normalization_remainder: Annotated[Array, float64(c, c)]
+    kernel: ops.KernelForm
+    kernel_function: Callable[..., Any] | None = None  # the user's own
+    is_sparse: bool  # whether the training rows were
+
+    upgrades: ClassVar[Mapping[int, Callable[[Fields], Fields]]] = {2: _from_version_1}
+
+    def rules(self) -> Rules:
+        numbers = np.append(to_numpy(self.normalization_), self.kernel[1:])
+        return {
+            "the kernel is known": self.kernel.name in KERNELS,
+            "normalization_ and the kernel's numbers are finite": bool(np.isfinite(numbers).all()),
+            "gamma is not negative": self.kernel.gamma >= 0,
+        }
+
+
+class Nystroem(Transformer):
     """Kernel values against some landmarks, whitened so that a linear model can stand in.
 
     Parameters
@@ -111,20 +155,11 @@ class Nystroem(Untyped, Transformer):
            [0.368, 1.   ]])
     """
 
-    components_ = DenseWhenRead()
-    _whitener: Array
-    _editable = ("components_", "normalization_")
-    _engine: Columns
-    _saved = Layout(
-        INPUT
-        | {
-            "components_": "real[c, d] | sparse real[c, d]",
-            "component_indices_": "int64[c] | none",
-            "normalization_": "shown[c, c]",
-            "_whitener": "float64[c, c]",
-            "_form": ({"poly", "rbf", "sigmoid", "laplacian", "exponential"}, *KERNEL_NUMBERS),
-        }
-    )
+    _fitted: Landmarks
+
+    components_ = Editable()
+    normalization_ = Editable()
+    component_indices_ = Attribute(may_be_none=True)
 
     def __init__(
         self,
@@ -155,32 +190,31 @@ class Nystroem(Untyped, Transformer):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def _kernel_form(self, d: int) -> ops.KernelForm:
+    def _kernel_form(self, n_features: int) -> ops.KernelForm:
         refuse_option("kernel_params", self.kernel_params, None, "use gamma, coef0 and degree")
         if not callable(self.kernel):
-            names = ("rbf", "poly", "polynomial", "sigmoid", "linear", "laplacian", "exponential")
-            check_choice("kernel", self.kernel, names, "a function")
-        gamma = 1 / d if self.gamma is None else check_number("gamma", self.gamma)
+            check_choice("kernel", self.kernel, KERNELS, "a function")
+        gamma = 1 / n_features if self.gamma is None else check_number("gamma", self.gamma)
         if self.sigma is not None:
             gamma = gamma_of_sigma(self.sigma, self.kernel, self.gamma, None)
         coef0 = 1 if self.coef0 is None else self.coef0
         degree = 3 if self.degree is None else self.degree
         return plain_kernel(self.kernel, gamma, coef0, degree)
 
-    def _given(self, table: Table, rows: Rows) -> Any:
+    def _given_landmarks(self, table: Table, rows: Rows) -> Matrix:
         given = read_table(self.landmarks, "landmarks", keep_sparse=True)
         check_same_columns(table.columns, given.columns)
         if (width := given.values.shape[1]) != rows.n_features:
             raise ValueError(f"landmarks has {width} columns, but X has {rows.n_features}")
-        own = astype(given.load(rows.backend), float_type(table.values, rows.backend))
+        own: Matrix = astype(given.load(rows.backend), float_type(table.values, rows.backend))
         return ops.take_rows(own, arange(own, own.shape[0]))  # a copy
 
-    def _choose(self, rows: Rows) -> tuple[Any, np.ndarray | None]:
+    def _choose_landmarks(self, rows: Rows) -> tuple[Matrix, np.ndarray | None]:
+        """The landmarks, and their row numbers if they are rows."""
         count = check_integer("n_components", self.n_components)
         random = random_generator(self.random_state)
-        by_kmeans = (
-            check_choice("landmarks", self.landmarks, ("random", "kmeans"), "rows") == "kmeans"
-        )
+        check_choice("landmarks", self.landmarks, ("random", "kmeans"), "rows")
+        by_kmeans = self.landmarks == "kmeans"
         if count > rows.n_rows:
             warn(f"n_components={count}, but X has {rows.n_rows} rows, so all are landmarks")
             count = rows.n_rows
@@ -195,45 +229,58 @@ class Nystroem(Untyped, Transformer):
         """Choose the landmarks, and find the inverse root of their kernel matrix."""
         with self._job_for(X):
             table = read_table(X)
-            form, rows = self._kernel_form(table.values.shape[1]), open_rows(table)
-            whiten, by_name = check_flag("whiten", self.whiten), isinstance(self.landmarks, str)
-            landmarks, chosen = self._choose(rows) if by_name else (self._given(table, rows), None)
-            landmarks = ops.as_dense(landmarks) if callable(self.kernel) else landmarks
-            K = kernel_columns(landmarks, form, self.kernel, table.input_device).values(landmarks)
+            form = self._kernel_form(table.values.shape[1])
+            whiten = check_flag("whiten", self.whiten)
+            rows = open_rows(table)
+            if isinstance(self.landmarks, str):
+                landmarks, indices = self._choose_landmarks(rows)
+            else:
+                landmarks, indices = self._given_landmarks(table, rows), None
+            function = self.kernel if callable(self.kernel) else None
+            if function is not None:
+                landmarks = ops.as_dense(landmarks)
+
+            K = kernel_columns(landmarks, form, function, table.input_device).values(landmarks)
             if not bool(rows.backend.xp.all(rows.backend.xp.isfinite(K))):
                 raise ValueError(OVERFLOW)
-            whitener = _whitener(K) if whiten else identity(K, K.shape[0])
-            return self._commit(
-                table,
-                components_=landmarks,
-                component_indices_=chosen,
-                normalization_=astype(whitener.T, landmarks.dtype),
-                _whitener=whitener,
-                _form=tuple(form),
-                **({"_kernel": self.kernel} if callable(self.kernel) else {}),
+            exact = _whitener(K).T if whiten else identity(K, K.shape[0])
+            normalization = rounded(exact, landmarks.dtype)
+            record = Landmarks(
+                components_=dense_if_affordable(landmarks),
+                component_indices_=indices,
+                normalization_=normalization,
+                normalization_remainder=exact - as_float64(normalization),
+                kernel=form,
+                kernel_function=function,
+                is_sparse=isinstance(landmarks, CSR),
             )
+            return self._set_fitted(table, record)
 
-    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
-        count, state = self._n_features_out(), {}
-        for name in edited:
-            width = count if name == "normalization_" else self.n_features_in_
-            values = read_edit(name, vars(self)[name], (count, width))
-            state[name] = self._shown(name, values)
-            state |= {"_whitener": values.T} if name == "normalization_" else {}
-        return state
-
-    def _derive(self, state: dict[str, Any]) -> Columns:
-        given, form = state["components_"], ops.KernelForm(*state["_form"])
-        landmarks = ops.current_job().backend.place(given)
-        return kernel_columns(landmarks, form, state.get("_kernel"), backend_of(given))
+    def _edited(self, name: str, value: Any) -> Landmarks:
+        record = self._fitted
+        value = read_edit(name, value, like=getattr(record, name))
+        if name == "components_":
+            return replace(record, components_=value)
+        no_remainder = ops.scaled(record.normalization_remainder, 0.0)
+        return replace(record, normalization_=value, normalization_remainder=no_remainder)
 
     def _n_features_out(self) -> int:
-        return int(self._whitener.shape[0])
+        return int(self._fitted.normalization_.shape[0])
+
+    def _works_sparsely(self) -> bool:
+        return self._fitted.is_sparse
 
     def _transform(self, X: Array) -> Array:
+        record = self._fitted
+        landmarks = ops.stored_like(self._backend.place(record.components_), X)
+        kernel = kernel_columns(
+            landmarks, record.kernel, record.kernel_function, self._input_device
+        )
         # In float64, since the whitener magnifies the kernel's rounding up to a millionfold.
+        normalization = self._backend.asarray(record.normalization_)
+        whitener = with_remainder(normalization, record.normalization_remainder).T
+
         def tile(span: slice) -> Array:
-            K = self._engine.values(X[span, :])
-            return astype(K @ self._whitener, X.dtype)
+            return astype(kernel.values(X[span, :]) @ whitener, X.dtype)
 
         return ops.map_tiles(tile, X.shape[0], ops.tile_rows(self._n_features_out(), at_least=256))

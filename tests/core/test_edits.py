@@ -92,9 +92,11 @@ def test_landmarks(device):
     ],
 )
 def test_an_edit_that_makes_no_model_is_named(model, name, value, message):
-    setattr(model := clone(model).fit(X, y), name, value)
+    model = clone(model).fit(X, y)
+    expected = answers(model, X)
     with pytest.raises(ValueError, match=message):
-        answers(model, X)
+        setattr(model, name, value)
+    assert_same_answers(answers(model, X), expected)
 
 
 @pytest.mark.parametrize("name", ["coef_", "intercept_", "dual_coef_", "support_vectors_"])
