@@ -33,7 +33,10 @@ from xpml.exceptions import DataConversionWarning, warn
 LARGE = 2**28  # bytes; smaller copies are made without telling
 # Dense arithmetic is some 30 times quicker for each entry. So a sparse matrix is worked on densely
 # if it is half full, or if it is a thirty-second full and has at most FEW_CELLS.
-HALF_FULL, PARTLY_FULL, FEW_CELLS = 1 / 2, 1 / 32, 2**24
+HALF_FULL = 1 / 2
+PARTLY_FULL = 1 / 32
+FEW_CELLS = 2**24
+CHECKED_TILES = 8  # in one task of the search for NaN, which needs only a byte for each entry
 
 
 class Table(NamedTuple):
@@ -86,6 +89,8 @@ def place_of(X: Any, backend: str | Backend | None) -> Backend:
     """Where work on a user's X runs, given their ``backend=``."""
     if backend is not None:
         return get_backend(backend)
+    if isinstance(X, np.ndarray):
+        return NUMPY
     if compat.is_dask_array(X):
         return backend_of(X._meta)
     return backend_of(getattr(X, "data", None) if is_sparse(X) else X)
@@ -134,8 +139,31 @@ def read_table(
     """
     if isinstance(X, CSR):
         return Table(X, backend_of(X))
-    sparse = is_sparse(X) and X.ndim == 2
-    values = _sparse_rows(X, name, allow_nan) if sparse else as_numbers(X, name)
+    if type(X) is np.ndarray and X.dtype.kind in "biuf":  # the usual case needs no conversion
+        _check_shape(X, name)
+        check_finite(X, name, allow_nan=allow_nan)
+        return Table(X, NUMPY)
+    if is_sparse(X) and X.ndim == 2:
+        rows = _sparse_rows(X, name, allow_nan)
+        _check_shape(rows, name)
+        table = Table(rows, backend_of(rows))
+        return table if keep_sparse or not _is_quicker_dense(rows) else table.dense(name)
+    values = as_numbers(X, name)
+    _check_shape(values, name)
+    if compat.is_dask_array(values):
+        values = with_known_length(values) if np.isnan(values.shape[1]) else values
+        return Table(values, backend_of(values._meta), None, allow_nan)
+    table = Table(values, backend_of(values), frame_columns(X))
+    check_finite(values, name, table.columns, allow_nan=allow_nan)
+    return table
+
+
+def _is_quicker_dense(X: CSR) -> bool:
+    cells = math.prod(X.shape)
+    return X.nnz >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
+
+
+def _check_shape(values: Matrix, name: str) -> None:
     if values.ndim != 2:
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, but it must be 2-D with one row per sample. "
@@ -148,17 +176,6 @@ def read_table(
                 f"{name} has 0 {what}(s) (shape={tuple(values.shape)}) "
                 "while a minimum of 1 is required."
             )
-    if not isinstance(values, CSR) and compat.is_dask_array(values):
-        values = with_known_length(values) if np.isnan(values.shape[1]) else values
-        return Table(values, backend_of(values._meta), None, allow_nan)
-    if isinstance(values, CSR):
-        cells = math.prod(values.shape)
-        filled = values.nnz >= cells * (PARTLY_FULL if cells <= FEW_CELLS else HALF_FULL)
-        table = Table(values, backend_of(values))
-        return table.dense(name) if filled and not keep_sparse else table
-    table = Table(values, backend_of(values), frame_columns(X))
-    check_finite(values, name, table.columns, allow_nan=allow_nan)
-    return table
 
 
 def computed(x: Any) -> Any:
@@ -201,9 +218,8 @@ def _host_numbers(x: Any, name: str) -> np.ndarray:
     try:
         values = to_numpy(x)
         if values.dtype.kind in "SUMmV":
-            hint = "; turn texts into columns first, as TfidfVectorizer does" * (
-                values.dtype.kind in "SU"
-            )
+            is_text = values.dtype.kind in "SU"
+            hint = "; turn texts into columns first, as TfidfVectorizer does" if is_text else ""
             raise ValueError(f"its type is {values.dtype}{hint}")
         return values.astype(np.float64) if values.dtype == object else values
     except (TypeError, ValueError) as error:
@@ -238,9 +254,11 @@ def _sparse_rows(X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = 
     """A 2-D sparse matrix of finite numbers."""
     _refuse_complex(X, name)
     X = with_sound_indices(X, name)
-    with ops.job(input_device := backend_of(X.data)):
-        rows = read_sparse(X, name, float_type(X, input_device), keep_zeros)
-        if (faulty := input_device.xp.nonzero(~_is_sound(rows.data, allow_nan))[0]).shape[0]:
+    backend = backend_of(X.data)
+    with ops.job(backend):
+        rows = read_sparse(X, name, float_type(X, backend), keep_zeros)
+        faulty = backend.xp.nonzero(~_is_sound(rows.data, allow_nan))[0]
+        if faulty.shape[0]:
             at = int(faulty[0])
             place = f"row {int(ops.owners(rows.indptr)[at])}, column {int(rows.indices[at])}"
             raise _not_finite(name, float(rows.data[at]), place)
@@ -248,8 +266,9 @@ def _sparse_rows(X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = 
 
 
 def _densify(X: CSR, name: str) -> Array:
+    what = f"the sparse {name}"
     with ops.job(backend_of(X)):
-        dense = ops.as_dense(X, what := f"the sparse {name}")
+        dense = ops.as_dense(X, what)
     size = math.prod(X.shape) * (4 if is_narrow(X) else 8)
     if size > LARGE and X.nnz < HALF_FULL * math.prod(X.shape):
         warn(f"{what}, made dense, takes {format_bytes(size)}", DataConversionWarning)
@@ -264,15 +283,7 @@ def check_finite(
     if not xp.isdtype(x.dtype, "real floating"):
         return
     table = x if x.ndim == 2 else x[:, None]
-    backend = backend_of(x)
-
-    def is_finite(span: slice) -> bool:
-        with backend.current():
-            return bool(xp.all(_is_sound(table[span, :], allow_nan)))
-
-    parts = ops.spans(table.shape[0], max(1, 8 * tuning_of(backend).tile // max(table.shape[1], 1)))
-    sound = ops.parallel_map(is_finite, parts)
-    faulty = next((span for span, ok in zip(parts, sound, strict=True) if not ok), None)
+    faulty = _first_faulty_span(table, allow_nan)
     if faulty is None:
         return
     block = to_numpy(table[faulty, :])
@@ -281,6 +292,22 @@ def check_finite(
     if x.ndim == 2:
         place += f", column {column if columns is None else columns.names[column]!r}"
     raise _not_finite(name, block[row, column], place)
+
+
+def _first_faulty_span(table: Array, allow_nan: bool) -> slice | None:
+    xp = namespace(table)
+    backend = backend_of(table)
+
+    def is_sound(span: slice) -> bool:
+        with backend.current():
+            return bool(xp.all(_is_sound(table[span, :], allow_nan)))
+
+    n, d = table.shape
+    spans = ops.spans(n, max(1, CHECKED_TILES * tuning_of(backend).tile // max(d, 1)))
+    for span, sound in zip(spans, ops.parallel_map(is_sound, spans), strict=True):
+        if not sound:
+            return span
+    return None
 
 
 def _not_finite(name: str, value: float, place: str) -> ValueError:

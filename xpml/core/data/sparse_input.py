@@ -15,7 +15,15 @@ LIBRARIES = ("scipy.sparse", "cupyx.scipy.sparse")
 
 def is_sparse(x: Any) -> bool:
     """Whether x is a sparse matrix of SciPy's or CuPy's."""
-    return any(library and library.issparse(x) for library in map(sys.modules.get, LIBRARIES))
+    return not isinstance(x, np.ndarray) and _library_of(x) is not None
+
+
+def _library_of(x: Any) -> Any:
+    """Only a library that has been imported can have made x."""
+    for library in map(sys.modules.get, LIBRARIES):
+        if library is not None and library.issparse(x):
+            return library
+    return None
 
 
 def with_sound_indices(X: Any, name: str) -> Any:
@@ -92,7 +100,7 @@ def is_in_order(X: CSR) -> bool:
 
 def write_sparse(X: CSR, like: Any) -> Any:
     """X as a CSR matrix of the library of `like`; or as a CSR array, if that is a sparse array."""
-    library = next(m for m in map(sys.modules.get, LIBRARIES) if m and m.issparse(like))
+    library = _library_of(like)
     kind = library.csr_matrix if library.isspmatrix(like) else library.csr_array
     return kind(X.arrays, shape=X.shape, copy=True)
 

@@ -40,19 +40,25 @@ def tuning() -> Tuning:
     return current_job().tuning
 
 
-@contextmanager
-def job(backend: Backend) -> Iterator[None]:
+def job(backend: Backend) -> AbstractContextManager[None]:
     """Run the body on `backend`. A call made by another on the same backend joins its job."""
+    outer = _job.get()
     # Dask's threads inherit the context, but not the current GPU, so they open their own.
-    outer, thread = _job.get(), threading.get_ident()
-    if outer is not None and (outer.backend, outer.thread) == (backend, thread):
-        yield
-        return
+    if outer is not None and (outer.backend, outer.thread) == (backend, threading.get_ident()):
+        return nullcontext()
+    return _new_job(backend)
+
+
+@contextmanager
+def _new_job(backend: Backend) -> Iterator[None]:
     threads = worker_threads() if backend == NUMPY else nullcontext()
     twins = None if os.environ.get("XPML_TUNED") == "0" else TWIN_PACKAGES.get(backend.library)
     # Infinities are masks here, and results are checked where they can overflow.
     with backend.current(), threads, np.errstate(all="ignore"):
-        token = _job.set(Job(backend, twins, tuning_of(backend), backend.product_dtype(), thread))
+        tuning = tuning_of(backend)
+        token = _job.set(
+            Job(backend, twins, tuning, backend.product_dtype(), threading.get_ident())
+        )
         try:
             yield
         finally:

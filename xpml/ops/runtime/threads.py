@@ -12,9 +12,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -27,13 +27,44 @@ LONG_CALL = "xpml-long-call"  # the name of a thread of `interruptibly`
 LIMIT_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
-class _Team(NamedTuple):
-    pool: Callable[[], ThreadPoolExecutor]  # started on its first call
-    size: int
-    cancelled: threading.Event
+class Workers:
+    """The threads of one job. While it is entered, BLAS is held to one thread.
+
+    `parallel_map` then gets as many threads as BLAS was allowed, within the CPU affinity.
+    """
+
+    def __init__(self) -> None:
+        self.size = 1
+        self.is_cancelled = False
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> None:
+        self.size, self._limits_before = _blas_hold.acquire()
+        self._token = _workers.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self.is_cancelled = True  # after Ctrl-C or an error, running tasks stop at their next tile
+        _workers.reset(self._token)
+        try:
+            if self._pool is not None:
+                self._pool.shutdown()
+        finally:
+            _blas_hold.release(self._limits_before)
+
+    def pool(self) -> ThreadPoolExecutor:
+        """Started on first need."""
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self.size, "xpml", _limit_blas)
+        return self._pool
 
 
-_team: ContextVar[_Team | None] = ContextVar("team", default=None)
+_workers: ContextVar[Workers | None] = ContextVar("workers", default=None)
+_is_serial: ContextVar[bool] = ContextVar("is_serial", default=False)  # as inside a parallel task
+
+
+def worker_threads() -> AbstractContextManager[None]:
+    """New `Workers`, unless an outer job has them already."""
+    return Workers() if _workers.get() is None else nullcontext()
 
 
 class _BlasHold:
@@ -47,28 +78,29 @@ class _BlasHold:
         self.lock = threading.Lock()
         self.holders = 0
         self.first: list[int] = []  # the limits that the first holder found
-        self.shared = True  # until a later holder finds no hold: MKL has a limit for each thread
+        self.is_shared = True  # until a later holder finds no hold: MKL has a limit for each thread
 
-    @contextmanager
-    def __call__(self) -> Iterator[int]:
-        """Yield how many threads the user allows."""
+    def acquire(self) -> tuple[int, list[int]]:
+        """How many threads the user allows, and the limits to pass to `release`."""
         with self.lock:
-            found = [library.num_threads for library in _blas().lib_controllers]
+            found = [library.get_num_threads() for library in _blas().lib_controllers]
             if not self.holders:
-                self.first, self.shared = found, True
+                self.first = found
+                self.is_shared = True
             elif max(found, default=1) > 1:
-                self.shared = False
-            limits = (self.first if self.shared else found) or _limits_in_environment()
-            allowed = min([_usable_cores(), *limits])
+                self.is_shared = False
+            limits = (self.first if self.is_shared else found) or _limits_in_environment()
             _limit_blas()
             self.holders += 1
-        try:
-            yield allowed
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if not (self.shared and self.holders):
-                    _limit_blas(self.first if self.shared else found)
+            return min([_usable_cores(), *limits]), found
+
+    def release(self, found: list[int]) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.is_shared:
+                _limit_blas(found)
+            elif not self.holders:
+                _limit_blas(self.first)
 
     def forget(self) -> None:
         """In a forked child, the jobs of the parent's other threads never end."""
@@ -78,14 +110,21 @@ class _BlasHold:
             _limit_blas(self.first)
 
 
-_hold_blas = _BlasHold()
+_blas_hold = _BlasHold()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_hold_blas.forget)
+    os.register_at_fork(after_in_child=_blas_hold.forget)
 
 
 @functools.cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _empty_limit() -> AbstractContextManager[Any]:
+    """A ``limit`` block over no library, which changes nothing."""
+    block: AbstractContextManager[Any] = _blas().select(user_api=[]).limit()
+    return block
 
 
 def _limit_blas(limits: Sequence[int] = ()) -> None:
@@ -94,7 +133,7 @@ def _limit_blas(limits: Sequence[int] = ()) -> None:
         library.set_num_threads(limit)
     # From 3.8 on, once a thread has set a limit, threadpoolctl ignores other threads' limits until
     # that thread leaves a `limit` block. This empty block lets any thread set the next one.
-    with _blas().limit():
+    with _empty_limit():
         pass
 
 
@@ -111,52 +150,28 @@ def _usable_cores() -> int:
 
 
 @contextmanager
-def worker_threads() -> Iterator[None]:
-    """Give `parallel_map` as many threads as BLAS was allowed, within the CPU affinity."""
-    if _team.get() is not None:
-        yield
-        return
-    with _hold_blas() as size, ExitStack() as pools:
-        started: list[ThreadPoolExecutor] = []
-
-        def pool() -> ThreadPoolExecutor:
-            if not started:
-                started.append(pools.enter_context(ThreadPoolExecutor(size, "xpml", _limit_blas)))
-            return started[0]
-
-        team = _Team(pool, size, threading.Event())
-        token = _team.set(team)
-        try:
-            yield
-        finally:
-            team.cancelled.set()  # after Ctrl-C or an error, running tasks stop at their next tile
-            _team.reset(token)
-
-
-@contextmanager
 def one_thread() -> Iterator[None]:
     """Inside a job that is itself one of another scheduler's parallel tasks."""
-    team = _team.get()
-    token = _team.set(None if team is None else team._replace(size=1))
+    token = _is_serial.set(True)
     try:
         yield
     finally:
-        _team.reset(token)
+        _is_serial.reset(token)
 
 
 def stop_if_cancelled() -> None:
     """Long loops on a worker call this, so that they end soon after their job is interrupted."""
-    team = _team.get()
-    if team is not None and team.cancelled.is_set():
+    workers = _workers.get()
+    if workers is not None and workers.is_cancelled:
         raise CancelledError
 
 
 def interruptibly(function: Callable[[], R]) -> R:
     """The result of one long call into a library, such as LAPACK, that looks for no Ctrl-C.
 
-    It runs on a thread of its own, which an interrupted job leaves to finish unheeded.
+    It runs on a thread of its own, which an interrupted job leaves running.
     """
-    if _team.get() is None:  # other backends tie their device and stream to the thread
+    if _workers.get() is None:  # other backends tie their device and stream to the thread
         return function()
     outcome: Future[R] = Future()
 
@@ -186,20 +201,20 @@ def parallel_map(
     function: Callable[[T], R], items: Sequence[T], at_once: int | None = None
 ) -> Iterator[R]:
     """Yield function(item) in order, a few items ahead at most. Nested calls run serially."""
-    team = _team.get()
-    if team is None or team.size == 1 or len(items) == 1 or at_once == 1:
+    workers = _workers.get()
+    if workers is None or _is_serial.get() or 1 in (workers.size, len(items), at_once):
         for item in items:
             stop_if_cancelled()
             yield function(item)
         return
 
     def task(item: T) -> R:
-        _team.set(team._replace(size=1))
+        _is_serial.set(True)
         stop_if_cancelled()
         return function(item)
 
-    ahead = at_once if at_once is not None and at_once < team.size else 4 * team.size
-    submitted = (team.pool().submit(copy_context().run, task, item) for item in items)
+    ahead = at_once if at_once is not None and at_once < workers.size else 4 * workers.size
+    submitted = (workers.pool().submit(copy_context().run, task, item) for item in items)
     running = deque(itertools.islice(submitted, ahead))
     while running:
         while not running[0].done():
