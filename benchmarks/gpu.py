@@ -15,8 +15,8 @@ import numpy as np
 
 import xpml
 from benchmarks import datasets
+from benchmarks.roofline import peaks_of, shares, work_of
 from xpml import ops
-from xpml.compare.shares import peaks_of, shares, work_of
 from xpml.compare.timing import describe_machine, time_in_turn, timed
 
 SKLEARN_SVC_ROWS = 6000  # beyond this, scikit-learn's SVC would use up the whole time limit

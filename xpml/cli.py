@@ -90,7 +90,6 @@ def _bench(arguments: argparse.Namespace) -> int:
     else:
         print(suite.format_records(records))
         print("Times are for fit and predict; the speed-up counts moving the data too.")
-        print("Shares set the textbook method's work against the backend's measured peaks.")
         if arguments.json:
             arguments.json.write_text(report, encoding="utf-8")
     if arguments.plot:

@@ -8,9 +8,10 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 import xpml
+from benchmarks import roofline
 from tests.support import ROOT, every_estimator, labelled, name_of
 from xpml.cli import main
-from xpml.compare import agreement, datasets, shares
+from xpml.compare import agreement
 
 
 @pytest.mark.parametrize("model", every_estimator(), ids=name_of)
@@ -54,17 +55,17 @@ def test_bench_runs_all_five_and_says_when_it_takes_a_subset(capsys, tmp_path):
     assert "100 of 1,437" in output
 
 
-def test_shares_set_the_textbook_work_against_the_peaks(capsys, monkeypatch):
-    monkeypatch.setattr(shares, "peaks_of", lambda backend: shares.Peaks(1e3, 1e4, 1e5))
-    options = "--size", 100, "--only", "knn", "ols", "--backend", "numpy", "--json", "-"
-    knn, ols = json.loads(bench(capsys, *options)[1])["results"][:2]
-    rows, queries, columns = 100, 360, 64
-    assert knn["arithmetic_share"] * knn["warm"] == pytest.approx(
-        2 * rows * queries * columns / 1e4
+def test_shares_set_the_textbook_work_against_the_peaks(monkeypatch):
+    monkeypatch.setattr(roofline, "peaks_of", lambda backend: roofline.Peaks(1e3, 1e4, 1e5))
+    rows, queries, columns, seconds = 100, 360, 64, 2.0
+    X = np.zeros((rows, columns), np.float32)
+    knn, ols = (
+        roofline.shares(roofline.work_of(model, X, queries), seconds, None)
+        for model in (xpml.KNeighborsClassifier(), xpml.LinearRegression())
     )
-    assert ols["arithmetic_share"] * ols["warm"] == pytest.approx(rows * columns**2 / 1e5)
-    size = datasets.digits().X.itemsize * (rows + queries) * columns
-    assert knn["bandwidth_share"] * knn["warm"] == pytest.approx(size / 1e3)
+    assert knn["arithmetic_share"] * seconds == pytest.approx(2 * rows * queries * columns / 1e4)
+    assert ols["arithmetic_share"] * seconds == pytest.approx(rows * columns**2 / 1e5)
+    assert knn["bandwidth_share"] * seconds == pytest.approx(4 * (rows + queries) * columns / 1e3)
 
 
 def test_bench_fails_if_backends_disagree(capsys, monkeypatch):

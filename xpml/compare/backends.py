@@ -114,8 +114,8 @@ def measure(
     backends: Sequence[str | Backend] | None,
     repeats: int,
     with_memory: bool,
-) -> tuple[Comparison, dict[str, ArrayLike], Any]:
-    """The comparison, each backend's answer, and the last fitted model."""
+) -> tuple[Comparison, dict[str, ArrayLike]]:
+    """The comparison, and each backend's answer."""
     working = (each for each in survey_backends().values() if isinstance(each, Backend))
     names = working if backends is None else backends
     chosen = [get_backend(name) for name in ([names] if isinstance(names, str) else names)]
@@ -143,7 +143,7 @@ def measure(
             apart,
             apart <= allowed,
         )
-    return comparison, answers, model
+    return comparison, answers
 
 
 def _prepared(estimator: Any, backend: Backend) -> Any:

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpml.backend import get_backend, to_numpy
+from xpml.backend import to_numpy
 from xpml.cluster import AgglomerativeClustering, KMeans
 from xpml.compare.agreement import answer
 from xpml.compare.backends import format_seconds, measure
 from xpml.compare.datasets import Dataset
-from xpml.compare.shares import shares, work_of
 from xpml.compare.timing import time_in_turn
 from xpml.core.scores import accuracy, r_squared
 from xpml.core.tables import format_table
@@ -74,14 +73,12 @@ def run_suite(
             repeats = REPEATS if data.X.size <= QUICK_ENTRIES else 1
             model = family.kind(**family.params)
             arrays = data.X, data.y, data.X_test
-            figures, answers, fitted = measure(model, *arrays, backends, repeats, False)
-            work = work_of(fitted, data.X, len(data.X_test))
+            figures, answers = measure(model, *arrays, backends, repeats, False)
             job = {"data": data.name, "job": name, "rows": count, "all_rows": len(whole.X)}
             job |= {"columns": data.X.shape[1], "sklearn": _sklearn_seconds(name, data, repeats)}
             for backend, measurement in figures.items():
                 quality = family.quality(data, to_numpy(answers[backend]))
-                reached = shares(work, measurement.warm, get_backend(backend))
-                yield job | asdict(measurement) | {"quality": quality} | reached
+                yield job | asdict(measurement) | {"quality": quality}
 
 
 def _as_posed(data: Dataset, family: str, count: int) -> Dataset:
@@ -115,7 +112,7 @@ def format_records(records: Sequence[Record]) -> str:
     """One table."""
     with_peer = any(record["sklearn"] for record in records)
     header = ["data", "job", "rows", "backend", "quality", "first call", "warm", "vs NumPy"]
-    header += ["bandwidth", "arithmetic", "agrees", *["scikit-learn"] * with_peer]
+    header += ["agrees", *["scikit-learn"] * with_peer]
     body = []
     for r in records:
         peer = format_seconds(r["sklearn"]) if r["sklearn"] else "too slow"
@@ -129,7 +126,6 @@ def format_records(records: Sequence[Record]) -> str:
                 format_seconds(r["first_call"]),
                 format_seconds(r["warm"]),
                 f"{r['speedup']:.2f}x",
-                *(f"{r[share]:.1%}" for share in ("bandwidth_share", "arithmetic_share")),
                 "yes" if r["agrees"] else f"NO ({r['difference']:.1g})",
                 *[peer] * with_peer,
             ]
