@@ -39,7 +39,7 @@ def test_thread_limits_where_no_blas_is_seen(variables, expected, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with ops.job(NUMPY):
-        assert threads._team.get().size == expected
+        assert threads._workers.get().size == expected
 
 
 def test_ctrl_c_that_wakes_no_wait(monkeypatch, request):

@@ -38,7 +38,8 @@ def test_a_cancelled_band_of_tiles_ends_at_its_next_tile(primitive, monkeypatch,
     original = step.definition
 
     def cancel(*arguments):
-        calls.append(threads._team.get().cancelled.set())
+        threads._workers.get().is_cancelled = True
+        calls.append(arguments)
         return original(*arguments)
 
     monkeypatch.setattr(step, "definition", cancel)
@@ -53,11 +54,11 @@ def test_an_interrupt_stops_the_workers_and_leaves_the_model_as_it_was(monkeypat
     teams = []
 
     def interrupt(*arguments):
-        teams.append(threads._team.get())
+        teams.append(threads._workers.get())
         raise KeyboardInterrupt
 
     monkeypatch.setattr(xpml.ops, "nearest_centres", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    assert teams[0].cancelled.is_set()
+    assert teams[0].is_cancelled
     assert model.labels_.shape == (60,)

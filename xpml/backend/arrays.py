@@ -107,6 +107,8 @@ def full(like: Matrix, shape: int | tuple[int, ...], value: float, dtype: DType 
 
 def arange(like: Matrix, stop: int) -> Array:
     """The int64 indices below `stop`, beside `like`."""
+    if isinstance(like, np.ndarray):
+        return np.arange(stop, dtype=np.int64)
     xp = namespace(like)
     return xp.arange(stop, dtype=xp.int64, device=like.device)
 
@@ -123,16 +125,22 @@ def astype(x: M, dtype: DType) -> M:
         return x
     if isinstance(x, CSR):
         return x.with_data(astype(x.data, dtype))
+    if isinstance(x, np.ndarray):
+        return x.astype(dtype)
     return namespace(x).astype(x, dtype)
 
 
 def as_float64(x: M) -> M:
     """x in float64, copied only if it is not."""
+    if type(x) is np.ndarray:
+        return x.astype(np.float64, copy=False)
     return astype(x, namespace(x).float64)
 
 
 def contiguous(x: ArrayLike) -> Array:
     """x with its rows laid out one after another, copied only if they are not."""
+    if isinstance(x, np.ndarray):
+        return np.ascontiguousarray(x)
     if compat.is_torch_array(x):
         tensor: Array = x.contiguous()
         return tensor

@@ -18,7 +18,7 @@ def put(x: Array, indices: Array, values: Array, axis: int = 0) -> None:
     Of several values for one position, any may stay.
     """
     before: Any = (slice(None),) * axis
-    if compat.is_array_api_strict_namespace(namespace(x)):
+    if _lacks_indexed_writes(x):
         for source, target in enumerate(to_numpy(indices).tolist()):
             x[(*before, target, ...)] = values[(*before, source, ...)]
     else:
@@ -26,9 +26,15 @@ def put(x: Array, indices: Array, values: Array, axis: int = 0) -> None:
         x[key] = values
 
 
+def _lacks_indexed_writes(x: Array) -> bool:
+    return not isinstance(x, np.ndarray) and compat.is_array_api_strict_namespace(namespace(x))
+
+
 def put_along(x: Array, indices: Array, values: Array) -> None:
     """Set x[b, indices[b, j]] = values[b, j]: the inverse of `take_along`."""
-    if compat.is_array_api_strict_namespace(namespace(x)):
+    if isinstance(x, np.ndarray):  # on small arrays, the wrappers cost more than the work
+        x[np.arange(len(x))[:, None], np.asarray(indices)] = values
+    elif _lacks_indexed_writes(x):
         for b in range(x.shape[0]):
             put(x[b, :], indices[b, :], values[b, :])
     else:
@@ -40,7 +46,7 @@ def take_along(x: Array, indices: Array) -> Array:
     """x[b, indices[b, j], ...] for x of shape (batch, n, ...): whole trailing rows, by one take."""
     batch, n, *rest = x.shape
     flat = indices if batch == 1 else indices + n * arange(x, batch)[:, None]
-    if isinstance(x, np.ndarray):  # on small arrays, the calls below cost more than the work
+    if isinstance(x, np.ndarray):  # on small arrays, the wrappers cost more than the work
         return x.reshape(batch * n, *rest).take(np.asarray(flat), axis=0)
     xp = namespace(x)
     taken = xp.take(xp.reshape(x, (batch * n, *rest)), xp.reshape(flat, (-1,)), axis=0)
