@@ -1,7 +1,12 @@
-"""One fixture runs a test on every device that works here."""
+"""One fixture runs a test on every device that works here.
+
+torch on the CPU and array-api-strict only add another library's rules to the portable path, and
+are slow. So unless ``--backend`` names them, they get only the tests marked ``every_library``.
+"""
 
 import functools
 import os
+import signal
 
 import array_api_strict
 import pytest
@@ -11,6 +16,8 @@ from benchmarks import datasets
 from tests import hostcuda
 from xpml.backend import backend_of
 from xpml.ops.runtime import jobs
+
+OTHER_LIBRARIES = ("torch", "strict")
 
 
 def pytest_addoption(parser):
@@ -50,10 +57,13 @@ def open_device(name):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "data: reads the public data in XPML_DATA")
+    config.addinivalue_line("markers", "every_library: also on torch and array-api-strict")
     config.addinivalue_line("markers", "sanitizer: builds the CUDA kernels with a sanitizer")
     config.addinivalue_line("markers", "slow: a full-size case, run only with --slow")
     if config.getoption("failures_at_once") and not hasattr(config, "workerinput"):
         config.pluginmanager.register(FailurePrinter(config))
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background job
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("hostcuda"):
         hostcuda.install()
     config.devices = config.getoption("backend") or [
@@ -74,18 +84,23 @@ def pytest_report_header(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", metafunc.config.devices, indirect=True)
+    if "device" not in metafunc.fixturenames:
+        return
+    devices = metafunc.config.devices
+    is_named = metafunc.config.getoption("backend")
+    if not is_named and not metafunc.definition.get_closest_marker("every_library"):
+        devices = [name for name in devices if name not in OTHER_LIBRARIES]
+    metafunc.parametrize("device", devices, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device_tests"):
         items[:] = [item for item in items if {"device", "mock_gpu"} & set(item.fixturenames)]
+    if not config.getoption("slow"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
-        pytest.skip("full size; pass --slow")
     if item.get_closest_marker("data") and not datasets.ROOT.is_dir():
         stop = pytest.fail if os.environ.get("XPML_REQUIRE_DATA") else pytest.skip
         stop(f"the public data are not in {datasets.ROOT}; set XPML_DATA")

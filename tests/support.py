@@ -84,6 +84,12 @@ def name_of(estimator):
     return type(estimator).__name__
 
 
+def fitted_attributes(model):
+    """The public ones that this model has, by name."""
+    names = (name for name in dir(model) if name.endswith("_") and not name.startswith("_"))
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
 def answers(model, X):
     """All that a fitted model says about X, by name."""
     methods = ("predict", "predict_proba", "decision_function", "transform")

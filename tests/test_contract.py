@@ -10,7 +10,15 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import xpml
-from tests.support import answers, assert_same_answers, every_estimator, host, labelled, name_of
+from tests.support import (
+    answers,
+    assert_same_answers,
+    every_estimator,
+    fitted_attributes,
+    host,
+    labelled,
+    name_of,
+)
 from xpml.backend import NUMPY, backend_of, is_array
 from xpml.core.estimator import Estimator, clone
 
@@ -25,8 +33,9 @@ def model(request):
 
 
 def public_arrays(model):
-    found = {k: v for k, v in vars(model).items() if k.endswith("_") and is_array(v)}
-    return {k: v for k, v in found.items() if k not in ON_HOST}
+    found = {k: v for k, v in fitted_attributes(model).items() if is_array(v) and k not in ON_HOST}
+    assert found or "Neighbors" in name_of(model)
+    return found
 
 
 def test_every_class_is_covered():
@@ -47,6 +56,13 @@ def test_same_answers_as_numpy_left_on_the_device(model, device, dtype):
         assert kind.kind != "f" or kind == dtype or name in ("class_weight_", "probA_", "probB_"), (
             name
         )
+
+
+@pytest.mark.every_library
+def test_once_on_each_library(model, device):
+    if device == NUMPY:
+        pytest.skip("NumPy is the reference")
+    test_same_answers_as_numpy_left_on_the_device(model, device, np.float64)
 
 
 def test_results_follow_their_input_wherever_the_work_runs(model, device):
@@ -181,7 +197,8 @@ def test_moving_and_pickling(model, device):
 
 def test_a_pickle_from_a_missing_device_opens_on_numpy(model):
     # array-api-strict has no name that `get_backend` takes, so its device is always missing.
-    expected = answers(model.fit(array_api_strict.asarray(X), y), X)
+    expected = answers(model.fit(X, y), X)
+    model = model.to(backend_of(array_api_strict.ones(1)))
     with pytest.warns(UserWarning, match="now uses NumPy"):
         opened = pickle.loads(pickle.dumps(model))
     assert_same_answers(answers(opened, X), expected, 1e-9)

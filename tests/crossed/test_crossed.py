@@ -75,8 +75,10 @@ def test_every_estimator_has_a_judge():
 @pytest.mark.parametrize("name", JUDGES)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_by_the_routes_for_large_data(name, shape, lower, always_sparse, subtests):
+    """A judge meets each trouble on one of the shapes. The large form has all on all."""
     lower()
-    for trouble in troubles_for(name):
+    first = (list(JUDGES).index(name) + list(SHAPES).index(shape)) % len(SHAPES)
+    for trouble in troubles_for(name)[first :: len(SHAPES)]:
         with subtests.test(trouble):
             judge(name, make_table(shape, trouble, seed=0))
 

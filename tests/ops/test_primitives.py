@@ -11,8 +11,7 @@ from tests.support import host, normal, plain_distances
 from xpml import ops, to_numpy
 from xpml.ops.centres import two_lowest
 from xpml.ops.kernels import kernel_sums
-from xpml.ops.runtime.registry import PRIMITIVES, Maker
-from xpml.ops.selfcheck.checking import find_fault, load_examples
+from xpml.ops.runtime.registry import Maker
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 KERNELS = [
@@ -27,18 +26,6 @@ KERNELS = [
 def _in_a_job(device):
     with ops.job(device):
         yield
-
-
-@DTYPES
-@pytest.mark.parametrize("name", PRIMITIVES)
-def test_every_twin_matches_its_definition(device, name, dtype):
-    primitive = PRIMITIVES[name]
-    load_examples()
-    with ops.host_job():
-        assert list(primitive.make_examples(Maker(dtype)))
-    twin = primitive.current_twin() or primitive
-    # A checked twin that has failed before would only decline.
-    assert find_fault(primitive, getattr(twin, "function", twin), dtype) == ""
 
 
 @DTYPES

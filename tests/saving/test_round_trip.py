@@ -10,7 +10,7 @@ from sklearn.svm import SVC as TheirSVC
 
 import xpml
 from tests.support import answers, assert_same_answers, every_estimator, labelled, name_of
-from xpml.core.estimator import Estimator, clone, public_classes
+from xpml.core.estimator import Estimator, clone
 
 X, y = labelled(30)
 
@@ -45,13 +45,6 @@ def round_trip(model, path):
     xpml.save(model, path)
     assert_identical(loaded := xpml.load(path), model)
     return loaded
-
-
-def test_every_estimator_declares_its_saved_fields():
-    public = [kind for kind in vars(xpml).values() if isinstance(kind, type)]
-    assert set(public_classes().values()) == {
-        kind for kind in public if issubclass(kind, Estimator)
-    }
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

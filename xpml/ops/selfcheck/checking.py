@@ -24,6 +24,7 @@ from xpml.ops.runtime.registry import (
 )
 
 PRECISIONS = np.dtype("f4"), np.dtype("f8")
+DECLINES_ALL = "declines every example"
 
 
 @functools.cache
@@ -48,22 +49,35 @@ def find_fault(primitive: Primitive[..., Any], twin: Callable[..., Any], dtype: 
             primitive.essence(primitive.try_example(primitive.definition, arguments))
             for arguments in copies
         ]
+    accepted = 0
     for arguments, expected in zip(examples, answers, strict=True):
         try:
-            found = primitive.essence(
-                _moved(primitive.try_example(twin, _moved(arguments, backend)), NUMPY)
-            )
+            result = primitive.try_example(twin, _moved(arguments, backend))
         except Declined:
             continue
         except MemoryError:
             raise
         except Exception as error:
             return f"failed to compile or run ({str(error).strip()[:200]})"
-        for pair in zip(_arrays(found), _arrays(expected), strict=True):
-            a, b = map(to_numpy, pair)
-            if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=tolerance):
-                return "differs from its definition"
-    return ""
+        if not _agree(primitive.essence(_moved(result, NUMPY)), expected, tolerance):
+            return "differs from its definition"
+        accepted += 1
+    return "" if accepted else DECLINES_ALL
+
+
+def _agree(found: Any, expected: Any, tolerance: float) -> bool:
+    for pair in zip(_arrays(found), _arrays(expected), strict=True):
+        a, b = map(to_numpy, pair)
+        if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=tolerance):
+            return False
+    return True
+
+
+def _precision(arguments: tuple[Any, ...]) -> DType:
+    """The first argument if it is a dtype, and else the dtype of the first array."""
+    if isinstance(arguments[0], np.dtype | type):
+        return np.dtype(arguments[0])
+    return next(_arrays(arguments)).dtype
 
 
 def _moved(value: Any, backend: Backend) -> Any:
@@ -98,7 +112,7 @@ class CheckedTwin:
         self.faults: dict[str, str] = {}  # by the backend's name
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if self.fault(next(_arrays(arguments)).dtype):
+        if self.fault(_precision(arguments)):
             decline()
         return self.function(*arguments, **options)
 
