@@ -8,6 +8,8 @@ from xpml.backend import NUMPY
 from xpml.ops.runtime.registry import PRIMITIVES, Bound, decline, load_twins
 from xpml.ops.selfcheck.checking import DECLINES_ALL, PRECISIONS, find_fault
 
+FLOAT32_ONLY = {("cpu", "lowest_products")}  # in float64, BLAS is as quick
+
 
 @pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
 def test_every_twin_matches_its_definition(device, dtype, subtests):
@@ -21,7 +23,9 @@ def test_every_twin_matches_its_definition(device, dtype, subtests):
         for primitive, twin in twins.items():
             with subtests.test(primitive.name):
                 # A checked twin that has failed before would only decline.
-                assert find_fault(primitive, getattr(twin, "function", twin), dtype) == ""
+                fault = find_fault(primitive, getattr(twin, "function", twin), dtype)
+                is_served = dtype == np.float32 or (package, primitive.name) not in FLOAT32_ONLY
+                assert fault == ("" if is_served else DECLINES_ALL)
 
 
 @pytest.mark.every_library
