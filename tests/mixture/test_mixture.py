@@ -8,10 +8,10 @@ from sklearn import mixture
 import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
-from xpml.mixture import gaussians
+from xpml.mixture import densities, gaussians
 
 X, y = labelled(200, 3)
-every_kind = pytest.mark.parametrize("kind", gaussians.KINDS)
+every_kind = pytest.mark.parametrize("kind", gaussians.COVARIANCE_TYPES)
 FIELDS = [
     "weights_",
     "means_",
@@ -37,9 +37,9 @@ def start(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("near", [0, gaussians.NEAR], ids=["differences", "products"])
+@pytest.mark.parametrize("near", [0, np.inf], ids=["differences", "products"])
 def test_from_the_same_start_it_is_sklearns(kind, near, device, monkeypatch):
-    monkeypatch.setattr(gaussians, "NEAR", near)
+    monkeypatch.setattr(densities, "MAX_SQUARES_FOR_PRODUCTS", near)
     ours = xpml.GaussianMixture(**start(kind)).fit(device.asarray(X))
     theirs = mixture.GaussianMixture(**start(kind)).fit(X)
     for name in FIELDS:

@@ -1,27 +1,25 @@
 """The Gaussian mixture estimator."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, Self, cast
 
 import numpy as np
 
-from xpml import ops
 from xpml.backend import (
     NUMPY,
     Array,
     ArrayLike,
     Backend,
     astype,
-    namespace,
     require_memory,
     to_numpy,
 )
+from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Rows
 from xpml.core.data.moments import central_vector
 from xpml.core.data.sources import open_rows
-from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
+from xpml.core.estimator import Estimator
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -29,50 +27,33 @@ from xpml.core.parameters import (
     check_number,
     random_generator,
 )
-from xpml.core.progress import Report, progress
+from xpml.core.progress import progress
 from xpml.core.rowwise import map_rows, rowwise
-from xpml.core.untyped import Untyped
-from xpml.core.validation import Table, float_type, read_table, read_weights
+from xpml.core.validation import Table, is_narrow, read_table, read_weights
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.mixture.gaussians import KINDS, Densities, Mixture, em_step, responsibilities
-from xpml.mixture.regularising import Fixed, InUnits, Regulariser
-from xpml.mixture.starts import (
-    STARTS,
-    first_mixture,
-    given_covariances,
-    given_weights,
-    read_given,
+from xpml.mixture.densities import MIN_TILE_ROWS, TILE_COPIES
+from xpml.mixture.em import EM, Run
+from xpml.mixture.fitted import FittedMixture
+from xpml.mixture.gaussians import (
+    COVARIANCE_TYPES,
+    CovarianceType,
+    count_parameters,
+    diagonals,
+    draw,
+    has_matrices,
 )
+from xpml.mixture.regularisation import FixedAmount, Regulariser, ScaledToColumns
+from xpml.mixture.starts import INIT_METHODS, Given, initial_mixture
 
-ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
-COPIES = 12  # of the covariances, that a step holds at once
-SHOWN = "shown[k, d, d] | shown[d, d] | shown[k, d] | shown[k]"
-WRITTEN_OUT = "float64[m, d, d] | float64[m, d]"
-
-
-def _rules(state: State, size: Sizes) -> Rules:
-    kind, roots = state["_kind"], state["_roots"]
-    shape = (1 if kind == "tied" else size["k"], *[size["d"]] * (1 + (kind in ("full", "tied"))))
-    diagonals = roots if roots.ndim == 2 else np.linalg.diagonal(roots)
-    return {
-        "lower_bounds_ are numbers": all(type(b) is float for b in state["lower_bounds_"]),
-        "_covariances and _roots suit _kind": state["_covariances"].shape == roots.shape == shape,
-        "_weights and _roots are positive": min(state["_weights"].min(), diagonals.min()) > 0,
-    }
+# A later run must raise the lower bound by more, or rounding would choose among equal runs.
+MIN_GAIN = 1e-10
+COVARIANCE_COPIES = 12  # that an iteration holds at once
 
 
-class Run(NamedTuple):
-    """Where one start has led."""
+class GaussianMixture(Estimator):
+    """A density that is a weighted sum of Gaussians, fitted by expectation-maximisation.
 
-    mixture: Mixture
-    bounds: list[float]  # the mean log-likelihood before each step
-    change: float  # of that, in the last step
-
-
-class GaussianMixture(Untyped):
-    """A density that is a weighted sum of Gaussians, fitted by expectation and maximisation.
-
-    Each step is one pass over the rows, which may be memory-mapped or a Dask array.
+    Each iteration is one pass over the rows, which may be memory-mapped or a Dask array.
 
     Parameters
     ----------
@@ -82,7 +63,7 @@ class GaussianMixture(Untyped):
         Each component has its own matrix, or all share one; or each has its own diagonal, or its
         own single variance.
     tol : float, default 1e-3
-        Stop when a step raises the mean log-likelihood by less.
+        Stop when an iteration raises the mean log-likelihood by less.
     reg_covar : float, optional
         Is added to every variance, so that no component collapses. By default that amount follows
         the units of each column.
@@ -109,13 +90,13 @@ class GaussianMixture(Untyped):
     Attributes
     ----------
     weights_ : array of shape (k,)
-        The components' shares, which sum to 1.
+        The components' weights, which sum to 1.
     means_ : array of shape (k, d)
         The components' centres.
     covariances_, precisions_, precisions_cholesky_ : arrays
         Of shape (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`.
     lower_bound_, lower_bounds_ : float, list of float
-        The mean log-likelihood before the last step, and before each.
+        The mean log-likelihood before the last iteration, and before each.
     converged_
         Whether the best run reached `tol`.
     n_iter_
@@ -132,30 +113,17 @@ class GaussianMixture(Untyped):
     """
 
     _estimator_type = "density_estimator"
-    _fixed = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
-    lower_bound_: float
-    means_: ArrayLike
-    _origin: Array
-    _kind: str
-    _engine: Densities
-    _saved = Layout(
-        INPUT
-        | {"weights_": "shown[k]", "means_": "shown[k, d]"}
-        | dict.fromkeys(_fixed[2:], SHOWN)
-        | {
-            "converged_": "bool",
-            "n_iter_": "count",
-            "lower_bound_": "float",
-            "lower_bounds_": "list",
-            "_kind": set(KINDS),
-            "_origin": "float64[d]",
-            "_weights": "float64[k]",
-            "_means": "float64[k, d]",
-            "_covariances": WRITTEN_OUT,
-            "_roots": WRITTEN_OUT,
-        },
-        _rules,
-    )
+    _fitted: FittedMixture
+
+    weights_ = Attribute()
+    means_ = Attribute()
+    covariances_ = Attribute()
+    precisions_ = Attribute()
+    precisions_cholesky_ = Attribute()
+    lower_bound_ = Attribute()
+    lower_bounds_ = Attribute()
+    converged_ = Attribute()
+    n_iter_ = Attribute()
 
     def __init__(
         self,
@@ -192,146 +160,79 @@ class GaussianMixture(Untyped):
         self.verbose_interval = verbose_interval
         self.backend = backend
 
-    def _open(self, table: Table, weights: ArrayLike) -> Rows:
-        k = check_integer("n_components", self.n_components)
-        is_full = check_choice("covariance_type", self.covariance_type, KINDS) in ("full", "tied")
-        check_choice("init_params", self.init_params, STARTS)
-        check_number("tol", self.tol)
-        check_integer("max_iter", self.max_iter, 0)
-        rows = open_rows(table, None, weights).densely()
-        if rows.n_present < max(k, 2):
-            raise ValueError(
-                f"n_components={k} needs at least {max(k, 2)} rows with any weight, "
-                f"but X has n_samples={rows.n_present}"
-            )
-        d = rows.n_features
-        size = 8 * k * d * (COPIES * d ** int(is_full) + 1024)
-        what, remedy = f"{k:,} Gaussians in {d:,} columns", "reduce the columns with PCA first"
-        require_memory(NUMPY, size, what, remedy)
-        return rows
-
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Maximise the weighted log-likelihood."""
-        count, random = check_integer("n_init", self.n_init), random_generator(self.random_state)
-        goes_on = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        with self._job_for(X), progress(self.verbose, "Mixture", "passes") as report:
-            table = self._read_query(X) if goes_on else read_table(X)
-            rows = self._open(table, sample_weight)
-            regularise = (
-                InUnits.of(rows)
-                if self.reg_covar is None
-                else Fixed(check_number("reg_covar", self.reg_covar))
-            )
-            run_from = functools.partial(self._run, rows, regularise, report)
-            if goes_on:
-                origin, start = rows.backend.asarray(self._origin), _mixture_of(vars(self))
-                if (self._kind, len(start.weights)) != (self.covariance_type, self.n_components):
-                    raise ValueError(
-                        "warm_start needs the n_components and covariance_type of the last fit"
-                    )
-                best = run_from(origin, start, self.lower_bound_)
+        n_init = check_integer("n_init", self.n_init)
+        max_iter = check_integer("max_iter", self.max_iter, 0)
+        tol = check_number("tol", self.tol)
+        method = check_choice("init_params", self.init_params, INIT_METHODS)
+        random = random_generator(self.random_state)
+        is_warm = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        with (
+            self._job_for(X, sample_weight=sample_weight),
+            progress(self.verbose, "Mixture", "passes") as report,
+        ):
+            table = self._read_query(X) if is_warm else read_table(X)
+            em = self._bind(table, sample_weight, is_warm)
+            if is_warm:
+                last = self._fitted
+                best = em.run(last.mixture, max_iter, tol, report, last.lower_bound_)
             else:
-                origin = central_vector(rows)
-                starts = (self._start(rows, origin, regularise, random) for _ in range(count))
-                best, *others = (run_from(origin, start, -math.inf) for start in starts)
-                for run in others:
-                    best = (
-                        run if run.bounds[-1:] > [b + ROUNDING for b in best.bounds[-1:]] else best
-                    )
-            self._warn_if_short(best, regularise, rows.total_weight)
-            return self._adopt(table, origin, best)
-
-    def _start(
-        self, rows: Rows, origin: Array, regularise: Regulariser, random: np.random.Generator
-    ) -> Mixture:
-        k, d, kind = int(self.n_components), rows.n_features, self.covariance_type
-        given: dict[str, Any] = {}
-        means = (
-            None if self.means_init is None else read_given("means_init", self.means_init, (k, d))
-        )
-        if means is not None:
-            given["means"] = means - to_numpy(origin)
-        if self.weights_init is not None:
-            given["weights"] = np.maximum(given_weights(self.weights_init, k), 1e-300)
-        if self.precisions_init is not None:
-            given["covariances"], given["roots"] = given_covariances(
-                self.precisions_init, kind, k, d
+                given = Given.read(em, self.weights_init, self.means_init, self.precisions_init)
+                starts = (initial_mixture(em, given, method, random) for _ in range(n_init))
+                best = _likeliest(em.run(start, max_iter, tol, report) for start in starts)
+            self._warn_if_unconverged(best)
+            self._warn_if_collapsed(best, em)
+            record = FittedMixture(
+                covariance_type=cast(CovarianceType, em.covariance_type),
+                dtype="float32" if is_narrow(table.values) else "float64",
+                origin=to_numpy(em.origin),
+                **best.mixture._asdict(),
+                lower_bounds=tuple(best.lower_bounds),
+                converged_=best.converged,
             )
-        if len(given) == len(Mixture._fields):
-            return Mixture(**given)
-        start = self.init_params if means is None else means
-        found = first_mixture(rows, origin, k, kind, regularise, start, random)
-        return found._replace(**given)
+            return self._set_fitted(table, record)
 
-    def _run(
-        self,
-        rows: Rows,
-        regularise: Regulariser,
-        report: Report,
-        origin: Array,
-        mixture: Mixture,
-        before: float,
-    ) -> Run:
-        bounds: list[float] = []
-        change = math.inf
-        while len(bounds) < int(self.max_iter) and not abs(change) < float(self.tol):
-            mixture, bound = em_step(rows, origin, mixture, self.covariance_type, regularise)
-            change, before = bound - before, bound
-            bounds.append(bound)
-            report(f"log-likelihood {bound:.5g}", 1)
-        return Run(mixture, bounds, change)
+    def _bind(self, table: Table, sample_weight: ArrayLike, is_warm: bool) -> EM:
+        """Check the model against the rows, and bind EM's steps to them."""
+        k = check_integer("n_components", self.n_components)
+        covariance_type = check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)
+        rows = open_rows(table, None, sample_weight).densely()
+        _check_size(rows, k, covariance_type)
+        regulariser: Regulariser
+        if self.reg_covar is None:
+            regulariser = ScaledToColumns.of(rows)
+        else:
+            regulariser = FixedAmount(check_number("reg_covar", self.reg_covar))
+        if not is_warm:
+            return EM(rows, central_vector(rows), k, covariance_type, regulariser)
+        last = self._fitted
+        if last.covariance_type != covariance_type or len(last.weights) != k:
+            raise ValueError(
+                "warm_start needs the n_components and covariance_type of the last fit"
+            )
+        return EM(rows, rows.backend.asarray(last.origin), k, covariance_type, regulariser)
 
-    def _warn_if_short(self, run: Run, regularise: Regulariser, total_weight: float) -> None:
-        if run.bounds and not abs(run.change) < float(self.tol):
+    def _warn_if_unconverged(self, run: Run) -> None:
+        if run.lower_bounds and not run.converged:
             warn(
                 f"the mixture stopped at max_iter={self.max_iter} while its log-likelihood still "
                 f"rose by {run.change:.2g}, above tol={self.tol}; raise max_iter or tol",
                 ConvergenceWarning,
             )
-        variances = run.mixture.covariances
-        variances = variances if variances.ndim == 2 else np.linalg.diagonal(variances)
-        weights = run.mixture.weights * total_weight
-        is_narrow = (variances < 2 * regularise.floors(weights)).all(axis=1)
-        # A component for one outlier is as it should be.
-        if count := np.count_nonzero(is_narrow & (np.abs(weights - 1) > 0.01)):
+
+    def _warn_if_collapsed(self, run: Run, em: EM) -> None:
+        weights = run.mixture.weights * em.rows.total_weight
+        variances = diagonals(run.mixture.covariances)
+        has_no_width = (variances < 2 * em.regulariser.floors(weights)).all(axis=1)
+        is_one_row = np.abs(weights - 1) <= 0.01  # an outlier's component rightly has no width
+        count = np.count_nonzero(has_no_width & ~is_one_row)
+        if count:
             warn(
                 f"{count} of the components are no wider than reg_covar={self.reg_covar} makes "
                 "them: they have collapsed onto equal rows, or it is too large; use fewer",
                 ConvergenceWarning,
             )
-
-    def _adopt(self, table: Table, origin: Array, run: Run) -> Self:
-        (weights, means, covariances, roots), kind = run.mixture, self.covariance_type
-        dtype = float_type(table.values, NUMPY)
-
-        def shown(matrices: np.ndarray) -> np.ndarray:
-            kept = (
-                matrices[0]
-                if kind == "tied"
-                else matrices[:, 0]
-                if kind == "spherical"
-                else matrices
-            )
-            return np.array(kept, dtype)
-
-        return self._commit(
-            table,
-            weights_=weights.astype(dtype),
-            means_=(means + to_numpy(origin)).astype(dtype),
-            covariances_=shown(covariances),
-            precisions_=shown(roots @ roots.mT if roots.ndim == 3 else roots**2),
-            precisions_cholesky_=shown(roots),
-            converged_=abs(run.change) < float(self.tol),
-            n_iter_=len(run.bounds),
-            lower_bound_=run.bounds[-1] if run.bounds else -math.inf,
-            lower_bounds_=run.bounds,
-            _kind=kind,
-            _origin=origin,
-            **{f"_{name}": values for name, values in run.mixture._asdict().items()},
-        )
-
-    def _derive(self, state: State) -> Densities:
-        return Densities(_mixture_of(state), state["_origin"], ops.current_job().backend)
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None
@@ -339,21 +240,15 @@ class GaussianMixture(Untyped):
         """Fit, and `predict` the same rows."""
         return self.fit(X, None, sample_weight).predict(X)
 
-    def _answer(self, X: Array, answer: Callable[[Array], Array]) -> Array:
-        densities = self._engine
-        return ops.map_tiles(
-            lambda s: answer(densities.log_joint(X[s, :])), X.shape[0], densities.tile_rows()
-        )
-
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The likeliest component of each row."""
-        return self._answer(X, lambda logs: namespace(logs).argmax(logs, axis=0))
+        return self._fitted.densities.likeliest_components(X)
 
     @rowwise
     def predict_proba(self, X: ArrayLike) -> ArrayLike:
         """Each component's responsibility for each row."""
-        return self._answer(X, lambda logs: astype(responsibilities(logs)[0].T, X.dtype))
+        return self._fitted.densities.responsibilities(X)
 
     @rowwise
     def score_samples(self, X: ArrayLike) -> ArrayLike:
@@ -361,10 +256,10 @@ class GaussianMixture(Untyped):
         return astype(self._log_densities(X), X.dtype)
 
     def _log_densities(self, X: Array) -> Array:
-        return self._answer(X, lambda logs: responsibilities(logs)[1])
+        return self._fitted.densities.log_densities(X)
 
     def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike) -> tuple[float, float]:
-        """Its sum, and that of the weights."""
+        """The weighted sum of the rows' log densities, and the sum of the weights."""
         with self._job():
             logs = to_numpy(map_rows(self, self._read_query(X), type(self)._log_densities))
         weights = read_weights(1.0 if sample_weight is None else sample_weight, len(logs))
@@ -383,42 +278,41 @@ class GaussianMixture(Untyped):
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """Akaike's information criterion on these rows; lower is better."""
-        total = self._log_likelihood(X, sample_weight)[0]
+        total, _ = self._log_likelihood(X, sample_weight)
         return 2 * self._count_parameters() - 2 * total
 
     def _count_parameters(self) -> int:
-        k, d = int(self._engine.k), int(self._engine.d)
-        matrix = d * (d + 1) // 2
-        return (
-            {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[self._kind]
-            + k * d
-            + k
-            - 1
-        )
+        return count_parameters(self._fitted.covariance_type, *self._fitted.means.shape)
 
     def sample(self, n_samples: int = 1) -> tuple[ArrayLike, ArrayLike]:
         """Rows drawn from the mixture, and the component of each; in order of the components."""
         self._check_fitted()
-        random, (weights, means, covariances, _) = (
-            random_generator(self.random_state),
-            _mixture_of(vars(self)),
-        )
-        counts = random.multinomial(check_integer("n_samples", n_samples), weights / weights.sum())
-        parts = []
-        for j, count in enumerate(counts):
-            noise, own = (
-                random.standard_normal((count, means.shape[1])),
-                covariances[j % len(covariances)],
-            )
-            parts.append(
-                means[j]
-                + (noise @ np.linalg.cholesky(own).T if own.ndim == 2 else noise * own**0.5)
-            )
-        X = (np.concatenate(parts) + to_numpy(self._origin)).astype(float_type(self.means_, NUMPY))
-        return self._input_device.asarray(X), self._input_device.asarray(
-            np.repeat(np.arange(len(counts)), counts)
-        )
+        fitted = self._fitted
+        random = random_generator(self.random_state)
+        rows, components = draw(fitted.mixture, check_integer("n_samples", n_samples), random)
+        X = (rows + fitted.origin).astype(fitted.dtype)
+        return self._input_device.asarray(X), self._input_device.asarray(components)
 
 
-def _mixture_of(state: State) -> Mixture:
-    return Mixture(*(to_numpy(state[f"_{name}"]) for name in Mixture._fields))
+def _check_size(rows: Rows, k: int, covariance_type: str) -> None:
+    """Refuse too few rows, and a model that will not fit in memory."""
+    if rows.n_present < max(k, 2):
+        raise ValueError(
+            f"n_components={k} needs at least {max(k, 2)} rows with any weight, "
+            f"but X has n_samples={rows.n_present}"
+        )
+    d = rows.n_features
+    in_covariances = k * d * d if has_matrices(covariance_type) else k * d
+    in_tile = k * d * MIN_TILE_ROWS
+    size = 8 * (COVARIANCE_COPIES * in_covariances + TILE_COPIES * in_tile)
+    what = f"{k:,} Gaussians in {d:,} columns"
+    require_memory(NUMPY, size, what, "reduce the columns with PCA first")
+
+
+def _likeliest(runs: Iterator[Run]) -> Run:
+    """The first run, unless a later one ends with a clearly higher lower bound."""
+    best = next(runs)
+    for run in runs:
+        if run.lower_bounds and run.lower_bounds[-1] > best.lower_bounds[-1] + MIN_GAIN:
+            best = run
+    return best

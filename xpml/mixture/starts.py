@@ -1,89 +1,139 @@
-"""Where a mixture starts: from responsibilities, and from what the user has given."""
+"""Where EM starts: from what the user has given, and for the rest from initial responsibilities."""
 
 import functools
-import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from xpml.backend import Array, arange, as_float64, to_numpy, upload
-from xpml.cluster.kmeans.centres import Centres, Space, variance_and_scatter
-from xpml.cluster.kmeans.lloyd import Setting, lloyd
-from xpml.cluster.kmeans.seeding import kmeans_plusplus, random_rows
-from xpml.core.data.blocks import Block, Rows
-from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.progress import silent
+from xpml import ops
+from xpml.backend import Array, ArrayLike, arange, as_float64, to_numpy, upload
+from xpml.cluster.kmeans.partition import initial_partition
+from xpml.core.data.blocks import Block
 from xpml.core.validation import as_numbers, check_finite
-from xpml.metrics.pairwise.metrics import EUCLIDEAN
-from xpml.mixture.gaussians import Mixture, Shares, em_step, precision_roots
-from xpml.mixture.regularising import Regulariser
+from xpml.mixture.densities import Densities, Diagonal, Full, Statistics
+from xpml.mixture.em import EM, on_host, tile_of
+from xpml.mixture.gaussians import Mixture, has_matrices, precision_cholesky, public_shape
 
-STARTS = ("kmeans", "k-means++", "random", "random_from_data")
-KMEANS_ITERATIONS, KMEANS_TOL = 300, 1e-4
+INIT_METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+MIN_GIVEN_WEIGHT = 1e-300  # stands for 0, which has no logarithm
 
 
-def first_mixture(
-    rows: Rows,
-    origin: Array,
-    k: int,
-    kind: str,
-    regularise: Regulariser,
-    start: str | np.ndarray,
-    random: np.random.Generator,
-) -> Mixture:
-    """Each row goes to the nearest of some centres: those given, or those of the named start."""
-    d, space = (
-        rows.n_features,
-        Space.of_rows(rows, EUCLIDEAN, ColumnCompaction(rows.n_features, None)),
-    )
-    shares: Shares
-    if isinstance(start, str) and start == "random":
-        means = np.zeros((k, d))
-        shares = functools.partial(_at_random, k, int(random.integers(2**63)))
+class Given(NamedTuple):
+    """The user's initial parameters, checked and on the host. Each may be None."""
+
+    weights: np.ndarray | None
+    means: np.ndarray | None  # in the rows' own coordinates
+    covariances: np.ndarray | None  # in the expanded shape
+
+    @classmethod
+    def read(cls, em: EM, weights: ArrayLike, means: ArrayLike, precisions: ArrayLike) -> "Given":
+        """From ``weights_init``, ``means_init`` and ``precisions_init``."""
+        k = em.k
+        d = em.rows.n_features
+        if means is not None:
+            means = _read_array("means_init", means, (k, d))
+        if weights is not None:
+            weights = _read_weights(weights, k)
+        if precisions is None:
+            return cls(weights, means, None)
+        return cls(weights, means, _covariances_from(precisions, em.covariance_type, k, d))
+
+
+def initial_mixture(em: EM, given: Given, method: str, random: np.random.Generator) -> Mixture:
+    """The given parameters, and the others from one M step."""
+    parameters = {}
+    if given.weights is not None:
+        parameters["weights"] = given.weights
+    if given.means is not None:
+        parameters["means"] = given.means - to_numpy(em.origin)
+    if given.covariances is not None:
+        parameters["covariances"] = given.covariances
+        parameters["cholesky"] = precision_cholesky(given.covariances, is_regularised=False)
+    if len(parameters) == len(Mixture._fields):
+        return Mixture(**parameters)
+
+    assignment: Assignment
+    if given.means is None and method == "random":
+        means = np.zeros((em.k, em.rows.n_features))
+        assignment = RandomAssignment(em.k, seed=int(random.integers(2**63)))
     else:
-        centres = (
-            _centres(rows, space, k, start, random)
-            if isinstance(start, str)
-            else upload(origin, start)
-        )
-        means = to_numpy(centres - origin)
-        shares = functools.partial(_to_nearest, Centres(centres, space.shift_scale))
-    unit = np.eye(d)[None] if kind in ("full", "tied") else np.full((k, d), math.inf)
-    return em_step(rows, origin, Mixture(np.ones(k), means, unit, unit), kind, regularise, shares)[
-        0
-    ]
+        start = method if given.means is None else upload(em.origin, given.means)
+        centres, labels_of = initial_partition(em.rows, em.k, start, random)
+        means = to_numpy(centres - em.origin)
+        assignment = NearestCentre(em.k, labels_of)
+    statistics = _statistics_about(means, em, assignment)
+    return em.m_step(statistics, means)._replace(**parameters)
 
 
-def _centres(rows: Rows, space: Space, k: int, start: str, random: np.random.Generator) -> Array:
-    seeds = (random_rows if start == "random_from_data" else kmeans_plusplus)(
-        rows, space, k, random
-    )
-    if start != "kmeans":
-        return seeds
-    variance, scatter = variance_and_scatter(rows, space)
-    setting = Setting(rows, space, KMEANS_ITERATIONS, KMEANS_TOL, variance, scatter, silent)
-    return lloyd(setting, seeds, seeds.dtype).centres
+class Assignment(Protocol):
+    """Responsibilities that take the place of the first E step's."""
+
+    def of_block(self, block: Block) -> Callable[[slice], Array]:
+        """A function from a span of the block's rows to their responsibilities, (k, rows)."""
 
 
-def _to_nearest(centres: Centres, block: Block) -> Callable[[slice], Array]:
-    labels = centres.assign(block.X).labels
-    return lambda span: as_float64(arange(labels, centres.values.shape[0])[:, None] == labels[span])
+class NearestCentre(NamedTuple):
+    """Each row belongs wholly to its nearest centre."""
+
+    k: int
+    labels_of: Callable[[Block], Array]
+
+    def of_block(self, block: Block) -> Callable[[slice], Array]:
+        labels = self.labels_of(block)
+        components = arange(labels, self.k)[:, None]
+        return lambda span: as_float64(components == labels[span])
 
 
-def _at_random(k: int, seed: int, block: Block) -> Callable[[slice], Array]:
-    def shares(span: slice) -> Array:
-        # Row i gets the same numbers, however the rows are cut into blocks.
-        stream = np.random.PCG64(seed)
-        stream.advance(k * (block.start + span.start))
-        draws = np.random.Generator(stream).random((span.stop - span.start, k))
-        return upload(block.X, draws.T / draws.sum(axis=1))
+class RandomAssignment(NamedTuple):
+    """Uniform draws over their sum. A row gets the same ones however the rows are cut up."""
 
-    return shares
+    k: int
+    seed: int
+
+    def of_block(self, block: Block) -> Callable[[slice], Array]:
+        def of_tile(span: slice) -> Array:
+            stream = np.random.PCG64(self.seed)
+            stream.advance(self.k * (block.start + span.start))
+            draws = np.random.Generator(stream).random((span.stop - span.start, self.k))
+            return upload(block.X, draws.T / draws.sum(axis=1))
+
+        return of_tile
 
 
-def read_given(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """One of the user's initial parameters, on the host."""
+def _statistics_about(means: np.ndarray, em: EM, assignment: Assignment) -> Statistics:
+    """No density is evaluated here, so unit covariances stand in for those still unknown."""
+    k, d = means.shape
+    form: type[Densities]
+    if has_matrices(em.covariance_type):
+        form = Full
+        unit = np.eye(d)[None]
+    else:
+        form = Diagonal
+        unit = np.ones((k, d))
+    densities = form(Mixture(np.ones(k), means, unit, unit), em.origin, em.rows.backend)
+    of_block = functools.partial(_assigned_statistics, densities, em.tile_rows[form], assignment)
+    return on_host(em.rows.reduce(of_block, operator.add))
+
+
+def _assigned_statistics(
+    densities: Densities, tile_rows: int, assignment: Assignment, block: Block
+) -> Statistics:
+    weights = block.row_weights()
+    responsibilities_of = assignment.of_block(block)
+
+    def of_tile(span: slice) -> Statistics:
+        Z = densities.deviations(tile_of(block, span))
+        log_densities = 0 * weights[span]
+        return densities.statistics(Z, responsibilities_of(span), weights[span], log_densities)
+
+    tiles = ops.spans(block.X.shape[0], tile_rows)
+    total: Statistics = functools.reduce(operator.add, ops.parallel_map(of_tile, tiles))
+    return total
+
+
+def _read_array(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     values: np.ndarray = to_numpy(as_numbers(value, name)).astype(np.float64)
     if values.shape != shape:
         raise ValueError(f"{name} has shape {values.shape}, but the model and X call for {shape}")
@@ -91,24 +141,19 @@ def read_given(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     return values
 
 
-def given_weights(value: Any, k: int) -> np.ndarray:
-    """`weights_init`, checked."""
-    weights = read_given("weights_init", value, (k,))
+def _read_weights(value: ArrayLike, k: int) -> np.ndarray:
+    weights = _read_array("weights_init", value, (k,))
     if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
         raise ValueError(f"weights_init is {weights}; use shares of at least 0 that sum to 1")
-    return weights
+    return np.asarray(np.maximum(weights, MIN_GIVEN_WEIGHT))
 
 
-def given_covariances(value: Any, kind: str, k: int, d: int) -> tuple[np.ndarray, np.ndarray]:
-    """From `precisions_init`, the covariances and the roots of a `Mixture`."""
-    shape = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
-    given = read_given("precisions_init", value, shape)
-    if kind in ("full", "tied"):
-        given = given.reshape(-1, d, d)
-        sound = np.allclose(given, given.mT) and np.linalg.eigvalsh(given).min() > 0
-    else:
-        given, sound = given.reshape(k, -1) * np.ones(d), given.min() > 0
-    if not sound:
-        raise ValueError("precisions_init must be symmetric and positive definite")
-    covariances = np.linalg.inv(given) if given.ndim == 3 else 1 / given
-    return covariances, precision_roots(covariances, is_regularised=False)
+def _covariances_from(value: ArrayLike, covariance_type: str, k: int, d: int) -> np.ndarray:
+    precisions = _read_array("precisions_init", value, public_shape(covariance_type, k, d))
+    if has_matrices(covariance_type):
+        precisions = precisions.reshape(-1, d, d)
+        if np.allclose(precisions, precisions.mT) and np.linalg.eigvalsh(precisions).min() > 0:
+            return np.linalg.inv(precisions)
+    elif precisions.min() > 0:
+        return 1 / np.broadcast_to(precisions.reshape(k, -1), (k, d))
+    raise ValueError("precisions_init must be symmetric and positive definite")
