@@ -7,33 +7,20 @@ import numpy as np
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, Matrix, to_numpy
 from xpml.cluster.hierarchy.constrained import link_along
+from xpml.cluster.hierarchy.fitted import FittedTree
 from xpml.cluster.hierarchy.linkage import count_leaves, link, read_method
 from xpml.cluster.hierarchy.tree import apply_merges, linkage_matrix, merges_below
 from xpml.cluster.kmeans.estimator import Quantiser
+from xpml.core.attributes import Attribute
 from xpml.core.estimator import Clusterer
 from xpml.core.folds import take_rows
-from xpml.core.layout import INPUT, Layout, Rules, Sizes, State
 from xpml.core.parameters import check_integer, check_number, plain_number
-from xpml.core.untyped import DenseWhenRead, Untyped
-from xpml.core.validation import Table, float_type, read_table, with_known_length
+from xpml.core.validation import Table, is_narrow, read_table, with_known_length
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.precomputed import check_dense
 
 
-def _rules(state: State, size: Sizes) -> Rules:
-    children, leaves = state["children_"], size["l"]
-    stages = {name in state for name in ("micro_centers_", "micro_labels_")}
-    return {
-        "children_ repeats linkage_matrix_": (children == state["linkage_matrix_"][:, :2]).all(),
-        "merges join earlier nodes": (leaves + np.arange(leaves - 1) > children.T).all(),
-        "each node is merged once": np.unique(children).size == children.size,
-        "there are no more clusters than leaves": size["k"] <= leaves,
-        "leaves are rows or micro-clusters": all(stages)
-        or (not any(stages) and size["n"] == leaves),
-    }
-
-
-class AgglomerativeClustering(Untyped, Clusterer):
+class AgglomerativeClustering(Clusterer):
     """Merge the closest clusters until few enough are left.
 
     Parameters
@@ -89,23 +76,17 @@ class AgglomerativeClustering(Untyped, Clusterer):
     array([0, 0, 1, 1])
     """
 
-    micro_centers_ = DenseWhenRead()
-    _always_numpy = (*Untyped._always_numpy, "linkage_matrix_")
-    _saved = Layout(
-        INPUT
-        | {
-            "n_clusters_": "count = k",
-            "n_leaves_": "count = l",
-            "n_connected_components_": "count",
-            "labels_": "int64[n] < k",
-            "children_": "int64[l-1, 2] < l+l-1",
-            "distances_": "shown[l-1]",
-            "linkage_matrix_": "float64[l-1, 4]",
-            "micro_centers_": "shown[l, d] | sparse shown[l, d] | absent",
-            "micro_labels_": "int64[n] < l | absent",
-        },
-        _rules,
-    )
+    _fitted: FittedTree
+
+    labels_ = Attribute()
+    n_clusters_ = Attribute()
+    n_leaves_ = Attribute()
+    n_connected_components_ = Attribute()
+    children_ = Attribute()
+    distances_ = Attribute()
+    linkage_matrix_ = Attribute()
+    micro_centers_ = Attribute()
+    micro_labels_ = Attribute()
 
     def __init__(
         self,
@@ -182,19 +163,16 @@ class AgglomerativeClustering(Untyped, Clusterer):
             else:
                 made = n - int(self.n_clusters)
             labels = apply_merges(Z, made)
-            return self._commit(
-                table,
+            record = FittedTree(
+                dtype="float32" if is_narrow(table.values) else "float64",
                 labels_=labels if weights is None else labels[members],
                 n_clusters_=n - made,
                 n_leaves_=n,
                 n_connected_components_=pieces,
-                children_=Z[:, :2].astype(np.int64),
-                distances_=table.input_device.asarray(
-                    Z[:, 2].copy(), float_type(table.values, table.input_device)
-                ),
                 linkage_matrix_=Z,
                 **state,
             )
+            return self._set_fitted(table, record)
 
     def _first_stage(self, table: Table, metric: Metric) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """The centres that have rows, their sizes, and each row's centre."""

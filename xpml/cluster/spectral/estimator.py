@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from xpml.backend import (
 from xpml.cluster.graphs import as_csr, pieces_of
 from xpml.cluster.hierarchy.tree import by_first_appearance
 from xpml.cluster.spectral import label_assignment as rounding
+from xpml.cluster.spectral import old_formats
 from xpml.cluster.spectral.embedding import embed
 from xpml.cluster.spectral.strays import (
     Cut,
@@ -34,12 +36,14 @@ from xpml.cluster.spectral.strays import (
     join_heaviest,
     join_nearest,
 )
+from xpml.core.attributes import Attribute
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.medians import even_sample
 from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import Clusterer
+from xpml.core.fields import Size, int32, real
+from xpml.core.fitted import Fitted
 from xpml.core.folds import take_rows
-from xpml.core.layout import INPUT, Layout
 from xpml.core.parameters import (
     check_choice,
     check_integer,
@@ -48,7 +52,6 @@ from xpml.core.parameters import (
     refuse_option,
 )
 from xpml.core.progress import progress
-from xpml.core.untyped import Untyped
 from xpml.core.validation import Table, float_type, read_graph, read_table
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.kernels.columns import kernel_columns
@@ -67,7 +70,21 @@ EQUAL = 1 - 1e-4  # a kernel value of equal rows, with room for rounding
 APART = 1 - 1e-7  # an eigenvalue above this belongs to a piece that is all but cut off
 
 
-class SpectralClustering(Untyped, Clusterer):
+n = Size("n")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FittedCut(Fitted):
+    """A graph, and the clusters into which it was cut."""
+
+    upgrades: ClassVar = {2: old_formats.from_version_1}
+
+    labels_: Annotated[Array, int32(n, below=n)]
+    n_connected_components_: int
+    affinity: Annotated[Matrix, real(n, n)]
+
+
+class SpectralClustering(Clusterer):
     """Clusters of a graph, from the leading eigenvectors of its normalised matrix.
 
     A graph in several pieces gives a warning. With at least `n_clusters` of them, the largest are
@@ -126,15 +143,10 @@ class SpectralClustering(Untyped, Clusterer):
     array([0, 0, 0, 1, 1], dtype=int32)
     """
 
-    _affinity: Matrix
-    _saved = Layout(
-        INPUT
-        | {
-            "labels_": "int32[n] < n",
-            "n_connected_components_": "count",
-            "_affinity": "real[n, n] | sparse real[n, n]",
-        }
-    )
+    _fitted: FittedCut
+
+    labels_ = Attribute()
+    n_connected_components_ = Attribute()
 
     def __init__(
         self,
@@ -180,7 +192,7 @@ class SpectralClustering(Untyped, Clusterer):
     def affinity_matrix_(self) -> Any:
         """The graph that was cut."""
         self._check_fitted()
-        A = self._affinity
+        A = self._fitted.affinity
         return as_csr(A) if isinstance(A, CSR) else self._input_device.asarray(A)
 
     def _check_parameters(self, n: int) -> tuple[int, int, float]:
@@ -234,12 +246,12 @@ class SpectralClustering(Untyped, Clusterer):
                 labels = join_heaviest(labels, edges) if pairs else join_nearest(labels, X)
             for doubt in doubts:
                 warn(doubt)
-            return self._commit(
-                table,
+            record = FittedCut(
                 labels_=by_first_appearance(labels).astype(np.int32),
                 n_connected_components_=int(pieces.max()) + 1,
-                _affinity=A,
+                affinity=A,
             )
+            return self._set_fitted(table, record)
 
     def _is_too_narrow(self, edges: Matrix) -> bool:
         """With a warning if it is."""
