@@ -8,7 +8,7 @@ the second, and `EditableLinearFunctions` goes back at each prediction.
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xpml import ops
 from xpml.backend import (
@@ -23,47 +23,62 @@ from xpml.backend import (
     full,
     namespace,
 )
+from xpml.core.remainders import rounded, valid_remainder, with_remainder
 
 
-class Weights:
-    """A (functions, d) matrix to multiply rows by. Its transpose is made on first need."""
+class DenseWeights:
+    """An array w of shape (functions, d), with any remainder of its rounding."""
 
-    def __init__(self, w: Array) -> None:
+    def __init__(self, w: Array, remainder: Array | None = None) -> None:
         self.w = w
+        self.remainder = remainder
+        self._whole: Array | None = None
+
+    def whole(self) -> Array:
+        """w in float64."""
+        if self._whole is None:
+            self._whole = _in_float64(self.w, self.remainder)
+        return self._whole
+
+    def columns(self, chosen: Array) -> Array:
+        """Some columns of w, in float64."""
+        xp = namespace(self.w)
+        remainder = None if self.remainder is None else xp.take(self.remainder, chosen, axis=1)
+        return _in_float64(xp.take(self.w, chosen, axis=1), remainder)
 
     def product_for(self, X: Matrix) -> Callable[[Matrix], Array]:
         """The function that gives ``rows @ w.T`` in float64, for tiles of X."""
         if not isinstance(X, CSR):
-            return functools.partial(ops.times, W=self._transposed)
+            return functools.partial(ops.times, W=self.whole().T)
         if X.nnz < X.width:
             return self._times_gathered
-        return functools.partial(ops.times, W=self._transposed_by_rows)
-
-    @functools.cached_property
-    def _transposed(self) -> Array:
-        return as_float64(self.w).T
-
-    @functools.cached_property
-    def _transposed_by_rows(self) -> Array:
-        return contiguous(self._transposed)
+        return functools.partial(ops.times, W=contiguous(self.whole().T))
 
     def _times_gathered(self, X: Matrix) -> Array:
         """Reads one column of w for each entry of X, so that the width costs nothing."""
         assert isinstance(X, CSR)
-        xp = namespace(X)
         if not X.nnz:
             return full(X, (X.shape[0], self.w.shape[0]), 0.0)
-        gathered = as_float64(xp.take(self.w, X.indices, axis=1))
-        one_column_each = CSR(X.data, astype(arange(X, X.nnz), xp.int32), X.indptr, X.nnz)
-        return ops.times(one_column_each, gathered.T)
+        positions = astype(arange(X, X.nnz), X.indices.dtype)
+        return ops.times(CSR(X.data, positions, X.indptr, X.nnz), self.columns(X.indices).T)
 
 
 class SparseWeights:
     """The same for a CSR matrix, whose used columns are held densely."""
 
-    def __init__(self, w: CSR) -> None:
+    def __init__(self, w: CSR, remainder: CSR | None = None) -> None:
+        """The remainder has its entries in the places of w's."""
+        self.w = w.with_data(_in_float64(w.data, None if remainder is None else remainder.data))
         self.used = ops.used_columns(w)
-        self.transposed = ops.as_dense(ops.transposed(as_float64(ops.take_columns(w, self.used))))
+        self.transposed = ops.as_dense(ops.transposed(ops.take_columns(self.w, self.used)))
+
+    def whole(self) -> Array:
+        """w as an array in float64."""
+        return ops.as_dense(self.w)
+
+    def columns(self, chosen: Array) -> Array:
+        """The columns of w with these ascending numbers, as an array in float64."""
+        return ops.as_dense(ops.take_columns(self.w, chosen))
 
     def product_for(self, X: Matrix) -> Callable[[Matrix], Array]:
         """The function that gives ``rows @ w.T`` in float64, for tiles of X."""
@@ -73,8 +88,17 @@ class SparseWeights:
         return ops.times(ops.take_columns(ops.as_sparse(X), self.used), self.transposed)
 
 
-def _weights_of(w: Matrix) -> Weights | SparseWeights:
-    return SparseWeights(w) if isinstance(w, CSR) else Weights(w)
+Weights: TypeAlias = DenseWeights | SparseWeights
+
+
+def _weights_of(w: Matrix, remainder: Matrix | None = None) -> Weights:
+    if isinstance(w, CSR):
+        return SparseWeights(w, None if remainder is None else ops.as_sparse(remainder))
+    return DenseWeights(w, None if remainder is None else ops.as_dense(ops.as_row(remainder)))
+
+
+def _in_float64(values: Array, remainder: Array | None) -> Array:
+    return as_float64(values) if remainder is None else with_remainder(values, remainder)
 
 
 @dataclass(frozen=True)
@@ -86,7 +110,7 @@ class LinearFunctions:
     intercept: Array
 
     @functools.cached_property
-    def _weights(self) -> Weights | SparseWeights:
+    def _weights(self) -> Weights:
         return _weights_of(self.w)
 
     def tile_rows(self, X: Matrix) -> int:
@@ -123,10 +147,11 @@ def _tile_rows(X: Matrix, origin: Matrix | None, n_functions: int) -> int:
 
 
 def _evaluate(
-    X: Matrix, origin: Matrix | None, weights: Weights | SparseWeights, level: Array, dtype: DType
+    X: Matrix, origin: Matrix | None, weights: Weights, level: Array, dtype: DType
 ) -> Array:
     """(X - origin) w' + level, tile by tile."""
-    times_w = weights.product_for(origin if origin is not None and _is_dense(origin) else X)
+    like_shifted_rows = origin if origin is not None and _is_dense(origin) else X
+    times_w = weights.product_for(like_shifted_rows)
 
     def tile(span: slice) -> Array:
         return astype(times_w(_shifted(X[span, :], origin)) + level, dtype)
@@ -135,11 +160,12 @@ def _evaluate(
 
 
 class Coefficients(NamedTuple):
-    """x . coef + intercept + remainder."""
+    """x . coef + intercept, and the digits that rounding took from each of the two."""
 
     coef: Matrix  # (functions, d)
     intercept: Array  # (functions,) in the precision of `coef`
-    remainder: Array  # (functions,) in float64: what rounding took from the intercept
+    remainder: Array  # (functions,) in float64: the intercept's
+    coef_remainder: Matrix | None  # like `coef` but in float64; None if `coef` is in float64
 
 
 def public_coefficients(
@@ -147,36 +173,30 @@ def public_coefficients(
 ) -> Coefficients:
     """The public form of ``(x - origin) . w + level``, whose arrays are float64.
 
-    The functions keep their values at the origin when w is rounded to `dtype`. If that would
-    overflow or underflow, the result stays in float64.
+    If w or the intercept would overflow or underflow in `dtype`, both stay in float64.
     """
     xp = namespace(level)
-    if dtype != xp.float64:
-        limits = xp.finfo(dtype)
-        largest = float(limits.max)
-        coef = ops.map_entries(lambda entries: _rounded(entries, dtype, largest), w)
-        intercept, error = _intercept(coef, origin, level)
-        sizes = xp.abs(xp.concat([xp.reshape(ops.entries(w), (-1,)), intercept]))
-        underflows = (sizes > 0) & (sizes < float(limits.smallest_normal))
-        if not bool(xp.any(underflows | (sizes > largest))):
-            rounded = astype(intercept, dtype)
-            return Coefficients(coef, rounded, (intercept - as_float64(rounded)) + error)
-    return Coefficients(w, *_intercept(w, origin, level))
-
-
-def _rounded(values: Array, dtype: DType, largest: float) -> Array:
-    """Without the warning that an overflow gives."""
-    xp = namespace(values)
-    return astype(xp.where(xp.abs(values) > largest, 0.0, values), dtype)
-
-
-def _intercept(coef: Matrix, origin: Matrix | None, level: Array) -> tuple[Array, Array]:
-    """level - origin . coef in float64, and the error of that number."""
     if origin is None:
-        return level, namespace(level).zeros_like(level)
-    high, low = _value_at(origin, coef)
-    total, error = _two_sum(level, -high)
-    return _two_sum(total, error - low)
+        intercept = level
+        error = xp.zeros_like(level)
+    else:
+        high, low = _value_at(origin, w if isinstance(w, CSR) else DenseWeights(w))
+        total, error = _two_sum(level, -high)
+        intercept, error = _two_sum(total, error - low)
+    if dtype != xp.float64:
+        dtype = rounded(xp.concat([xp.reshape(ops.entries(w), (-1,)), intercept]), dtype).dtype
+    if dtype == xp.float64:
+        return Coefficients(w, intercept, error, None)
+
+    def remainder_of(values: Array) -> Array:
+        return values - as_float64(astype(values, dtype))
+
+    return Coefficients(
+        coef=astype(w, dtype),
+        intercept=astype(intercept, dtype),
+        remainder=remainder_of(intercept) + error,
+        coef_remainder=ops.map_entries(remainder_of, w),
+    )
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -186,31 +206,24 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _value_at(origin: Matrix, coef: Matrix) -> tuple[Array, Array]:
-    """origin . coef as two float64 terms, whose sum does not depend on the order of adding.
+def _value_at(origin: Matrix, w: Weights | CSR) -> tuple[Array, Array]:
+    """origin . w as two float64 terms, whose sum does not depend on the order of adding.
 
     Adding a large number to each product and taking it off again rounds them all to one grid, on
     which sums are exact. So a model whose intercept cancels this value is as accurate on another
     backend, which adds in another order, as on the one that fitted it.
     """
-    xp = namespace(coef)
-    if isinstance(origin, CSR):
-        if not origin.nnz:
-            zeros = full(coef, coef.shape[0], 0.0)
-            return zeros, zeros
-        columns = _dense_columns(coef, origin.indices)
-        products = as_float64(columns) * as_float64(origin.data)
+    xp = namespace(origin)
+    if isinstance(w, CSR):
+        origin = ops.as_sparse(ops.as_row(origin))
+        products = ops.as_dense(ops.take_columns(w, origin.indices)) * as_float64(origin.data)
+    elif isinstance(origin, CSR):
+        products = w.columns(origin.indices) * as_float64(origin.data)
     else:
-        products = as_float64(ops.as_dense(coef)) * as_float64(origin)
+        products = w.whole() * as_float64(origin)
     large = 4 * xp.sum(xp.abs(products), axis=1, keepdims=True)
     on_grid = (products + large) - large
     return xp.sum(on_grid, axis=1), xp.sum(products - on_grid, axis=1)
-
-
-def _dense_columns(coef: Matrix, chosen: Array) -> Array:
-    if isinstance(coef, CSR):
-        return ops.as_dense(ops.take_columns(coef, chosen))
-    return namespace(coef).take(coef, chosen, axis=1)
 
 
 class EditableLinearFunctions:
@@ -221,37 +234,33 @@ class EditableLinearFunctions:
     """
 
     def __init__(
-        self, coef: Matrix, intercept: Array, remainder: Array, origin: Matrix | None = None
+        self,
+        coef: Matrix,
+        intercept: Array,
+        remainder: Array,
+        origin: Matrix | None = None,
+        coef_remainder: Matrix | None = None,
     ) -> None:
-        """As `public_coefficients` gave them, on any device; for one function, they may be flat."""
+        """As `public_coefficients` gave them; for one function, they may be flat."""
         self.coef = coef
         self.intercept = intercept
         self.remainder = remainder
+        self.coef_remainder = coef_remainder
         is_zero = isinstance(origin, CSR) and not origin.nnz
         self.origin = None if is_zero else origin
-        self._sparse_weights = SparseWeights(coef) if isinstance(coef, CSR) else None
+        self._sparse_weights = _weights_of(coef, coef_remainder) if isinstance(coef, CSR) else None
 
     def values(self, X: Matrix, dtype: DType) -> Array:
         """(rows, functions) in `dtype`, for dense or sparse rows."""
-        coef = ops.as_row(ops.current_job().backend.place(self.coef))
-        weights = self._sparse_weights or _weights_of(coef)
-        return _evaluate(X, self.origin, weights, self._level(coef), dtype)
-
-    def _level(self, coef: Matrix) -> Array:
-        """The values at the origin, in float64."""
         backend = ops.current_job().backend
-        xp = backend.xp
+        weights = self._sparse_weights
+        if weights is None:
+            weights = _weights_of(ops.as_row(backend.place(self.coef)), self.coef_remainder)
         intercept = backend.asarray(self.intercept)
-        eps = float(xp.finfo(intercept.dtype).eps)
-        intercept = as_float64(intercept)
-        # A remainder that is more than the intercept's rounding belongs to an earlier intercept.
-        is_rounding = xp.abs(intercept) >= self._remainder_size / eps
-        remainder = xp.where(is_rounding, self.remainder, 0.0)
-        if self.origin is None:
-            return intercept + remainder
-        high, low = _value_at(self.origin, coef)
-        return (intercept + high) + (low + remainder)
-
-    @functools.cached_property
-    def _remainder_size(self) -> Array:
-        return namespace(self.remainder).abs(self.remainder)
+        level = as_float64(intercept)
+        remainder = valid_remainder(intercept, self.remainder)
+        if self.origin is not None:
+            high, low = _value_at(self.origin, weights)
+            level = level + high
+            remainder = remainder + low
+        return _evaluate(X, self.origin, weights, level + remainder, dtype)
