@@ -57,7 +57,8 @@ class CSR:
         if stop - start == self.shape[0]:
             return self
         indptr = self.indptr[start : stop + 1]
-        first, last = int(indptr[0]), int(indptr[-1])
+        first = int(indptr[0])
+        last = int(indptr[-1])
         own = slice(first, last) if last > first else slice(0, 0)
         return CSR(self.data[own], self.indices[own], indptr - first, self.width)
 

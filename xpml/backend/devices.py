@@ -208,7 +208,8 @@ class TorchBackend(Backend):
     def device_memory(self) -> int | None:
         if self.device.type != "cuda":
             return None
-        cuda, device = self.xp.cuda, self.device
+        cuda = self.xp.cuda
+        device = self.device
         cached = cuda.memory_reserved(device) - cuda.memory_allocated(device)
         return int(cuda.mem_get_info(device)[0] + cached)
 
@@ -227,7 +228,8 @@ def backend_of(x: object) -> Backend:
     if isinstance(x, np.ndarray | np.generic) or not is_array(x):
         return NUMPY
     array: Any = x
-    xp, device = namespace(array), array.device
+    xp = namespace(array)
+    device = array.device
     if compat.is_cupy_array(array):
         return CupyBackend(f"cupy:{device.id}" if device.id else "cupy", xp, device)
     if compat.is_torch_array(array):

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from xpml.backend.devices import Backend, CupyBackend
 
 UNCHECKED = 2**24  # bytes; for less, asking what is free would cost more than a small job takes
-OWN_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # By the controller that a line of OWN_GROUPS names, which is none in version 2: the files for the
 # limit and the use, and the entry of memory.stat for the page cache that is given up on demand.
 GROUP_FILES = {
@@ -72,7 +73,8 @@ def watch_memory(backend: Backend) -> Iterator[Callable[[], int | None]]:
 
     It gives None where the library keeps no count, as torch on the CPU.
     """
-    xp, device = backend.xp, backend.device
+    xp = backend.xp
+    device = backend.device
     if isinstance(backend, CupyBackend):
         with backend.current():
             if (pool := backend.memory_pool()) is None:

@@ -45,14 +45,17 @@ def answer(model: Any, X: ArrayLike) -> ArrayLike:
 
 def difference(model: Any, found: ArrayLike, reference: ArrayLike) -> tuple[float, float]:
     """How far two answers of this model are apart, and how far they may be."""
-    model, found, reference = _unwrapped(model), to_numpy(found), to_numpy(reference)
+    model = _unwrapped(model)
+    found = to_numpy(found)
+    reference = to_numpy(reference)
     if hasattr(model, "classes_") or hasattr(model, "offset_"):
         return float(np.mean(found != reference)), NEAR_TIES
     if isinstance(model, SpectralClustering):
         return 1 - adjusted_rand_score(found, reference), CLUSTERING
     if hasattr(model, "inertia_") or isinstance(model, AgglomerativeClustering | GaussianMixture):
         return float(abs(found.sum() - reference.sum()) / (reference.sum() or 1)), CLUSTERING
-    size, rounding = float(np.abs(reference).max()) or 1.0, ROUNDING[found.itemsize]
+    size = float(np.abs(reference).max()) or 1.0
+    rounding = ROUNDING[found.itemsize]
     errors = np.abs(found - reference) / size
     if isinstance(model, KNeighborsRegressor | RadiusNeighborsRegressor) or hasattr(model, "mode"):
         return float(np.mean(errors > rounding)), NEAR_TIES

@@ -121,7 +121,8 @@ def measure(
     chosen = [get_backend(name) for name in ([names] if isinstance(names, str) else names)]
     check_same_columns(frame_columns(X), frame_columns(X_test))
     tables = [read_table(rows).load(NUMPY) for rows in (X, X_test) if rows is not None]
-    comparison, answers = Comparison(), {}
+    comparison = Comparison()
+    answers = {}
     for backend in dict.fromkeys([NUMPY, *chosen]):
         model = _prepared(estimator, backend)
         backend.asarray([0.0])  # starting the device is no part of a transfer

@@ -40,7 +40,9 @@ def digits() -> Dataset:
 
 def blobs(n: int) -> Dataset:
     """Overlapping normal clusters, with n rows to fit."""
-    random, centres, d = np.random.default_rng(0), 10, 32
+    random = np.random.default_rng(0)
+    centres = 10
+    d = 32
     y = random.integers(centres, size=math.ceil(n * TEST_SHARE / (TEST_SHARE - 1)))
     X = 0.7 * random.standard_normal((centres, d))[y] + random.standard_normal((len(y), d))
     return _split("generated", X.astype(np.float32), y)
@@ -73,7 +75,8 @@ def _read_folder(folder: Path) -> Dataset:
         check_length(labels, files[1].name, len(images))
         return images.reshape(len(images), -1) / np.float32(255), labels.astype(np.int64)
 
-    train, name = part("train"), folder.resolve().name
+    train = part("train")
+    name = folder.resolve().name
     for pattern in ("t10k", "test"):
         if any(folder.glob(f"*{pattern}*idx*")):
             return Dataset(name, *train, *part(pattern))

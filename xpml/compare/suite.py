@@ -93,7 +93,8 @@ def _as_posed(data: Dataset, family: str, count: int) -> Dataset:
 
 
 def _sklearn_seconds(name: str, data: Dataset, repeats: int) -> float | None:
-    family, (n, d) = FAMILIES[name], data.X.shape
+    family = FAMILIES[name]
+    n, d = data.X.shape
     too_slow = name in ("svc", "linkage") and n * n * max(d, 100) > PEER_LIMIT
     if too_slow:
         return None

@@ -38,7 +38,8 @@ class Attribute:
 
     def _value(self, model: "Estimator") -> Any:
         model._check_fitted()
-        record, name = model._fitted, self.name
+        record = model._fitted
+        name = self.name
         if name in vars(record) and not isinstance(vars(record)[name], CSR):
             value = vars(record)[name]
         else:

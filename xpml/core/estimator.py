@@ -205,7 +205,8 @@ class Estimator:
 
     def _set_fitted(self, table: Table, record: Fitted) -> Self:
         """End a fit. Nothing has changed before this, so a failed fit leaves no trace."""
-        backend, input_device = ops.current_job().backend, table.input_device
+        backend = ops.current_job().backend
+        input_device = table.input_device
         record = replace(record, **input_fields(table), **self._editable_copies(record))
         if not backend is input_device is NUMPY:
             record = record.placed(backend, input_device)
@@ -286,7 +287,8 @@ class Estimator:
     def _more_tags(self) -> dict[str, bool]:
         """The tags, as scikit-learn reads them before 1.6."""
         supervised = self._estimator_type in ("classifier", "regressor")
-        pairs, many = self._takes_pairs(), self._many_targets
+        pairs = self._takes_pairs()
+        many = self._many_targets
         return {
             "pairwise": pairs,
             "requires_y": supervised,

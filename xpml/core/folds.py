@@ -28,7 +28,8 @@ class LeaveOneOut(Sequence[Fold]):
     """The folds that test one row each. They are made on demand, since together they are n x n."""
 
     def __init__(self, n: int, rows: np.ndarray) -> None:
-        self.n, self.rows = n, rows
+        self.n = n
+        self.rows = rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,7 +49,9 @@ def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequ
 
     `metadata`, such as ``groups``, goes to the splitter.
     """
-    n, cv, groups = count_rows(X), plain_number(cv), metadata.pop("groups", None)
+    n = count_rows(X)
+    cv = plain_number(cv)
+    groups = metadata.pop("groups", None)
     for name, column in (("y", y), ("groups", groups)):
         if column is not None and count_rows(column) != n:
             raise ValueError(f"{name} has {count_rows(column)} entries, but X has {n} rows")

@@ -97,7 +97,8 @@ def label_columns(y: Any, n_rows: int) -> list[np.ndarray]:
 def encode_label_columns(y: Any, n_rows: int) -> tuple[Any, np.ndarray]:
     """`encode_labels`; or for several columns, a list of their classes and a table of codes."""
     each = [np.unique(column, return_inverse=True) for column in label_columns(y, n_rows)]
-    classes, codes = [own for own, _ in each], np.stack([own for _, own in each], 1, dtype=np.int64)
+    classes = [own for own, _ in each]
+    codes = np.stack([own for _, own in each], 1, dtype=np.int64)
     return (classes, codes) if len(each) > 1 else (classes[0], codes[:, 0])
 
 

@@ -36,7 +36,8 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
 
     The rows are sparse if the model was fitted on sparse ones, and else dense.
     """
-    X, backend = table.values, model._backend
+    X = table.values
+    backend = model._backend
     if table.is_dask:
         on_chunk = functools.partial(map_rows, _for_workers(model), method=method)
         return (

@@ -14,7 +14,8 @@ from xpml.exceptions import warn
 def correct_rows(y: Any, predicted: Array) -> np.ndarray:
     """Which rows have all their labels right."""
     n = predicted.shape[0]
-    truths, guesses = label_columns(y, n), label_columns(predicted, n)
+    truths = label_columns(y, n)
+    guesses = label_columns(predicted, n)
     if len(truths) != len(guesses):
         raise ValueError(f"y has {len(truths)} columns, but fit saw {len(guesses)}")
     right = np.ones(n, bool)

@@ -60,7 +60,8 @@ def to_pickle(stored: Stored) -> dict[str, Any]:
     """The same without any class of xpml's, so that the pickle outlives moves and renames."""
     if stored.state is None:
         return stored._asdict()
-    state, sparse = {}, {}
+    state = {}
+    sparse = {}
     for name, value in stored.state.items():
         if isinstance(value, CSR):
             sparse[name] = (*value.arrays, value.width)

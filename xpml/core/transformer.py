@@ -80,7 +80,8 @@ class Transformer(NamedOutput):
         if library == "default" or table.is_dask:
             return result
         frame = importlib.import_module(library).DataFrame
-        values, names = to_numpy(result), list(self.get_feature_names_out())
+        values = to_numpy(result)
+        names = list(self.get_feature_names_out())
         if library == "polars":
             return frame(values, schema=names, orient="row")
         return frame(

@@ -65,7 +65,8 @@ def evaluate(
         at_once = _without_refits(estimator, candidates, data, trial._replace(scorers=scorers))
         if at_once is not None:
             return at_once
-    shape, run = (len(candidates), len(trial.folds)), functools.partial(_evaluate_piece, trial)
+    shape = (len(candidates), len(trial.folds))
+    run = functools.partial(_evaluate_piece, trial)
     pieces = run_pieces(run, estimator, candidates, data, shape[1], n_jobs, pre_dispatch)
     return _tabulate(list(itertools.chain.from_iterable(pieces)), shape, trial)
 
@@ -129,8 +130,10 @@ def _warn_of_failures(
 
 def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
     """Shared work counts towards the next fit's time."""
-    folds, numbers = trial.folds[piece.folds], list(piece.candidates)
-    outcomes, start = [], time.perf_counter()
+    folds = trial.folds[piece.folds]
+    numbers = list(piece.candidates)
+    outcomes = []
+    start = time.perf_counter()
     with progress(trial.verbose, "Folds", "fits", len(numbers) * len(folds)) as report:
         for fit in fit_folds(piece.estimator, list(piece.candidates.values()), piece.data, folds):
             place = numbers[fit.candidate], piece.folds.start + fit.fold
@@ -158,10 +161,12 @@ def _score(trial: Trial, data: Data, fit: FoldFit, fold: Fold, outcome: Outcome)
             needs_only_outputs = isinstance(scorer, NamedScorer) or scorer is own_score
             try:
                 if fit.last_step and part == "test" and needs_only_outputs:
-                    model, X = fit.last_step.model, fit.last_step.test_rows()
+                    model = fit.last_step.model
+                    X = fit.last_step.test_rows()
                     X = X if rows is every else take_rows(X, np.flatnonzero(np.isin(every, rows)))
                 else:
-                    model, X = fit.model, fold_rows(fit.model, data.X, rows, fold)
+                    model = fit.model
+                    X = fold_rows(fit.model, data.X, rows, fold)
                 score = call_with_target(scorer, (model, X), y, params)
                 scores = score if isinstance(score, Mapping) else {name: score}
                 outcome.figures.update({f"{part}_{k}": float(v) for k, v in scores.items()})
@@ -194,14 +199,18 @@ def _without_refits(
     assert isinstance(trial.folds, LeaveOneOut)
     named = {k: s.name for k, s in trial.scorers.items() if isinstance(s, NamedScorer)}
     scorers = {k: SCORERS[s] for k, s in named.items() if s in SCORERS and SCORERS[s].each_row}
-    models, y = [configured(estimator, params) for params in candidates], data.y
+    models = [configured(estimator, params) for params in candidates]
+    y = data.y
     leave_each_out = shared_work(models, data.fit_params).leave_each_out
     if leave_each_out is None or len(scorers) < len(trial.scorers) or trial.on_train:
         return None
-    results, errors, start = {}, {}, time.perf_counter()
+    results = {}
+    errors = {}
+    start = time.perf_counter()
     shape = len(models), len(trial.folds)
     for name, scorer in scorers.items():
-        (method,), each_row = scorer.methods, scorer.each_row
+        (method,) = scorer.methods
+        each_row = scorer.each_row
         assert each_row is not None
         results[f"test_{name}"] = scores = np.full(shape, _failed_score(trial))
         for i, output in enumerate(leave_each_out(models, data.examples, method)):

@@ -141,7 +141,8 @@ def _fit_models(models: list[Any], data: Data, folds: Sequence[Fold]) -> Iterato
 
 
 def _fit_alone(model: Any, data: Data, train: np.ndarray) -> Any:
-    X, model = take_square(data.X, train, train if takes_pairs(model) else None), clone(model)
+    X = take_square(data.X, train, train if takes_pairs(model) else None)
+    model = clone(model)
     call_with_target(model.fit, (X,), take_rows(data.y, train), data.cut(data.fit_params, train))
     return model
 
@@ -164,7 +165,8 @@ def _fit_pipelines(
 def _fit_on_one_start(pipelines: list[Any], data: Data, fold: Fold) -> Iterator[FoldFit]:
     """Fit pipelines that differ only in their last step."""
     name = pipelines[0].steps[-1][0]
-    params, y = data.cut(data.fit_params, fold.train), take_rows(data.y, fold.train)
+    params = data.cut(data.fit_params, fold.train)
+    y = take_rows(data.y, fold.train)
     own = {k: v for k, v in params.items() if k.partition("__")[0] == name}
     leading = {k: v for k, v in params.items() if k not in own}
     start = clone(pipelines[0][:-1])

@@ -42,7 +42,8 @@ def route(
 
     every = router(estimator, cv, scorers)
     if groups is not None and every.consumes("fit", ["groups"]):
-        params, groups = params | {"groups": groups}, None
+        params = params | {"groups": groups}
+        groups = None
     routed = process_routing(every, "fit", **params)
     score = {name: dict(routed[_role(name)]["score"]) for name in scorers}
     given = [each.get("sample_weight") for each in score.values()] or [None]

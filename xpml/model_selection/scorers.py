@@ -78,7 +78,8 @@ def _by_class(kind: str, average: str, y: Any, output: np.ndarray, _: Any, w: We
     """Precision, recall or F1; a ratio with nothing to count is 0."""
     truth = read_labels(y, len(output))
     labels, codes = np.unique(np.concatenate([truth, output]), return_inverse=True)
-    weights, sides = np.ones(len(truth)) if w is None else w, codes.reshape(2, -1)
+    weights = np.ones(len(truth)) if w is None else w
+    sides = codes.reshape(2, -1)
     actual, claimed = (np.bincount(side, weights, len(labels)) for side in sides)
     hits = np.bincount(sides[0], weights * (truth == output), len(labels))
     totals = {"precision": claimed, "recall": actual, "f1": (actual + claimed) / 2}[kind]

@@ -179,9 +179,11 @@ class GridSearchCV(Estimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike = None, *, groups: Any = None, **params: Any) -> Self:
         """Run the search. `params` go to the estimator, and ``sample_weight`` to scorers too."""
-        candidates, scorers = expand_grid(self.param_grid), read_scorers(self.scoring)
+        candidates = expand_grid(self.param_grid)
+        scorers = read_scorers(self.scoring)
         self._deciding_name(scorers)  # refuses a bad `refit` before any work
-        X, y = indexable(X), indexable(y)
+        X = indexable(X)
+        y = indexable(y)
         warn_if_misaligned(X, y=y, sample_weight=params.get("sample_weight"))
         routes = route(self.estimator, self.cv, scorers, groups, params, weigh_scores=True)
         data = Data(X, y, routes.fit, routes.score, routes.weights)
@@ -273,8 +275,10 @@ class GridSearchCV(Estimator):
         return takes_pairs(self.estimator)
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), self.estimator.__sklearn_tags__()
-        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags = super().__sklearn_tags__()
+        inner = self.estimator.__sklearn_tags__()
+        tags.input_tags = inner.input_tags
+        tags.target_tags = inner.target_tags
         return tags
 
 
@@ -296,7 +300,8 @@ def expand_grid(param_grid: Any) -> list[Params]:
         raise TypeError(f"param_grid={param_grid!r}; use a dict of lists, or a list of such dicts")
     candidates = []
     for grid in grids:
-        names, choices = sorted(grid), []
+        names = sorted(grid)
+        choices = []
         for name in names:
             values = grid[name] if backend_of(grid[name]) == NUMPY else to_numpy(grid[name])
             listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)

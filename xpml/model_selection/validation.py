@@ -56,7 +56,9 @@ def cross_val_score(
     array([1., 1., 1., 1.])
     """
     warn_if_misaligned(X, y=y)
-    X, y, scorers = indexable(X), indexable(y), {"score": read_scorer(scoring)}
+    X = indexable(X)
+    y = indexable(y)
+    scorers = {"score": read_scorer(scoring)}
     routes = route(estimator, cv, scorers, groups, params or {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
     data = Data(X, y, routes.fit, routes.score, routes.weights)
@@ -101,7 +103,9 @@ def cross_val_predict(
     check_choice("method", method, METHODS)
     getattr(estimator, method)  # an estimator that lacks it says so before any fit
     warn_if_misaligned(X, y=y)
-    X, y, routes = indexable(X), indexable(y), route(estimator, cv, {}, groups, params or {})
+    X = indexable(X)
+    y = indexable(y)
+    routes = route(estimator, cv, {}, groups, params or {})
     data = Data(X, y, routes.fit, {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
     leave_each_out = shared_work([estimator], data.fit_params).leave_each_out
@@ -130,7 +134,8 @@ def _in_order(outputs: list[Any], order: np.ndarray, input_device: Backend) -> A
 
 
 def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any]:
-    folds, (X, y, *_) = every[piece.folds], piece.data
+    folds = every[piece.folds]
+    X, y, *_ = piece.data
     outputs: dict[int, Any] = {}
     by_class = method != "predict" and role_of(piece.estimator) == "classifier"
     labels = to_numpy(y).reshape(count_rows(y), -1) if by_class and not is_sparse(y) else None

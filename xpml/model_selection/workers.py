@@ -53,7 +53,8 @@ def run_pieces(
     tools = (
         importlib.import_module("sklearn.utils.parallel") if "sklearn" in sys.modules else joblib
     )
-    workers, devices = joblib.effective_n_jobs(n_jobs), _devices(estimator, data.X)
+    workers = joblib.effective_n_jobs(n_jobs)
+    devices = _devices(estimator, data.X)
     if not devices:
         pieces = _cut(Piece(clone(estimator), *map(_sendable, whole[1:])), workers)
         parallel = tools.Parallel(n_jobs, pre_dispatch=pre_dispatch)
@@ -100,7 +101,9 @@ def _sendable(value: Any) -> Any:
 
 def _cut(whole: Piece, workers: int) -> list[Piece]:
     """Candidates that differ only in what the estimator shares across stay in one piece."""
-    final, prefix, n_folds = whole.estimator, "", whole.folds.stop
+    final = whole.estimator
+    prefix = ""
+    n_folds = whole.folds.stop
     if is_pipeline(final):
         final, prefix = final.steps[-1][1], final.steps[-1][0] + "__"
     shared = {prefix + name for name in SHARED_WORK.get(type(final), SharedWork()).across}

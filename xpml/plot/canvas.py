@@ -60,7 +60,8 @@ def label_ticks(ax: Axes, axis: Literal["x", "y"], names: Sequence[str], share: 
     """Name the places 0, 1, ... that fill a share of an axis; if crowded, only every so many."""
     pixels = ax.bbox.width if axis == "x" else ax.bbox.height
     room = share * pixels * 72 / ax.figure.dpi / len(names)  # points for each name
-    step, size = math.ceil(FONT_SIZES[0] / room), min(max(room, FONT_SIZES[0]), FONT_SIZES[1])
+    step = math.ceil(FONT_SIZES[0] / room)
+    size = min(max(room, FONT_SIZES[0]), FONT_SIZES[1])
     too_wide = axis == "x" and 0.7 * size * max(map(len, names)) > room
     (ax.xaxis if axis == "x" else ax.yaxis).set_ticks(
         range(0, len(names), step), names[::step], size=size, rotation=90 * too_wide, **PLAIN

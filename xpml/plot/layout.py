@@ -17,7 +17,8 @@ def lay_out(Z: np.ndarray, most_leaves: int | None = None) -> Layout:
     n = len(Z) + 1
     first = max(n - (most_leaves or n), 0)
     children = Z[:, :2].astype(np.int64).tolist()
-    leaves, stack = [], [2 * n - 2]
+    leaves = []
+    stack = [2 * n - 2]
     while stack:
         node = stack.pop()
         if node < n + first:
@@ -27,7 +28,8 @@ def lay_out(Z: np.ndarray, most_leaves: int | None = None) -> Layout:
     tops = {leaf: (float(place), 0.0) for place, leaf in enumerate(leaves)}
     links = []
     for merge in range(first, n - 1):
-        (left, right), height = (tops[child] for child in children[merge]), Z[merge, 2]
+        left, right = (tops[child] for child in children[merge])
+        height = Z[merge, 2]
         tops[n + merge] = (left[0] + right[0]) / 2, height
         links.append([left, (left[0], height), (right[0], height), right])
     return Layout(leaves, np.reshape(links, (-1, 4, 2)))
@@ -43,7 +45,8 @@ def node_clusters(Z: np.ndarray, labels: np.ndarray) -> list[int]:
 
 def leaf_places(Z: np.ndarray, leaves: list[int]) -> np.ndarray:
     """For each row, the place of the drawn leaf that holds it."""
-    n, places = len(Z) + 1, np.full(2 * len(Z) + 1, -1)
+    n = len(Z) + 1
+    places = np.full(2 * len(Z) + 1, -1)
     places[leaves] = np.arange(len(leaves))
     for merge in range(n - len(leaves) - 1, -1, -1):
         places[Z[merge, :2].astype(np.int64)] = places[n + merge]

@@ -67,7 +67,8 @@ def decision_regions(
 
     ax = open_axes(ax)
     colours = load("colors").to_rgba_array([f"C{i}" for i in range(len(classes))])
-    regions, box = colours[np.searchsorted(classes, predicted)], (*across[[0, -1]], *up[[0, -1]])
+    regions = colours[np.searchsorted(classes, predicted)]
+    box = (*across[[0, -1]], *up[[0, -1]])
     ax.imshow(regions, extent=box, origin="lower", aspect="auto", alpha=0.18)
     names = classes.tolist()
     handles: list[Artist] = [
@@ -79,7 +80,8 @@ def decision_regions(
         names.append("support vector")
         if len(model.classes_) == 2:
             values = to_numpy(model.decision_function(grid)).reshape(predicted.shape)
-            dashes, widths = ["--", "-", "--"], [0.8, 1.3, 0.8]
+            dashes = ["--", "-", "--"]
+            widths = [0.8, 1.3, 0.8]
             ax.contour(
                 across, up, values, [-1, 0, 1], colors=INK, linestyles=dashes, linewidths=widths
             )

@@ -44,7 +44,8 @@ def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None)
     >>> X, y = [[1], [2], [3], [4]], [2, 4, 5, 8]
     >>> ax = xpml.plot.residuals(xpml.LinearRegression().fit(X, y), X, y)  # doctest: +SKIP
     """
-    predicted, targets = to_numpy(model.predict(X)), to_numpy(as_numbers(y, "y"))
+    predicted = to_numpy(model.predict(X))
+    targets = to_numpy(as_numbers(y, "y"))
     n = len(predicted)
     if not targets.size == predicted.size == n:
         raise ValueError(
@@ -114,7 +115,8 @@ def diagnostics(result: Inference, *, labels: Any = None, ax: Any = None) -> np.
     quantiles = ndtri((np.argsort(np.argsort(student)) + 0.5) / len(rows))
     if ax is None:
         ax = load("pyplot").subplots(2, 2, figsize=(8, 7), layout="constrained")[1]
-    axes, label = np.reshape(ax, (2, 2)), "studentised residual"
+    axes = np.reshape(ax, (2, 2))
+    label = "studentised residual"
     panels = [
         ("Residuals", "predicted", fitted, "residual", errors),
         ("Normal Q-Q", "normal quantile", quantiles, label, student),

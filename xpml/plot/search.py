@@ -54,7 +54,8 @@ def error_curve(search: Any, param: str = "n_neighbors", *, ax: Axes | None = No
             others = ", ".join(f"{k}={_show(v)}" for k, v in params.items() if k != key)
             curves.setdefault(others, []).append((params[key], error, margin))
 
-    ax, lines = open_axes(ax), []
+    ax = open_axes(ax)
+    lines = []
     for points in curves.values():
         x, y, band = np.transpose(sorted(points))
         lines += ax.plot(x, y, marker="o", markersize=4)
@@ -100,7 +101,8 @@ def score_grid(
     >>> ax = xpml.plot.score_grid(search.fit([[0], [1], [8], [9]], [0, 0, 1, 1]))  # doctest: +SKIP
     """
     candidates, scores, _, scorer = _read_scores(search)
-    down, across = _full_name(rows, candidates), _full_name(columns, candidates)
+    down = _full_name(rows, candidates)
+    across = _full_name(columns, candidates)
     both = [i for i, params in enumerate(candidates) if down in params and across in params]
     if not both:
         raise ValueError(f"no candidate has both {down} and {across}; put them in one grid")

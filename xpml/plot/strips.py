@@ -45,17 +45,16 @@ class Strip(NamedTuple):
 
     def colours(self) -> np.ndarray:
         """(classes, 4)."""
-        count, maps = len(self.classes), load("pyplot").colormaps
+        count = len(self.classes)
+        maps = load("pyplot").colormaps
         if count > MAX_NAMED:
             return np.asarray(maps["turbo"](np.linspace(0, 1, count)))
         return np.asarray(maps[PALETTES[count > 8][self.palette]](np.arange(count)))
 
     def draw(self, ax: Axes, across: bool, between: tuple[float, float]) -> None:
         """Along the x axis if `across`, else along the y axis."""
-        pixels, along = (
-            np.vstack([self.colours(), np.zeros(4)])[self.codes],
-            (-0.5, len(self.codes) - 0.5),
-        )
+        pixels = np.vstack([self.colours(), np.zeros(4)])[self.codes]
+        along = (-0.5, len(self.codes) - 0.5)
         image, extent = (
             (pixels[None], (*along, *between)) if across else (pixels[:, None], (*between, *along))
         )

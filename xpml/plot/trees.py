@@ -66,7 +66,8 @@ def dendrogram(
     >>> ax = xpml.plot.dendrogram(Z, n_clusters=2, labels=list("abcd"))  # doctest: +SKIP
     """
     Z = read_linkage(Z)
-    n, upright = len(Z) + 1, check_choice("orientation", orientation, SIDES) in SIDES[:2]
+    n = len(Z) + 1
+    upright = check_choice("orientation", orientation, SIDES) in SIDES[:2]
     if max_leaves is not None:
         max_leaves = check_integer("max_leaves", max_leaves, least=2)
     names = read_names(labels, n, "labels") + [f"({size:,.0f})" for size in Z[:, 3]]
@@ -80,7 +81,8 @@ def dendrogram(
 
     strip = Strip.of(classes, n, "classes")
 
-    ax, top = open_axes(ax), max(Z[:, 2].max(initial=0), level or 0) or 1
+    ax = open_axes(ax)
+    top = max(Z[:, 2].max(initial=0), level or 0) or 1
     _draw_lines(
         ax,
         lines if upright else lines[..., ::-1],
@@ -175,9 +177,11 @@ def heatmap(
     if check_choice("orientation", orientation, SIDES) in SIDES[:2]:
         values, rows, columns = values.T, columns, rows
 
-    ax, (n, d) = open_axes(ax), values.shape
+    ax = open_axes(ax)
+    n, d = values.shape
     style = {"aspect": "auto"} | _colour_scale(values, "norm" in style) | style
-    image, mirrored = ax.imshow(values, **style), orientation == "right"
+    image = ax.imshow(values, **style)
+    mirrored = orientation == "right"
     place = (
         {"location": "right", "anchor": (0, 0)}
         if mirrored
@@ -185,7 +189,8 @@ def heatmap(
     )
     ax.figure.colorbar(image, ax=ax, shrink=0.3, aspect=12, pad=0.03, **place)
     # The trees grow from the map's first row and column, in its own coordinates.
-    (left, x), (above, y) = rows.grow(ax, False, d), columns.grow(ax, True, n)
+    left, x = rows.grow(ax, False, d)
+    above, y = columns.grow(ax, True, n)
     _draw_lines(ax, np.concatenate([left[..., ::-1], above]), INK, 0.7)
     ax.set_xlim((x - d / 100, d - 0.5)[:: -1 if mirrored else 1])
     ax.set_ylim((n - 0.5, y - n / 100)[:: -1 if orientation == "bottom" else 1])
@@ -211,10 +216,8 @@ class _Side(NamedTuple):
     @classmethod
     def of(cls, tree: ArrayLike, labels: Any, classes: Any, n: int, side: str) -> _Side:
         order, links = _side(tree, n, side)
-        names, strip = (
-            read_names(labels, n, f"{side}_labels"),
-            Strip.of(classes, n, f"{side}_classes"),
-        )
+        names = read_names(labels, n, f"{side}_labels")
+        strip = Strip.of(classes, n, f"{side}_classes")
         names = [names[i] for i in order] if labels is not None or n <= MAX_NUMBERED else []
         strip = strip and strip._replace(codes=strip.codes[order])
         return cls(order, links, names, strip)
@@ -233,7 +236,8 @@ def _cut(Z: np.ndarray, n_clusters: Any, height: Any) -> tuple[list[int], float 
     """Each node's cluster, and the height at which to draw the cut."""
     if n_clusters is None and height is None:
         return [-1] * (2 * len(Z) + 1), None
-    n_clusters, height = plain_number(n_clusters), plain_number(height)
+    n_clusters = plain_number(n_clusters)
+    height = plain_number(height)
     if np.size(n_clusters) != 1 or np.size(height) != 1:
         raise ValueError(f"n_clusters={n_clusters}, height={height}; a picture shows one cut")
     labels = cut_tree(Z, n_clusters, height)[:, 0]

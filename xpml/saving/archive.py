@@ -137,7 +137,8 @@ def _read_array(archive: ZipFile, member: ZipInfo) -> np.ndarray:
         shape, _, dtype = npy.read_array_header_1_0(stream)
         if dtype.kind not in PLAIN_KINDS or not dtype.itemsize:
             raise ValueError(f"{name} has dtype {dtype}, which a model file never holds")
-        declared, held = math.prod(shape) * dtype.itemsize, member.file_size - stream.tell()
+        declared = math.prod(shape) * dtype.itemsize
+        held = member.file_size - stream.tell()
         if declared != held:
             raise ValueError(f"{name} declares {declared:,} bytes, but has {held:,}")
         stream.seek(0)

@@ -32,7 +32,8 @@ def check_model(kind: type[Estimator], stored: Stored) -> None:
     """Raise ValueError unless these are the parameters and the fitted state of a `kind`."""
     if hasattr(kind, "_saved"):
         return untyped.check_model(kind, stored.params, stored.state)
-    name, params = kind.__name__, stored.params
+    name = kind.__name__
+    params = stored.params
     if odd := sorted((params.keys() ^ kind._defaults().keys()) - {"backend"}):
         raise ValueError(f"{name} has missing or unknown parameters: {', '.join(odd)}")
     if "estimator" in params and not is_model(params["estimator"]):
@@ -63,7 +64,8 @@ def _options(declared: Any) -> tuple[Any, ...]:
 
 def _matches(value: Any, declared: Any, known: Known) -> bool:
     """Whether the value has the declared type. If so, the sizes that it fixes become known."""
-    origin, arguments = typing.get_origin(declared), typing.get_args(declared)
+    origin = typing.get_origin(declared)
+    arguments = typing.get_args(declared)
     if origin in (Union, UnionType):
         return any(_matches(value, option, known) for option in arguments)
     if origin is Annotated:
@@ -101,7 +103,8 @@ def _matches_annotated(value: Any, declared: Any, specs: tuple[Any, ...], known:
     for spec in specs:
         trial = Known(dict(known.sizes), known.precision)
         if _matches_array(value, spec, trial):
-            known.sizes, known.precision = trial.sizes, trial.precision
+            known.sizes = trial.sizes
+            known.precision = trial.precision
             return True
     return False
 

@@ -43,7 +43,8 @@ class Bound(dict[str, Any]):
 
 def check_model(kind: Any, params: State, state: State | None) -> None:
     """Raise ValueError unless these are the parameters and the fitted state of a `kind`."""
-    layout, name = kind._saved, kind.__name__
+    layout = kind._saved
+    name = kind.__name__
     if odd := sorted((params.keys() - {"backend"}) ^ (kind._defaults().keys() - {"backend"})):
         raise ValueError(f"{name} has missing or unknown parameters: {', '.join(odd)}")
     for nested in layout.nested:

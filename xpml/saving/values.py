@@ -132,7 +132,9 @@ class Decoder:
     """From a record to a model that works on `backend`."""
 
     def __init__(self, version: int, arrays: Arrays, backend: str | Backend | None) -> None:
-        self.version, self.unused, self.backend = version, arrays, backend
+        self.version = version
+        self.unused = arrays
+        self.backend = backend
 
     def whole(self, record: Any) -> Any:
         """The file's model, which must use each array exactly once."""
@@ -204,7 +206,8 @@ class Decoder:
             case [("scalar", str(name))]:
                 return self._member(name).reshape(())[()]
             case [("masked", [dict(data), {"array": str(name)}])]:
-                values, mask = self._value(data), self._member(name)
+                values = self._value(data)
+                mask = self._member(name)
                 if isinstance(values, np.ndarray) and values.shape == mask.shape:
                     return np.ma.array(values, mask=mask)
             case [("objects" | "strings" as tag, [list(shape), list(items)])]:

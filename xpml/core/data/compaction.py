@@ -23,7 +23,8 @@ class ColumnCompaction:
         """To the columns that any of these use, if X is sparse."""
         if not isinstance(X, CSR):
             return ColumnCompaction(X.shape[1], None)
-        backend, shift = ops.current_job().backend, ops.empty_row(X) if shift is None else shift
+        backend = ops.current_job().backend
+        shift = ops.empty_row(X) if shift is None else shift
         every = [backend.place(rows) for rows in (X, *map(ops.as_sparse, more), shift)]
         return _ToUsedColumns(X.width, every[-1], ops.used_columns(*every))
 
@@ -59,7 +60,8 @@ class _ToUsedColumns(ColumnCompaction):
     columns: Array
 
     def __call__(self, X: Matrix) -> CSR:
-        X, count = ops.as_sparse(X), self.columns.shape[0]
+        X = ops.as_sparse(X)
+        count = self.columns.shape[0]
         X = ops.minus(X, self.shift) if self.shift.nnz else X
         places = ops.places_among(X, self.columns)
         inside = ops.only_entries(replace(X, indices=places, width=count), places >= 0)

@@ -33,14 +33,16 @@ def first_equal(X: Matrix) -> np.ndarray:
     Rows are sorted by a random projection and compared with the first of their run. If unequal
     rows share a projection, some duplicates may go unnoticed, which costs callers only time.
     """
-    n, keys = X.shape[0], to_numpy(_projection(X))
+    n = X.shape[0]
+    keys = to_numpy(_projection(X))
     _, heads, runs = np.unique(keys, return_index=True, return_inverse=True)
     first: np.ndarray = heads[runs]
     later = np.flatnonzero(first != np.arange(n))
 
     def differs(span: slice) -> Array:
         rows = later[span]
-        mine, theirs = upload(X, rows), upload(X, first[rows])
+        mine = upload(X, rows)
+        theirs = upload(X, first[rows])
         if isinstance(X, CSR):
             return namespace(X).not_equal(ops.pair_distances(X, X, mine, theirs, 1.0), 0.0)
         return namespace(X).any(ops.take_rows(X, mine) != ops.take_rows(X, theirs), axis=1)
@@ -55,10 +57,12 @@ def first_equal(X: Matrix) -> np.ndarray:
 
 def _projection(X: Matrix) -> Array:
     """Not a matrix product, whose rounding can depend on a row's position."""
-    xp, (n, d) = namespace(X), X.shape
+    xp = namespace(X)
+    n, d = X.shape
     if isinstance(X, CSR):  # a direction that need not be stored
         return ops.segment_totals(as_float64(X.data) * xp.sin(as_float64(X.indices) + 1), X.indptr)
-    shift, direction = sample_median(X), upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
+    shift = sample_median(X)
+    direction = upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
 
     def tile(span: slice) -> Array:
         return xp.sum((as_float64(X[span, :]) - shift) * direction, axis=1)

@@ -26,11 +26,13 @@ def sample_median(X: M) -> M:
     For sparse rows it is one sparse row. It has entries only in columns that are at least half
     full, so that subtracting it leaves the rows sparse.
     """
-    xp, sample = namespace(X), even_sample(X)
+    xp = namespace(X)
+    sample = even_sample(X)
     middle = sample.shape[0] // 2
     if not isinstance(sample, CSR):
         return xp.sort(sample, axis=0, stable=False)[middle, :]
-    columns, reach = xp.sort(sample.indices, stable=False), max(middle - 1, 0)
+    columns = xp.sort(sample.indices, stable=False)
+    reach = max(middle - 1, 0)
     count = max(sample.nnz - reach, 0)
     frequent = columns[:count][columns[:count] == columns[sample.nnz - count :]]
     if not frequent.shape[0]:
@@ -42,7 +44,8 @@ def sample_median(X: M) -> M:
 
 def column_offsets(X: M, least: float = 0.0) -> M:
     """`sample_median` where it is far beyond both the column's own spread and `least`; else 0."""
-    xp, sample = namespace(X), even_sample(X)
+    xp = namespace(X)
+    sample = even_sample(X)
     median = sample_median(sample)
     if not isinstance(median, CSR):
         spreads = sample_median(xp.abs(sample - median))

@@ -39,7 +39,8 @@ def column_moments(rows: Rows) -> tuple[Array, Moments]:
 
 def central_vector(rows: Rows) -> Array:
     """A dense origin about which sums cost no digits."""
-    xp, sample = rows.backend.xp, rows.sample(SAMPLE_ROWS).X
+    xp = rows.backend.xp
+    sample = rows.sample(SAMPLE_ROWS).X
     if isinstance(sample, CSR):
         median = sample_median(ops.only_entries(sample, ~xp.isnan(sample.data)))
         return ops.as_dense(median)[0, :]
@@ -50,17 +51,22 @@ def central_vector(rows: Rows) -> Array:
 
 def summarise(block: Block, origin: Array) -> Moments:
     """Two passes over each tile, while it is in the cache."""
-    xp, weights, zero = namespace(origin), block.row_weights(), namespace(origin).zeros_like(origin)
+    xp = namespace(origin)
+    weights = block.row_weights()
+    zero = namespace(origin).zeros_like(origin)
     if isinstance(block.X, CSR):
         return _of_sparse(ops.minus(block.X, origin), weights)
     total = Moments(full(origin, (), 0.0), zero, zero, zero)
     for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
-        X, w = as_float64(block.X[span, :]) - origin, weights[span]
+        X = as_float64(block.X[span, :]) - origin
+        w = weights[span]
         X = X if block.weights is None else xp.where(w[:, None] > 0, X, 0.0)
-        part, sums = Moments(xp.sum(w), zero, zero, zero), w @ X
+        part = Moments(xp.sum(w), zero, zero, zero)
+        sums = w @ X
         if has_gaps := bool(xp.any(xp.isnan(sums))):
             gaps = xp.isnan(X)
-            part, sums = part._replace(missing=w @ as_float64(gaps)), w @ xp.where(gaps, 0.0, X)
+            part = part._replace(missing=w @ as_float64(gaps))
+            sums = w @ xp.where(gaps, 0.0, X)
         X -= (mean := _over(sums, part.present))
         X *= X
         total = merge(
@@ -70,7 +76,9 @@ def summarise(block: Block, origin: Array) -> Moments:
 
 
 def _of_sparse(X: CSR, weights: Array) -> Moments:
-    xp, weight, gaps = namespace(X), namespace(X).sum(weights), namespace(X).isnan(X.data)
+    xp = namespace(X)
+    weight = namespace(X).sum(weights)
+    gaps = namespace(X).isnan(X.data)
 
     def total(terms: Array) -> Array:
         return ops.weighted_sum(weights, X.with_data(terms))
@@ -84,7 +92,9 @@ def _of_sparse(X: CSR, weights: Array) -> Moments:
 
 def merge(a: Moments, b: Moments) -> Moments:
     """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
-    before, added, apart = a.present, b.present, b.mean - a.mean
+    before = a.present
+    added = b.present
+    apart = b.mean - a.mean
     share = _over(added, before + added)
     squares = a.squares + b.squares + apart * apart * before * share
     return Moments(a.weight + b.weight, a.missing + b.missing, a.mean + apart * share, squares)
@@ -108,5 +118,6 @@ def scatter_matrix(rows: Rows) -> Scatter:
         return ops.shifted_gram(block.X, no_target, block.weights, with_target)
 
     total = ops.for_algebra(rows.reduce(gram, operator.add))
-    sums, mean = total[0, 1:-1], total[0, 1:-1] / total[0, 0]
+    sums = total[0, 1:-1]
+    mean = total[0, 1:-1] / total[0, 0]
     return Scatter(backend_of(total).asarray(origin), mean, total[1:, 1:-1] - sums[:, None] * mean)

@@ -40,7 +40,9 @@ def with_sound_indices(X: Any, name: str) -> Any:
 
 
 def _check_compressed(X: Any, name: str) -> None:
-    xp, starts, stored = namespace(X.data), X.indptr, X.data.shape[0]
+    xp = namespace(X.data)
+    starts = X.indptr
+    stored = X.data.shape[0]
     shape = np.floor_divide(X.shape, X.blocksize).tolist() if X.format == "bsr" else X.shape
     lines, count = shape[::-1] if X.format == "csc" else shape
     if starts.shape != (lines + 1,) or not xp.isdtype(starts.dtype, "integral"):
@@ -76,12 +78,15 @@ def read_sparse(X: Any, name: str, dtype: DType, keep_zeros: bool = False) -> CS
             f"the sparse matrix {name} has shape {X.shape}; use at most {MAX_INDEX:,} rows and "
             "columns, for instance by hashing into fewer"
         )
-    xp, (n, d) = namespace(X.data), map(int, X.shape)
+    xp = namespace(X.data)
+    n, d = map(int, X.shape)
     if X.format == "coo":
         rows = ops.sorted_entries(astype(X.data, dtype), X.row, X.col, (n, d))
     else:
-        starts, used = astype(X.indptr, xp.int64), slice(int(X.indptr[-1]))
-        values, indices = astype(X.data[used], dtype), astype(X.indices[used], xp.int32)
+        starts = astype(X.indptr, xp.int64)
+        used = slice(int(X.indptr[-1]))
+        values = astype(X.data[used], dtype)
+        indices = astype(X.indices[used], xp.int32)
         rows = CSR(values, indices, starts, d)
         if X.format == "csc":
             rows = ops.sorted_entries(values, indices, ops.owners(starts), (n, d))

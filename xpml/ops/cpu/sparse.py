@@ -44,7 +44,8 @@ def in_parallel(task: Callable[[int, int], None], starts: Array, work: int) -> N
 @ops.segment_totals.twin("cpu")
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """By NumPy's own reduction over runs."""
-    out, filled = np.zeros(len(starts) - 1), starts[1:] > starts[:-1]
+    out = np.zeros(len(starts) - 1)
+    filled = starts[1:] > starts[:-1]
     reduce = np.maximum if largest else np.add
     out[filled] = reduce.reduceat(values, starts[:-1][filled], dtype=np.float64)
     return out
@@ -61,7 +62,8 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
 def take(X: CSR, rows: Array) -> CSR:
     """Copies a row at a time."""
     starts: Array = ops.starts_of(X.indptr[rows + 1] - X.indptr[rows])
-    values, columns = np.empty(starts[-1], X.dtype), np.empty(starts[-1], np.int32)
+    values = np.empty(starts[-1], X.dtype)
+    columns = np.empty(starts[-1], np.int32)
     _copy_rows(*frozen_arrays(X), frozen(rows.astype(np.int64, copy=False)), values, columns)
     return CSR(values, columns, starts, X.width)
 
@@ -73,7 +75,8 @@ def _copy_rows(
     to = 0
     for row in rows:
         for at in range(starts[row], starts[row + 1]):
-            to_values[index(to)], to_columns[index(to)] = values[index(at)], columns[index(at)]
+            to_values[index(to)] = values[index(at)]
+            to_columns[index(to)] = columns[index(at)]
             to += 1
 
 
@@ -96,5 +99,6 @@ def _deal(
         for at in range(starts[row], starts[row + 1]):
             column = index(columns[index(at)])
             to = index(free[column])
-            to_values[to], to_rows[to] = values[index(at)], row
+            to_values[to] = values[index(at)]
+            to_rows[to] = row
             free[column] += 1

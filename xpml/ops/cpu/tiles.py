@@ -38,7 +38,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
 
 def panels(rows: Array) -> Array:
     """Rows (n, depth) as right factors (n / LANES, depth, LANES), filled up with zeros."""
-    (n, depth), whole = rows.shape, len(rows) // LANES
+    n, depth = rows.shape
+    whole = len(rows) // LANES
     packed = aligned((-(-n // LANES), depth, LANES), rows.dtype)
     packed[:whole] = rows[: whole * LANES].reshape(whole, LANES, depth).transpose(0, 2, 1)
     packed[whole:, :, : n % LANES] = rows[whole * LANES :].T
@@ -136,7 +137,8 @@ def _accumulate(builder: Any, total: Any, x: Any, y: Any) -> Any:
         return emit_call(builder, "llvm.fmuladd.{}", word, x, y, total)
     instruction, count = (_PAIRS, 2) if word.element == I32 else (_BYTES, 8)
     narrow = ir.VectorType(ir.IntType(word.element.width // count), count * word.count)
-    x, y = builder.bitcast(x, narrow), builder.bitcast(y, narrow)
+    x = builder.bitcast(x, narrow)
+    y = builder.bitcast(y, narrow)
     if instruction:
         # With AVX-512's VNNI, LLVM makes one instruction of the two.
         return builder.add(total, emit_call(builder, instruction, word, x, y))

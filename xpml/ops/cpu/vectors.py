@@ -29,7 +29,8 @@ class Vector(types.Type):  # type: ignore[misc]
     """`lanes` numbers of one type."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -48,7 +49,8 @@ def emit_copies(builder: Any, number: Any, lanes: int) -> Any:
 
 def emit_call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     """LLVM code that calls an intrinsic. {} in its name stands for the first value's type."""
-    first, kind = values[0].type, ir.FunctionType(result, [value.type for value in values])
+    first = values[0].type
+    kind = ir.FunctionType(result, [value.type for value in values])
     name = name.format(f"v{first.count}{first.element.intrinsic_name}")
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 

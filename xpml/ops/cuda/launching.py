@@ -79,7 +79,8 @@ def source(name: str, dtype: DType) -> str:
 def _compiled(name: str, dtype: DType) -> Any:
     import cupy
 
-    kernel, began = cupy.RawKernel(source(name, dtype), name, options=OPTIONS), time.monotonic()
+    kernel = cupy.RawKernel(source(name, dtype), name, options=OPTIONS)
+    began = time.monotonic()
     kernel.compile()
     if time.monotonic() - began > CACHED_SECONDS:
         _announce_compiling()

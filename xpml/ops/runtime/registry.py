@@ -21,7 +21,8 @@ class Maker:
     """Seeded NumPy arrays, for the examples of a primitive."""
 
     def __init__(self, dtype: DType) -> None:
-        self.dtype, self.random = np.dtype(dtype), np.random.default_rng(0)
+        self.dtype = np.dtype(dtype)
+        self.random = np.random.default_rng(0)
 
     def data(self, *shape: int) -> Array:
         """Normal numbers in the precision that is being tried."""
@@ -38,7 +39,8 @@ class Maker:
     def sparse(self, rows: int, columns: int) -> CSR:
         """Normal numbers in rows that range from empty to full."""
         filled = self.random.random((rows, columns)) < np.linspace(0, 1, rows)[:, None] ** 3
-        places, starts = filled.nonzero()[1], np.append(0, filled.sum(axis=1).cumsum())
+        places = filled.nonzero()[1]
+        starts = np.append(0, filled.sum(axis=1).cumsum())
         return CSR(self.data(len(places)), places.astype(np.int32), starts, columns)
 
 
@@ -54,7 +56,8 @@ class Primitive(Generic[P, R]):
 
     def __init__(self, definition: Callable[P, R]) -> None:
         functools.update_wrapper(self, definition)
-        self.name, self.definition = definition.__name__, definition
+        self.name = definition.__name__
+        self.definition = definition
         self.twins: dict[str, Callable[..., Any]] = {}  # by their package
         self.sparse_form: Callable[..., Any] | None = definition  # None if the twins are for those
         self.make_examples: Examples = lambda make: ()
@@ -134,7 +137,9 @@ class Primitive(Generic[P, R]):
         """
 
         def enter(function: Examples) -> Examples:
-            self.make_examples, self.tolerance, self.host_only = function, tolerance, host_only
+            self.make_examples = function
+            self.tolerance = tolerance
+            self.host_only = host_only
             self.essence = essence or self.essence
             return function
 

@@ -26,7 +26,8 @@ def spans(count: int, most: int) -> list[slice]:
 
 def room_for_rows(count: int, like: Array) -> Array:
     """An empty array for `count` rows like these, or a refusal if that will not fit."""
-    shape, backend = (count, *like.shape[1:]), backend_of(like)
+    shape = (count, *like.shape[1:])
+    backend = backend_of(like)
     size = math.prod(shape) * (4 if str(like.dtype).endswith("32") else 8)
     require_memory(backend, size, f"a result of shape {shape}", "pass fewer rows at a time")
     return namespace(like).empty(shape, dtype=like.dtype, device=like.device)
@@ -55,7 +56,8 @@ def down_columns(reduce: Callable[..., Array], X: Array) -> Array:
 
     CuPy gives each few columns one block, however long, so rows are first laid side by side.
     """
-    xp, (n, d) = namespace(X), X.shape
+    xp = namespace(X)
+    n, d = X.shape
     abreast = SIDE_BY_SIDE // max(d, 1)
     if abreast < 2 or n < 4 * abreast:
         return reduce(X, axis=0)

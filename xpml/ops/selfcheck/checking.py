@@ -107,7 +107,9 @@ class CheckedTwin:
 
     def __init__(self, primitive: Primitive[..., Any], function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
-        self.primitive, self.function, self.lock = primitive, function, threading.Lock()
+        self.primitive = primitive
+        self.function = function
+        self.lock = threading.Lock()
         self.passed: set[tuple[str, DType]] = set()
         self.faults: dict[str, str] = {}  # by the backend's name
 

@@ -57,18 +57,18 @@ def sorted_entries(values: Array, rows: Array, columns: Array, shape: tuple[int,
     xp = namespace(values)
     places = astype(rows, xp.int64) * shape[1] + astype(columns, xp.int64)
     order = xp.argsort(places, stable=True)
-    places, values = xp.take(places, order), xp.take(values, order)
+    places = xp.take(places, order)
+    values = xp.take(values, order)
     if (runs := equal_segments(places)).shape[0] <= places.shape[0]:
-        places, values = (
-            xp.take(places, runs[:-1]),
-            astype(segment_totals(values, runs), values.dtype),
-        )
+        places = xp.take(places, runs[:-1])
+        values = astype(segment_totals(values, runs), values.dtype)
     return _at_places(values, places, shape)
 
 
 def _at_places(values: Array, places: Array, shape: tuple[int, int]) -> CSR:
     """`places` ascend, and count through the rows one after another."""
-    xp, (n, d) = namespace(values), shape
+    xp = namespace(values)
+    n, d = shape
     starts = astype(xp.searchsorted(places, arange(values, n + 1) * d), xp.int64)
     return CSR(values, astype(places % d, xp.int32), starts, d)
 
@@ -108,7 +108,8 @@ def as_sparse(X: Matrix) -> CSR:
     """X as sparse rows."""
     if isinstance(X, CSR):
         return X
-    xp, (n, d) = namespace(X), X.shape
+    xp = namespace(X)
+    n, d = X.shape
 
     def tile(span: slice) -> CSR:
         flat = xp.reshape(X[span, :], (-1,))
@@ -122,8 +123,10 @@ def as_dense(X: Matrix, what: str = "a sparse matrix") -> Array:
     """X as an array, or a refusal that speaks of `what` if that will not fit."""
     if not isinstance(X, CSR):
         return X
-    xp, (n, d) = namespace(X), X.shape
-    size, what = n * d * xp.finfo(X.dtype).bits // 8, f"{what} of shape {X.shape}, made dense,"
+    xp = namespace(X)
+    n, d = X.shape
+    size = n * d * xp.finfo(X.dtype).bits // 8
+    what = f"{what} of shape {X.shape}, made dense,"
     require_memory(backend_of(X), size, what, "use fewer columns or float32")
     flat = xp.zeros(n * d, dtype=X.dtype, device=X.device)
     put(flat, owners(X.indptr) * d + astype(X.indices, xp.int64), X.data)
@@ -155,7 +158,8 @@ def sparse_take(X: CSR, rows: Array) -> CSR:
 
 def join_rows(parts: Sequence[M]) -> M:
     """The rows of all, which are all sparse or all dense."""
-    first, xp = parts[0], namespace(parts[0])
+    first = parts[0]
+    xp = namespace(parts[0])
     if not isinstance(first, CSR):
         return xp.concat(parts)
     if len(parts) == 1:
@@ -202,7 +206,8 @@ def transposed(X: M) -> M:
 @sparse_primitive
 def sparse_transpose(X: CSR) -> CSR:
     """X'."""
-    xp, (n, d) = namespace(X), X.shape
+    xp = namespace(X)
+    n, d = X.shape
     order = xp.argsort(X.indices, stable=True)
     every = astype(arange(X, d + 1), xp.int32)
     starts = astype(xp.searchsorted(xp.take(X.indices, order), every), xp.int64)
@@ -254,7 +259,8 @@ def scaled(X: M, factor: float) -> M:
 def used_columns(*matrices: CSR) -> Array:
     """Those in which any has an entry, ascending."""
     xp = namespace(matrices[0])
-    columns, width = xp.concat([X.indices for X in matrices]), matrices[0].width
+    columns = xp.concat([X.indices for X in matrices])
+    width = matrices[0].width
     if width <= TABLE_SHARE * columns.shape[0]:
         used = full(columns, width, False, xp.bool)
         put(used, columns, xp.ones_like(columns, dtype=xp.bool))  # repeated writes agree
@@ -265,7 +271,8 @@ def used_columns(*matrices: CSR) -> Array:
 
 def places_among(X: CSR, chosen: Array) -> Array:
     """For each entry, its column's position in the ascending `chosen`; -1 if it is not there."""
-    xp, count = namespace(X), chosen.shape[0]
+    xp = namespace(X)
+    count = chosen.shape[0]
     if X.width <= TABLE_SHARE * X.nnz:
         table = full(X, X.width, -1, xp.int32)
         put(table, chosen, astype(arange(X, count), xp.int32))

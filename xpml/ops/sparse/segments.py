@@ -33,7 +33,8 @@ def owners(starts: Array) -> Array:
 
 def equal_segments(ascending: Array) -> Array:
     """The starts of the runs of equal keys."""
-    xp, count = namespace(ascending), ascending.shape[0]
+    xp = namespace(ascending)
+    count = ascending.shape[0]
     if not count:
         return full(ascending, 1, 0, xp.int64)
     ends = full(ascending, 1, True, xp.bool)
@@ -46,12 +47,14 @@ def reduce_segments(starts: Array, reduce: Callable[[Array, Array], Array], out:
     `reduce(positions, real)` gets two arrays of shape (runs, length); `real` is false on padding.
     A run's padding depends on its own length alone, and so does the order of its sums.
     """
-    xp, edges = namespace(starts), to_numpy(starts)
+    xp = namespace(starts)
+    edges = to_numpy(starts)
     lengths = np.diff(edges)
     powers = np.where(lengths > 0, np.frexp(lengths - 1)[1], -1)
     outputs = 1 if out.ndim == 1 else out.shape[1]
     for power in np.unique(powers[powers >= 0]).tolist():
-        alike, steps = np.flatnonzero(powers == power), arange(starts, 2**power)
+        alike = np.flatnonzero(powers == power)
+        steps = arange(starts, 2**power)
         for span in spans(len(alike), tile_rows(2**power * outputs)):
             stop_if_cancelled()
             runs = alike[span]
@@ -86,7 +89,8 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
 
     The result is the same from run to run, which rules out atomic additions.
     """
-    xp, order = namespace(values), namespace(values).argsort(places, stable=True)
+    xp = namespace(values)
+    order = namespace(values).argsort(places, stable=True)
     runs = equal_segments(places := xp.take(places, order))
     distinct = xp.take(places, runs[:-1])
     put(totals, distinct, xp.take(totals, distinct) + segment_totals(xp.take(values, order), runs))
