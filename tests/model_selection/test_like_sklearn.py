@@ -61,7 +61,7 @@ def test_requests_and_aliases(routing, scoring):
 
 def test_requests_exist_only_with_routing_and_metadata(routing):
     assert not hasattr(xpml.KNeighborsClassifier(), "set_fit_request")
-    with pytest.raises(TypeError, match="does not take"):
+    with pytest.raises(TypeError, match="Unexpected args"):
         xpml.SVC().set_fit_request(weights=True)
     with sklearn.config_context(enable_metadata_routing=False):
         assert xpml.SVC().get_metadata_routing().fit.requests == {"sample_weight": True}

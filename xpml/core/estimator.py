@@ -300,6 +300,8 @@ class Estimator:
         """For scikit-learn's metadata routing: ``sample_weight`` is taken unless you decline it."""
         return metadata_request(self)
 
+    _get_metadata_request = get_metadata_routing  # which scikit-learn's `RequestMethod` calls
+
 
 class Classifier(Estimator):
     """Predicts labels."""

@@ -48,17 +48,8 @@ class RequestSetter:
 
         def set_request(**aliases: bool | str | None) -> Any:
             """For each piece of metadata: True, False, None, or the name under which it comes."""
-            from sklearn.utils.metadata_routing import UNCHANGED
+            from sklearn.utils._metadata_requests import RequestMethod
 
-            if not routing_enabled():
-                raise RuntimeError("call sklearn.set_config(enable_metadata_routing=True) first")
-            if unknown := sorted(aliases.keys() - names):
-                raise TypeError(f"{self.method} does not take {unknown}; use {names}")
-            request = metadata_request(estimator)
-            for name, alias in aliases.items():
-                if alias is not UNCHANGED:
-                    getattr(request, self.method).add_request(param=name, alias=alias)
-            estimator._metadata_request = request
-            return estimator
+            return RequestMethod(self.method, names).__get__(estimator, owner)(**aliases)
 
         return set_request
