@@ -21,7 +21,7 @@ GROUP_FILES = {
 def free_memory(backend: Backend) -> int:
     """Bytes that arrays on this backend can still take."""
     on_device = backend.device_memory()
-    return max(0, min(_room_on_host())) if on_device is None else on_device
+    return max(0, min(_free_on_host())) if on_device is None else on_device
 
 
 def require_memory(backend: Backend, size: int, what: str, remedy: str) -> None:
@@ -38,7 +38,7 @@ def format_bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
-def _room_on_host() -> Iterator[int]:
+def _free_on_host() -> Iterator[int]:
     """What is left of the machine's memory, and under each limit on this process."""
     import psutil
 
@@ -49,10 +49,10 @@ def _room_on_host() -> Iterator[int]:
         for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 yield limit - taken
-        yield from _room_in_control_groups()
+        yield from _free_in_control_groups()
 
 
-def _room_in_control_groups() -> Iterator[int]:
+def _free_in_control_groups() -> Iterator[int]:
     """Containers and batch schedulers set their limit on the process's group, or on one above."""
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else []:
         _, controller, path = line.split(":", 2)
@@ -63,8 +63,10 @@ def _room_in_control_groups() -> Iterator[int]:
         for group in (CONTROL_GROUPS / controller / part for part in (own, *own.parents)):
             limit = (group / limit_file).read_text() if (group / limit_file).exists() else "max"
             if not limit.startswith("max"):
-                figures = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-                yield int(limit) - int((group / use_file).read_text()) + int(figures.get(cache, 0))
+                statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                yield (
+                    int(limit) - int((group / use_file).read_text()) + int(statistics.get(cache, 0))
+                )
 
 
 @contextmanager

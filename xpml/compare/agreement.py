@@ -10,11 +10,13 @@ from xpml.metrics import adjusted_rand_score
 from xpml.mixture import GaussianMixture
 from xpml.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 
-ROUNDING = {4: 1e-4, 8: 1e-8}  # by the bytes of a float; relative to the largest value
-NEAR_TIES = 0.005  # the share of rows that may lie within rounding, or `tol`, of a boundary
-SOLVER = 30  # times `tol`: how far two solutions within that gap may differ in a prediction
+FLOAT_TOLERANCE = {4: 1e-4, 8: 1e-8}  # by the bytes of a float; relative to the largest value
+NEAR_TIES = 0.005  # the fraction of rows that may lie within rounding, or `tol`, of a boundary
+SOLVER_TOLERANCE = (
+    30  # times `tol`: how far two solutions within that gap may differ in a prediction
+)
 # Rounding can send K-means to another local minimum, and tied merges to another valid tree.
-CLUSTERING = 0.01
+CLUSTER_TOLERANCE = 0.01
 
 
 def _unwrapped(model: Any) -> Any:
@@ -51,15 +53,15 @@ def difference(model: Any, found: ArrayLike, reference: ArrayLike) -> tuple[floa
     if hasattr(model, "classes_") or hasattr(model, "offset_"):
         return float(np.mean(found != reference)), NEAR_TIES
     if isinstance(model, SpectralClustering):
-        return 1 - adjusted_rand_score(found, reference), CLUSTERING
+        return 1 - adjusted_rand_score(found, reference), CLUSTER_TOLERANCE
     if hasattr(model, "inertia_") or isinstance(model, AgglomerativeClustering | GaussianMixture):
-        return float(abs(found.sum() - reference.sum()) / (reference.sum() or 1)), CLUSTERING
+        return float(abs(found.sum() - reference.sum()) / (reference.sum() or 1)), CLUSTER_TOLERANCE
     size = float(np.abs(reference).max()) or 1.0
-    rounding = ROUNDING[found.itemsize]
+    rounding = FLOAT_TOLERANCE[found.itemsize]
     errors = np.abs(found - reference) / size
     if isinstance(model, KNeighborsRegressor | RadiusNeighborsRegressor) or hasattr(model, "mode"):
         return float(np.mean(errors > rounding)), NEAR_TIES
-    slack = SOLVER * model.tol / size if hasattr(model, "kkt_gap_") else 0.0
+    slack = SOLVER_TOLERANCE * model.tol / size if hasattr(model, "kkt_gap_") else 0.0
     if hasattr(model, "duality_gap_"):  # the objective is quadratic in the error of the weights
         slack = model.tol**0.5
     return float(errors.max()), max(rounding, slack)

@@ -12,7 +12,7 @@ import numpy as np
 from xpml.backend import NUMPY
 from xpml.core.validation import check_length, read_table
 
-TEST_SHARE = 5  # data without a test part give up every fifth row
+TEST_STRIDE = 5  # data without a test part give up every fifth row
 
 
 class Dataset(NamedTuple):
@@ -28,7 +28,7 @@ class Dataset(NamedTuple):
 def _split(name: str, X: np.ndarray, y: np.ndarray) -> Dataset:
     X = np.asarray(read_table(X.reshape(len(X), -1)).load(NUMPY))
     check_length(y, "y", len(X))
-    test = np.arange(len(X)) % TEST_SHARE == 0
+    test = np.arange(len(X)) % TEST_STRIDE == 0
     return Dataset(name, X[~test], y[~test], X[test], y[test])
 
 
@@ -43,7 +43,7 @@ def blobs(n: int) -> Dataset:
     random = np.random.default_rng(0)
     centres = 10
     d = 32
-    y = random.integers(centres, size=math.ceil(n * TEST_SHARE / (TEST_SHARE - 1)))
+    y = random.integers(centres, size=math.ceil(n * TEST_STRIDE / (TEST_STRIDE - 1)))
     X = 0.7 * random.standard_normal((centres, d))[y] + random.standard_normal((len(y), d))
     return _split("generated", X.astype(np.float32), y)
 

@@ -33,7 +33,7 @@ class Family(NamedTuple):
     params: dict[str, Any]
     module: str
     quality: Callable[[Dataset, np.ndarray], str]
-    most_rows: int | None = None  # unless the user gives a size
+    max_rows: int | None = None  # unless the user gives a size
 
 
 def _accuracy(data: Dataset, predicted: np.ndarray) -> str:
@@ -56,7 +56,7 @@ FAMILIES = {
         {"n_clusters": 10, "compute_distances": True},
         "cluster",
         lambda _, heights: f"top height {heights[-1]:.6g}",
-        most_rows=8_000,
+        max_rows=8_000,
     ),
 }
 
@@ -68,15 +68,15 @@ def run_suite(
     for whole in datasets:
         for name in only:
             family = FAMILIES[name]
-            count = min(size or family.most_rows or len(whole.X), len(whole.X))
+            count = min(size or family.max_rows or len(whole.X), len(whole.X))
             data = _as_posed(whole, name, count)
             repeats = REPEATS if data.X.size <= QUICK_ENTRIES else 1
             model = family.kind(**family.params)
             arrays = data.X, data.y, data.X_test
-            figures, answers = measure(model, *arrays, backends, repeats, False)
+            comparison, answers = measure(model, *arrays, backends, repeats, False)
             job = {"data": data.name, "job": name, "rows": count, "all_rows": len(whole.X)}
             job |= {"columns": data.X.shape[1], "sklearn": _sklearn_seconds(name, data, repeats)}
-            for backend, measurement in figures.items():
+            for backend, measurement in comparison.items():
                 quality = family.quality(data, to_numpy(answers[backend]))
                 yield job | asdict(measurement) | {"quality": quality}
 
@@ -113,22 +113,25 @@ def format_records(records: Sequence[Record]) -> str:
     """One table."""
     with_peer = any(record["sklearn"] for record in records)
     header = ["data", "job", "rows", "backend", "quality", "first call", "warm", "vs NumPy"]
-    header += ["agrees", *["scikit-learn"] * with_peer]
-    body = []
-    for r in records:
-        peer = format_seconds(r["sklearn"]) if r["sklearn"] else "too slow"
-        body.append(
-            [
-                r["data"],
-                r["job"],
-                f"{r['rows']:,}" + f" of {r['all_rows']:,}" * (r["rows"] < r["all_rows"]),
-                r["backend"],
-                r["quality"],
-                format_seconds(r["first_call"]),
-                format_seconds(r["warm"]),
-                f"{r['speedup']:.2f}x",
-                "yes" if r["agrees"] else f"NO ({r['difference']:.1g})",
-                *[peer] * with_peer,
-            ]
-        )
-    return format_table(header, body, left=5)
+    header += ["agrees"]
+    if with_peer:
+        header.append("scikit-learn")
+    return format_table(header, [_cells(record)[: len(header)] for record in records], left=5)
+
+
+def _cells(record: Record) -> list[str]:
+    rows = f"{record['rows']:,}"
+    if record["rows"] < record["all_rows"]:
+        rows += f" of {record['all_rows']:,}"
+    return [
+        record["data"],
+        record["job"],
+        rows,
+        record["backend"],
+        record["quality"],
+        format_seconds(record["first_call"]),
+        format_seconds(record["warm"]),
+        f"{record['speedup']:.2f}x",
+        "yes" if record["agrees"] else f"NO ({record['difference']:.1g})",
+        format_seconds(record["sklearn"]) if record["sklearn"] else "too slow",
+    ]

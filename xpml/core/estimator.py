@@ -82,8 +82,8 @@ class Estimator:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments; if `deep`, those of nested estimators too."""
         params = {name: getattr(self, name) for name in sorted(self._defaults())}
-        for name, value in list(params.items()) if deep else ():
-            if _is_estimator(value):
+        for name, value in list(params.items()):
+            if deep and _is_estimator(value):
                 params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
         return params
 
@@ -104,8 +104,11 @@ class Estimator:
         return self
 
     def __repr__(self) -> str:
-        shown = {name: repr(getattr(self, name)) for name in self._defaults()}
-        changed = [f"{k}={shown[k]}" for k, v in self._defaults().items() if shown[k] != repr(v)]
+        changed = [
+            f"{name}={getattr(self, name)!r}"
+            for name, default in self._defaults().items()
+            if repr(getattr(self, name)) != repr(default)
+        ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _repr_html_(self) -> str:
@@ -234,7 +237,8 @@ class Estimator:
     def _read_query(self, X: Any) -> Table:
         """Check new rows against those that fit saw."""
         self._check_fitted()
-        check_same_columns(columns := self._fitted_columns(), frame_columns(X))
+        columns = self._fitted_columns()
+        check_same_columns(columns, frame_columns(X))
         table = read_table(X, keep_sparse=True, allow_nan=self._allows_nan)
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -269,30 +273,30 @@ class Estimator:
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils
 
-        supervised = self._estimator_type in ("classifier", "regressor")
-        transforms = hasattr(self, "transform")
-        return utils.Tags(
+        tags = utils.Tags(
             estimator_type=self._estimator_type,
-            target_tags=utils.TargetTags(supervised, multi_output=self._many_targets),
-            classifier_tags=utils.ClassifierTags(multi_label=self._many_targets)
-            if self._estimator_type == "classifier"
-            else None,
-            regressor_tags=utils.RegressorTags() if self._estimator_type == "regressor" else None,
-            transformer_tags=utils.TransformerTags(["float64", "float32"]) if transforms else None,
+            target_tags=utils.TargetTags(self._is_supervised(), multi_output=self._many_targets),
             input_tags=utils.InputTags(
                 allow_nan=self._allows_nan, sparse=True, pairwise=self._takes_pairs()
             ),
         )
+        if self._estimator_type == "classifier":
+            tags.classifier_tags = utils.ClassifierTags(multi_label=self._many_targets)
+        if self._estimator_type == "regressor":
+            tags.regressor_tags = utils.RegressorTags()
+        if hasattr(self, "transform"):
+            tags.transformer_tags = utils.TransformerTags(["float64", "float32"])
+        return tags
+
+    def _is_supervised(self) -> bool:
+        return self._estimator_type in ("classifier", "regressor")
 
     def _more_tags(self) -> dict[str, bool]:
         """The tags, as scikit-learn reads them before 1.6."""
-        supervised = self._estimator_type in ("classifier", "regressor")
-        pairs = self._takes_pairs()
-        many = self._many_targets
         return {
-            "pairwise": pairs,
-            "requires_y": supervised,
-            "multioutput": many,
+            "pairwise": self._takes_pairs(),
+            "requires_y": self._is_supervised(),
+            "multioutput": self._many_targets,
             "allow_nan": self._allows_nan,
         }
 
@@ -366,8 +370,8 @@ def clone(estimator: Any) -> Any:
     if not _is_estimator(estimator):
         return copy.deepcopy(estimator)
     params = {name: clone(value) for name, value in estimator.get_params(deep=False).items()}
-    twin = type(estimator)(**params)
+    unfitted = type(estimator)(**params)
     for name in ("_sklearn_output_config", "_metadata_request"):  # from set_output and its like
         if hasattr(estimator, name):
-            setattr(twin, name, copy.deepcopy(getattr(estimator, name)))
-    return twin
+            setattr(unfitted, name, copy.deepcopy(getattr(estimator, name)))
+    return unfitted

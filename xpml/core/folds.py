@@ -62,17 +62,9 @@ def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequ
             raise ValueError("leaving one out needs at least 2 rows, but X has 1 sample")
         return LeaveOneOut(n, np.arange(n))
     if cv is None or isinstance(cv, Integral):
-        count = check_integer("cv", 5 if cv is None else cv, least=2)
-        if count > n:
-            raise ValueError(f"cv={count}, but X has {n} rows (n_samples={n}); use at most {n}")
         if groups is not None:
             warn("groups are ignored when cv is a number; pass a splitter such as GroupKFold")
-        labels = present_values(y, "y") if stratify and y is not None and not is_sparse(y) else None
-        if labels is not None and labels.size == n:
-            homes = _stratified(read_labels(labels.ravel(), n), count)
-        else:
-            homes = np.repeat(np.arange(count), n // count + (np.arange(count) < n % count))
-        return [Fold(np.flatnonzero(homes != i), np.flatnonzero(homes == i)) for i in range(count)]
+        return _k_folds(5 if cv is None else cv, n, y if stratify else None)
     if hasattr(cv, "split"):
         # Splitters want host arrays, and only the length of X.
         rows = np.empty((n, 0)) if is_array(X) and not isinstance(X, np.ndarray) else X
@@ -88,8 +80,26 @@ def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequ
     return folds
 
 
+def _k_folds(cv: Any, n: int, y: Any) -> list[Fold]:
+    """scikit-learn's ``KFold``; or its ``StratifiedKFold``, if y is one column of labels."""
+    count = check_integer("cv", cv, least=2)
+    if count > n:
+        raise ValueError(f"cv={count}, but X has {n} rows (n_samples={n}); use at most {n}")
+    labels = None if y is None or is_sparse(y) else present_values(y, "y")
+    if labels is not None and labels.size == n:
+        test_fold = _stratified(read_labels(labels.ravel(), n), count)
+    else:
+        sizes = np.full(count, n // count)
+        sizes[: n % count] += 1
+        test_fold = np.repeat(np.arange(count), sizes)
+    return [
+        Fold(train=np.flatnonzero(test_fold != i), test=np.flatnonzero(test_fold == i))
+        for i in range(count)
+    ]
+
+
 def _stratified(labels: np.ndarray, count: int) -> np.ndarray:
-    """Each row's fold: classes, in order of first appearance, are dealt out in runs."""
+    """Each row's fold: each class is spread evenly over the folds, in the order of its rows."""
     _, first, codes, sizes = np.unique(
         labels, return_index=True, return_inverse=True, return_counts=True
     )
@@ -98,10 +108,10 @@ def _stratified(labels: np.ndarray, count: int) -> np.ndarray:
     if sizes.min() < count:
         warn(f"the smallest class has {sizes.min()} rows, so some of the {count} folds lack it")
     order = np.argsort(first[codes], kind="stable")
-    dealt = np.arange(len(labels)) % count
-    homes = np.empty(len(labels), np.int64)
-    homes[order] = dealt[np.lexsort((dealt, first[codes][order]))]
-    return homes
+    round_robin = np.arange(len(labels)) % count
+    test_fold = np.empty(len(labels), np.int64)
+    test_fold[order] = round_robin[np.lexsort((round_robin, first[codes][order]))]
+    return test_fold
 
 
 def indexable(X: Any) -> Any:
@@ -118,12 +128,14 @@ def count_rows(X: Any) -> int:
 
 def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLike:
     """Some rows; and of a matrix between rows, only some columns too."""
-    if columns is not None and (shape := tuple(np.shape(X))) != (shape[0], shape[0]):
+    if columns is None:
+        return take_rows(X, rows)
+    shape = tuple(np.shape(X))
+    if shape != (shape[0], shape[0]):
         raise ValueError(
             f"X has shape {shape}, but a precomputed kernel or distance matrix must be square"
         )
-    part = take_rows(X, rows)
-    return part if columns is None else take_rows(part, columns, axis=1)
+    return take_rows(take_rows(X, rows), columns, axis=1)
 
 
 def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:

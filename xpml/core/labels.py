@@ -44,8 +44,9 @@ def present_values(column: Any, name: str) -> np.ndarray:
 
 
 def _is_missing(value: Any) -> bool:
-    """pandas' NA is not even unequal to itself."""
-    return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
+    """None, NaN, or pandas' NA, whose comparisons give NA."""
+    equals_itself = value == value
+    return value is None or not isinstance(equals_itself, bool | np.bool_) or not equals_itself
 
 
 def read_labels(y: Any, n_rows: int) -> np.ndarray:
@@ -68,7 +69,8 @@ def read_labels(y: Any, n_rows: int) -> np.ndarray:
         labels = numbers
     if labels.dtype.kind == "f":
         check_finite(labels, "y")
-        if (fractional := labels != np.floor(labels)).any():
+        fractional = labels != np.floor(labels)
+        if fractional.any():
             raise ValueError(
                 f"Unknown label type: y is continuous, with values such as "
                 f"{labels[fractional][0]}; use a regressor, or turn y into classes"

@@ -36,7 +36,8 @@ def check_number(
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name}={value!r}; use {wanted}")
     number = float(value)
-    if not (number > least if strictly else number >= least) or math.isinf(number) > infinite:
+    is_large_enough = number > least if strictly else number >= least
+    if not is_large_enough or (math.isinf(number) and not infinite):
         raise ValueError(f"{name}={value}; use {wanted}")
     return number
 
@@ -58,7 +59,8 @@ def check_choice(name: str, value: Any, choices: Collection[str], other: str = "
 
 def check_flag(name: str, value: Any) -> bool:
     """True or False."""
-    if not isinstance(value := plain_number(value), bool):
+    value = plain_number(value)
+    if not isinstance(value, bool):
         raise TypeError(f"{name}={value!r}; use True or False")
     return bool(value)
 

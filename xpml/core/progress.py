@@ -6,13 +6,13 @@ from contextlib import contextmanager
 Report = Callable[[str, int], None]
 
 
-def silent(figure: str, steps: int) -> None:
+def silent(status: str, steps: int) -> None:
     """The report that shows nothing."""
 
 
 @contextmanager
 def progress(verbose: int, title: str, unit: str, total: int | None = None) -> Iterator[Report]:
-    """Yield ``report(figure, steps)``, which shows the figure that matters and advances the bar."""
+    """Yield ``report(status, steps)``, which shows a line of status and advances the bar."""
     if not verbose:
         yield silent
         return
@@ -20,8 +20,8 @@ def progress(verbose: int, title: str, unit: str, total: int | None = None) -> I
 
     with tqdm(desc=title, total=total, unit=f" {unit}") as bar:
 
-        def report(figure: str, steps: int) -> None:
-            bar.set_postfix_str(figure, refresh=False)
+        def report(status: str, steps: int) -> None:
+            bar.set_postfix_str(status, refresh=False)
             bar.update(steps)
 
         yield report

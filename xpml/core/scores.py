@@ -29,7 +29,7 @@ def correct_rows(y: Any, predicted: Array) -> np.ndarray:
 
 
 def accuracy(y: Any, predicted: Array, sample_weight: Any = None) -> float:
-    """The weighted share of such rows."""
+    """The weighted fraction of such rows."""
     right = correct_rows(y, predicted)
     return float(np.average(right, weights=read_weights(sample_weight, len(right))))
 
@@ -45,7 +45,7 @@ def paired_targets(y: Any, predicted: Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def r_squared(y: Any, predicted: Array, sample_weight: Any = None) -> float:
-    """The share of y's variance that is explained, averaged over targets."""
+    """The fraction of y's variance that is explained, averaged over targets."""
     truth, guess = paired_targets(y, predicted)
     if (weights := read_weights(sample_weight, len(truth))) is not None:
         truth, guess, weights = (column[weights > 0] for column in (truth, guess, weights))

@@ -73,8 +73,9 @@ class Transformer(NamedOutput):
 
     def transform(self, X: ArrayLike) -> ArrayLike:
         """The new columns for each row of X."""
+        X = collected(X)
         with self._job():
-            table = self._read_query(X := collected(X))
+            table = self._read_query(X)
             result = map_rows(self, table, type(self)._transform)
         library = self._output_library()
         if library == "default" or table.is_dask:
@@ -84,11 +85,11 @@ class Transformer(NamedOutput):
         names = list(self.get_feature_names_out())
         if library == "polars":
             return frame(values, schema=names, orient="row")
-        return frame(
-            values, columns=names, index=getattr(X, "index", None) if is_frame(X) else None
-        )
+        index = getattr(X, "index", None) if is_frame(X) else None
+        return frame(values, columns=names, index=index)
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike = None, **fit_params: Any) -> ArrayLike:
         """Fit, then transform the same rows."""
-        with self._job_for(X := collected(X)):
+        X = collected(X)
+        with self._job_for(X):
             return self.fit(X, y, **fit_params).transform(X)

@@ -26,12 +26,12 @@ from xpml.model_selection.fits import (
     takes_pairs,
 )
 from xpml.model_selection.scorers import SCORERS, NamedScorer, ScoreFunction, own_score
-from xpml.model_selection.workers import Piece, run_pieces
+from xpml.model_selection.workers import Task, run_tasks
 
 Results = dict[str, np.ndarray]  # "test_score", "fit_time" and the like, each (candidates, folds)
 
 
-class Trial(NamedTuple):
+class Evaluation(NamedTuple):
     """What is to be evaluated, and how."""
 
     folds: Sequence[Fold]
@@ -40,12 +40,17 @@ class Trial(NamedTuple):
     verbose: int
     on_train: bool = False  # whether to score the training rows too
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The fields of a fold whose rows are scored."""
+        return ("test", "train") if self.on_train else ("test",)
+
 
 class Outcome(NamedTuple):
     """One candidate on one fold."""
 
     place: tuple[int, int]
-    figures: dict[str, float]
+    values: dict[str, float]  # its scores and times, by name
     errors: dict[str, Exception]  # by what failed: "fits", or the calls of some scorer
 
 
@@ -53,22 +58,22 @@ def evaluate(
     estimator: Any,
     candidates: Sequence[Params],
     data: Data,
-    trial: Trial,
+    evaluation: Evaluation,
     n_jobs: int | None,
     pre_dispatch: int | str,
 ) -> Results:
     """A failed fit or scorer gives ``error_score`` with a warning, unless no score is left."""
-    if isinstance(trial.error_score, str) and trial.error_score != "raise":
-        raise ValueError(f'error_score={trial.error_score!r}; use a number or "raise"')
-    if isinstance(trial.folds, LeaveOneOut):
-        scorers = {name: _for_one_row(each, estimator) for name, each in trial.scorers.items()}
-        at_once = _without_refits(estimator, candidates, data, trial._replace(scorers=scorers))
+    if isinstance(evaluation.error_score, str) and evaluation.error_score != "raise":
+        raise ValueError(f'error_score={evaluation.error_score!r}; use a number or "raise"')
+    if isinstance(evaluation.folds, LeaveOneOut):
+        scorers = {name: _for_one_row(each, estimator) for name, each in evaluation.scorers.items()}
+        at_once = _without_refits(estimator, candidates, data, evaluation._replace(scorers=scorers))
         if at_once is not None:
             return at_once
-    shape = (len(candidates), len(trial.folds))
-    run = functools.partial(_evaluate_piece, trial)
-    pieces = run_pieces(run, estimator, candidates, data, shape[1], n_jobs, pre_dispatch)
-    return _tabulate(list(itertools.chain.from_iterable(pieces)), shape, trial)
+    shape = (len(candidates), len(evaluation.folds))
+    run = functools.partial(_evaluate_task, evaluation)
+    tasks = run_tasks(run, estimator, candidates, data, shape[1], n_jobs, pre_dispatch)
+    return _tabulate(list(itertools.chain.from_iterable(tasks)), shape, evaluation)
 
 
 def with_weight(folds: Sequence[Fold], data: Data) -> Sequence[Fold]:
@@ -87,26 +92,27 @@ def _present(rows: np.ndarray, data: Data) -> np.ndarray:
     return rows if weights is None else rows[weights[rows] > 0]
 
 
-def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], trial: Trial) -> Results:
+def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], evaluation: Evaluation) -> Results:
     failures: dict[str, list[Exception]] = {}
     for outcome in outcomes:
         for what, error in outcome.errors.items():
             failures.setdefault(what, []).append(error)
-    names = dict.fromkeys(name for outcome in outcomes for name in outcome.figures)
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome.values)
     if not any(name.startswith("test_") for name in names):
         raise next(iter(failures.values()))[0]
-    if len(trial.scorers) > 1:  # one of them may have failed everywhere
-        parts = ("test", "train")[: 1 + trial.on_train]
-        names |= dict.fromkeys(f"{part}_{name}" for part in parts for name in trial.scorers)
-    failed = _failed_score(trial)
+    if len(evaluation.scorers) > 1:  # one of them may have failed everywhere
+        names |= dict.fromkeys(
+            f"{part}_{name}" for part in evaluation.parts for name in evaluation.scorers
+        )
+    failed = _failed_score(evaluation)
     results = {name: np.full(shape, 0.0 if name.endswith("_time") else failed) for name in names}
     for outcome in outcomes:
-        for name, value in outcome.figures.items():
+        for name, value in outcome.values.items():
             results[name][outcome.place] = value
     for what, errors in failures.items():
-        _warn_of_failures(what, errors, shape, trial)
+        _warn_of_failures(what, errors, shape, evaluation)
     for name in (name for name in names if name.startswith("test_")):
-        if count := sum(math.isnan(outcome.figures.get(name, 0)) for outcome in outcomes):
+        if count := sum(math.isnan(outcome.values.get(name, 0)) for outcome in outcomes):
             warn(
                 f"{count} of {len(outcomes)} values of {name} are NaN, and a candidate with one "
                 "ranks last; use a scoring that is defined on every fold"
@@ -114,35 +120,35 @@ def _tabulate(outcomes: list[Outcome], shape: tuple[int, int], trial: Trial) -> 
     return results
 
 
-def _failed_score(trial: Trial) -> float:
-    return 0.0 if trial.error_score == "raise" else float(trial.error_score)
+def _failed_score(evaluation: Evaluation) -> float:
+    return 0.0 if evaluation.error_score == "raise" else float(evaluation.error_score)
 
 
 def _warn_of_failures(
-    what: str, errors: list[Exception], shape: tuple[int, int], trial: Trial
+    what: str, errors: list[Exception], shape: tuple[int, int], evaluation: Evaluation
 ) -> None:
     warn(
-        f"{len(errors)} of {shape[0] * shape[1]} {what} failed, and score {trial.error_score}; "
+        f"{len(errors)} of {shape[0] * shape[1]} {what} failed, and score {evaluation.error_score}; "
         f"the first raised {errors[0]!r}",
         FitFailedWarning,
     )
 
 
-def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
+def _evaluate_task(evaluation: Evaluation, task: Task) -> list[Outcome]:
     """Shared work counts towards the next fit's time."""
-    folds = trial.folds[piece.folds]
-    numbers = list(piece.candidates)
+    folds = evaluation.folds[task.folds]
+    numbers = list(task.candidates)
     outcomes = []
     start = time.perf_counter()
-    with progress(trial.verbose, "Folds", "fits", len(numbers) * len(folds)) as report:
-        for fit in fit_folds(piece.estimator, list(piece.candidates.values()), piece.data, folds):
-            place = numbers[fit.candidate], piece.folds.start + fit.fold
+    with progress(evaluation.verbose, "Folds", "fits", len(numbers) * len(folds)) as report:
+        for fit in fit_folds(task.estimator, list(task.candidates.values()), task.data, folds):
+            place = numbers[fit.candidate], task.folds.start + fit.fold
             outcome = Outcome(place, {"fit_time": time.perf_counter() - start}, {})
             if isinstance(fit.model, Exception):
                 outcome.errors["fits"] = fit.model
             else:
-                _score(trial, piece.data, fit, folds[fit.fold], outcome)
-            if outcome.errors and trial.error_score == "raise":
+                _score(evaluation, task.data, fit, folds[fit.fold], outcome)
+            if outcome.errors and evaluation.error_score == "raise":
                 raise next(iter(outcome.errors.values()))
             outcomes.append(outcome)
             report("", 1)
@@ -150,13 +156,14 @@ def _evaluate_piece(trial: Trial, piece: Piece) -> list[Outcome]:
     return outcomes
 
 
-def _score(trial: Trial, data: Data, fit: FoldFit, fold: Fold, outcome: Outcome) -> None:
-    """Add each scorer's figures, or its exception, to the outcome."""
+def _score(evaluation: Evaluation, data: Data, fit: FoldFit, fold: Fold, outcome: Outcome) -> None:
+    """Add each scorer's values, or its exception, to the outcome."""
     start = time.perf_counter()
-    for part, every in [("test", fold.test), ("train", fold.train)][: 1 + trial.on_train]:
+    for part in evaluation.parts:
+        every = getattr(fold, part)
         rows = _present(every, data)
         y = take_rows(data.y, rows)
-        for name, scorer in trial.scorers.items():
+        for name, scorer in evaluation.scorers.items():
             params = data.cut(data.score_params.get(name, {}), rows)
             needs_only_outputs = isinstance(scorer, NamedScorer) or scorer is own_score
             try:
@@ -169,10 +176,10 @@ def _score(trial: Trial, data: Data, fit: FoldFit, fold: Fold, outcome: Outcome)
                     X = fold_rows(fit.model, data.X, rows, fold)
                 score = call_with_target(scorer, (model, X), y, params)
                 scores = score if isinstance(score, Mapping) else {name: score}
-                outcome.figures.update({f"{part}_{k}": float(v) for k, v in scores.items()})
+                outcome.values.update({f"{part}_{k}": float(v) for k, v in scores.items()})
             except Exception as error:
                 outcome.errors[f"calls of the scorer {name!r}"] = error
-        outcome.figures.setdefault("score_time", time.perf_counter() - start)
+        outcome.values.setdefault("score_time", time.perf_counter() - start)
 
 
 def fold_rows(model: Any, X: Any, rows: np.ndarray, fold: Fold) -> Any:
@@ -182,7 +189,8 @@ def fold_rows(model: Any, X: Any, rows: np.ndarray, fold: Fold) -> Any:
 
 def _for_one_row(scorer: ScoreFunction, estimator: Any) -> ScoreFunction:
     """The scorer by name, if it is the estimator's own; R² is refused."""
-    if scorer is own_score and (role := role_of(estimator)) in ("classifier", "regressor"):
+    role = role_of(estimator)
+    if scorer is own_score and role in ("classifier", "regressor"):
         scorer = NamedScorer("accuracy" if role == "classifier" else "r2")
     if scorer == NamedScorer("r2"):
         raise ValueError(
@@ -193,35 +201,35 @@ def _for_one_row(scorer: ScoreFunction, estimator: Any) -> ScoreFunction:
 
 
 def _without_refits(
-    estimator: Any, candidates: Sequence[Params], data: Data, trial: Trial
+    estimator: Any, candidates: Sequence[Params], data: Data, evaluation: Evaluation
 ) -> Results | None:
     """Leave-one-out scores from one fit, where the estimator and the scorers allow that."""
-    assert isinstance(trial.folds, LeaveOneOut)
-    named = {k: s.name for k, s in trial.scorers.items() if isinstance(s, NamedScorer)}
+    assert isinstance(evaluation.folds, LeaveOneOut)
+    named = {k: s.name for k, s in evaluation.scorers.items() if isinstance(s, NamedScorer)}
     scorers = {k: SCORERS[s] for k, s in named.items() if s in SCORERS and SCORERS[s].each_row}
     models = [configured(estimator, params) for params in candidates]
     y = data.y
     leave_each_out = shared_work(models, data.fit_params).leave_each_out
-    if leave_each_out is None or len(scorers) < len(trial.scorers) or trial.on_train:
+    if leave_each_out is None or len(scorers) < len(evaluation.scorers) or evaluation.on_train:
         return None
     results = {}
     errors = {}
     start = time.perf_counter()
-    shape = len(models), len(trial.folds)
+    shape = len(models), len(evaluation.folds)
     for name, scorer in scorers.items():
         (method,) = scorer.methods
         each_row = scorer.each_row
         assert each_row is not None
-        results[f"test_{name}"] = scores = np.full(shape, _failed_score(trial))
+        results[f"test_{name}"] = scores = np.full(shape, _failed_score(evaluation))
         for i, output in enumerate(leave_each_out(models, data.examples, method)):
             if isinstance(output, Exception):
                 errors[i] = output
                 continue
             classes = np.unique(to_numpy(y)) if method == "predict_proba" else None
-            scores[i] = each_row(y, to_numpy(output), classes)[trial.folds.rows]
-    if errors and (len(errors) == len(models) or trial.error_score == "raise"):
+            scores[i] = each_row(y, to_numpy(output), classes)[evaluation.folds.rows]
+    if errors and (len(errors) == len(models) or evaluation.error_score == "raise"):
         raise next(iter(errors.values()))
     if errors:
-        _warn_of_failures("fits", list(errors.values()) * shape[1], shape, trial)
-    share = (time.perf_counter() - start) / (shape[0] * shape[1])
-    return results | {"fit_time": np.full(shape, share), "score_time": np.zeros(shape)}
+        _warn_of_failures("fits", list(errors.values()) * shape[1], shape, evaluation)
+    seconds_each = (time.perf_counter() - start) / (shape[0] * shape[1])
+    return results | {"fit_time": np.full(shape, seconds_each), "score_time": np.zeros(shape)}

@@ -68,10 +68,10 @@ def _r_squared(y: Any, output: np.ndarray, classes: Any, weights: Weights) -> fl
     return r_squared(y, output, weights)
 
 
-def _log_chances(y: Any, output: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    chances = np.sum(output * (read_labels(y, len(output))[:, None] == classes), axis=1)
+def _log_likelihoods(y: Any, output: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    probabilities = np.sum(output * (read_labels(y, len(output))[:, None] == classes), axis=1)
     eps = np.finfo(output.dtype).eps
-    return np.asarray(np.log(np.clip(chances, eps, 1 - eps), dtype=np.float64))
+    return np.asarray(np.log(np.clip(probabilities, eps, 1 - eps), dtype=np.float64))
 
 
 def _by_class(kind: str, average: str, y: Any, output: np.ndarray, _: Any, w: Weights) -> float:
@@ -80,9 +80,9 @@ def _by_class(kind: str, average: str, y: Any, output: np.ndarray, _: Any, w: We
     labels, codes = np.unique(np.concatenate([truth, output]), return_inverse=True)
     weights = np.ones(len(truth)) if w is None else w
     sides = codes.reshape(2, -1)
-    actual, claimed = (np.bincount(side, weights, len(labels)) for side in sides)
+    actual, predicted = (np.bincount(side, weights, len(labels)) for side in sides)
     hits = np.bincount(sides[0], weights * (truth == output), len(labels))
-    totals = {"precision": claimed, "recall": actual, "f1": (actual + claimed) / 2}[kind]
+    totals = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}[kind]
     scores = hits / np.where(totals > 0, totals, 1)
     if average == "binary":
         if len(labels) > 2 or (len(labels) == 2 and 1 not in labels.tolist()):
@@ -91,8 +91,10 @@ def _by_class(kind: str, average: str, y: Any, output: np.ndarray, _: Any, w: We
                 f"{labels.tolist()}; use '{kind}_macro' or '{kind}_weighted'"
             )
         return float(np.sum(scores[labels == 1]))
-    shares = {"macro": None, "weighted": actual, "micro": totals, "balanced": actual > 0}[average]
-    return float(np.average(scores, weights=shares))
+    class_weights = {"macro": None, "weighted": actual, "micro": totals, "balanced": actual > 0}[
+        average
+    ]
+    return float(np.average(scores, weights=class_weights))
 
 
 def _roc_area(y: Any, output: np.ndarray, classes: np.ndarray, weights: Weights) -> float:
@@ -119,7 +121,7 @@ SCORERS = {
         for average in ("binary", "macro", "micro", "weighted")
     },
     "roc_auc": Scorer(("decision_function", "predict_proba"), _roc_area),
-    "neg_log_loss": _averaged(_log_chances, "predict_proba"),
+    "neg_log_loss": _averaged(_log_likelihoods, "predict_proba"),
     "r2": Scorer(("predict",), _r_squared),
     "neg_mean_squared_error": _averaged(functools.partial(_errors, 2)),
     "neg_mean_absolute_error": _averaged(functools.partial(_errors, 1)),
@@ -179,7 +181,8 @@ def _has_sklearn() -> bool:
 
 def own_score(model: Any, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
     """The model's own ``score``."""
-    params |= {} if sample_weight is None else {"sample_weight": sample_weight}
+    if sample_weight is not None:
+        params["sample_weight"] = sample_weight
     return float(call_with_target(model.score, (X,), y, params))
 
 

@@ -15,7 +15,7 @@ from xpml.core.data.frames import warn_if_misaligned
 from xpml.core.estimator import Estimator, clone
 from xpml.core.fitted import Record, Rules
 from xpml.core.folds import indexable, make_folds
-from xpml.model_selection.evaluation import Results, Trial, evaluate, with_weight
+from xpml.model_selection.evaluation import Evaluation, Results, evaluate, with_weight
 from xpml.model_selection.fits import (
     Data,
     Params,
@@ -189,8 +189,12 @@ class GridSearchCV(Estimator):
         data = Data(X, y, routes.fit, routes.score, routes.weights)
         folds = make_folds(self.cv, X, y, self._estimator_type == "classifier", **routes.split)
         folds = with_weight(folds, data)
-        trial = Trial(folds, scorers, self.error_score, self.verbose, self.return_train_score)
-        table = evaluate(self.estimator, candidates, data, trial, self.n_jobs, self.pre_dispatch)
+        evaluation = Evaluation(
+            folds, scorers, self.error_score, self.verbose, self.return_train_score
+        )
+        table = evaluate(
+            self.estimator, candidates, data, evaluation, self.n_jobs, self.pre_dispatch
+        )
         name = self._deciding_name(
             [k.removeprefix("test_") for k in table if k.startswith("test_")]
         )
@@ -324,11 +328,11 @@ def _results(candidates: list[Params], table: Results) -> dict[str, Any]:
                 column[i] = params[name]
         results[f"param_{name}"] = column
     results["params"] = candidates
-    for name, figures in table.items():
+    for name, values in table.items():
         if not name.endswith("_time"):
-            results |= {f"split{j}_{name}": column for j, column in enumerate(figures.T)}
-        results[f"mean_{name}"] = means = figures.mean(axis=1)
-        results[f"std_{name}"] = figures.std(axis=1)
+            results |= {f"split{j}_{name}": column for j, column in enumerate(values.T)}
+        results[f"mean_{name}"] = means = values.mean(axis=1)
+        results[f"std_{name}"] = values.std(axis=1)
         if name.startswith("test_"):
             losses = np.nan_to_num(-means, nan=np.inf, posinf=np.inf)
             better = np.searchsorted(np.sort(losses), losses)

@@ -12,11 +12,11 @@ from xpml.core.data.sparse_input import is_sparse
 from xpml.core.folds import Fold, LeaveOneOut, count_rows, indexable, make_folds
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import to_input_device
-from xpml.model_selection.evaluation import Trial, evaluate, fold_rows, with_weight
+from xpml.model_selection.evaluation import Evaluation, evaluate, fold_rows, with_weight
 from xpml.model_selection.fits import Data, fit_folds, role_of, shared_work
 from xpml.model_selection.routing import route
 from xpml.model_selection.scorers import read_scorer
-from xpml.model_selection.workers import Piece, run_pieces
+from xpml.model_selection.workers import Task, run_tasks
 
 METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
@@ -62,8 +62,8 @@ def cross_val_score(
     routes = route(estimator, cv, scorers, groups, params or {})
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
     data = Data(X, y, routes.fit, routes.score, routes.weights)
-    trial = Trial(with_weight(folds, data), scorers, error_score, verbose)
-    results = evaluate(estimator, [{}], data, trial, n_jobs, pre_dispatch)
+    evaluation = Evaluation(with_weight(folds, data), scorers, error_score, verbose)
+    results = evaluate(estimator, [{}], data, evaluation, n_jobs, pre_dispatch)
     if "test_score" not in results:
         raise ValueError("scoring returns a dict; have it return one number, or use GridSearchCV")
     scores: np.ndarray = results["test_score"][0]
@@ -110,15 +110,16 @@ def cross_val_predict(
     folds = make_folds(cv, X, y, role_of(estimator) == "classifier", **routes.split)
     leave_each_out = shared_work([estimator], data.fit_params).leave_each_out
     if leave_each_out and isinstance(folds, LeaveOneOut):
-        if isinstance(output := leave_each_out([estimator], data.examples, method)[0], Exception):
+        [output] = leave_each_out([estimator], data.examples, method)
+        if isinstance(output, Exception):
             raise output
         return output
     tested = np.concatenate([fold.test for fold in folds])
     if not np.array_equal(np.sort(tested), np.arange(count_rows(X))):
         raise ValueError("cross_val_predict needs folds that test each row exactly once")
-    run = functools.partial(_predict_piece, folds, method)
-    pieces = run_pieces(run, estimator, [{}], data, len(folds), n_jobs, pre_dispatch)
-    outputs = [output for piece in pieces for output in piece]
+    run = functools.partial(_predict_task, folds, method)
+    tasks = run_tasks(run, estimator, [{}], data, len(folds), n_jobs, pre_dispatch)
+    outputs = [output for task in tasks for output in task]
     return _in_order(outputs, np.argsort(tested), backend_of(X))
 
 
@@ -133,14 +134,14 @@ def _in_order(outputs: list[Any], order: np.ndarray, input_device: Backend) -> A
     return to_input_device(np.concatenate(outputs)[order], input_device)
 
 
-def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any]:
-    folds = every[piece.folds]
-    X, y, *_ = piece.data
+def _predict_task(every: Sequence[Fold], method: str, task: Task) -> list[Any]:
+    folds = every[task.folds]
+    X, y, *_ = task.data
     outputs: dict[int, Any] = {}
-    by_class = method != "predict" and role_of(piece.estimator) == "classifier"
+    by_class = method != "predict" and role_of(task.estimator) == "classifier"
     labels = to_numpy(y).reshape(count_rows(y), -1) if by_class and not is_sparse(y) else None
     classes = [] if labels is None else [np.unique(column) for column in labels.T]
-    for _, j, model, _ in fit_folds(piece.estimator, [{}], piece.data, folds):
+    for _, j, model, _ in fit_folds(task.estimator, [{}], task.data, folds):
         if isinstance(model, Exception):
             raise model
         output = getattr(model, method)(fold_rows(model, X, folds[j].test, folds[j]))
@@ -157,7 +158,7 @@ def _predict_piece(every: Sequence[Fold], method: str, piece: Piece) -> list[Any
 def _for_all_classes(
     output: ArrayLike, seen: ArrayLike, classes: np.ndarray, method: str
 ) -> np.ndarray:
-    """A class that a fold's training rows lack has no chance."""
+    """A class that a fold's training rows lack gets probability 0, or the lowest score."""
     if len(seen) == len(classes):
         return to_numpy(output)
     output = to_numpy(output)

@@ -1,4 +1,4 @@
-"""Spreading a search over joblib's workers, in pieces that keep the shared work together."""
+"""Spreading a search over joblib's workers, in tasks that keep the shared work together."""
 
 import importlib
 import queue
@@ -25,7 +25,7 @@ from xpml.model_selection.fits import Data, Params, configured, is_pipeline
 R = TypeVar("R")
 
 
-class Piece(NamedTuple):
+class Task(NamedTuple):
     """Some candidates on some folds."""
 
     estimator: Any
@@ -34,8 +34,8 @@ class Piece(NamedTuple):
     folds: slice
 
 
-def run_pieces(
-    function: Callable[[Piece], R],
+def run_tasks(
+    function: Callable[[Task], R],
     estimator: Any,
     candidates: Sequence[Params],
     data: Data,
@@ -43,39 +43,39 @@ def run_pieces(
     n_jobs: int | None,
     pre_dispatch: int | str,
 ) -> list[R]:
-    """function(piece) for pieces that cover all candidates on all folds."""
-    whole = Piece(estimator, dict(enumerate(candidates)), data, slice(0, n_folds))
+    """function(task) for tasks that cover all candidates on all folds."""
+    whole = Task(estimator, dict(enumerate(candidates)), data, slice(0, n_folds))
     if n_jobs in (None, 1):
         return [function(whole)]
     import joblib
 
     # scikit-learn's wrappers of joblib carry its settings, such as routing, to the workers.
-    tools = (
-        importlib.import_module("sklearn.utils.parallel") if "sklearn" in sys.modules else joblib
-    )
+    tools = joblib
+    if "sklearn" in sys.modules:
+        tools = importlib.import_module("sklearn.utils.parallel")
     workers = joblib.effective_n_jobs(n_jobs)
     devices = _devices(estimator, data.X)
     if not devices:
-        pieces = _cut(Piece(clone(estimator), *map(_sendable, whole[1:])), workers)
+        tasks = _cut(Task(clone(estimator), *map(_sendable, whole[1:])), workers)
         parallel = tools.Parallel(n_jobs, pre_dispatch=pre_dispatch)
-        return list(parallel(tools.delayed(function)(piece) for piece in pieces))
+        return list(parallel(tools.delayed(function)(task) for task in tasks))
     if len(devices) == 1:
         return [function(whole)]
     free: queue.SimpleQueue[Backend] = queue.SimpleQueue()
     for device in devices:
         free.put(device)
 
-    def on_a_device(piece: Piece) -> R:
+    def on_a_device(task: Task) -> R:
         device = free.get()
         try:
             moved = configured(estimator, dict.fromkeys(_backend_params(estimator), device))
-            return function(piece._replace(estimator=moved))
+            return function(task._replace(estimator=moved))
         finally:
             free.put(device)
 
     workers = min(workers, len(devices))
     parallel = tools.Parallel(workers, require="sharedmem")
-    return list(parallel(tools.delayed(on_a_device)(piece) for piece in _cut(whole, workers)))
+    return list(parallel(tools.delayed(on_a_device)(task) for task in _cut(whole, workers)))
 
 
 def _sendable(value: Any) -> Any:
@@ -99,19 +99,20 @@ def _sendable(value: Any) -> Any:
     return np.ma.copy(value) if np.ma.isMaskedArray(value) else np.array(value)
 
 
-def _cut(whole: Piece, workers: int) -> list[Piece]:
-    """Candidates that differ only in what the estimator shares across stay in one piece."""
+def _cut(whole: Task, workers: int) -> list[Task]:
+    """Candidates that differ only in what the estimator shares across stay in one task."""
     final = whole.estimator
     prefix = ""
     n_folds = whole.folds.stop
     if is_pipeline(final):
-        final, prefix = final.steps[-1][1], final.steps[-1][0] + "__"
+        name, final = final.steps[-1]
+        prefix = f"{name}__"
     shared = {prefix + name for name in SHARED_WORK.get(type(final), SharedWork()).across}
     groups: dict[tuple[Any, ...], dict[int, Params]] = {}
     for i, params in whole.candidates.items():
         key = tuple((name, id(value)) for name, value in params.items() if name not in shared)
         groups.setdefault(key, {})[i] = params
-    # Folds share a kernel too, so they are parted only as far as it takes to occupy the workers.
+    # Folds share a kernel too, so they are split only as far as it takes to occupy the workers.
     spans = ops.spans(n_folds, max(1, n_folds * len(groups) // workers))
     return [whole._replace(candidates=each, folds=s) for each in groups.values() for s in spans]
 

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Layout(NamedTuple):
+class TreeLayout(NamedTuple):
     """The top of a tree, with its m leaves at the places 0, 1, ..."""
 
     leaves: list[int]  # nodes, from left to right as in SciPy
     links: np.ndarray  # (m - 1, 4, 2): the corners (place, height) of each of the last merges
 
 
-def lay_out(Z: np.ndarray, most_leaves: int | None = None) -> Layout:
+def lay_out(Z: np.ndarray, max_leaves: int | None = None) -> TreeLayout:
     """The last merges of Z. The clusters below them count as leaves, at height 0."""
     n = len(Z) + 1
-    first = max(n - (most_leaves or n), 0)
+    first = max(n - (max_leaves or n), 0)
     children = Z[:, :2].astype(np.int64).tolist()
     leaves = []
     stack = [2 * n - 2]
@@ -32,7 +32,7 @@ def lay_out(Z: np.ndarray, most_leaves: int | None = None) -> Layout:
         height = Z[merge, 2]
         tops[n + merge] = (left[0] + right[0]) / 2, height
         links.append([left, (left[0], height), (right[0], height), right])
-    return Layout(leaves, np.reshape(links, (-1, 4, 2)))
+    return TreeLayout(leaves, np.reshape(links, (-1, 4, 2)))
 
 
 def node_clusters(Z: np.ndarray, labels: np.ndarray) -> list[int]:

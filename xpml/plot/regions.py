@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RESOLUTION = 400  # points along each side: about a pixel each, at matplotlib's usual size
-PADDING = 0.08  # around the rows, as a share of their range
+PADDING = 0.08  # around the rows, as a fraction of their range
 
 
 def decision_regions(
@@ -55,7 +55,8 @@ def decision_regions(
         raise ValueError(f"X has {points.shape[1]} columns; fit a model to 2, and pass those")
     y = present_values(model.predict(X) if y is None else y, "y").ravel()
     check_length(y, "y", len(points))
-    pad = PADDING * np.where((span := np.ptp(points, axis=0)) > 0, span, 1)
+    span = np.ptp(points, axis=0)
+    pad = PADDING * np.where(span > 0, span, 1)
     across, up = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, RESOLUTION).T
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     if table.columns is not None and table.columns.all_text:

@@ -14,8 +14,10 @@ from xpml.plot.canvas import INK, PLAIN, add_legend, draw_dots, load, open_axes,
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_BINS, MIN_IN_BIN = 15, 15  # enough bins to show a bend, each with a steady mean
-MARKED, COOKS_LIMIT = 3, 0.5  # as in R
+MAX_BINS = 15  # enough to show a bend
+MIN_IN_BIN = 15  # rows, for a steady mean
+MARKED = 3  # rows, as in R
+COOKS_LIMIT = 0.5  # as in R
 
 
 def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:

@@ -12,7 +12,8 @@ from xpml.plot.canvas import add_legend, load
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PALETTES = ("Dark2", "Paired"), ("tab20", "tab20b")  # for few classes, and for more
+FEW_COLOURS = "Dark2", "Paired"
+MANY_COLOURS = "tab20", "tab20b"
 MAX_NAMED = 20
 
 
@@ -49,7 +50,8 @@ class Strip(NamedTuple):
         maps = load("pyplot").colormaps
         if count > MAX_NAMED:
             return np.asarray(maps["turbo"](np.linspace(0, 1, count)))
-        return np.asarray(maps[PALETTES[count > 8][self.palette]](np.arange(count)))
+        palettes = FEW_COLOURS if count <= 8 else MANY_COLOURS
+        return np.asarray(maps[palettes[self.palette]](np.arange(count)))
 
     def draw(self, ax: Axes, across: bool, between: tuple[float, float]) -> None:
         """Along the x axis if `across`, else along the y axis."""

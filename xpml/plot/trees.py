@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_NUMBERED = 60  # beyond so many leaves, their numbers are only clutter
-TREE_SHARE = 0.2  # the depth of a heat map's tree, as a share of the map
-STRIP_SHARE = 0.04  # the same for a strip of classes
+TREE_DEPTH = 0.2  # the depth of a heat map's tree, as a fraction of the map
+STRIP_DEPTH = 0.04  # the same for a strip of classes
 SIDES = ("top", "bottom", "left", "right")
 
 
@@ -83,19 +83,14 @@ def dendrogram(
 
     ax = open_axes(ax)
     top = max(Z[:, 2].max(initial=0), level or 0) or 1
-    _draw_lines(
-        ax,
-        lines if upright else lines[..., ::-1],
-        colours,
-        1.4 if len(leaves) <= MAX_NUMBERED else 0.7,
-    )
+    width = 1.4 if len(leaves) <= MAX_NUMBERED else 0.7
+    _draw_lines(ax, lines if upright else lines[..., ::-1], colours, width)
     if level is not None:
         (ax.axhline if upright else ax.axvline)(level, color=INK, linestyle="--", linewidth=0.8)
     if strip is not None:
-        strip.by_place(leaf_places(Z, leaves)).draw(ax, upright, (-STRIP_SHARE * top, 0))
-    _frame_tree(
-        ax, orientation, len(leaves), (-STRIP_SHARE * top * (strip is not None), 1.04 * top)
-    )
+        strip.by_place(leaf_places(Z, leaves)).draw(ax, upright, (-STRIP_DEPTH * top, 0))
+    bottom = 0 if strip is None else -STRIP_DEPTH * top
+    _frame_tree(ax, orientation, len(leaves), (bottom, 1.04 * top))
     if labels is not None or len(leaves) <= MAX_NUMBERED:
         label_ticks(ax, "x" if upright else "y", [names[leaf] for leaf in leaves])
     explain_strips(ax, [] if strip is None else [strip])
@@ -165,7 +160,8 @@ def heatmap(
     values = to_numpy(as_numbers(X, "X")).astype(np.float64)
     if values.ndim != 2 or not values.size:
         raise ValueError(f"X has shape {values.shape}; pass a table with rows and columns")
-    if column_labels is None and (named := frame_columns(X)):
+    named = frame_columns(X)
+    if column_labels is None and named is not None:
         column_labels = named.names
     if row_labels is None and is_frame(X):
         row_labels = getattr(X, "index", None)  # only pandas has one
@@ -198,9 +194,9 @@ def heatmap(
     (ax.yaxis.tick_left if mirrored else ax.yaxis.tick_right)()
     (ax.xaxis.tick_top if orientation == "bottom" else ax.xaxis.tick_bottom)()
     if rows.names:
-        label_ticks(ax, "y", rows.names, 1 - TREE_SHARE)
+        label_ticks(ax, "y", rows.names, 1 - TREE_DEPTH)
     if columns.names:
-        label_ticks(ax, "x", columns.names, 1 - TREE_SHARE)
+        label_ticks(ax, "x", columns.names, 1 - TREE_DEPTH)
     explain_strips(ax, [side.strip for side in (rows, columns) if side.strip is not None])
     return ax
 
@@ -226,9 +222,9 @@ class _Side(NamedTuple):
         """Draw the strip. Returns the tree's lines beyond it, and how far both reach."""
         edge = -0.5
         if self.strip is not None:
-            edge -= STRIP_SHARE * breadth
+            edge -= STRIP_DEPTH * breadth
             self.strip.draw(ax, across, (edge, -0.5 - breadth / 200))
-        lines = self.links * [1, -TREE_SHARE * breadth] + [0, edge]
+        lines = self.links * [1, -TREE_DEPTH * breadth] + [0, edge]
         return lines, float(lines[..., 1].min(initial=edge))
 
 

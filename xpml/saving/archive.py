@@ -99,7 +99,8 @@ def _check_members(members: list[ZipInfo], file_size: int, growth: int) -> None:
     declared = sum(member.file_size for member in members)
     if declared > file_size:
         raise ValueError(f"it declares {declared:,} bytes, but has only {file_size:,}")
-    if growth * declared > (free := free_memory(NUMPY)):
+    free = free_memory(NUMPY)
+    if growth * declared > free:
         raise ValueError(
             f"it needs {format_bytes(growth * declared)} of memory, but {format_bytes(free)} "
             "are free; free some, or use a larger machine"

@@ -42,21 +42,22 @@ class Encoder:
 
     def model(self, model: Any, where: str) -> dict[str, Any]:
         """The class's name, the parameters, the fitted state and the choice of output."""
+        name = type(model).__name__
         if sklearn_objects.is_known(model):
-            params = self._fields(arguments := sklearn_objects.arguments_of(model), where)
-            sklearn_objects.build(name := type(model).__name__, arguments)  # so that it also loads
+            arguments = sklearn_objects.arguments_of(model)
+            params = self._fields(arguments, where)
+            sklearn_objects.build(name, arguments)  # so that it also loads
             return {"class": name, "params": params, "state": None, "output": None}
         if type(model) not in public_classes().values():
-            name = type(model).__name__
             namesake = f"import {name} from xpml, or " if name in public_classes() else ""
             raise TypeError(
-                f"cannot save {where}: {type(model).__module__}.{type(model).__name__} is not one "
+                f"cannot save {where}: {type(model).__module__}.{name} is not one "
                 f"of xpml's own estimators; {namesake}use joblib"
             )
         params = {k: v for k, v in model.get_params(deep=False).items() if k != "backend"}
         state = model._stored().state
         record = {
-            "class": type(model).__name__,
+            "class": name,
             "params": self._fields(params, where),
             "state": None if state is None else self._fields(state, where),
             "output": vars(model).get("_sklearn_output_config", {}).get("transform"),

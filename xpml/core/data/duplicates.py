@@ -30,13 +30,13 @@ def earlier_copies(X: Matrix) -> np.ndarray:
 def first_equal(X: Matrix) -> np.ndarray:
     """For each row, the lowest row that equals it; on the host.
 
-    Rows are sorted by a random projection and compared with the first of their run. If unequal
+    Rows are sorted by a random projection and compared with the first row of equal projection. If unequal
     rows share a projection, some duplicates may go unnoticed, which costs callers only time.
     """
     n = X.shape[0]
     keys = to_numpy(_projection(X))
-    _, heads, runs = np.unique(keys, return_index=True, return_inverse=True)
-    first: np.ndarray = heads[runs]
+    _, first_with_key, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
+    first: np.ndarray = first_with_key[key_of_row]
     later = np.flatnonzero(first != np.arange(n))
 
     def differs(span: slice) -> Array:
@@ -48,9 +48,8 @@ def first_equal(X: Matrix) -> np.ndarray:
         return namespace(X).any(ops.take_rows(X, mine) != ops.take_rows(X, theirs), axis=1)
 
     if len(later):
-        unequal = later[
-            to_numpy(ops.map_tiles(differs, len(later), ops.tile_rows(ops.row_size(X))))
-        ]
+        is_unequal = ops.map_tiles(differs, len(later), ops.tile_rows(ops.row_size(X)))
+        unequal = later[to_numpy(is_unequal)]
         first[unequal] = unequal
     return first
 

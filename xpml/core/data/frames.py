@@ -163,4 +163,5 @@ def _is_reordered(a: Any, b: Any) -> bool:
 
 
 def _bullets(names: list[str], most: int = 5) -> str:
-    return "".join(f"- {name}\n" for name in names[:most]) + "- ...\n" * (len(names) > most)
+    listed = names if len(names) <= most else [*names[:most], "..."]
+    return "".join(f"- {name}\n" for name in listed)

@@ -26,19 +26,24 @@ def sample_median(X: M) -> M:
     For sparse rows it is one sparse row. It has entries only in columns that are at least half
     full, so that subtracting it leaves the rows sparse.
     """
-    xp = namespace(X)
     sample = even_sample(X)
-    middle = sample.shape[0] // 2
-    if not isinstance(sample, CSR):
-        return xp.sort(sample, axis=0, stable=False)[middle, :]
-    columns = xp.sort(sample.indices, stable=False)
-    reach = max(middle - 1, 0)
-    count = max(sample.nnz - reach, 0)
-    frequent = columns[:count][columns[:count] == columns[sample.nnz - count :]]
-    if not frequent.shape[0]:
+    if isinstance(sample, CSR):
+        return _sparse_median(sample)
+    return namespace(X).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
+
+
+def _sparse_median(sample: CSR) -> CSR:
+    xp = namespace(sample)
+    # In the sorted indices, a column that is half full equals the entry `gap` places further on.
+    indices = xp.sort(sample.indices, stable=False)
+    gap = max(sample.shape[0] // 2 - 1, 0)
+    count = max(sample.nnz - gap, 0)
+    half_full = indices[:count][indices[:count] == indices[sample.nnz - count :]]
+    if not half_full.shape[0]:
         return ops.empty_row(sample)
-    chosen = xp.sort(xp.unique_values(frequent))
-    medians = ops.as_sparse(sample_median(ops.as_dense(ops.take_columns(sample, chosen)))[None, :])
+    chosen = xp.sort(xp.unique_values(half_full))
+    columns = ops.as_dense(ops.take_columns(sample, chosen))
+    medians = ops.as_sparse(sample_median(columns)[None, :])
     return replace(medians, indices=xp.take(chosen, medians.indices), width=sample.width)
 
 
@@ -57,7 +62,8 @@ def column_offsets(X: M, least: float = 0.0) -> M:
 
 
 def typical_size(sizes: np.ndarray) -> float:
-    """The mean of numbers that are at least 0, with outliers drawn in so that none decides it."""
-    if not len(positive := sizes[sizes > 0]):
+    """The mean of numbers that are at least 0, each capped at FAR times their median."""
+    positive = sizes[sizes > 0]
+    if not len(positive):
         return 0.0
     return float(np.minimum(sizes, FAR * np.median(positive)).mean())

@@ -1,5 +1,6 @@
 """The weighted means, variances and covariances of columns, from blocks of rows."""
 
+import functools
 import math
 import operator
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from xpml.backend import CSR, Array, as_float64, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
 
-ROUNDING = 1e-13  # of the total weight; a column that is left with less has no entry
+MIN_PRESENT = 1e-13  # of the total weight; a column that is left with less has no entry
 
 
 class Moments(NamedTuple):
@@ -23,8 +24,12 @@ class Moments(NamedTuple):
     @property
     def present(self) -> Array:
         """(d,) the weight of each column's entries."""
-        left = self.weight - self.missing
-        return namespace(left).where(left > ROUNDING * self.weight, left, 0.0)
+        return _present(self.weight, self.missing)
+
+
+def _present(weight: Array, missing: Array) -> Array:
+    left = weight - missing
+    return namespace(left).where(left > MIN_PRESENT * weight, left, 0.0)
 
 
 def _over(total: Array, weight: Array) -> Array:
@@ -50,54 +55,62 @@ def central_vector(rows: Rows) -> Array:
 
 
 def summarise(block: Block, origin: Array) -> Moments:
-    """Two passes over each tile, while it is in the cache."""
-    xp = namespace(origin)
+    """The moments of a block about `origin`."""
     weights = block.row_weights()
-    zero = namespace(origin).zeros_like(origin)
     if isinstance(block.X, CSR):
         return _of_sparse(ops.minus(block.X, origin), weights)
-    total = Moments(full(origin, (), 0.0), zero, zero, zero)
-    for span in ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16)):
+    xp = namespace(origin)
+
+    def of_tile(span: slice) -> Moments:
         X = as_float64(block.X[span, :]) - origin
-        w = weights[span]
-        X = X if block.weights is None else xp.where(w[:, None] > 0, X, 0.0)
-        part = Moments(xp.sum(w), zero, zero, zero)
-        sums = w @ X
-        if has_gaps := bool(xp.any(xp.isnan(sums))):
-            gaps = xp.isnan(X)
-            part = part._replace(missing=w @ as_float64(gaps))
-            sums = w @ xp.where(gaps, 0.0, X)
-        X -= (mean := _over(sums, part.present))
-        X *= X
-        total = merge(
-            total, part._replace(mean=mean, squares=w @ (xp.where(gaps, 0.0, X) if has_gaps else X))
-        )
-    return total
+        if block.weights is not None:  # a row without weight may hold anything
+            X = xp.where(weights[span, None] > 0, X, 0.0)
+        return _of_dense(X, weights[span])
+
+    spans = ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16))
+    return functools.reduce(merge, map(of_tile, spans))
+
+
+def _of_dense(X: Array, weights: Array) -> Moments:
+    """Two passes over a tile that fits the cache. X is overwritten."""
+    xp = namespace(X)
+    weight = xp.sum(weights)
+    sums = weights @ X
+    missing = xp.zeros_like(sums)
+    gaps = xp.isnan(X) if bool(xp.any(xp.isnan(sums))) else None
+    if gaps is not None:
+        missing = weights @ as_float64(gaps)
+        sums = weights @ xp.where(gaps, 0.0, X)
+    mean = _over(sums, _present(weight, missing))
+    X -= mean
+    X *= X
+    squares = weights @ (X if gaps is None else xp.where(gaps, 0.0, X))
+    return Moments(weight, missing, mean, squares)
 
 
 def _of_sparse(X: CSR, weights: Array) -> Moments:
     xp = namespace(X)
-    weight = namespace(X).sum(weights)
-    gaps = namespace(X).isnan(X.data)
+    weight = xp.sum(weights)
+    gaps = xp.isnan(X.data)
 
-    def total(terms: Array) -> Array:
+    def column_sums(terms: Array) -> Array:
         return ops.weighted_sum(weights, X.with_data(terms))
 
-    part = Moments(weight, missing := total(as_float64(gaps)), missing, missing)
-    mean = _over(total(xp.where(gaps, 0.0, X.data)), part.present)
-    stored = total(xp.where(gaps, 0.0, X.data - xp.take(mean, X.indices)) ** 2)
-    zeros = xp.maximum(weight - total(xp.ones_like(X.data)), 0.0)
-    return part._replace(mean=mean, squares=stored + zeros * mean**2)
+    missing = column_sums(as_float64(gaps))
+    mean = _over(column_sums(xp.where(gaps, 0.0, X.data)), _present(weight, missing))
+    stored_squares = column_sums(xp.where(gaps, 0.0, X.data - xp.take(mean, X.indices)) ** 2)
+    weight_of_zeros = xp.maximum(weight - column_sums(xp.ones_like(X.data)), 0.0)
+    return Moments(weight, missing, mean, stored_squares + weight_of_zeros * mean**2)
 
 
 def merge(a: Moments, b: Moments) -> Moments:
     """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
     before = a.present
     added = b.present
-    apart = b.mean - a.mean
-    share = _over(added, before + added)
-    squares = a.squares + b.squares + apart * apart * before * share
-    return Moments(a.weight + b.weight, a.missing + b.missing, a.mean + apart * share, squares)
+    delta = b.mean - a.mean
+    fraction = _over(added, before + added)
+    squares = a.squares + b.squares + delta * delta * before * fraction
+    return Moments(a.weight + b.weight, a.missing + b.missing, a.mean + delta * fraction, squares)
 
 
 class Scatter(NamedTuple):

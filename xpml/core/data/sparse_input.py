@@ -60,8 +60,11 @@ def _check_indices(
     if indices.shape != (stored,) or not xp.isdtype(indices.dtype, "integral"):
         found = f"{indices.dtype}{list(indices.shape)}"
         raise _broken(name, f"its {what} indices are {found} for {stored} entries")
-    for end in (xp.min, xp.max) if indices[:used].shape[0] else ():
-        if not 0 <= (index := int(end(indices[:used]))) < count:
+    indices = indices[:used]
+    if not indices.shape[0]:
+        return
+    for index in (int(xp.min(indices)), int(xp.max(indices))):
+        if not 0 <= index < count:
             raise _broken(name, f"it has the {what} index {index}, but {count} {what}s")
 
 

@@ -25,7 +25,7 @@ def frozen_arrays(X: CSR) -> tuple[Array, ...]:
 
 
 def shares(starts: Array, count: int) -> list[tuple[int, int]]:
-    """Where `count` runs of rows with about equal work start and stop; at least one."""
+    """Where `count` spans of rows with about equal work start and stop; at least one."""
     rows = range(len(starts))
 
     def work_before(row: int) -> int:
@@ -37,13 +37,13 @@ def shares(starts: Array, count: int) -> list[tuple[int, int]]:
 
 
 def in_parallel(task: Callable[[int, int], None], starts: Array, work: int) -> None:
-    """Call task(first row, last row + 1) on such runs."""
+    """Call task(first row, last row + 1) on such spans."""
     list(ops.parallel_map(lambda rows: task(*rows), shares(starts, min(work // TASK_WORK, 64))))
 
 
 @ops.segment_totals.twin("cpu")
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
-    """By NumPy's own reduction over runs."""
+    """By NumPy's own reduction over segments."""
     out = np.zeros(len(starts) - 1)
     filled = starts[1:] > starts[:-1]
     reduce = np.maximum if largest else np.add
@@ -86,12 +86,12 @@ def transpose(X: CSR) -> CSR:
     starts: Array = ops.starts_of(np.bincount(frozen(X.indices), minlength=X.width))
     values: Array = np.empty(X.nnz, X.dtype)
     rows = np.empty(X.nnz, np.int32)
-    _deal(*frozen_arrays(X), starts.copy(), values, rows)
+    _scatter_by_column(*frozen_arrays(X), starts.copy(), values, rows)
     return CSR(values, rows, starts, X.shape[0])
 
 
 @compiled()
-def _deal(
+def _scatter_by_column(
     values: Array, columns: Array, starts: Array, free: Array, to_values: Array, to_rows: Array
 ) -> None:
     """`free` is where each column's next entry goes."""

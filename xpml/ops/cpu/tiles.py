@@ -32,8 +32,10 @@ I64 = ir.IntType(64)
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line, since a load across two lines costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = bytearray(size + 64)
-    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % 64)
+    buffer = bytearray(size + 64)
+    return np.ndarray(
+        shape, dtype, buffer, -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64
+    )
 
 
 def panels(rows: Array) -> Array:

@@ -58,10 +58,12 @@ def down_columns(reduce: Callable[..., Array], X: Array) -> Array:
     """
     xp = namespace(X)
     n, d = X.shape
-    abreast = SIDE_BY_SIDE // max(d, 1)
-    if abreast < 2 or n < 4 * abreast:
+    side_by_side = SIDE_BY_SIDE // max(d, 1)
+    if side_by_side < 2 or n < 4 * side_by_side:
         return reduce(X, axis=0)
-    whole = n - n % abreast
-    partial = reduce(xp.reshape(X[:whole, :], (-1, abreast * d)), axis=0)
-    parts = [xp.reshape(partial, (abreast, d))] + [X[whole:, :]] * (whole < n)
+    whole = n - n % side_by_side
+    partial = reduce(xp.reshape(X[:whole, :], (-1, side_by_side * d)), axis=0)
+    parts = [xp.reshape(partial, (side_by_side, d))]
+    if whole < n:
+        parts.append(X[whole:, :])
     return reduce(xp.concat(parts), axis=0)

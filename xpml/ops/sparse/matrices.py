@@ -24,7 +24,7 @@ from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.sparse.segments import equal_segments, owners, segment_totals, spread, starts_of
 
-TABLE_SHARE = 8  # columns are looked up in a table if it has at most so many for each entry
+MAX_TABLE_RATIO = 8  # columns are looked up in a table if it has at most so many for each entry
 
 
 def row_size(X: Matrix) -> int:
@@ -59,9 +59,10 @@ def sorted_entries(values: Array, rows: Array, columns: Array, shape: tuple[int,
     order = xp.argsort(places, stable=True)
     places = xp.take(places, order)
     values = xp.take(values, order)
-    if (runs := equal_segments(places)).shape[0] <= places.shape[0]:
-        places = xp.take(places, runs[:-1])
-        values = astype(segment_totals(values, runs), values.dtype)
+    segments = equal_segments(places)
+    if segments.shape[0] <= places.shape[0]:  # some places repeat
+        places = xp.take(places, segments[:-1])
+        values = astype(segment_totals(values, segments), values.dtype)
     return _at_places(values, places, shape)
 
 
@@ -261,7 +262,7 @@ def used_columns(*matrices: CSR) -> Array:
     xp = namespace(matrices[0])
     columns = xp.concat([X.indices for X in matrices])
     width = matrices[0].width
-    if width <= TABLE_SHARE * columns.shape[0]:
+    if width <= MAX_TABLE_RATIO * columns.shape[0]:
         used = full(columns, width, False, xp.bool)
         put(used, columns, xp.ones_like(columns, dtype=xp.bool))  # repeated writes agree
         return astype(xp.nonzero(used)[0], xp.int32)
@@ -273,7 +274,7 @@ def places_among(X: CSR, chosen: Array) -> Array:
     """For each entry, its column's position in the ascending `chosen`; -1 if it is not there."""
     xp = namespace(X)
     count = chosen.shape[0]
-    if X.width <= TABLE_SHARE * X.nnz:
+    if X.width <= MAX_TABLE_RATIO * X.nnz:
         table = full(X, X.width, -1, xp.int32)
         put(table, chosen, astype(arange(X, count), xp.int32))
         return xp.take(table, X.indices)

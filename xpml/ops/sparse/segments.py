@@ -1,4 +1,4 @@
-"""Runs of unequal length in one flat array. Run i lies from starts[i] to starts[i + 1]."""
+"""Segments of unequal length in one flat array: the i-th is from starts[i] to starts[i + 1]."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,13 @@ from xpml.ops.runtime.tiling import spans, tile_rows
 
 
 def starts_of(lengths: Array) -> Array:
-    """Where runs of these lengths start, and where the last ends."""
+    """Where segments of these lengths start, and where the last ends."""
     xp = namespace(lengths)
     return xp.concat([full(lengths, 1, 0, xp.int64), xp.cumulative_sum(astype(lengths, xp.int64))])
 
 
 def spread(per_segment: Array, starts: Array) -> Array:
-    """Each run's number, once for each of its entries."""
+    """Each segment's number, once for each of its entries."""
     if isinstance(per_segment, np.ndarray):
         return np.repeat(per_segment, np.diff(np.asarray(starts)))
     # CuPy repeats by an array of counts only on the host.
@@ -27,12 +27,12 @@ def spread(per_segment: Array, starts: Array) -> Array:
 
 
 def owners(starts: Array) -> Array:
-    """The run that each entry belongs to."""
+    """The segment that each entry belongs to."""
     return spread(arange(starts, starts.shape[0] - 1), starts)
 
 
 def equal_segments(ascending: Array) -> Array:
-    """The starts of the runs of equal keys."""
+    """The starts of the segments of equal keys."""
     xp = namespace(ascending)
     count = ascending.shape[0]
     if not count:
@@ -42,10 +42,10 @@ def equal_segments(ascending: Array) -> Array:
 
 
 def reduce_segments(starts: Array, reduce: Callable[[Array, Array], Array], out: Array) -> Array:
-    """Set out[i] for each run that is not empty. Runs of like length are padded to one table.
+    """Set out[i] for each segment that is not empty. Those of like length are padded to one table.
 
-    `reduce(positions, real)` gets two arrays of shape (runs, length); `real` is false on padding.
-    A run's padding depends on its own length alone, and so does the order of its sums.
+    `reduce(positions, real)` gets two (segments, length) arrays; `real` is false on padding.
+    A segment's padding depends on its own length alone, and so does the order of its sums.
     """
     xp = namespace(starts)
     edges = to_numpy(starts)
@@ -57,10 +57,12 @@ def reduce_segments(starts: Array, reduce: Callable[[Array, Array], Array], out:
         steps = arange(starts, 2**power)
         for span in spans(len(alike), tile_rows(2**power * outputs)):
             stop_if_cancelled()
-            runs = alike[span]
-            first, last = (upload(starts, a)[:, None] for a in (edges[runs], edges[runs + 1] - 1))
+            segments = alike[span]
+            first, last = (
+                upload(starts, a)[:, None] for a in (edges[segments], edges[segments + 1] - 1)
+            )
             positions = xp.minimum(first + steps, last)
-            put(out, upload(starts, runs), reduce(positions, first + steps <= last))
+            put(out, upload(starts, segments), reduce(positions, first + steps <= last))
     return out
 
 
@@ -73,7 +75,7 @@ def look_up(values: Array, positions: Array) -> Array:
 
 @primitive
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
-    """Each run's sum in float64, or its `largest` value; 0 for an empty run."""
+    """Each segment's sum in float64, or its `largest` value; 0 for an empty segment."""
     xp = namespace(values)
 
     def total(positions: Array, real: Array) -> Array:
@@ -91,7 +93,12 @@ def add_at(totals: Array, places: Array, values: Array) -> Array:
     """
     xp = namespace(values)
     order = namespace(values).argsort(places, stable=True)
-    runs = equal_segments(places := xp.take(places, order))
-    distinct = xp.take(places, runs[:-1])
-    put(totals, distinct, xp.take(totals, distinct) + segment_totals(xp.take(values, order), runs))
+    places = xp.take(places, order)
+    segments = equal_segments(places)
+    distinct = xp.take(places, segments[:-1])
+    put(
+        totals,
+        distinct,
+        xp.take(totals, distinct) + segment_totals(xp.take(values, order), segments),
+    )
     return totals
