@@ -128,8 +128,8 @@ def _warn_of_failures(
     what: str, errors: list[Exception], shape: tuple[int, int], evaluation: Evaluation
 ) -> None:
     warn(
-        f"{len(errors)} of {shape[0] * shape[1]} {what} failed, and score {evaluation.error_score}; "
-        f"the first raised {errors[0]!r}",
+        f"{len(errors)} of {shape[0] * shape[1]} {what} failed, "
+        f"and score {evaluation.error_score}; the first raised {errors[0]!r}",
         FitFailedWarning,
     )
 

@@ -328,11 +328,11 @@ def _results(candidates: list[Params], table: Results) -> dict[str, Any]:
                 column[i] = params[name]
         results[f"param_{name}"] = column
     results["params"] = candidates
-    for name, values in table.items():
+    for name, by_fold in table.items():
         if not name.endswith("_time"):
-            results |= {f"split{j}_{name}": column for j, column in enumerate(values.T)}
-        results[f"mean_{name}"] = means = values.mean(axis=1)
-        results[f"std_{name}"] = values.std(axis=1)
+            results |= {f"split{j}_{name}": column for j, column in enumerate(by_fold.T)}
+        results[f"mean_{name}"] = means = by_fold.mean(axis=1)
+        results[f"std_{name}"] = by_fold.std(axis=1)
         if name.startswith("test_"):
             losses = np.nan_to_num(-means, nan=np.inf, posinf=np.inf)
             better = np.searchsorted(np.sort(losses), losses)

@@ -7,7 +7,18 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, namespace, to_numpy
+from xpml.backend import (
+    CSR,
+    NUMPY,
+    Array,
+    DType,
+    Matrix,
+    as_float64,
+    astype,
+    full,
+    namespace,
+    to_numpy,
+)
 from xpml.core.attributes import is_affordable_densely, read_edit
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.moments import Moments
@@ -43,11 +54,15 @@ def from_version_1(old: Fields) -> Fields:
     options = Options(shown_mean is not None, shown_scale is not None, dtype)
     new = dict(ColumnStatistics.of(compaction, origin, moments, options).items())
     if shown_scale is not None:  # the user may have edited it
-        scale = scale if compaction.shift is None else np.where(scale == 0, 1.0, scale)
+        scale = (
+            scale if compaction.shift is None else namespace(scale).where(scale == 0, 1.0, scale)
+        )
         new["scale_"] = _expanded(compaction, rounded(scale, dtype), fill=1.0)
-    is_shifted = np.any(ops.entries(old.pop("_shift")))
+    is_shifted = to_numpy(ops.entries(old.pop("_shift"))).any()
     new["sparse_output"] = old.pop("_sparse_output", False)
-    new["subtracts_mean"] = bool(is_shifted or not (np.any(origin + mean) or new["sparse_output"]))
+    new["subtracts_mean"] = bool(
+        is_shifted or not (to_numpy(origin + mean).any() or new["sparse_output"])
+    )
     return new | old
 
 
@@ -191,7 +206,7 @@ def _read_counts(value: Any, shape: tuple[int]) -> Any:
     name = "n_samples_seen_"
     if as_numbers(value, name).ndim == 0:
         return _plain_count(check_number(name, value, strictly=True))
-    counts = to_numpy(read_edit(name, value, np.zeros(shape)))
+    counts = to_numpy(read_edit(name, value, NUMPY.xp.zeros(shape)))
     check_number(name, counts.max(), strictly=True)
     check_number(name, counts.min())
     return counts

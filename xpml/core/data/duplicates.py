@@ -30,8 +30,8 @@ def earlier_copies(X: Matrix) -> np.ndarray:
 def first_equal(X: Matrix) -> np.ndarray:
     """For each row, the lowest row that equals it; on the host.
 
-    Rows are sorted by a random projection and compared with the first row of equal projection. If unequal
-    rows share a projection, some duplicates may go unnoticed, which costs callers only time.
+    Each row is compared with the first that has the same random projection. If unequal rows
+    share a projection, some duplicates may go unnoticed, which costs callers only time.
     """
     n = X.shape[0]
     keys = to_numpy(_projection(X))

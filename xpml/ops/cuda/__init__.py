@@ -3,6 +3,8 @@
 Each is a launcher, and a kernel in the ``.cu`` file of the same name.
 """
 
-from xpml.ops.cuda import centres, distances, kernels, linalg, projection, screening, sparse, tree
+import importlib
+import pkgutil
 
-__all__ = ["centres", "distances", "kernels", "linalg", "projection", "screening", "sparse", "tree"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -33,10 +33,12 @@ def room_for_rows(count: int, like: Array) -> Array:
     return namespace(like).empty(shape, dtype=like.dtype, device=like.device)
 
 
-def map_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
+def map_tiles(
+    function: Callable[[slice], Array], count: int, rows: int, at_once: int | None = None
+) -> Array:
     """Stack function(span) over the spans of range(count), in parallel, with no second copy."""
     parts = spans(count, rows)
-    tiles = parallel_map(function, parts)
+    tiles = parallel_map(function, parts, at_once)
     first = next(tiles)
     if len(parts) == 1:
         return first
