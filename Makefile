@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/xpml bench
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not sanitizer"
+	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not sanitizer and not nvrtc"
 
 docs: $(VENV)/installed-dev
 	$(VENV)/bin/sphinx-build --quiet --fail-on-warning docs build/docs

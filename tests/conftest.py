@@ -58,6 +58,7 @@ def open_device(name):
 def pytest_configure(config):
     config.addinivalue_line("markers", "data: reads the public data in XPML_DATA")
     config.addinivalue_line("markers", "every_library: also on torch and array-api-strict")
+    config.addinivalue_line("markers", "nvrtc: compiles the CUDA kernels for real cards")
     config.addinivalue_line("markers", "sanitizer: builds the CUDA kernels with a sanitizer")
     config.addinivalue_line("markers", "slow: a full-size case, run only with --slow")
     if config.getoption("failures_at_once") and not hasattr(config, "workerinput"):

@@ -51,6 +51,7 @@ def use(launch, monkeypatch):
         monkeypatch.setitem(primitive.twins, "cuda", fresh)
 
 
+@pytest.mark.nvrtc
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_nvrtc_compiles(name, architecture):
