@@ -8,7 +8,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpml
-from tests.support import answers, assert_same_answers, column, every_estimator, labelled, name_of
+from tests.support import (
+    answers,
+    assert_same_answers,
+    column,
+    every_estimator,
+    fitted_attributes,
+    labelled,
+    name_of,
+    sparse_rows,
+)
 from xpml.core.estimator import clone
 
 X, y = labelled()
@@ -99,21 +108,55 @@ def test_an_edit_that_makes_no_model_is_named(model, name, value, message):
     assert_same_answers(answers(model, X), expected)
 
 
-@pytest.mark.parametrize("name", ["coef_", "intercept_", "dual_coef_", "support_vectors_"])
-@pytest.mark.parametrize("kind", [xpml.SVC, xpml.SVR])
-def test_an_svm_refuses_edits(device, kind, name):
-    model = kind(kernel="linear").fit(device.asarray(X), y)
-    expected = answers(model, X)
-    with pytest.raises(AttributeError, match=f"{name} follows from the fit"):
-        setattr(model, name, 0)
+EDITABLE = {
+    "coef_": ("LinearRegression", "Ridge", "RidgeCV", "LinearSVC", "LinearSVR"),
+    "intercept_": ("LinearRegression", "Ridge", "RidgeCV", "LinearSVC", "LinearSVR"),
+    "cluster_centers_": ("KMeans", "MiniBatchKMeans"),
+    "components_": ("PCA", "Nystroem"),
+    "normalization_": ("Nystroem",),
+    "mean_": ("PCA", "StandardScaler"),
+    **dict.fromkeys(("var_", "scale_", "n_samples_seen_"), ("StandardScaler",)),
+}
 
-    def edit_and_predict():
-        getattr(model, name)[...] = 0.0
-        model.predict(X)
 
-    with pytest.raises(ValueError, match=r"read-only|has been undone"):
-        edit_and_predict()
-    assert_same_answers(answers(model, X), expected)
+@pytest.mark.parametrize("model", [*every_estimator(), xpml.SVC(kernel="linear")], ids=name_of)
+def test_all_other_attributes_refuse_edits(model):
+    model = clone(model).fit(X, y)
+    for name, value in fitted_attributes(model).items():
+        is_editable = name_of(model) in EDITABLE.get(name, ())
+        if isinstance(value, np.ndarray):
+            assert value.flags.writeable == is_editable, name
+        if not is_editable:
+            with pytest.raises(AttributeError):
+                setattr(model, name, value)
+
+
+def test_fit_predict_gives_labels_that_may_be_edited():
+    model = xpml.KMeans(3, random_state=0)
+    model.fit_predict(X)[:] = 7
+    assert model.labels_.max() == 2
+
+
+@pytest.mark.parametrize("width", [12, 2**22], ids=["narrow", "wide"])
+@pytest.mark.parametrize("name", ["KMeans", "LinearSVC", "Ridge", "PCA", "StandardScaler"])
+def test_reading_an_attribute_changes_nothing(name, width, always_sparse):
+    rows = sparse_rows(60, 12)
+    rows.resize((60, width))
+    model = next(each for each in every_estimator() if name_of(each) == name).fit(rows, y)
+    record = model._fitted
+    before = dict(vars(record))
+    assert fitted_attributes(model)
+    assert model._fitted is record
+    assert all(vars(record)[field] is value for field, value in before.items())
+    assert vars(record).keys() == before.keys()
+
+
+def test_a_scalers_remainder_does_not_outlive_an_edit_in_place():
+    rows = column(1, 2, 4).astype(np.float32) + 2**23
+    model = xpml.StandardScaler(with_std=False).fit(rows)
+    assert_allclose(model.transform(rows).ravel(), np.array([-4, -1, 5]) / 3, atol=1e-6)
+    model.mean_[0] = 0
+    assert model.transform([[1.0]]) == 1
 
 
 def cubic(A, B):
