@@ -20,9 +20,9 @@ from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.kernels import (
-    DIFFERENCES,
     LOWEST_EXPONENT,
     OF_DISTANCES,
+    RBF_OF_DIFFERENCES,
     KernelForm,
     batch_of_one,
     kernel_tile,
@@ -116,9 +116,9 @@ from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 __all__ = [
     "CLAMP",
     "CLAMP_64",
-    "DIFFERENCES",
     "LOWEST_EXPONENT",
     "OF_DISTANCES",
+    "RBF_OF_DIFFERENCES",
     "SLACK",
     "Assignment",
     "Forms",

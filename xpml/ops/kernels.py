@@ -13,9 +13,9 @@ from xpml.ops.sparse.products import sparse_products
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
 LOWEST_EXPONENT = -60.0
 FEW_COLUMNS = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
-DIFFERENCES = "rbf of plain rows"
+RBF_OF_DIFFERENCES = "rbf of plain rows"
 # The forms that take no product: exp(-gamma |x - y|_p ** power), with their p and power.
-OF_DISTANCES = {DIFFERENCES: (2.0, 2), "exponential": (2.0, 1), "laplacian": (1.0, 1)}
+OF_DISTANCES = {RBF_OF_DIFFERENCES: (2.0, 2), "exponential": (2.0, 1), "laplacian": (1.0, 1)}
 
 
 class KernelForm(NamedTuple):

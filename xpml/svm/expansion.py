@@ -1,91 +1,158 @@
-"""Evaluating a fitted machine: kernel values of its support vectors, each taken once."""
+"""The decision function of a fitted SVM: sum(coef[i] k(x, vector[i])) + intercept."""
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, Matrix, full, namespace, to_numpy, upload
+from xpml.backend import Array, DType, Matrix, full, namespace, to_numpy, upload
+from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import even_sample
-from xpml.metrics.pairwise.kernels.columns import Columns, Times
-from xpml.svm.problems import SPAN
+from xpml.linalg.linear_functions import LinearFunctions
+from xpml.metrics.pairwise.kernels.columns import KernelColumns, VectorGroup
+from xpml.svm.problems import TARGET_RANGE
 
-FEW_COEFFICIENTS = 2**12  # with zeros, so many take less time than a product for each class
+# Up to so many (pairs x vectors), one product with zeros is quicker than one for each class.
+MAX_PADDED_COEFFICIENTS = 2**12
 FLOAT32_ERROR = 1e-4  # the most that float32 may move a decision value, whose margin is 1
-UNIT_ROWS = 16
-# Wide rows want many queries at once, so that packing the support vectors costs a product little.
-QUERY_ROWS, WIDE_QUERY_ROWS, WIDE = 256, 1024, 128
+SPREAD_SAMPLE = 16  # support vectors, at which the spread of the decision values is measured
+# The fewest queries in a tile. With many columns, packing the support vectors for a product is
+# dear, so more queries share it.
+MIN_QUERY_ROWS = 256
+MIN_WIDE_QUERY_ROWS = 1024
+WIDE_COLUMNS = 128
+
+# From a tile of rows to their decision values (rows, machines) in float64.
+DecisionFunction: TypeAlias = Callable[[Matrix], Array]
 
 
 class Expansion:
-    """Sums of kernel values times coefficients (outputs, vectors), without the intercept.
+    """How kernel values add up to each machine's value, so that each is taken only once.
 
-    With `counts`, the vectors come by class and the coefficients are in LIBSVM's one-vs-one
-    layout. There is then one output for each pair of classes.
+    `coef` has a row for each machine. With `class_counts`, the vectors come by class and `coef` is
+    in LIBSVM's one-vs-one layout: a pair's value is then the sum of a part from each class.
     """
 
-    def __init__(self, coef: Array, counts: tuple[int, ...] | None) -> None:
+    def __init__(self, coef: Array, class_counts: np.ndarray | None) -> None:
         self.coef = coef
-        self.edges = [0, coef.shape[1]] if counts is None else [0, *np.cumsum(counts).tolist()]
-        self.pairs = None
-        if counts is not None:
-            k = len(counts)
+        self.pair_parts: tuple[Array, Array] | None = None  # their columns among the groups' sums
+        edges = [0, coef.shape[1]]
+        if class_counts is not None:
+            k = len(class_counts)
             i, j = np.triu_indices(k, 1)
-            self.pairs = upload(coef, i * (k - 1) + j - 1), upload(coef, j * (k - 1) + i)
-            if 0 < len(i) * coef.shape[1] <= FEW_COEFFICIENTS:
-                xp = namespace(coef)
-                owners = np.repeat(np.arange(k), counts)
-                first, second = (
-                    xp.take(coef, upload(coef, line), axis=0)
-                    * upload(coef, 1.0 * (side[:, None] == owners))
-                    for side, line in ((i, j - 1), (j, i))
-                )
-                self.coef, self.edges, self.pairs = first + second, [0, coef.shape[1]], None
+            if 0 < len(i) * coef.shape[1] <= MAX_PADDED_COEFFICIENTS:
+                self.coef = _row_for_each_pair(coef, class_counts, i, j)
+            else:
+                edges = [0, *class_counts.cumsum().tolist()]
+                self.pair_parts = upload(coef, i * (k - 1) + j - 1), upload(coef, j * (k - 1) + i)
+        self.groups = [
+            VectorGroup(slice(start, stop), self.coef[:, start:stop].T)
+            for start, stop in itertools.pairwise(edges)
+        ]
 
-    def __call__(self, times: Times) -> Array:
-        """The outputs (rows, machines) in float64, for the rows whose kernel values `times` has."""
-        xp = namespace(self.coef)
-        runs = [slice(*ends) for ends in itertools.pairwise(self.edges)]
-        sums = [times(run, self.coef[:, run].T) for run in runs]
-        if self.pairs is None:
+    def combine(self, sums: list[Array]) -> Array:
+        """(rows, machines), from the weighted sums over each of the `groups`."""
+        if self.pair_parts is None:
             return sums[0]
-        every = xp.concat(sums, axis=1)
-        return xp.take(every, self.pairs[0], axis=1) + xp.take(every, self.pairs[1], axis=1)
+        xp = namespace(self.coef)
+        parts = xp.concat(sums, axis=1)
+        first, second = self.pair_parts
+        return xp.take(parts, first, axis=1) + xp.take(parts, second, axis=1)
+
+    def normal_vectors(self, vectors: Matrix) -> Matrix:
+        """Each machine's w for the linear kernel, as sparse as the support vectors."""
+        compaction = ColumnCompaction.of(vectors)
+        rows = compaction(vectors)
+        sums = [ops.times(ops.transposed(rows[span, :]), weights) for span, weights in self.groups]
+        normals: Matrix = compaction.widen(self.combine(sums).T, are_points=False)
+        return normals
 
 
-class KernelMachine:
-    """Decision values of a machine with any kernel."""
+def _row_for_each_pair(coef: Array, counts: np.ndarray, i: np.ndarray, j: np.ndarray) -> Array:
+    """From LIBSVM's layout, with zeros for the vectors of classes other than i and j."""
+    xp = namespace(coef)
+    class_of_vector = np.repeat(np.arange(len(counts)), counts)
 
-    def __init__(self, columns: Columns | None, expansion: Expansion, intercept: Array) -> None:
-        """`columns` is None if there are no support vectors."""
-        self.columns, self.expansion, self.intercept = columns, expansion, intercept
-        xp, coef = namespace(intercept), expansion.coef
-        weight = float(xp.max(xp.sqrt(xp.sum(coef * coef, axis=1))))
-        self.error = math.inf if columns is None else columns.error(xp.float32) * weight
-        self.narrow = self.error < FLOAT32_ERROR
+    def of_class(own: np.ndarray, coef_row: np.ndarray) -> Array:
+        mask = (own[:, None] == class_of_vector).astype(np.float64)
+        return xp.take(coef, upload(coef, coef_row), axis=0) * upload(coef, mask)
 
-    def measure_unit(self, vectors: Matrix) -> None:
-        """Values without a margin may vary by far less than 1, as the support vectors show."""
-        if vectors.shape[0]:
-            values = to_numpy(self(even_sample(vectors, UNIT_ROWS)))
-            self.narrow = self.error < FLOAT32_ERROR * min(1.0, SPAN * float(np.std(values)))
+    return of_class(i, j - 1) + of_class(j, i)
 
-    def is_narrow(self, X: Array) -> bool:
-        """Whether these rows are evaluated in float32."""
-        return self.narrow and bool(X.dtype == namespace(X).float32)
 
-    def tile_rows(self, X: Array) -> int:
+class LinearMachines:
+    """Of the linear kernel, which needs no support vectors."""
+
+    def __init__(self, functions: LinearFunctions) -> None:
+        self.functions = functions
+
+    def uses_float32(self, X: Matrix) -> bool:
+        """Never, since one product is cheap in float64."""
+        return False
+
+    def tile_rows(self, X: Matrix) -> int:
         """How many rows like these to pass at once."""
-        least = QUERY_ROWS if X.shape[1] < WIDE else WIDE_QUERY_ROWS
-        per_row = max(self.expansion.coef.shape[1], 8 * self.intercept.shape[0])
-        most = 8 * ops.tile_rows(8 * self.intercept.shape[0])
-        return min(most, ops.tile_rows(per_row, at_least=least))
+        return self.functions.tile_rows(X)
 
-    def __call__(self, X: Any) -> Array:
-        xp = namespace(X)
-        if self.columns is None:
-            return full(X, (X.shape[0], 1), 0.0) + self.intercept
-        dtype = ops.current_job().product_dtype if self.is_narrow(X) else xp.float64
-        return self.expansion(self.columns.times(X, dtype)) + self.intercept
+    def bind(self, X: Matrix) -> DecisionFunction:
+        """The decision function for tiles of X."""
+        return self.functions
+
+
+class KernelMachines:
+    """Of any other kernel."""
+
+    def __init__(
+        self, columns: KernelColumns | None, expansion: Expansion, intercept: Array
+    ) -> None:
+        """`columns` is None if there are no support vectors."""
+        self.columns = columns
+        self.expansion = expansion
+        self.intercept = intercept
+        self._bound: dict[DType, DecisionFunction] = {}
+        self.float32_error = math.inf  # of a decision value
+        if columns is not None:
+            xp = namespace(intercept)
+            coef_norms = xp.sqrt(xp.sum(expansion.coef * expansion.coef, axis=1))
+            self.float32_error = columns.rounding_error(xp.float32) * float(xp.max(coef_norms))
+        self.allows_float32 = self.float32_error < FLOAT32_ERROR
+
+    def scale_allowed_error(self, vectors: Matrix) -> None:
+        """Values that have no margin may vary by far less than 1. Then so must their error."""
+        if not self.allows_float32:
+            return
+        sample = even_sample(vectors, SPREAD_SAMPLE)
+        spread = float(np.std(to_numpy(self.bind(sample)(sample))))
+        self.allows_float32 = self.float32_error < FLOAT32_ERROR * min(1.0, TARGET_RANGE * spread)
+
+    def uses_float32(self, X: Matrix) -> bool:
+        """Whether these rows are evaluated in float32."""
+        return self.allows_float32 and bool(X.dtype == namespace(X).float32)
+
+    def tile_rows(self, X: Matrix) -> int:
+        """How many rows like these to pass at once."""
+        min_rows = MIN_QUERY_ROWS if X.shape[1] < WIDE_COLUMNS else MIN_WIDE_QUERY_ROWS
+        vote_entries = 8 * self.intercept.shape[0]  # that a row takes while votes are counted
+        entries = max(self.expansion.coef.shape[1], vote_entries)
+        return min(8 * ops.tile_rows(vote_entries), ops.tile_rows(entries, at_least=min_rows))
+
+    def bind(self, X: Matrix) -> DecisionFunction:
+        """The decision function for tiles of X. The vectors are prepared once for each dtype."""
+        dtype = ops.current_job().product_dtype if self.uses_float32(X) else namespace(X).float64
+        if dtype not in self._bound:
+            self._bound[dtype] = _decision_function(
+                self.columns, self.expansion, self.intercept, dtype
+            )
+        return self._bound[dtype]
+
+
+def _decision_function(
+    columns: KernelColumns | None, expansion: Expansion, intercept: Array, dtype: DType
+) -> DecisionFunction:
+    if columns is None:
+        return lambda X: full(X, (X.shape[0], 1), 0.0) + intercept
+    group_sums = columns.bind(expansion.groups, dtype)
+    return lambda X: expansion.combine(group_sums(X)) + intercept

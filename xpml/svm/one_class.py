@@ -1,25 +1,28 @@
 """The one-class SVM (Schölkopf et al., 2001), which tells outliers from the rest."""
 
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from xpml.backend import ArrayLike, Backend, astype, namespace
+from xpml.core.attributes import Attribute
 from xpml.core.parameters import check_share
 from xpml.core.rowwise import rowwise
-from xpml.svm.base import ONE_MACHINE, BaseSVM
-from xpml.svm.problems import Plan, Problem
+from xpml.metrics.pairwise.kernels.forms import KernelFunction
+from xpml.svm.base import BaseSVM
+from xpml.svm.fitted import FittedMachine
+from xpml.svm.problems import Problem
+from xpml.svm.tasks import SingleTask
 
 
-class OneClassSVM(BaseSVM):
+class OneClassSVM(BaseSVM[None]):
     """A region that holds most of the rows: the kernel's hyperplane that is farthest from 0.
 
     Parameters
     ----------
     nu : float in (0, 1], default 0.5
-        At most this share of the training rows are outliers, and at least this share are support
-        vectors.
+        At most this fraction of the training rows are outliers, and at least this fraction are
+        support vectors.
     kernel, degree, gamma, sigma, coef0, tol, shrinking, cache_size, verbose, max_iter, backend
         As for `SVC`.
 
@@ -41,15 +44,15 @@ class OneClassSVM(BaseSVM):
     """
 
     _estimator_type = "outlier_detector"
-    _sums_to_zero = False
-    _saved = ONE_MACHINE
-    intercept_: ArrayLike
+    _fitted: FittedMachine
+
+    offset_ = Attribute()
 
     def __init__(
         self,
         *,
         nu: float = 0.5,
-        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -87,16 +90,10 @@ class OneClassSVM(BaseSVM):
     def _read_targets(self, y: ArrayLike, n_rows: int) -> None:
         return None
 
-    def _pose(self, targets: None, weights: np.ndarray) -> Plan:
-        rows, nu = np.flatnonzero(weights), check_share("nu", self.nu)
-        problem = Problem(rows, rows[:0], weights, np.zeros(len(weights)), 0.0, nu)
-        return self._one_machine(problem, 0.0)
-
-    @property
-    def offset_(self) -> ArrayLike:
-        """Minus the intercept."""
-        with self._job(), self._input_device.current():
-            return -self.intercept_
+    def _pose(self, targets: None, weights: np.ndarray) -> SingleTask:
+        nu = check_share("nu", self.nu)
+        rows = weights.nonzero()[0]
+        return SingleTask(Problem(rows, rows[:0], weights, np.zeros(len(weights)), 0.0, nu))
 
     @rowwise
     def decision_function(self, X: ArrayLike) -> ArrayLike:
@@ -106,7 +103,8 @@ class OneClassSVM(BaseSVM):
     @rowwise
     def score_samples(self, X: ArrayLike) -> ArrayLike:
         """Each row's weighted sum of kernel values; the lower, the more unusual."""
-        return self._decide(X, lambda values: astype(values[:, 0] - self._intercept, X.dtype))
+        intercept = self._fitted.intercept
+        return self._decide(X, lambda values: astype(values[:, 0] - intercept, X.dtype))
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:

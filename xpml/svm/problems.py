@@ -9,9 +9,10 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Matrix
 from xpml.core.data.medians import typical_size
-from xpml.core.layout import State
 
-SPAN = 4  # typical deviations of the targets; a tolerance is a share of that, if it is below 1
+TARGET_RANGE = (
+    4  # typical deviations of the targets; a tolerance is a share of that, if it is below 1
+)
 
 
 class Problem(NamedTuple):
@@ -32,6 +33,16 @@ class Problem(NamedTuple):
     share: float | None = None
 
     @property
+    def size(self) -> int:
+        """The number of multipliers."""
+        return len(self.up) + len(self.down)
+
+    @property
+    def is_one_class(self) -> bool:
+        """Whether there is one side only. The multipliers then do not sum to zero."""
+        return len(self.down) == 0
+
+    @property
     def rows(self) -> np.ndarray:
         """The row of each multiplier."""
         return np.concatenate([self.up, self.down])
@@ -46,7 +57,7 @@ class Problem(NamedTuple):
         """Of the tolerance: 1, or less for targets that vary by less."""
         if self.epsilon < 0:
             return 1.0
-        return min(1.0, SPAN * typical_size(np.abs(self.targets[self.limits > 0]))) or 1.0
+        return min(1.0, TARGET_RANGE * typical_size(np.abs(self.targets[self.limits > 0]))) or 1.0
 
     @property
     def mass(self) -> float:
@@ -90,14 +101,6 @@ class Solution(NamedTuple):
             rounding=self.rounding / margin,
             normal=None if self.normal is None else ops.scaled(self.normal, 1 / margin),
         )
-
-
-class Plan(NamedTuple):
-    """The problems of one fit, and how their solutions become the model."""
-
-    problems: list[Problem]
-    # Gives support_, _coef, _intercept and whatever else is particular to the estimator.
-    finish: Callable[[list[Solution]], State]
 
 
 class Merged(NamedTuple):

@@ -8,7 +8,8 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +19,20 @@ from xpml.core.folds import Fold
 from xpml.core.progress import progress
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import Table, place_of
-from xpml.metrics.pairwise.kernels.forms import entry_variance
-from xpml.svm.base import BaseSVM, TrainingSet
+from xpml.metrics.pairwise.kernels.variance import entry_variance
+from xpml.svm.base import BaseSVM
 from xpml.svm.dual.batches import Settings, solve_all
 from xpml.svm.dual.gram import Gram
 from xpml.svm.one_class import OneClassSVM
-from xpml.svm.problems import Plan, Solution
+from xpml.svm.problems import Problem, Solution
 from xpml.svm.svc import SVC, NuSVC
 from xpml.svm.svr import SVR, NuSVR
+from xpml.svm.tasks import Task
+from xpml.svm.training import Kernel, TrainingSet
 
 FOLDS_AT_ONCE = 32  # each holds a few numbers for every row, and leave-one-out has n folds
+
+AnySVM = BaseSVM[Any]
 
 
 class Request(NamedTuple):
@@ -35,15 +40,15 @@ class Request(NamedTuple):
 
     candidate: int
     fold: int
-    model: BaseSVM
+    model: AnySVM
     train: np.ndarray
     weights: np.ndarray  # of all rows; 0 outside the fold's training rows
     settings: Settings
-    form: ops.KernelForm
+    kernel: Kernel
 
     def kernel_key(self) -> tuple[ops.KernelForm, int]:
         """Equal for fits with one kernel matrix."""
-        return self.form, id(self.model.kernel) if callable(self.model.kernel) else 0
+        return self.kernel.form, id(self.kernel.function)
 
     def batch_key(self) -> tuple[str, float]:
         """All other parameters, and then C. Equal for fits that differ only in their rows."""
@@ -56,29 +61,33 @@ class Solved(NamedTuple):
     C: float
     solutions: list[Solution]
 
-    def starts(self, plan: Plan, C: float) -> Iterator[np.ndarray]:
+    def starts(self, problems: Sequence[Problem], C: float) -> Iterator[np.ndarray]:
         """Scaled to the new C; or zero where a problem holds out other rows, as random folds do."""
-        for problem, solution in zip(plan.problems, self.solutions, strict=True):
-            feasible = not solution.coef[problem.limits[problem.rows] == 0].any()
-            yield solution.coef * (C / self.C if feasible else 0.0)
+        for problem, solution in zip(problems, self.solutions, strict=True):
+            is_held_out = problem.limits[problem.rows] == 0
+            is_feasible = not solution.coef[is_held_out].any()
+            yield solution.coef * (C / self.C if is_feasible else 0.0)
 
 
-def fit_folds(models: Sequence[BaseSVM], data: Examples, folds: Sequence[Fold]) -> Iterator[Fitted]:
-    """No job is open while a fit is handed out."""
+def fit_folds(models: Sequence[AnySVM], data: Examples, folds: Sequence[Fold]) -> Iterator[Fitted]:
+    """Each model on each fold. No job is open while a fit is handed out."""
     backend = place_of(data.X, models[0].backend)
     with ops.job(backend):
-        training = attempt(models[0]._read_training_set, *data)
-    if isinstance(training, Exception):
+        read = attempt(models[0]._read_training_set, *data)
+    if isinstance(read, Exception):
         return  # the fault may lie in rows that some folds do not train on
+    training, targets, weights = read
     for span in ops.spans(len(folds), FOLDS_AT_ONCE):
         with ops.job(backend):
-            checked = list(_requests(models, training, folds, span))
-        yield from (each for each in checked if isinstance(each, Fitted))
-        requests = [each for each in checked if isinstance(each, Request)]
+            checked = list(_requests(models, training, weights, folds, span))
+        yield from (failure for failure in checked if isinstance(failure, Fitted))
+        requests = [request for request in checked if isinstance(request, Request)]
         requests.sort(key=lambda request: (request.kernel_key(), request.batch_key()))
         for _, same_kernel in itertools.groupby(requests, Request.kernel_key):
-            batches = [list(b) for _, b in itertools.groupby(same_kernel, Request.batch_key)]
-            path = _Path(training, len(batches))
+            batches = [
+                list(batch) for _, batch in itertools.groupby(same_kernel, Request.batch_key)
+            ]
+            path = _RegularisationPath(training, targets, len(batches))
             for batch in batches:
                 with ops.job(backend):
                     fits = path.fit(batch)
@@ -86,27 +95,35 @@ def fit_folds(models: Sequence[BaseSVM], data: Examples, folds: Sequence[Fold]) 
 
 
 def _requests(
-    models: Sequence[BaseSVM], training: TrainingSet, folds: Sequence[Fold], span: slice
+    models: Sequence[AnySVM],
+    training: TrainingSet,
+    weights: np.ndarray,
+    folds: Sequence[Fold],
+    span: slice,
 ) -> Iterator[Request | Fitted]:
     """A request for each model on each of these folds, or the failure of its parameters."""
-    X = training.rows.X
-    for j, (train, _) in enumerate(folds[span], span.start):
-        weights = training.weights * np.bincount(train, minlength=X.shape[0])
-        variance = functools.cache(functools.partial(entry_variance, X, weights))
-        for i, model in enumerate(models):
+    n, d = training.X.shape
+    for fold, (train, _) in enumerate(folds[span], span.start):
+        fold_weights = weights * np.bincount(train, minlength=n)
+        variance = functools.cache(functools.partial(entry_variance, training.X, fold_weights))
+        for candidate, model in enumerate(models):
             settings = attempt(model._settings)
-            form = attempt(model._kernel_form, X.shape[1], variance)
-            if isinstance(settings, Exception) or isinstance(form, Exception):
-                yield Fitted(i, j, settings if isinstance(settings, Exception) else form)
+            kernel = attempt(model._kernel, d, variance)
+            if isinstance(settings, Exception):
+                yield Fitted(candidate, fold, settings)
+            elif isinstance(kernel, Exception):
+                yield Fitted(candidate, fold, kernel)
             else:
-                yield Request(i, j, model, train, weights, settings, form)
+                yield Request(candidate, fold, model, train, fold_weights, settings, kernel)
 
 
-class _Path:
+class _RegularisationPath:
     """The batches of one kernel, in ascending order of C."""
 
-    def __init__(self, training: TrainingSet, n_batches: int) -> None:
-        self.training, self.n_batches = training, n_batches
+    def __init__(self, training: TrainingSet, targets: object, n_batches: int) -> None:
+        self.training = training
+        self.targets = targets
+        self.n_batches = n_batches
         self.gram: Gram | None = None
         self.solved: dict[tuple[str, int], Solved] = {}  # by the other parameters, and the fold
 
@@ -114,52 +131,65 @@ class _Path:
         """If the batch fails, its fits are tried one at a time, to tell which are at fault."""
         models = attempt(self._fit_together, batch)
         if not isinstance(models, Exception):
-            return [Fitted(r.candidate, r.fold, m) for r, m in zip(batch, models, strict=True)]
+            return [
+                Fitted(request.candidate, request.fold, model)
+                for request, model in zip(batch, models, strict=True)
+            ]
         if len(batch) == 1:
             return [Fitted(batch[0].candidate, batch[0].fold, models)]
         return [fitted for request in batch for fitted in self.fit([request])]
 
-    def _fit_together(self, batch: list[Request]) -> list[BaseSVM]:
-        first, rows = batch[0], self.training.rows
-        (others, C), settings = first.batch_key(), first.settings
-        plans = [request.model._pose(self.training.targets, request.weights) for request in batch]
-        problems = [problem for plan in plans for problem in plan.problems]
+    def _fit_together(self, batch: list[Request]) -> list[AnySVM]:
+        training = self.training
+        kernel = batch[0].kernel
+        settings = batch[0].settings
+        others, C = batch[0].batch_key()
+        tasks = [request.model._pose(self.targets, request.weights) for request in batch]
+        problems = [problem for task in tasks for problem in task.problems]
         if self.gram is None:
-            kernel, repeated = first.model.kernel, problems * self.n_batches
-            self.gram = rows.gram(first.form, kernel, repeated, settings.cache_size)
-        # A fit that is cut short, or finds only a local minimum, would depend on its start.
-        warm = math.isfinite(C) and settings.max_iter < 0 and first.form.name != "sigmoid"
-        earlier = [self.solved[others, r.fold] for r in batch if (others, r.fold) in self.solved]
-        starts = None
-        if warm and len(earlier) == len(batch) and problems[0].share is None:
-            starts = [
-                s for was, plan in zip(earlier, plans, strict=True) for s in was.starts(plan, C)
-            ]
+            self.gram = training.gram(kernel, problems * self.n_batches, settings.cache_size)
+        starts = self._warm_starts(batch, tasks)
         with progress(settings.verbose, "SVM", "sets") as report:
-            primal = rows.primal(first.form, self.gram, problems)
-            solutions = iter(
-                solve_all(self.gram, rows.first, problems, settings, report, starts, primal)
+            primal = training.primal(kernel, self.gram, problems)
+            solutions = solve_all(
+                self.gram, training.first_equal, problems, settings, report, starts, primal
             )
+        remaining = iter(solutions)
         models = []
-        for request, plan in zip(batch, plans, strict=True):
-            own = list(itertools.islice(solutions, len(plan.problems)))
+        for request, task in zip(batch, tasks, strict=True):
+            own = list(itertools.islice(remaining, len(task.problems)))
             self.solved[others, request.fold] = Solved(C, own)
-            models.append(self._as_if_fitted_alone(request, plan, own))
+            models.append(self._as_if_fitted_alone(request, task, own))
         return models
 
-    def _as_if_fitted_alone(self, request: Request, plan: Plan, own: list[Solution]) -> BaseSVM:
+    def _warm_starts(self, batch: list[Request], tasks: list[Task]) -> list[np.ndarray] | None:
+        """A start for each problem, from the solutions for the C before; None to start from 0."""
+        others, C = batch[0].batch_key()
+        if not math.isfinite(C) or tasks[0].problems[0].share is not None:
+            return None
+        # A fit that is cut short, or finds only a local minimum, would depend on its start.
+        if batch[0].settings.max_iter >= 0 or batch[0].kernel.form.name == "sigmoid":
+            return None
+        starts: list[np.ndarray] = []
+        for request, task in zip(batch, tasks, strict=True):
+            earlier = self.solved.get((others, request.fold))
+            if earlier is None:
+                return None
+            starts.extend(earlier.starts(task.problems, C))
+        return starts
+
+    def _as_if_fitted_alone(self, request: Request, task: Task, own: list[Solution]) -> AnySVM:
         """The model, with its rows numbered as a fit on the fold's rows alone would have them."""
-        model: BaseSVM = clone(request.model)
-        table, X, n = self.training.table, self.training.rows.X, len(request.train)
-        state = model._fitted_state(self.training, request.form, plan.finish(own))
-        places = np.zeros(X.shape[0], np.int32)
-        places[request.train] = np.arange(n)
+        model: AnySVM = clone(request.model)
+        record = task.record(self.training, request.kernel, own, request.settings.tol)
+        n = len(request.train)
+        number_in_fold = np.zeros(self.training.X.shape[0], np.int32)
+        number_in_fold[request.train] = np.arange(n)
+        record = replace(record, support_=number_in_fold[record.support_], n_samples=n)
+        table = self.training.table
         if model._takes_pairs():
             table = Table(table.values[:1, :n], table.input_device)
-        shape = n, table.values.shape[1]
-        return model._commit(
-            table, **state | {"support_": places[state["support_"]], "shape_fit_": shape}
-        )
+        return model._set_fitted(table, record)
 
 
 SHARED_WORK.update(

@@ -1,15 +1,16 @@
 """Support vector classification."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import ArrayLike, Backend
+from xpml.backend import Backend
 from xpml.core.parameters import check_number, check_share
-from xpml.svm.classifier import CLASSIFIER_LAYOUT, KernelClassifier
-from xpml.svm.multiclass import class_problems
+from xpml.metrics.pairwise.kernels.forms import KernelFunction
+from xpml.svm.classifier import KernelClassifier
+from xpml.svm.multiclass import Classes
 from xpml.svm.problems import Problem
 
 
@@ -32,7 +33,7 @@ class SVC(KernelClassifier):
     coef0 : float, default 0.0
         The constant in the polynomial and the sigmoid kernel.
     shrinking : bool, default True
-        Whether to set aside rows that are firmly at a bound. It changes only the time.
+        Whether to skip, for a while, rows that are firmly at a bound. It changes only the time.
     probability : bool, default False
         Fit Platt's sigmoid to scores from five folds. `predict` then gives the class with the
         largest probability times class weight.
@@ -101,13 +102,11 @@ class SVC(KernelClassifier):
     array(['odd'], dtype='<U4')
     """
 
-    _saved = CLASSIFIER_LAYOUT
-
     def __init__(
         self,
         *,
         C: float = 1.0,
-        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -144,21 +143,19 @@ class SVC(KernelClassifier):
         self.random_state = random_state
         self.backend = backend
 
-    def _problems(
-        self, members: list[np.ndarray], costs: np.ndarray, pairwise: bool
-    ) -> list[Problem]:
+    def _problems(self, classes: Classes, costs: np.ndarray) -> list[Problem]:
         C = check_number("C", self.C, strictly=True, infinite=True)
-        return class_problems(members, np.where(costs > 0, C * costs, 0.0), pairwise)
+        return classes.problems(np.where(costs > 0, C * costs, 0.0))
 
 
 class NuSVC(KernelClassifier):
-    """The classifier of `SVC`, with a share of the rows in place of C.
+    """The classifier of `SVC`, with a fraction of the rows in place of C.
 
     Parameters
     ----------
     nu : float in (0, 1], default 0.5
-        In each machine, at most this share of the rows violates the margin, and at least this
-        share are support vectors. It cannot exceed twice the share of the smaller class.
+        In each machine, at most this fraction of the rows violates the margin, and at least this
+        fraction are support vectors. It cannot exceed twice the fraction of the smaller class.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's rows. ``"balanced"`` makes every nu feasible for
         pairs of classes.
@@ -185,13 +182,11 @@ class NuSVC(KernelClassifier):
     array(['high'], dtype='<U4')
     """
 
-    _saved = CLASSIFIER_LAYOUT
-
     def __init__(
         self,
         *,
         nu: float = 0.5,
-        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -228,17 +223,18 @@ class NuSVC(KernelClassifier):
         self.random_state = random_state
         self.backend = backend
 
-    def _problems(
-        self, members: list[np.ndarray], costs: np.ndarray, pairwise: bool
-    ) -> list[Problem]:
-        nu, totals = check_share("nu", self.nu), [costs[rows].sum() for rows in members]
+    def _problems(self, classes: Classes, costs: np.ndarray) -> list[Problem]:
+        nu = check_share("nu", self.nu)
+        totals = [costs[rows].sum() for rows in classes.members]
         smallest = min(totals)
-        most = 2 * smallest / (smallest + max(totals) if pairwise else sum(totals))
-        if nu > most * (1 + 1e-12):
-            scale = 10.0 ** (3 - math.floor(math.log10(most)))
+        machine_total = smallest + max(totals) if classes.one_vs_one else sum(totals)
+        max_nu = 2 * smallest / machine_total
+        if nu > max_nu * (1 + 1e-12):
+            scale = 10.0 ** (3 - math.floor(math.log10(max_nu)))
+            rounded_down = math.floor(max_nu * scale * (1 + 1e-13)) / scale  # to four digits
             raise ValueError(
                 f"nu={nu} is infeasible: it cannot exceed twice the smallest class's share of a "
-                f"machine's rows; use at most {math.floor(most * scale * (1 + 1e-13)) / scale:g}, "
+                f"machine's rows; use at most {rounded_down:g}, "
                 'or class_weight="balanced"'
             )
-        return [p._replace(share=nu) for p in class_problems(members, costs, pairwise)]
+        return [problem._replace(share=nu) for problem in classes.problems(costs)]

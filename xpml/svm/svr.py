@@ -1,7 +1,5 @@
 """Support vector regression."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, astype
@@ -9,26 +7,33 @@ from xpml.core.estimator import Regressor
 from xpml.core.parameters import check_number, check_share
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
-from xpml.svm.base import ONE_MACHINE, BaseSVM
-from xpml.svm.problems import Plan, Problem
+from xpml.metrics.pairwise.kernels.forms import KernelFunction
+from xpml.svm.base import BaseSVM
+from xpml.svm.fitted import FittedMachine
+from xpml.svm.problems import Problem
+from xpml.svm.tasks import SingleTask
 
 
-class KernelRegressor(BaseSVM, Regressor):
+class KernelRegressor(BaseSVM[np.ndarray], Regressor):
     """Each row has two multipliers, one for each side of the tube."""
+
+    _fitted: FittedMachine
+    _uses_signs = False
 
     def _with_tube(self, problem: Problem) -> Problem:
         raise NotImplementedError
 
-    def _read_targets(self, y: ArrayLike, n_rows: int) -> ArrayLike:
-        return one_column(read_targets(y, n_rows, NUMPY))
+    def _read_targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
+        targets: np.ndarray = one_column(read_targets(y, n_rows, NUMPY))
+        return targets
 
-    def _pose(self, targets: np.ndarray, weights: np.ndarray) -> Plan:
-        rows = np.flatnonzero(weights)
-        limits = np.where(weights > 0, check_number("C", self.C, infinite=True) * weights, 0.0)
+    def _pose(self, targets: np.ndarray, weights: np.ndarray) -> SingleTask:
+        C = check_number("C", self.C, infinite=True)
+        rows = weights.nonzero()[0]
+        limits = np.where(weights > 0, C * weights, 0.0)
         centre = np.median(targets[rows])  # goes to the intercept, so the gradient keeps its digits
         problem = Problem(rows, rows, limits, targets - centre, 0.0)
-
-        return self._one_machine(self._with_tube(problem), centre)
+        return SingleTask(self._with_tube(problem), centre)
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
@@ -69,12 +74,10 @@ class SVR(KernelRegressor):
     array([7.])
     """
 
-    _saved = ONE_MACHINE
-
     def __init__(
         self,
         *,
-        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,
@@ -107,13 +110,13 @@ class SVR(KernelRegressor):
 
 
 class NuSVR(KernelRegressor):
-    """The regression of `SVR`, with a share of the rows in place of epsilon.
+    """The regression of `SVR`, with a fraction of the rows in place of epsilon.
 
     Parameters
     ----------
     nu : float in (0, 1], default 0.5
-        At most this share of the rows lies outside the tube, and at least this share are support
-        vectors, unless the tube has shrunk to nothing.
+        At most this fraction of the rows lies outside the tube, and at least this fraction are
+        support vectors, unless the tube has shrunk to nothing.
     kernel, degree, gamma, sigma, coef0, tol, C, shrinking, cache_size, verbose, max_iter, backend
         As for `SVC`, but C must be finite.
 
@@ -132,13 +135,11 @@ class NuSVR(KernelRegressor):
     array([7.])
     """
 
-    _saved = ONE_MACHINE
-
     def __init__(
         self,
         *,
         nu: float = 0.5,
-        kernel: str | Callable[[ArrayLike, ArrayLike], ArrayLike] = "rbf",
+        kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         sigma: float | None = None,

@@ -1,107 +1,125 @@
-"""The kernel side of a fit: one set of rows, whose kernel work several fits may share."""
+"""The training rows, and the choice of how their kernel matrix is held."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Backend, full, require_memory
+from xpml.backend import CSR, Array, Matrix, full, require_memory
 from xpml.core.data.duplicates import first_equal
-from xpml.metrics.pairwise.kernels.embedding import Embedding
-from xpml.metrics.pairwise.kernels.forms import OVERFLOW, call_kernel
+from xpml.core.validation import Table
+from xpml.metrics.pairwise.kernels.factored import FactoredKernel
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW, KernelFunction, call_kernel
 from xpml.svm.dual.gram import ComputedGram, Gram, StoredGram
 from xpml.svm.dual.sparse_gram import CachedGram, SparseGram
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem
 
-STORE_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
-STORE_USES = 3  # one problem alone needs only a part of the matrix
+MIN_STORED_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
+MIN_STORED_USES = 3  # of each value; one problem alone needs only a part of the matrix
 FLOAT32_RANGE = 1e18  # of a kernel that is stored in float32
-COARSEST = 1e-2  # as a share of the kernel's size; float32 that is coarser leads nowhere
+# As a fraction of the kernel's largest value. With a larger error, float32 steps do not converge.
+MAX_FLOAT32_ERROR = 1e-2
 
 
-class TrainingRows:
-    """Gives the kernel matrix of X for one kernel after another."""
+class Kernel(NamedTuple):
+    """An estimator's kernel, checked, and with gamma as a number."""
 
-    def __init__(self, X: Any, input_device: Backend) -> None:
-        self.X, self.input_device = X, input_device
+    form: ops.KernelForm
+    function: KernelFunction | None  # the user's own, if the form is "callable"
+
+
+class TrainingSet:
+    """One set of rows, whose kernel work several fits may share."""
+
+    def __init__(self, table: Table, X: Matrix, was_sparse: bool) -> None:
+        """X holds the table's rows on the working backend, densely even if it `was_sparse`."""
+        self.table = table
+        self.X = X
+        self.was_sparse = was_sparse
         first = first_equal(X)
-        self.first = None if np.array_equal(first, np.arange(len(first))) else first
-        self._products: tuple[ops.KernelForm, Array] | None = None
+        has_duplicates = (first != np.arange(len(first))).any()
+        self.first_equal = first if has_duplicates else None  # each row's lowest equal
+        self._products: tuple[ops.KernelForm, Array] | None = None  # and the form that they are of
 
-    def gram(
-        self, form: ops.KernelForm, kernel: Any, problems: Sequence[Problem], cache_size: float
-    ) -> Gram:
+    def gram(self, kernel: Kernel, problems: Sequence[Problem], cache_size: float) -> Gram:
         """The matrix for all these problems.
 
         It is stored if that repays and it fits `cache_size` megabytes.
         """
-        X, job = self.X, ops.current_job()
-        (n, d), xp = X.shape, job.backend.xp
-        if form.name == "precomputed":
-            return StoredGram.given(X)
-        if form.name == "callable":
+        X = self.X
+        n = X.shape[0]
+        backend = ops.current_job().backend
+        form = kernel.form
+        if kernel.function is not None:
             remedy = "use a named kernel, which needs no matrix"
-            require_memory(job.backend, 8 * n * n, f"a {n:,} x {n:,} kernel matrix", remedy)
-            return StoredGram.given(call_kernel(kernel, X, X, self.input_device))
-        if form.name == "linear" and not len(problems[0].down):
+            require_memory(backend, 8 * n * n, f"a {n:,} x {n:,} kernel matrix", remedy)
+            return StoredGram.given(call_kernel(kernel.function, X, X, self.table.input_device))
+        if form.name == "precomputed":
+            return StoredGram.given(ops.as_dense(X))
+        if form.name == "linear" and problems[0].is_one_class:
             form = ops.KernelForm("poly")  # one class needs the true origin, which "linear" moves
-        embedding = Embedding(X, form)
-        if math.isinf(embedding.error(xp.float64)):
+        factored = FactoredKernel(X, form)
+        if math.isinf(factored.rounding_error(backend.xp.float64)):
             raise ValueError(OVERFLOW)
-        room = cache_size * 2**20 / (4 * n * n)  # for so many matrices of float32
+        n_matrices = cache_size * 2**20 / (4 * n * n)  # of float32, that fit the cache
         if isinstance(X, CSR):
-            return _of_sparse_rows(SparseGram(X, embedding), len(problems), room)
-        if embedding.error(job.product_dtype) > COARSEST * embedding.size:
-            return ComputedGram(X, embedding, xp.float64)
-        computed = ComputedGram(X, embedding, job.product_dtype)
-        uses = sum((len(p.up) + len(p.down)) ** 2 for p in problems) / n**2  # of each value
-        if computed.embedded is None or d < STORE_COLUMNS or uses < STORE_USES or room < 1:
-            return computed
-        return StoredGram(
-            self._values(computed, room >= 2), computed.dtype, computed.max_value, computed
-        )
+            return _sparse_gram(SparseGram(X, factored), len(problems), n_matrices)
+        return self._dense_gram(X, factored, problems, n_matrices)
 
-    def primal(
-        self, form: ops.KernelForm, gram: Gram, problems: Sequence[Problem]
-    ) -> Primal | None:
+    def primal(self, kernel: Kernel, gram: Gram, problems: Sequence[Problem]) -> Primal | None:
         """The other way to solve these problems, if there is one."""
-        return (
-            Primal(self.X, gram.max_value)
-            if form.name == "linear" and len(problems[0].down)
-            else None
-        )
+        if kernel.form.name != "linear" or problems[0].is_one_class:
+            return None
+        return Primal(self.X, gram.max_value)
 
-    def _values(self, computed: ComputedGram, keep_products: bool) -> Array:
-        """All kernel values. Distances and inner products serve every gamma, so they are kept."""
-        embedding, rows = computed.embedding, computed.embedded
-        assert rows is not None
-        form, n = embedding.form, rows.shape[0]
+    def _dense_gram(
+        self, X: Array, kernel: FactoredKernel, problems: Sequence[Problem], n_matrices: float
+    ) -> Gram:
+        job = ops.current_job()
+        n, d = X.shape
+        if kernel.rounding_error(job.product_dtype) > MAX_FLOAT32_ERROR * kernel.max_value:
+            return ComputedGram(X, kernel, job.backend.xp.float64)
+        computed = ComputedGram(X, kernel, job.product_dtype)
+        if computed.factor is None or d < MIN_STORED_COLUMNS or n_matrices < 1:
+            return computed
+        uses = sum(problem.size**2 for problem in problems) / n**2
+        if uses < MIN_STORED_USES:
+            return computed
+        values = self._all_values(kernel, computed.factor, keep_products=n_matrices >= 2)
+        return StoredGram(values, computed.dtype, computed.max_value, computed)
+
+    def _all_values(self, kernel: FactoredKernel, right: Array, keep_products: bool) -> Array:
+        """The whole matrix. Distances and inner products serve every gamma, so they are kept."""
+        form = kernel.form
+        n = right.shape[0]
         height = ops.tile_rows(n, at_least=256)
         if self._products is None or self._products[0].name != form.name or form.gamma == 0:
-            products = ops.map_tiles(lambda s: embedding.left(rows[s, :]) @ rows.T, n, height)
+            products = ops.map_tiles(lambda span: kernel.left(right[span, :]) @ right.T, n, height)
             self._products = form, products
-        first, products = self._products
+        made_for, products = self._products
         if not keep_products or form.gamma == 0:
             self._products = None
         # RBF products carry the gamma with which they were made.
-        factor = form.gamma / first.gamma if form.name == "rbf" and form.gamma else 1.0
-        values = full(rows, (n, n), 0.0, rows.dtype) if keep_products else products
+        scale = form.gamma / made_for.gamma if form.name == "rbf" and form.gamma else 1.0
+        values = full(right, (n, n), 0.0, right.dtype) if keep_products else products
 
         def fill(span: slice) -> None:
-            values[span, :] = ops.kernel_values(products[span, :] * factor, embedding.function)
+            values[span, :] = ops.kernel_values(products[span, :] * scale, kernel.function)
 
         list(ops.parallel_map(fill, ops.spans(n, height)))
         return values
 
 
-def _of_sparse_rows(gram: SparseGram, problems: int, room: float) -> Gram:
-    """Their values are dear, so they are kept in float32 wherever that can hold them."""
-    dtype, n = ops.current_job().product_dtype, gram.rows.shape[0]
+def _sparse_gram(gram: SparseGram, n_problems: int, n_matrices: float) -> Gram:
+    """The values of sparse rows are dear, so they are kept wherever float32 can hold them."""
+    dtype = ops.current_job().product_dtype
     if gram.is_linear or not 1 / FLOAT32_RANGE < gram.max_value < FLOAT32_RANGE:
         return gram
-    if problems == 1:  # several would share a cache between threads, and its state would vary
-        return CachedGram(gram, dtype, int(room * n))
-    return StoredGram(gram.whole(dtype), dtype, gram.max_value, gram) if room >= 1 else gram
+    if n_problems == 1:  # several would share a cache between threads, and its state would vary
+        return CachedGram(gram, dtype, int(n_matrices * gram.factor.shape[0]))
+    if n_matrices < 1:
+        return gram
+    return StoredGram(gram.whole(dtype), dtype, gram.max_value, gram)

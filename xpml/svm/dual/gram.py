@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from xpml import ops
 from xpml.backend import Array, DType, arange, as_float64, astype, full, namespace
-from xpml.metrics.pairwise.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
 GATHERED_TILES = 16  # the most embedded rows that are taken out at once, in tiles
@@ -35,15 +35,15 @@ class Gram(ABC):
 class ComputedGram(Gram):
     """Values are computed as they are needed."""
 
-    def __init__(self, X: Array, embedding: Embedding, dtype: DType) -> None:
+    def __init__(self, X: Array, embedding: FactoredKernel, dtype: DType) -> None:
         self.X, self.embedding, self.dtype = X, embedding, dtype
         self.max_value, self.rounding, self.width = (
-            embedding.size,
-            embedding.error(dtype),
+            embedding.max_value,
+            embedding.rounding_error(dtype),
             X.shape[1],
         )
         # In float64, rows are embedded as they are needed, which spares a second copy of X.
-        self.embedded = None if dtype == namespace(X).float64 else embedding.right(X, dtype)
+        self.factor = None if dtype == namespace(X).float64 else embedding.right(X, dtype)
 
     def exact(self) -> Gram:
         return ComputedGram(self.X, self.embedding, namespace(self.X).float64)
@@ -51,10 +51,10 @@ class ComputedGram(Gram):
     def _rows(self, rows: Array) -> Array:
         xp = namespace(rows)
         flat = xp.reshape(rows, (-1,))
-        if self.embedded is None:
+        if self.factor is None:
             found = self.embedding.right(xp.take(self.X, flat, axis=0), self.dtype)
         else:
-            found = xp.take(self.embedded, flat, axis=0)
+            found = xp.take(self.factor, flat, axis=0)
         return xp.reshape(found, (*rows.shape, found.shape[1]))
 
     def block(self, rows: Array) -> Array:

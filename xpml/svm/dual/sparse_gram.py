@@ -8,18 +8,21 @@ import numpy as np
 from xpml import ops
 from xpml.backend import CSR, Array, DType, astype, namespace, to_numpy, upload
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.metrics.pairwise.kernels.embedding import Embedding
+from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 from xpml.svm.dual.gram import Gram, StoredGram
 
 
 class SparseGram(Gram):
     """Values are computed as they are needed, in float64."""
 
-    def __init__(self, X: CSR, embedding: Embedding) -> None:
+    def __init__(self, X: CSR, embedding: FactoredKernel) -> None:
         self.embedding, self.is_linear = embedding, embedding.form.name == "linear"
-        self.max_value, self.rounding = embedding.size, embedding.error(namespace(X).float64)
+        self.max_value, self.rounding = (
+            embedding.max_value,
+            embedding.rounding_error(namespace(X).float64),
+        )
         rows, self.width = embedding.right(X, namespace(X).float64), ops.row_size(X)
-        self.rows: CSR = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
+        self.factor: CSR = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
 
     def exact(self) -> Gram:
         return self
@@ -30,12 +33,12 @@ class SparseGram(Gram):
 
     def whole(self, dtype: DType) -> Array:
         """All of K, from the tiles on and above its diagonal."""
-        n, side = self.rows.shape[0], 2 * math.isqrt(ops.tile_rows(1))
-        K = namespace(self.rows).empty((n, n), dtype=dtype, device=self.rows.device)
+        n, side = self.factor.shape[0], 2 * math.isqrt(ops.tile_rows(1))
+        K = namespace(self.factor).empty((n, n), dtype=dtype, device=self.factor.device)
 
         def fill(tile: tuple[slice, slice]) -> None:
             rows, columns = tile
-            values = astype(self.values(self.rows[rows, :], self.rows[columns, :]), dtype)
+            values = astype(self.values(self.factor[rows, :], self.factor[columns, :]), dtype)
             K[rows, columns], K[columns, rows] = values, values.T
 
         tiles = itertools.combinations_with_replacement(ops.spans(n, side), 2)
@@ -43,12 +46,12 @@ class SparseGram(Gram):
         return K
 
     def block(self, rows: Array) -> Array:
-        each = (ops.take_rows(self.rows, rows[b, :]) for b in range(rows.shape[0]))
+        each = (ops.take_rows(self.factor, rows[b, :]) for b in range(rows.shape[0]))
         return namespace(rows).stack([self.values(some, some) for some in each])
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         def one(b: int) -> Array:
-            A, B = (ops.take_rows(self.rows, side[b, :]) for side in (rows, columns))
+            A, B = (ops.take_rows(self.factor, side[b, :]) for side in (rows, columns))
             if self.is_linear:
                 return ops.times(A, ops.weighted_sum(weights[b, :], B)[:, None])[:, 0]
             left, vector = self.embedding.left(B), weights[b : b + 1, :, None]
@@ -64,7 +67,7 @@ class CachedGram(Gram):
     """
 
     def __init__(self, source: SparseGram, dtype: DType, capacity: int) -> None:
-        X, n = source.rows, source.rows.shape[0]
+        X, n = source.factor, source.factor.shape[0]
         K = namespace(X).empty((min(capacity, n), n), dtype=dtype, device=X.device)
         self.source, self.kept = source, StoredGram(K, dtype, source.max_value, source)
         self.max_value, self.rounding, self.width = source.max_value, self.kept.rounding, 1
@@ -75,7 +78,7 @@ class CachedGram(Gram):
 
     def _fetch(self, rows: Array) -> Array | None:
         """Their places, after computing those that are missing; None if they do not fit."""
-        wanted, X, K = to_numpy(rows), self.source.rows, self.kept.K
+        wanted, X, K = to_numpy(rows), self.source.factor, self.kept.K
         missing = np.unique(wanted[self.places[wanted] < 0])
         if self.used + len(missing) > K.shape[0]:
             return None

@@ -1,84 +1,125 @@
 """Kernel values between any rows and a fixed set of vectors: support vectors, or landmarks."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
 from xpml import ops
 from xpml.backend import Array, Backend, DType, Matrix, as_float64, astype, namespace
-from xpml.metrics.pairwise.kernels.embedding import Embedding
-from xpml.metrics.pairwise.kernels.forms import call_kernel
-
-# From a span of the vectors, and weights (vectors, t) for them, to K @ weights in float64.
-Times = Callable[[slice, Array], Array]
+from xpml.metrics.pairwise.kernels.factored import FactoredKernel
+from xpml.metrics.pairwise.kernels.forms import KernelFunction, call_kernel
 
 
-class Columns(Protocol):
-    """The columns of a kernel matrix whose rows are yet to come."""
+class VectorGroup(NamedTuple):
+    """Consecutive vectors, with their weights in some sums."""
 
-    def error(self, dtype: DType) -> float:
+    span: slice
+    weights: Array  # (vectors in the span, sums)
+
+
+# From rows to K[rows, span] @ weights in float64, for each group.
+GroupSums: TypeAlias = Callable[[Matrix], list[Array]]
+
+
+class KernelColumns(Protocol):
+    """The columns of a kernel matrix, one for each vector. Its rows are given later."""
+
+    def rounding_error(self, dtype: DType) -> float:
         """How far rounding in `dtype` moves a value."""
 
-    def values(self, X: Array) -> Array:
+    def values(self, X: Matrix) -> Array:
         """All values for these rows, in float64."""
 
-    def times(self, X: Array, dtype: DType) -> Times:
-        """Products for these rows, with values taken in `dtype`."""
+    def bind(self, groups: Sequence[VectorGroup], dtype: DType) -> GroupSums:
+        """The function that takes these sums, of values in `dtype`. Threads may share it."""
 
 
 class NamedColumns:
     """Of a kernel that xpml computes."""
 
     def __init__(self, vectors: Matrix, form: ops.KernelForm) -> None:
-        self.vectors, self.embedding, self.forms = vectors, Embedding(vectors, form), ops.Forms()
+        self.vectors = vectors
+        self.kernel = FactoredKernel(vectors, form)
 
-    def error(self, dtype: DType) -> float:
-        return self.embedding.error(dtype)
+    def rounding_error(self, dtype: DType) -> float:
+        return self.kernel.rounding_error(dtype)
 
-    def _factors(self, X: Matrix, dtype: DType) -> tuple[Matrix, Matrix]:
-        right = self.forms.get(dtype, lambda: self.embedding.right(self.vectors, dtype))
-        return self.embedding.left(self.embedding.right(X, dtype)), right
+    def _left(self, X: Matrix, dtype: DType) -> Matrix:
+        return ops.batch_of_one(self.kernel.left(self.kernel.right(X, dtype)))
 
-    def values(self, X: Array) -> Array:
-        left, right = map(ops.batch_of_one, self._factors(X, namespace(X).float64))
-        return ops.kernel_tile(left, right, self.embedding.function)[0, ...]
+    @functools.cached_property
+    def _float64_right(self) -> Matrix:
+        return ops.batch_of_one(self.kernel.right(self.vectors, namespace(self.vectors).float64))
 
-    def times(self, X: Array, dtype: DType) -> Times:
-        (left, right), function = self._factors(X, dtype), self.embedding.function
+    def values(self, X: Matrix) -> Array:
+        left = self._left(X, namespace(X).float64)
+        return ops.kernel_tile(left, self._float64_right, self.kernel.function)[0, ...]
 
-        def product(span: slice, weights: Array) -> Array:
-            A, B, vectors = map(ops.batch_of_one, (left, right[span, :], astype(weights, dtype)))
-            return ops.kernel_times(A, B, vectors, function)[0, ...]
+    def bind(self, groups: Sequence[VectorGroup], dtype: DType) -> GroupSums:
+        right = self.kernel.right(self.vectors, dtype)
+        factors = [
+            (ops.batch_of_one(right[span, :]), astype(weights, dtype)[None, ...])
+            for span, weights in groups
+        ]
 
-        return product
+        def sums(X: Matrix) -> list[Array]:
+            left = self._left(X, dtype)
+            return [
+                ops.kernel_times(left, vectors, weights, self.kernel.function)[0, ...]
+                for vectors, weights in factors
+            ]
+
+        return sums
 
 
-class GivenColumns:
-    """Of a kernel that the user computes: beforehand, or by a function."""
+class _UserColumns:
+    """Of a kernel that the user computes."""
 
-    def __init__(
-        self, chosen: Array, function: Callable[..., Any] | None, input_device: Backend
-    ) -> None:
-        """`chosen` are the function's second argument, or else the columns that are read."""
-        self.chosen, self.function, self.input_device = chosen, function, input_device
-
-    def error(self, dtype: DType) -> float:
+    def rounding_error(self, dtype: DType) -> float:
         return math.inf  # unknown, so that sums are taken in float64
 
-    def values(self, X: Array) -> Array:
-        if self.function is None:
-            return as_float64(namespace(X).take(X, self.chosen, axis=1))
-        return as_float64(call_kernel(self.function, X, self.chosen, self.input_device))
+    def values(self, X: Matrix) -> Array:
+        raise NotImplementedError
 
-    def times(self, X: Array, dtype: DType) -> Times:
-        values = self.values(X)
-        return lambda span, weights: values[:, span] @ weights
+    def bind(self, groups: Sequence[VectorGroup], dtype: DType) -> GroupSums:
+        def sums(X: Matrix) -> list[Array]:
+            values = self.values(X)
+            return [values[:, span] @ weights for span, weights in groups]
+
+        return sums
+
+
+class PrecomputedColumns(_UserColumns):
+    """The rows already hold kernel values, of which these columns are read."""
+
+    def __init__(self, indices: Array) -> None:
+        self.indices = indices
+
+    def values(self, X: Matrix) -> Array:
+        return as_float64(namespace(X).take(X, self.indices, axis=1))
+
+
+class CallableColumns(_UserColumns):
+    """The user's function gives the values. It is passed arrays of `input_device`."""
+
+    def __init__(self, vectors: Matrix, function: KernelFunction, input_device: Backend) -> None:
+        self.vectors = vectors
+        self.function = function
+        self.input_device = input_device
+
+    def values(self, X: Matrix) -> Array:
+        return as_float64(call_kernel(self.function, X, self.vectors, self.input_device))
 
 
 def kernel_columns(
-    vectors: Array, form: ops.KernelForm, function: Any, input_device: Backend
-) -> Columns:
-    """`function` is the user's kernel if the form calls for one, and sees arrays of `home`."""
-    if form.name == "callable":
-        return GivenColumns(vectors, function, input_device)
-    return NamedColumns(vectors, form)
+    vectors: Matrix,
+    form: ops.KernelForm,
+    function: KernelFunction | str | None,
+    input_device: Backend,
+) -> KernelColumns:
+    """`function` is the user's kernel if the form is "callable", and is otherwise ignored."""
+    if form.name != "callable":
+        return NamedColumns(vectors, form)
+    assert callable(function)
+    return CallableColumns(vectors, function, input_device)

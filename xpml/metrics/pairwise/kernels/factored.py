@@ -1,0 +1,128 @@
+"""A kernel as a function of one matrix product, whose two factors are made from the rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import CSR, Array, DType, Matrix, astype, namespace, to_numpy, upload
+from xpml.backend.arrays import M
+from xpml.core.data.shift_scale import central_row
+
+# Constant columns are left out of the products if they are more than this fraction of all.
+MIN_CONSTANT_FRACTION = 0.05
+# With a row this many squared kernel widths from the centre, a product would cancel too many
+# digits even in float64, and the RBF kernel is taken from plain differences.
+MAX_SQUARED_WIDTHS = 1e6
+
+
+class FactoredKernel:
+    """k(x, y) = function(left(x) . right(y)), for any x and any row y of the X it was made for.
+
+    The linear kernel is taken about a central row. Multipliers sum to zero, so that changes
+    only the intercept, and an offset in the data then costs no digits.
+    """
+
+    def __init__(self, X: Matrix, form: ops.KernelForm) -> None:
+        is_rbf = form.name == "rbf"
+        self.form = form
+        self.shift = central_row(X) if form.name in ("rbf", "linear") else ops.zero_row(X)
+        extent = _sparse_extent(X, self.shift) if isinstance(X, CSR) else _extent(X, self.shift)
+        self.max_squared_norm = extent.max_squared_norm
+        self.max_value = _max_value(form, extent.max_squared_norm)  # a bound on the kernel
+
+        is_too_wide = is_rbf and not form.gamma * extent.max_squared_norm < MAX_SQUARED_WIDTHS
+        self.by_differences = is_too_wide or form.name in ops.OF_DISTANCES
+        self.is_augmented = is_rbf and not is_too_wide  # the product is then gamma |x - y|^2
+        self.allows_float32 = extent.allows_float32 and not self.by_differences
+
+        self.function = form  # what turns the products into kernel values
+        if self.is_augmented:
+            self.function = form._replace(gamma=1.0)
+        elif is_rbf:
+            self.function = form._replace(name=ops.RBF_OF_DIFFERENCES)
+
+        self.kept_columns: Array | None = None  # of the factors; None for all
+        varying = extent.varying_columns
+        d = X.shape[1]
+        if not self.by_differences and 0 < len(varying) < (1 - MIN_CONSTANT_FRACTION) * d:
+            self.kept_columns = upload(X, np.append(varying, [d, d + 1]) if is_rbf else varying)
+
+    def right(self, X: M, dtype: DType) -> M:
+        """Rows for the right side of the product."""
+        if self.by_differences:
+            return astype(X, dtype)
+
+        def tile(rows: Matrix) -> Matrix:
+            if self.is_augmented:  # a row far enough to be clamped has kernel values of 0
+                scale = math.sqrt(self.form.gamma)
+                rows = ops.augment(rows, self.shift, scale, dtype, limit=ops.CLAMP)
+            else:
+                rows = astype(ops.minus(rows, self.shift), dtype)
+            if self.kept_columns is None:
+                return rows
+            return namespace(rows).take(rows, self.kept_columns, axis=1)
+
+        return ops.map_row_tiles(tile, X)
+
+    def left(self, right: M) -> M:
+        """The same rows for the left side, from what `right` gave."""
+        return ops.left_factor(right) if self.is_augmented else right
+
+    def rounding_error(self, dtype: DType) -> float:
+        """How far rounding in `dtype` typically moves the worst value; inf if it is unusable."""
+        limits = namespace(self.shift).finfo(dtype)
+        if limits.bits < 64 and not self.allows_float32:
+            return math.inf
+        if self.by_differences:
+            return float(limits.eps)
+        largest = math.sqrt(float(limits.max))  # whose square does not overflow
+        for size in (self.max_value, self.max_squared_norm):
+            if size and not 1 / largest < size < largest:
+                return math.inf
+        if self.form.name == "linear":
+            growth = 1.0
+        elif self.form.name == "poly":
+            growth = 1.0 + self.form.degree
+        else:
+            growth = 1 + self.form.gamma * self.max_squared_norm
+        return float(limits.eps) * self.max_value * growth
+
+
+def _max_value(form: ops.KernelForm, max_squared_norm: float) -> float:
+    if form.name == "poly":
+        base = np.float64(form.gamma * max_squared_norm + abs(form.coef0))  # may overflow to inf
+        return float(base**form.degree) or 1.0
+    if form.name == "linear":
+        return max_squared_norm or 1.0
+    return 1.0
+
+
+class _Extent(NamedTuple):
+    """Of the rows, once the shift is subtracted."""
+
+    max_squared_norm: float
+    varying_columns: np.ndarray  # empty if none is to be left out
+    allows_float32: bool
+
+
+def _extent(X: Array, shift: Matrix) -> _Extent:
+    xp = namespace(X)
+
+    def tile(span: slice) -> tuple[Array, Array]:
+        z = ops.minus(X[span, :], shift)
+        return ops.down_columns(xp.any, z != 0), xp.max(xp.sum(z * z, axis=1))
+
+    tiles = ops.parallel_map(tile, ops.spans(X.shape[0], ops.tile_rows(X.shape[1])))
+    varies, largest = next(tiles)
+    for tile_varies, tile_largest in tiles:
+        varies = varies | tile_varies
+        largest = xp.maximum(largest, tile_largest)
+    return _Extent(float(largest), to_numpy(varies).nonzero()[0], allows_float32=True)
+
+
+def _sparse_extent(X: CSR, shift: Matrix) -> _Extent:
+    """Sparse products skip empty columns anyway, and are always taken in float64."""
+    largest = namespace(X).max(ops.squared_norms(ops.minus(X, shift)))
+    return _Extent(float(largest), np.arange(0), allows_float32=False)
