@@ -10,8 +10,7 @@ from sklearn import cluster, metrics
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.cluster.hierarchy import reciprocal as rounds
-from xpml.cluster.hierarchy import spanning
+from xpml.cluster.hierarchy import reciprocal, spanning
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
@@ -20,9 +19,9 @@ METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "w
 def merging(request, monkeypatch):
     """Few rows would otherwise merge on their matrix alone."""
     if request.param != "matrix":
-        monkeypatch.setattr(rounds, "LAST_CLUSTERS", 1)
-        monkeypatch.setattr(rounds, "FEW_PAIRS", 0 if request.param == "rounds" else 24)
-        monkeypatch.setattr(rounds, "LOWEST_CLUSTERS", 12)
+        monkeypatch.setattr(reciprocal, "LAST_CLUSTERS", 1)
+        monkeypatch.setattr(reciprocal, "FEW_PAIRS", 0 if request.param == "rounds" else 24)
+        monkeypatch.setattr(reciprocal, "LOWEST_CLUSTERS", 12)
 
 
 def replay(Z, D, method):
@@ -119,8 +118,12 @@ def test_slow_rounds(quick_device, method, power):
 
 @pytest.mark.parametrize("method", ["complete", "average", "ward"])
 def test_a_chain_takes_few_rounds(method, monkeypatch):
-    X, searches, most_urgent = 1.001 ** np.arange(2000.0)[:, None], [], rounds._most_urgent
-    monkeypatch.setattr(rounds, "_most_urgent", lambda *a: searches.append(1) or most_urgent(*a))
+    X = 1.001 ** np.arange(2000.0)[:, None]
+    searches = []
+    search = reciprocal.Forest.find_neighbours
+    monkeypatch.setattr(
+        reciprocal.Forest, "find_neighbours", lambda *a: searches.append(1) or search(*a)
+    )
     assert_allclose(xpml.linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
     assert len(searches) < 60
 

@@ -1,70 +1,177 @@
-"""The steps of a dendrogram that go one merge at a time, on the host for every backend."""
+"""The steps of a dendrogram that go one merge at a time, on the host for every backend.
+
+Each loop here is plain Python that allocates nothing, and its twin is the same loop, compiled.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xpml.backend import Array, namespace
+from xpml.backend import Array
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 
+V = TypeVar("V", Array, np.ndarray, float)
+ENTRIES_PER_CALL = 2**22  # rows with so many entries are searched between two checks for Ctrl-C
+
+
+class LinkageMethod(IntEnum):
+    """How the height between two clusters is defined. Compiled loops take these as integers."""
+
+    SINGLE = 0
+    COMPLETE = 1
+    AVERAGE = 2
+    WEIGHTED = 3
+    WARD = 4
+    CENTROID = 5
+    MEDIAN = 6
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = LinkageMethod
+ON_CENTROIDS = (
+    WARD,
+    CENTROID,
+    MEDIAN,
+)  # their heights are Euclidean, between the clusters' centres
+
 
 def lance_williams(
-    method: str, u: Array, v: Array, na: Array, nb: Array, apart: Array, nc: Array
-) -> Array:
-    """From the distances u and v of two parts to a third cluster, that of their union.
+    xp: Any, method: LinkageMethod, ac: V, bc: V, ab: Any, na: Any, nb: Any, nc: Any
+) -> V:
+    """The height between the union of the clusters a and b, and a third cluster c.
 
-    The three have the sizes na, nb and nc, and the parts are `apart`. u and v may be overwritten.
+    `ac`, `bc` and `ab` are the heights between the three, and `na`, `nb` and `nc` their sizes.
+    All are numbers, or arrays of the namespace `xp`. `ac` and `bc` may be overwritten.
     """
-    xp = namespace(u)
-    if method in ("single", "complete"):
-        return xp.minimum(u, v) if method == "single" else xp.maximum(u, v)
-    if method == "ward":
-        squares = ((na + nc) * u * u + (nb + nc) * v * v - nc * apart * apart) / (na + nb + nc)
-        return xp.sqrt(xp.maximum(squares, 0.0))
-    if method in ("centroid", "median"):
-        share = 0.5 if method == "median" else nb / (na + nb)
-        squares = (1 - share) * u * u + share * v * v - share * (1 - share) * apart * apart
-        return xp.sqrt(xp.maximum(squares, 0.0))
-    u *= 0.5 if method == "weighted" else na / (na + nb)
-    v *= 0.5 if method == "weighted" else nb / (na + nb)
-    u += v
-    return u
+    height: V
+    if method == SINGLE:
+        height = xp.minimum(ac, bc)
+    elif method == COMPLETE:
+        height = xp.maximum(ac, bc)
+    elif method == WARD:
+        squares = ((na + nc) * ac * ac + (nb + nc) * bc * bc - nc * ab * ab) / (na + nb + nc)
+        height = xp.sqrt(xp.maximum(squares, 0.0))
+    elif method in (CENTROID, MEDIAN):
+        t = part_of_union(method, nb, na)
+        squares = (1 - t) * ac * ac + t * bc * bc - t * (1 - t) * ab * ab
+        height = xp.sqrt(xp.maximum(squares, 0.0))
+    else:
+        ac *= part_of_union(method, na, nb)
+        bc *= part_of_union(method, nb, na)
+        ac += bc
+        height = ac
+    return height
+
+
+def part_of_union(method: LinkageMethod, size: Any, other_size: Any) -> Any:
+    """The weight of a cluster in its union with another."""
+    return 0.5 if method in (WEIGHTED, MEDIAN) else size / (size + other_size)
+
+
+class Agglomeration(NamedTuple):
+    """The state of `merge_closest`, with a row for each of the n clusters that it began with."""
+
+    D: np.ndarray  # (n, n), infinite on the diagonal
+    sizes: np.ndarray
+    bounds: np.ndarray  # at most the least height in each row
+    mask: np.ndarray  # 0; or infinite for a cluster that is gone, whose entries in D are stale
+    row: np.ndarray  # scratch
+    pairs: np.ndarray  # (n, 2): the merges so far
+    heights: np.ndarray
 
 
 @primitive
 def merge_closest(
-    D: np.ndarray, sizes: np.ndarray, method: str, ceiling: float
+    method: LinkageMethod, D: np.ndarray, sizes: np.ndarray, ceiling: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Merge the closest pair of a symmetric matrix again and again, up to a height.
 
     Returns the pairs (a, b), whose union is then in a, and their heights. D is overwritten.
-    Each row keeps a lower bound of its least entry, and is searched only when that is the lowest
-    (Müllner, 2011).
+    Among equal heights, the pair with the lowest index merges first.
     """
-    pairs: list[tuple[int, int]] = []
-    heights: list[float] = []
-    sizes = sizes.copy()
+    return run_closest_pairs(closest_pairs, method, D, sizes, ceiling)
+
+
+def run_closest_pairs(
+    loop: Callable[..., tuple[int, bool]],
+    method: LinkageMethod,
+    D: np.ndarray,
+    sizes: np.ndarray,
+    ceiling: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Allocate for `closest_pairs`, and call it or its compiled form until it is done."""
+    n = len(D)
+    D = np.require(D, np.float64, ["C", "W"])
     np.fill_diagonal(D, math.inf)
-    least, gone = D.min(axis=1), np.zeros(len(D))
-    while True:
+    state = Agglomeration(
+        D,
+        sizes.astype(np.float64),
+        bounds=D.min(axis=1),
+        mask=np.zeros(n),
+        row=np.empty(n),
+        pairs=np.empty((n, 2), np.int64),
+        heights=np.empty(n),
+    )
+    count = 0
+    is_done = False
+    while not is_done:
         stop_if_cancelled()
-        a = int(least.argmin())
-        b = int((row := D[a] + gone).argmin())
-        if (height := row[b]) > least[a]:
-            least[a] = height
+        count, is_done = loop(state, method, float(ceiling), count, 1 + ENTRIES_PER_CALL // n)
+    return state.pairs[:count], state.heights[:count]
+
+
+def closest_pairs(
+    state: Agglomeration, method: LinkageMethod, ceiling: float, count: int, max_searches: int
+) -> tuple[int, bool]:
+    """Go on after `count` merges. Returns their new count, and whether no more are to be made.
+
+    A row is searched only when its lower bound is the lowest of all (Müllner, 2011).
+    """
+    D, sizes, bounds, mask, row, pairs, heights = state
+    for _ in range(max_searches):
+        a = bounds.argmin()
+        if bounds[a] == math.inf:
+            return count, True
+        np.add(D[a], mask, row)
+        b = row.argmin()
+        height = row[b]
+        if height > bounds[a]:
+            bounds[a] = height
             continue
-        if not height <= ceiling or least[a] == math.inf:
-            return np.array(pairs, np.int64).reshape(-1, 2), np.array(heights)
-        merged: Any = lance_williams(method, row, D[b] + gone, sizes[a], sizes[b], height, sizes)
-        gone[b] = least[b] = merged[a] = merged[b] = math.inf
-        D[a] = D[:, a] = merged
-        np.minimum(least, merged, out=least)
-        least[a] = merged.min()
+        if not height <= ceiling:
+            return count, True
+
+        pairs[count, 0] = a
+        pairs[count, 1] = b
+        heights[count] = height
+        count += 1
+        update_row(method, row, D[b], height, sizes[a], sizes[b], sizes)
         sizes[a] += sizes[b]
-        pairs.append((a, b))
-        heights.append(height)
+        row[a] = mask[b] = bounds[b] = math.inf
+        np.add(row, mask, D[a])
+        np.add(row, mask, D[:, a])
+        np.minimum(bounds, D[a], bounds)
+        bounds[a] = D[a, D[a].argmin()]
+    return count, False
+
+
+def update_row(
+    method: LinkageMethod,
+    ac: np.ndarray,
+    bc: np.ndarray,
+    ab: float,
+    na: float,
+    nb: float,
+    nc: np.ndarray,
+) -> None:
+    """`lance_williams` for all clusters c, into `ac`. Compiled code takes them one by one."""
+    ac[:] = lance_williams(np, method, ac, bc, ab, na, nb, nc)
 
 
 @primitive
@@ -73,18 +180,27 @@ def number_merges(rows: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
 
     Returns the two nodes that each merge joins, and the size of its own.
     """
-    nodes, sizes = rows.ravel().tolist(), [1] * n + [0] * len(rows)
-    union_find(nodes, list(range(len(sizes))), sizes, n)
+    nodes = rows.ravel().tolist()  # Python indexes lists faster than arrays
+    sizes = [1] * n + [0] * len(rows)
+    parents = list(range(len(sizes)))
+    union_find(nodes, parents, sizes, n)
     return np.array(nodes, np.int64).reshape(-1, 2), np.array(sizes[n:], np.int64)
 
 
-def union_find(nodes: Any, parents: Any, sizes: Any, n: int) -> None:
-    """Replace each row in `nodes` by its cluster's latest node, and link that to the new one."""
-    for place in range(len(nodes)):
-        node, new = nodes[place], n + place // 2
+def union_find(
+    nodes: list[int] | np.ndarray,
+    parents: list[int] | np.ndarray,
+    sizes: list[int] | np.ndarray,
+    n: int,
+) -> None:
+    """Replace each row in `nodes` by the root of its tree, and hang that under the new node."""
+    for position in range(len(nodes)):
+        node = nodes[position]
+        new = n + position // 2
         while parents[node] != node:
             above = parents[node]
-            parents[node] = new
+            parents[node] = new  # path compression
             node = above
-        nodes[place], parents[node] = node, new
+        nodes[position] = node
+        parents[node] = new
         sizes[new] += sizes[node]

@@ -1,15 +1,17 @@
-"""The estimator on top of `linkage`."""
+"""The estimator that builds a dendrogram and cuts it."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, Matrix, to_numpy
-from xpml.cluster.hierarchy.constrained import link_along
+from xpml.cluster.hierarchy.constrained import link_along_graph
 from xpml.cluster.hierarchy.fitted import FittedTree
-from xpml.cluster.hierarchy.linkage import count_leaves, link, read_method
-from xpml.cluster.hierarchy.tree import apply_merges, linkage_matrix, merges_below
+from xpml.cluster.hierarchy.leaves import read_leaves
+from xpml.cluster.hierarchy.linkage import read_method
+from xpml.cluster.hierarchy.routes import link
+from xpml.cluster.hierarchy.tree import apply_merges, merges_below
 from xpml.cluster.kmeans.estimator import Quantiser
 from xpml.core.attributes import Attribute
 from xpml.core.estimator import Clusterer
@@ -18,6 +20,14 @@ from xpml.core.parameters import check_integer, check_number, plain_number
 from xpml.core.validation import Table, is_narrow, read_table, with_known_length
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.precomputed import check_dense
+
+
+class MicroClusters(NamedTuple):
+    """The result of the K-means stage, without its empty clusters."""
+
+    centres: Matrix
+    sizes: np.ndarray
+    labels: np.ndarray  # of each row
 
 
 class AgglomerativeClustering(Clusterer):
@@ -44,7 +54,7 @@ class AgglomerativeClustering(Clusterer):
         Have no effect: the whole tree is always built, with its heights.
     connectivity : matrix of shape (n, n), or callable, optional
         Only clusters that this graph joins may merge; a function makes it from X. Time and memory
-        then follow its edges. Pieces of the graph are joined at their nearest rows, with a warning.
+        then follow its edges. Its connected components are joined last, with a warning.
     backend : str, optional
         Where the work runs; by default, where X lives.
 
@@ -61,7 +71,7 @@ class AgglomerativeClustering(Clusterer):
     distances_
         The height of each merge.
     n_connected_components_
-        How many pieces `connectivity` had.
+        How many connected components `connectivity` had.
     linkage_matrix_ : numpy.ndarray of shape (n_leaves_ - 1, 4)
         The tree in SciPy's format. With two stages, its leaves are the micro-clusters.
     micro_centers_, micro_labels_
@@ -122,6 +132,39 @@ class AgglomerativeClustering(Clusterer):
     def _takes_pairs(self) -> bool:
         return self.metric == "precomputed"
 
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Build the whole tree, and cut it."""
+        if self.connectivity is not None and self.n_micro_clusters is not None:
+            raise ValueError("connectivity joins rows, so it cannot go with n_micro_clusters")
+        check_dense(X, self.metric)
+        method, metric = read_method(self.linkage, self.metric, self.p, "linkage")
+        with self._job_for(X):
+            table = read_table(X)
+            micro = None if self.n_micro_clusters is None else self._first_stage(table, metric)
+            leaf_table = table if micro is None else read_table(micro.centres)
+            self._check_cut(leaf_table.values.shape[0])
+            if self.connectivity is None:
+                sizes = None if micro is None else micro.sizes
+                Z = link(read_leaves(leaf_table, method, metric, sizes), method, self.verbose)
+                n_components = 1
+            else:
+                graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
+                Z, n_components = link_along_graph(table, graph, method, metric)
+            n_leaves = len(Z) + 1
+            n_merges = self._count_merges(Z)
+            leaf_labels = apply_merges(Z, n_merges)
+            record = FittedTree(
+                dtype="float32" if is_narrow(table.values) else "float64",
+                n_clusters_=n_leaves - n_merges,
+                n_leaves_=n_leaves,
+                n_connected_components_=n_components,
+                labels_=leaf_labels if micro is None else leaf_labels[micro.labels],
+                linkage_matrix_=Z,
+                micro_centers_=None if micro is None else micro.centres,
+                micro_labels_=None if micro is None else micro.labels,
+            )
+            return self._set_fitted(table, record)
+
     def _check_cut(self, leaves: int) -> None:
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError(
@@ -136,55 +179,23 @@ class AgglomerativeClustering(Clusterer):
                 f"(n_samples={leaves}); use at most {leaves}"
             )
 
-    def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Build the whole tree, and cut it."""
-        if self.connectivity is not None and self.n_micro_clusters is not None:
-            raise ValueError("connectivity joins rows, so it cannot go with n_micro_clusters")
-        check_dense(X, self.metric)
-        metric = read_method(self.linkage, self.metric, self.p, "linkage")
-        with self._job_for(X):
-            table = read_table(X)
-            leaves, weights, state = table, None, {}
-            if self.n_micro_clusters is not None:
-                self._check_cut(check_integer("n_micro_clusters", self.n_micro_clusters, 2))
-                centres, weights, members = self._first_stage(table, metric)
-                leaves = read_table(centres)
-                state = {"micro_centers_": centres, "micro_labels_": members}
-            self._check_cut(n := leaves.values.shape[0])
-            if self.connectivity is None:
-                Z, pieces = link(leaves, self.linkage, metric, self.verbose, weights), 1
-            else:
-                graph = self.connectivity(X) if callable(self.connectivity) else self.connectivity
-                n, rows = count_leaves(table), table.load(ops.current_job().backend)
-                merges, pieces = link_along(rows, graph, self.linkage, metric.fitted(table))
-                Z = linkage_matrix(merges, n, in_order=True)
-            if self.n_clusters is None:
-                made = int(merges_below(Z, plain_number(self.distance_threshold)))
-            else:
-                made = n - int(self.n_clusters)
-            labels = apply_merges(Z, made)
-            record = FittedTree(
-                dtype="float32" if is_narrow(table.values) else "float64",
-                labels_=labels if weights is None else labels[members],
-                n_clusters_=n - made,
-                n_leaves_=n,
-                n_connected_components_=pieces,
-                linkage_matrix_=Z,
-                **state,
-            )
-            return self._set_fitted(table, record)
+    def _count_merges(self, Z: np.ndarray) -> int:
+        """Those that the cut makes."""
+        if self.n_clusters is None:
+            return int(merges_below(Z, plain_number(self.distance_threshold)))
+        return len(Z) + 1 - int(self.n_clusters)
 
-    def _first_stage(self, table: Table, metric: Metric) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        """The centres that have rows, their sizes, and each row's centre."""
+    def _first_stage(self, table: Table, metric: Metric) -> MicroClusters:
+        count = check_integer("n_micro_clusters", self.n_micro_clusters, 2)
+        self._check_cut(count)
         if not (metric.is_euclidean or metric.name == "cosine"):
             raise ValueError(
                 f'n_micro_clusters needs metric="euclidean" or "cosine", not {self.metric!r}'
             )
-        count = check_integer("n_micro_clusters", self.n_micro_clusters)
-        table = table._replace(values=with_known_length(table.values))
-        if count > (n := table.values.shape[0]):
+        X = with_known_length(table.values)
+        if count > X.shape[0]:
             raise ValueError(
-                f"n_micro_clusters={self.n_micro_clusters}, but X has n_samples={n} rows; "
+                f"n_micro_clusters={self.n_micro_clusters}, but X has n_samples={X.shape[0]} rows; "
                 "use fewer, or None for the exact tree"
             )
         model = Quantiser(
@@ -193,9 +204,10 @@ class AgglomerativeClustering(Clusterer):
             verbose=self.verbose,
             random_state=self.random_state,
             backend=ops.current_job().backend,
-        ).fit(table.values)
+        ).fit(X)
         labels = to_numpy(model.labels_)
         sizes = np.bincount(labels, minlength=count)
-        used = sizes > 0
-        centres = take_rows(model.centres, np.flatnonzero(used))
-        return centres, sizes[used], (np.cumsum(used) - 1)[labels]
+        has_rows = sizes > 0
+        new_numbers = np.cumsum(has_rows) - 1
+        centres = take_rows(model.centres, np.flatnonzero(has_rows))
+        return MicroClusters(centres, sizes[has_rows], new_numbers[labels])

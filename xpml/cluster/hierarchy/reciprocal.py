@@ -1,10 +1,10 @@
-"""Linkage in rounds: every pair of mutual nearest neighbours merges at once.
+"""Linkage by reciprocal nearest neighbours: in each round, all such pairs merge at once.
 
-That gives the exact tree for any method under which a merged cluster is no nearer to a third
-than the nearer of its parts: complete, average, weighted, Ward and single. For the same reason,
-a cluster keeps its neighbour until that neighbour merges.
+That gives the exact tree for any reducible method, under which a union is no nearer to a third
+cluster than the nearer of its parts: complete, average, weighted, Ward's and single. For the same
+reason, a cluster keeps its nearest neighbour until that neighbour merges.
 
-A slot is a cluster's position in the arrays here, which `compact` renumbers.
+A slot is a cluster's position in the arrays here, which compacting renumbers.
 """
 
 import math
@@ -14,32 +14,35 @@ from typing import Protocol
 import numpy as np
 
 from xpml import ops
-from xpml.cluster.hierarchy.tree import Merges
+from xpml.cluster.hierarchy.merges import Merges
 from xpml.core.progress import Report
 from xpml.metrics.pairwise.distances import OVERFLOW
+from xpml.ops import LinkageMethod
 
 # Where everything is nearest to one cluster, each merge makes every neighbour stale. Searches are
 # therefore budgeted by the merges that they have led to, which keeps the worst case quadratic.
-SEARCHES_PER_MERGE, MIN_SEARCHES = 16, 8
-# Points in a row give few mutual pairs. A round with fewer than this tries merging the clusters
-# with the lowest heights one pair at a time.
-FEW_PAIRS, LOWEST_CLUSTERS = 24, 256
-LAST_CLUSTERS = 512  # so few merge sooner one at a time, on their matrix, if that fits a tile
+SEARCHES_PER_MERGE = 16
+MIN_SEARCHES = 8
+# Points along a line give few reciprocal pairs. A round with fewer than FEW_PAIRS tries instead to
+# merge the LOWEST_CLUSTERS with the lowest heights, one pair at a time.
+FEW_PAIRS = 24
+LOWEST_CLUSTERS = 256
+LAST_CLUSTERS = 512  # so few merge sooner one pair at a time, if their matrix fits a tile
 
 
 class Clusters(Protocol):
     """The clusters' geometry, on the device. Arguments and results are on the host."""
 
-    method: str
+    method: LinkageMethod
 
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of these clusters the nearest other active one, and the height between them."""
 
-    def among(self, slots: np.ndarray) -> np.ndarray:
-        """The matrix of heights between these few clusters."""
-
     def heights(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The height between each a[i] and b[i]."""
+
+    def among(self, slots: np.ndarray) -> np.ndarray:
+        """The matrix of heights between these few clusters."""
 
     def merge(self, a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> None:
         """Put the union of each a[i] and b[i] in slot a[i]; `sizes` are those before."""
@@ -48,108 +51,157 @@ class Clusters(Protocol):
         """Keep only these ascending slots."""
 
 
-def merge_in_rounds(clusters: Clusters, sizes: np.ndarray, report: Report) -> Merges:
-    """The merges of all clusters, each named by one of the rows in it."""
-    n = len(sizes)
-    names = np.arange(n)  # for each slot, a row in its cluster
-    neighbours, heights = np.arange(n), np.zeros(n)  # the nearest cluster, and how near
-    active = np.ones(n, bool)
-    stale = np.ones(n, bool)  # its neighbour is unknown, and its height only a lower bound
-    formed = np.zeros(n)  # the height at which each cluster came to be
-    merges, n_clusters, most_searches = [], n, n
-    finish_at = min(LAST_CLUSTERS, math.isqrt(ops.tuning().tile))
-    while n_clusters > finish_at:
+def merge_reciprocal_neighbours(clusters: Clusters, sizes: np.ndarray, report: Report) -> Merges:
+    """All merges of clusters of these sizes, in no order of height."""
+    forest = Forest(clusters, sizes)
+    last_clusters = min(LAST_CLUSTERS, math.isqrt(ops.tuning().tile))
+    budget = len(sizes)
+    while forest.n_clusters > last_clusters:
         ops.stop_if_cancelled()
-        searched = _most_urgent(stale, active, neighbours, heights, most_searches)
-        if len(searched):
-            neighbours[searched], heights[searched] = clusters.nearest(searched, active)
-            stale[searched] = False
-            if not np.isfinite(heights[searched]).all():
-                raise ValueError(OVERFLOW)
-        fresh = np.flatnonzero(active & ~stale)
-        theirs = neighbours[fresh]
-        mutual = fresh[(neighbours[theirs] == fresh) & ~stale[theirs] & (fresh < theirs)]
-        if len(mutual) == 0 and len(fresh) == n_clusters:  # ties have closed a cycle
-            mutual = fresh[np.argmin(heights[fresh], keepdims=True)]
-        if len(mutual) == 0:  # not yet: search more
-            most_searches += most_searches // 2
+        forest.find_neighbours(budget)
+        a, b = forest.reciprocal_pairs()
+        if len(a) == 0:
+            budget += budget // 2
             continue
-        few = len(mutual) < FEW_PAIRS
-        lowest = _merge_lowest(clusters, heights, active, sizes, len(mutual)) if few else []
-        waves = lowest or [np.column_stack([mutual, neighbours[mutual]])]
-        merged = np.zeros(len(active), bool)
-        for a, b in (pairs.T for pairs in waves):
-            between = clusters.heights(a, b) if lowest else heights[a]
-            # A parent is never lower than its children, even after rounding.
-            formed[a] = np.maximum(between, np.maximum(formed[a], formed[b]))
-            merges.append((names[a], names[b], formed[a]))
-            clusters.merge(a, b, sizes)
-            sizes[a] += sizes[b]
-            merged[a] = merged[b] = True
-            active[b], heights[a] = False, 0  # new clusters are searched first
-        count = sum(map(len, waves))
-        n_clusters, most_searches = (
-            n_clusters - count,
-            max(SEARCHES_PER_MERGE * count, MIN_SEARCHES),
-        )
-        stale = (stale | merged | merged[neighbours]) & active
-        report(f"{n_clusters - 1:,} merges left", count)
-        if 2 * n_clusters <= len(active):
-            kept = np.flatnonzero(active)
-            clusters.compact(kept)
-            # A neighbour that is gone may map anywhere, since its cluster is stale.
-            neighbours = np.maximum(np.cumsum(active) - 1, 0)[neighbours[kept]]
-            names, heights, stale, formed = names[kept], heights[kept], stale[kept], formed[kept]
-            sizes, active = sizes[kept], active[kept]
-    slots = np.flatnonzero(active)
-    pairs, between = _merge_alone(clusters, slots, sizes, math.inf)
-    if len(pairs) < n_clusters - 1:
-        raise ValueError(OVERFLOW)
+        before = forest.n_clusters
+        batches = forest.plan_lowest_merges(more_than=len(a)) if len(a) < FEW_PAIRS else []
+        if batches:
+            for a, b in batches:
+                forest.merge(a, b, clusters.heights(a, b))
+        else:
+            forest.merge(a, b, forest.heights[a])
+        forest.end_round()
+        n_merges = before - forest.n_clusters
+        budget = max(SEARCHES_PER_MERGE * n_merges, MIN_SEARCHES)
+        report(f"{forest.n_clusters - 1:,} merges left", n_merges)
+    report("0 merges left", forest.merge_the_rest())
+    return Merges.join(forest.merges)
+
+
+class Forest:
+    """The trees that have been built so far, and the nearest neighbour of each, on the host."""
+
+    def __init__(self, clusters: Clusters, sizes: np.ndarray) -> None:
+        n = len(sizes)
+        self.clusters = clusters
+        self.n_clusters = n
+        self.merges: list[Merges] = []
+        with ops.host_job():
+            self.merge_closest = ops.merge_closest.bind(clusters.method)
+        # Each of the rest has an entry for each slot.
+        self.leaves = np.arange(n)  # one in the cluster, by which merges name it
+        self.sizes = sizes.copy()
+        self.formed_at = np.zeros(n)  # the height of the merge that made the cluster
+        self.active = np.ones(n, bool)  # whether the slot holds a cluster
+        self.neighbours = np.arange(n)
+        self.heights = np.zeros(n)  # to the neighbour
+        self.stale = np.ones(n, bool)  # its neighbour is unknown, and its height a lower bound
+        self.merged = np.zeros(n, bool)  # in this round
+
+    def find_neighbours(self, budget: int) -> None:
+        """Search for up to `budget` stale clusters.
+
+        First come those that are another's known neighbour, and then those with the lowest bounds.
+        """
+        slots = np.flatnonzero(self.stale)
+        if len(slots) == 0:
+            return
+        if len(slots) > budget:
+            ranks = self.heights.copy()
+            ranks[self.neighbours[self.active & ~self.stale]] = -1
+            slots = np.sort(slots[np.argpartition(ranks[slots], budget)[:budget]])
+        neighbours, heights = self.clusters.nearest(slots, self.active)
+        if not np.isfinite(heights).all():
+            raise ValueError(OVERFLOW)
+        self.neighbours[slots] = neighbours
+        self.heights[slots] = heights
+        self.stale[slots] = False
+
+    def reciprocal_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slots a[i] and b[i] that are known to be each other's nearest neighbours."""
+        known = np.flatnonzero(self.active & ~self.stale)
+        theirs = self.neighbours[known]
+        is_reciprocal = (self.neighbours[theirs] == known) & ~self.stale[theirs]
+        a = known[is_reciprocal & (known < theirs)]
+        if len(a) == 0 and len(known) == self.n_clusters:
+            # Tied neighbours form a cycle. Any pair at the least height is a valid merge.
+            a = known[np.argmin(self.heights[known], keepdims=True)]
+        return a, self.neighbours[a]
+
+    def plan_lowest_merges(self, more_than: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Merges among the lowest clusters, in batches of disjoint pairs; none if they are too few.
+
+        No merge brings a cluster nearer to the others than it was, and a stale height is still a
+        lower bound. So below the least height of the rest, these clusters merge as if alone.
+        """
+        slots = np.flatnonzero(self.active)
+        ceiling = math.inf
+        if len(slots) > LOWEST_CLUSTERS:
+            slots = slots[np.argpartition(self.heights[slots], LOWEST_CLUSTERS)]
+            ceiling = self.heights[slots[LOWEST_CLUSTERS]]
+            slots = np.sort(slots[:LOWEST_CLUSTERS])
+        pairs, _ = self._closest_pairs(slots, ceiling)
+        return _in_batches(pairs) if len(pairs) > more_than else []
+
+    def merge(self, a: np.ndarray, b: np.ndarray, heights: np.ndarray) -> None:
+        """Put the union of each of these disjoint pairs in a[i]."""
+        # Rounding must not leave a parent lower than its children.
+        heights = np.maximum(heights, np.maximum(self.formed_at[a], self.formed_at[b]))
+        self.merges.append(Merges(self.leaves[a], self.leaves[b], heights))
+        self.clusters.merge(a, b, self.sizes)
+        self.sizes[a] += self.sizes[b]
+        self.formed_at[a] = heights
+        self.heights[a] = 0  # so that unions are searched first
+        self.active[b] = False
+        self.merged[a] = True
+        self.merged[b] = True
+        self.n_clusters -= len(a)
+
+    def end_round(self) -> None:
+        """Forget the neighbours that have merged, and compact once half of the slots are empty."""
+        self.stale |= self.merged | self.merged[self.neighbours]
+        self.stale &= self.active
+        if 2 * self.n_clusters <= len(self.active):
+            self._compact()
+        self.merged = np.zeros(len(self.active), bool)
+
+    def _compact(self) -> None:
+        kept = np.flatnonzero(self.active)
+        self.clusters.compact(kept)
+        # A neighbour that is gone may map to any slot, since only stale clusters name it.
+        new_slots = np.maximum(np.cumsum(self.active) - 1, 0)
+        self.neighbours = new_slots[self.neighbours[kept]]
+        self.leaves = self.leaves[kept]
+        self.sizes = self.sizes[kept]
+        self.formed_at = self.formed_at[kept]
+        self.active = self.active[kept]
+        self.heights = self.heights[kept]
+        self.stale = self.stale[kept]
+
+    def merge_the_rest(self) -> int:
+        """Finish the tree one pair at a time. Returns the number of merges."""
+        pairs, heights = self._closest_pairs(np.flatnonzero(self.active), math.inf)
+        if len(pairs) < self.n_clusters - 1:
+            raise ValueError(OVERFLOW)
+        formed_at = self.formed_at
+        for merge, (a, b) in enumerate(pairs.tolist()):
+            heights[merge] = max(heights[merge], formed_at[a], formed_at[b])
+            formed_at[a] = heights[merge]
+        self.merges.append(Merges(self.leaves[pairs[:, 0]], self.leaves[pairs[:, 1]], heights))
+        return len(pairs)
+
+    def _closest_pairs(self, slots: np.ndarray, ceiling: float) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs that these few clusters alone would merge up to a height, and their heights."""
+        pairs, heights = self.merge_closest(self.clusters.among(slots), self.sizes[slots], ceiling)
+        return slots[pairs], heights
+
+
+def _in_batches(pairs: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each merge goes in the batch after the last of those that formed its two clusters."""
+    depth_of: dict[int, int] = defaultdict(int)  # by slot: how many batches its cluster needs
+    depths = np.empty(len(pairs), np.int64)
     for merge, (a, b) in enumerate(pairs.tolist()):
-        formed[a] = between[merge] = max(between[merge], formed[a], formed[b])
-    report("0 merges left", n_clusters - 1)
-    return Merges.join([*merges, (names[pairs[:, 0]], names[pairs[:, 1]], between)])
-
-
-def _merge_alone(
-    clusters: Clusters, slots: np.ndarray, sizes: np.ndarray, ceiling: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of slots that these few clusters would merge up to a height, and their heights."""
-    D = clusters.among(slots)
-    with ops.host_job():
-        pairs, heights = ops.merge_closest(D, sizes[slots], clusters.method, ceiling)
-    return slots[pairs], heights
-
-
-def _merge_lowest(
-    clusters: Clusters, heights: np.ndarray, active: np.ndarray, sizes: np.ndarray, to_beat: int
-) -> list[np.ndarray]:
-    """Waves of merges among the lowest clusters, if they are more than `to_beat`.
-
-    No merge brings a cluster nearer to the others than it was, and a stale height is still a lower
-    bound. So below the least height of the rest, these clusters merge as if they were alone.
-    A wave is a set of disjoint pairs that can merge at once, after the earlier waves.
-    """
-    slots, ceiling, count = np.flatnonzero(active), math.inf, LOWEST_CLUSTERS
-    if len(slots) > count:
-        slots = slots[np.argpartition(heights[slots], count)]
-        slots, ceiling = np.sort(slots[:count]), heights[slots[count]]
-    pairs = _merge_alone(clusters, slots, sizes, ceiling)[0]
-    if len(pairs) <= to_beat:
-        return []
-    wave_of, latest = np.empty(len(pairs), np.int64), defaultdict[int, int](int)
-    for merge, (a, b) in enumerate(pairs.tolist()):
-        wave_of[merge] = latest[a] = max(latest[a], latest[b]) + 1
-    return [pairs[wave_of == wave] for wave in range(1, wave_of.max() + 1)]
-
-
-def _most_urgent(
-    stale: np.ndarray, active: np.ndarray, neighbours: np.ndarray, heights: np.ndarray, budget: int
-) -> np.ndarray:
-    """Stale clusters that another is waiting for, then those that had the nearest neighbours."""
-    slots = np.flatnonzero(stale)
-    if len(slots) <= budget:
-        return slots
-    urgency = heights.copy()
-    urgency[neighbours[active & ~stale]] = -1
-    return np.sort(slots[np.argpartition(urgency[slots], budget)[:budget]])
+        depth_of[a] = max(depth_of[a], depth_of[b]) + 1
+        depths[merge] = depth_of[a]
+    batches = (pairs[depths == depth] for depth in range(1, depths.max() + 1))
+    return [(batch[:, 0], batch[:, 1]) for batch in batches]

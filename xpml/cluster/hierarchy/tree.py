@@ -1,62 +1,22 @@
-"""Dendrograms on the host: from merges to SciPy's linkage matrix, and from that to clusters."""
-
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+"""Reading a linkage matrix, and cutting it into clusters, on the host."""
 
 import numpy as np
 
-from xpml import ops
-from xpml.backend import NUMPY, require_memory, to_numpy
+from xpml.backend import NUMPY, ArrayLike, require_memory, to_numpy
+from xpml.cluster.hierarchy.merges import roots
 from xpml.core.estimator import Estimator
-
-
-class Merges(NamedTuple):
-    """The clusters that hold the rows a[i] and b[i] merge at heights[i].
-
-    Among equal heights, a merge comes after those that formed its clusters.
-    """
-
-    a: np.ndarray
-    b: np.ndarray
-    heights: np.ndarray
-
-    @classmethod
-    def join(cls, parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> "Merges":
-        """One list from many."""
-        none = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
-
-
-def roots(parents: np.ndarray) -> np.ndarray:
-    """The end of each item's chain, by doubling the steps."""
-    while not np.array_equal(further := parents[parents], parents):
-        parents = further
-    return parents
-
-
-def linkage_matrix(merges: Merges, n: int, in_order: bool = False) -> np.ndarray:
-    """SciPy's format: row i joins two nodes at a height into the node n + i, of some size.
-
-    The merges are sorted by height, unless they are `in_order` already and may have inversions.
-    """
-    order = np.arange(n - 1) if in_order else np.argsort(merges.heights, kind="stable")
-    with ops.host_job():
-        nodes, sizes = ops.number_merges(
-            np.column_stack([merges.a, merges.b]).take(order, axis=0), n
-        )
-    first, second = nodes.T
-    columns = np.minimum(first, second), np.maximum(first, second), merges.heights[order], sizes
-    return np.column_stack(columns)
 
 
 def is_linkage(Z: np.ndarray) -> bool:
     """Whether each node merges once, after it was formed, at a height of at least 0."""
-    children, m = Z[:, :2], len(Z)
-    each_once = np.array_equal(np.sort(children, axis=None), np.arange(2 * m))
-    return bool(each_once and (m + np.arange(m) >= children.T).all() and (Z[:, 2] >= 0).all())
+    n = len(Z) + 1
+    children = Z[:, :2]
+    parents = n + np.arange(n - 1)
+    each_once = np.array_equal(np.sort(children, axis=None), np.arange(2 * n - 2))
+    return bool(each_once and (children < parents[:, None]).all() and (Z[:, 2] >= 0).all())
 
 
-def read_linkage(Z: Any) -> np.ndarray:
+def read_linkage(Z: ArrayLike | Estimator) -> np.ndarray:
     """A user's linkage matrix, or that of a fitted model, checked."""
     if isinstance(Z, Estimator):
         Z._check_fitted()
@@ -85,9 +45,9 @@ def apply_merges(Z: np.ndarray, count: int) -> np.ndarray:
     return by_first_appearance(roots(parents)[:n])
 
 
-def merges_below(Z: np.ndarray, heights: Any) -> Any:
+def merges_below(Z: np.ndarray, heights: np.ndarray | float) -> np.ndarray:
     """How many merges come before the first at or above each height."""
-    return np.searchsorted(np.maximum.accumulate(Z[:, 2]), heights)
+    return np.asarray(np.searchsorted(np.maximum.accumulate(Z[:, 2]), heights))
 
 
 def by_first_appearance(clusters: np.ndarray) -> np.ndarray:
@@ -97,7 +57,9 @@ def by_first_appearance(clusters: np.ndarray) -> np.ndarray:
     return ranks[labels]
 
 
-def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
+def cut_tree(
+    Z: ArrayLike | Estimator, n_clusters: ArrayLike = None, height: ArrayLike = None
+) -> np.ndarray:
     """Cut a dendrogram into flat clusters, as ``scipy.cluster.hierarchy.cut_tree`` does.
 
     Parameters
@@ -128,15 +90,16 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> np.ndarray:
         counts = np.arange(n, 0, -1) if n_clusters is None else to_numpy(n_clusters).ravel()
         if counts.dtype.kind not in "iu" or ((counts < 1) | (counts > n)).any():
             raise ValueError(f"n_clusters={n_clusters}; use integers from 1 to {n}")
-        made = n - counts.astype(np.int64)
+        n_merges = n - counts.astype(np.int64)
     else:
         heights = to_numpy(height).astype(np.float64).ravel()
         if n_clusters is not None or np.isnan(heights).any():
             raise ValueError(f"height={height}, n_clusters={n_clusters}; give numbers for one only")
-        made = merges_below(matrix, heights)
-    what = f"cutting a tree of {n:,} leaves {len(made):,} times"
-    require_memory(NUMPY, 8 * n * len(made), what, "ask for fewer cuts with n_clusters or height")
-    labels = np.empty((n, len(made)), np.int64)
-    for column, count in enumerate(made.tolist()):
+        n_merges = merges_below(matrix, heights)
+    what = f"cutting a tree of {n:,} leaves {len(n_merges):,} times"
+    remedy = "ask for fewer cuts with n_clusters or height"
+    require_memory(NUMPY, 8 * n * len(n_merges), what, remedy)
+    labels = np.empty((n, len(n_merges)), np.int64)
+    for column, count in enumerate(n_merges.tolist()):
         labels[:, column] = apply_merges(matrix, count)
     return labels

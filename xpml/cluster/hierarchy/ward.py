@@ -7,55 +7,73 @@ from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index
-from xpml.ops import Points
+from xpml.ops import LinkageMethod, Points
 
 
 class Centroids:
-    """Two clusters merge at the height |c - c'| / sqrt(1 / 2n + 1 / 2n')."""
+    """`reciprocal.Clusters` as centroids. Their height is |c - c'| / sqrt(1 / 2n + 1 / 2n')."""
 
-    method = "ward"
+    method = LinkageMethod.WARD
 
     def __init__(self, X: Array, sizes: np.ndarray) -> None:
-        xp = namespace(X)
-        # Centroids round at the size of their offset. Where a column spans less than a factor
-        # of two, subtracting its least value is exact, and removes that offset.
-        low, high = to_numpy(xp.stack([ops.down_columns(end, X) for end in (xp.min, xp.max)]))
-        offset = np.where((high <= 2 * low) | (low >= 2 * high), low, 0).astype(np.float64)
-        self.centroids = as_float64(X) - upload(X, offset)
-        self.ward_terms = 0.5 / sizes
-        self.shift_scale = ShiftScale.around(self.centroids)  # they suit all later centroids too
+        self.xp = namespace(X)
+        self.terms = 0.5 / sizes  # each cluster's 1 / 2n
+        self._bind(as_float64(X) - upload(X, _exact_offset(X)))
+        # Later centroids lie between these, so this suits them too.
+        self.shift_scale = ShiftScale.around(self.centroids)
+
+    def _bind(self, centroids: Array) -> None:
+        """Merges change the centroids in place, so only `compact` binds again."""
+        self.centroids = centroids
+        self.pair_distances = ops.pair_distances.bind(centroids, centroids)
+
+    def _upload(self, values: np.ndarray) -> Array:
+        return upload(self.centroids, values)
+
+    def _take(self, slots: np.ndarray) -> Array:
+        return self.xp.take(self.centroids, self._upload(slots), axis=0)
 
     def nearest(self, slots: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        X, living = self.centroids, np.flatnonzero(active)
-        rows = namespace(X).take(X, upload(X, living), axis=0)
-        terms = self.ward_terms[living]
-        # Between single rows, the height is the plain distance.
-        points = Points(rows, ward_terms=None if (terms == 0.5).all() else upload(X, terms))
-        own = np.searchsorted(living, slots)
+        """The centroids have moved since the last round, so they are indexed anew."""
+        candidates = np.flatnonzero(active)
+        terms = self.terms[candidates]
+        are_single_rows = (terms == 0.5).all()  # then the height is the plain distance
+        ward_terms = None if are_single_rows else self._upload(terms)
+        points = Points(self._take(candidates), ward_terms=ward_terms)
         index = Index(points, 2.0, shift_scale=self.shift_scale)
-        found = index.search(points.take(upload(X, own)), 2)
+        own = np.searchsorted(candidates, slots)
+        found = index.search(points.take(self._upload(own)), 2)
         heights, others = without_self(ops.Ranked(*map(NUMPY.asarray, found)), NUMPY.asarray(own))
-        return living[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]
-
-    def among(self, slots: np.ndarray) -> np.ndarray:
-        rows = namespace(self.centroids).take(self.centroids, upload(self.centroids, slots), axis=0)
-        distances, terms = to_numpy(ops.minkowski_tile(rows, rows, 2.0)), self.ward_terms[slots]
-        heights: np.ndarray = distances / np.sqrt(terms + terms[:, None])
-        return heights
+        return candidates[to_numpy(others)[:, 0]], to_numpy(heights)[:, 0]
 
     def heights(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        X = self.centroids
-        distances = to_numpy(ops.pair_distances(X, X, upload(X, a), upload(X, b), 2.0))
-        heights: np.ndarray = distances / np.sqrt(self.ward_terms[a] + self.ward_terms[b])
-        return heights
+        distances = to_numpy(self.pair_distances(self._upload(a), self._upload(b), 2.0))
+        return np.asarray(distances / np.sqrt(self.terms[a] + self.terms[b]))
+
+    def among(self, slots: np.ndarray) -> np.ndarray:
+        rows = self._take(slots)
+        terms = self.terms[slots]
+        distances = to_numpy(ops.minkowski_tile(rows, rows, 2.0))
+        return np.asarray(distances / np.sqrt(terms + terms[:, None]))
 
     def merge(self, a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> None:
-        X, totals = self.centroids, sizes[a] + sizes[b]
-        first, second = (namespace(X).take(X, upload(X, side), axis=0) for side in (a, b))
-        ops.put(X, upload(X, a), first + (second - first) * upload(X, sizes[b] / totals)[:, None])
-        self.ward_terms[a] = 0.5 / totals
+        totals = sizes[a] + sizes[b]
+        first = self._take(a)
+        steps = (self._take(b) - first) * self._upload(sizes[b] / totals)[:, None]
+        ops.put(self.centroids, self._upload(a), first + steps)
+        self.terms[a] = 0.5 / totals
 
     def compact(self, kept: np.ndarray) -> None:
-        X = self.centroids
-        self.centroids = namespace(X).take(X, upload(X, kept), axis=0)
-        self.ward_terms = self.ward_terms[kept]
+        self._bind(self._take(kept))
+        self.terms = self.terms[kept]
+
+
+def _exact_offset(X: Array) -> np.ndarray:
+    """What can be subtracted from each column with no rounding, so that centroids round less.
+
+    That is its least value if it spans less than a factor of two (Sterbenz's lemma), and else 0.
+    """
+    xp = namespace(X)
+    low, high = to_numpy(xp.stack([ops.down_columns(xp.min, X), ops.down_columns(xp.max, X)]))
+    is_narrow = (high <= 2 * low) | (low >= 2 * high)
+    return np.where(is_narrow, low, 0).astype(np.float64)

@@ -24,7 +24,7 @@ from xpml.backend import (
     require_memory,
     to_numpy,
 )
-from xpml.cluster.graphs import as_csr, pieces_of
+from xpml.cluster.graphs import connected_components, to_scipy
 from xpml.cluster.hierarchy.tree import by_first_appearance
 from xpml.cluster.spectral import label_assignment as rounding
 from xpml.cluster.spectral import old_formats
@@ -193,7 +193,7 @@ class SpectralClustering(Clusterer):
         """The graph that was cut."""
         self._check_fitted()
         A = self._fitted.affinity
-        return as_csr(A) if isinstance(A, CSR) else self._input_device.asarray(A)
+        return to_scipy(A) if isinstance(A, CSR) else self._input_device.asarray(A)
 
     def _check_parameters(self, n: int) -> tuple[int, int, float]:
         """The number of clusters, that of eigenvectors, and their tolerance."""
@@ -359,10 +359,10 @@ def _pieces(A: Matrix, floor: float) -> np.ndarray:
     if largest <= floor:
         return np.arange(n)
     if isinstance(A, CSR):
-        return pieces_of(as_csr(A))
+        return connected_components(to_scipy(A))
     if int(xp.count_nonzero(A[0, :])) == n - 1:  # the first node joins all
         return np.zeros(n, np.int64)
-    return pieces_of(to_numpy(A > 0))
+    return connected_components(to_numpy(A > 0))
 
 
 def _about_pieces(how_many: str, count: int, k: int, affinity: Any) -> str:

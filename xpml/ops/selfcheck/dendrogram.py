@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from xpml.ops.dendrogram import merge_closest, number_merges
+from xpml.ops.dendrogram import LinkageMethod, merge_closest, number_merges
 from xpml.ops.runtime.registry import Maker
 
 
 @merge_closest.examples(host_only=True)
 def _matrix_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for method in ("single", "complete", "average", "weighted", "ward"):
-        D, sizes = make.random.random((30, 30)), make.random.uniform(1, 3, 30)
-        yield D + D.T, sizes, method, 1.0
+    for method in LinkageMethod:
+        D = make.random.random((30, 30))
+        sizes = make.random.uniform(1, 3, 30)
+        yield method, D + D.T, sizes, 1.0
 
 
 @number_merges.examples(host_only=True)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xpml.ops.edges import NAMES, merge_along_edges
+from xpml.ops.dendrogram import LinkageMethod
+from xpml.ops.edges import merge_along_edges
 from xpml.ops.runtime.registry import Maker
 
 
@@ -14,5 +15,5 @@ def _examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     X = make.random.random((20, 3))
     edges = np.array([(i, i + step) for step in (1, 4) for i in range(20 - step)])
     lengths = np.linalg.norm(np.subtract(*X[edges.T]), axis=1)
-    for method in NAMES:
-        yield edges, lengths, X, np.ones(20), method, len(edges)
+    for method in LinkageMethod:
+        yield method, edges, lengths, X, len(edges)

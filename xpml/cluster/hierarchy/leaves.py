@@ -1,0 +1,139 @@
+"""The clusters that linkage begins with, in the form that each route takes.
+
+A unit is a power of two by which lengths are multiplied, so that their squares stay in range.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, Matrix, namespace, require_memory, upload
+from xpml.cluster.hierarchy.given import count_condensed, square_matrix, warn_if_distances
+from xpml.cluster.hierarchy.merges import NO_MERGES, Merges
+from xpml.core.data.compaction import ColumnCompaction
+from xpml.core.data.duplicates import first_equal
+from xpml.core.data.shift_scale import in_unit, safe_unit
+from xpml.core.validation import LARGE, Table
+from xpml.metrics.pairwise.distances import distance_matrix
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.precomputed import check_distances
+from xpml.ops import LinkageMethod
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """The distinct rows in a shuffled order, each standing for the rows that equal it."""
+
+    X: Matrix  # all rows in the user's order; or their distances, square or condensed
+    is_sparse: bool
+    metric: Metric
+    rows: np.ndarray  # the row of each leaf
+    sizes: np.ndarray  # the total weight of each leaf
+    duplicates: Merges  # of each other row into its leaf's, at height 0
+
+    @property
+    def n_rows(self) -> int:
+        """With the duplicates."""
+        return len(self.rows) + len(self.duplicates.heights)
+
+    @property
+    def are_rows(self) -> bool:
+        """As opposed to distances."""
+        return self.metric.name != "precomputed"
+
+    def can_be_dense(self) -> bool:
+        """Sparse rows can if the columns that they use are fewer than the leaves."""
+        if not self.is_sparse:
+            return True
+        return bool(ColumnCompaction.of(self.X)(self.X).shape[1] < len(self.rows))
+
+    def prepared_rows(self) -> tuple[Matrix, float, Metric]:
+        """The rows between which a norm is taken, their unit, and the metric that finishes it."""
+        X = self._own_rows()
+        metric = self.metric.on(X)
+        X = metric.prepare(X)
+        unit = safe_unit(X)
+        return in_unit(X, unit), unit, metric
+
+    def dense_rows(self) -> tuple[Array, float]:
+        """Without the columns that sparse rows leave unused, and their unit."""
+        X = self._own_rows()
+        X = ops.as_dense(ColumnCompaction.of(X)(X))
+        unit = safe_unit(X)
+        return in_unit(X, unit), unit
+
+    def height_matrix(self, method: LinkageMethod) -> tuple[Array, float]:
+        """A new float64 matrix of the heights between the leaves, and its unit."""
+        if not self.are_rows:
+            return square_matrix(self.X, self.rows)
+        _require_matrix(len(self.rows), method)
+        X = self._own_rows()
+        xp = namespace(X)
+        D = distance_matrix(X, X, self.metric, xp.float64)
+        if method is LinkageMethod.WARD:
+            terms = upload(D, 0.5 / self.sizes)
+            for span in ops.spans(D.shape[0], ops.tile_rows(D.shape[0])):
+                D[span, :] /= xp.sqrt(terms[span, None] + terms)
+        return D, 1.0
+
+    def _own_rows(self) -> Matrix:
+        return ops.take_rows(self.X, upload(self.X, self.rows))
+
+
+def read_leaves(
+    table: Table,
+    method: LinkageMethod,
+    metric: Metric,
+    weights: np.ndarray | None = None,
+    condensed: bool = False,
+) -> Leaves:
+    """From a table of rows, of square distances, or of `condensed` ones in a single column."""
+    n = count_leaves(table, condensed)
+    backend = ops.current_job().backend
+    if metric.name == "precomputed":
+        _require_matrix(n, method)
+        given = table.load(backend)
+        check_distances(given, square=not condensed)
+        return Leaves(given, False, metric, _shuffled(np.arange(n)), np.ones(n), NO_MERGES)
+    X = table.load(backend)
+    if not table.is_sparse:
+        warn_if_distances(X)
+    metric = metric.fitted(table)
+    first = first_equal(X) if metric.is_norm else np.arange(n)
+    is_duplicate = first != np.arange(n)
+    later = np.flatnonzero(is_duplicate)
+    duplicates = Merges(first[later], later, np.zeros(len(later)))
+    rows = _shuffled(np.flatnonzero(~is_duplicate))
+    sizes = np.bincount(first, weights)[rows].astype(np.float64)
+    return Leaves(X, table.is_sparse, metric, rows, sizes, duplicates)
+
+
+def count_leaves(table: Table, condensed: bool = False) -> int:
+    """Raises if the table cannot be linked."""
+    if table.is_dask:
+        raise TypeError(
+            "exact linkage needs all rows at once and does not take a Dask array; "
+            "use AgglomerativeClustering(n_micro_clusters=1000), or a subsample"
+        )
+    length: int = table.values.shape[0]
+    n = count_condensed(length) if condensed else length
+    if n < 2:
+        raise ValueError("linkage needs at least 2 rows, but there is 1 sample")
+    return n
+
+
+def _shuffled(rows: np.ndarray) -> np.ndarray:
+    """Ties go to the lowest index, so evenly spaced rows in order give one reciprocal pair."""
+    return np.random.default_rng(0).permutation(rows)
+
+
+def _require_matrix(n: int, method: LinkageMethod) -> None:
+    size = 8 * n * n
+    require_memory(
+        ops.current_job().backend,
+        size + min(size, LARGE),  # with the new rows of a batch of merges
+        f"{method!s} linkage of {n:,} rows, with its matrix of distances,",
+        "single linkage, and Ward's on dense rows, need no matrix, "
+        "nor does AgglomerativeClustering(n_micro_clusters=1000)",
+    )
