@@ -11,6 +11,7 @@ from benchmarks import datasets
 from tests.support import labelled, normal
 from xpml import ops
 from xpml.cluster.spectral import embedding
+from xpml.cluster.spectral.graph import SparseGraph
 from xpml.core.progress import silent
 from xpml.core.validation import read_graph
 
@@ -23,7 +24,7 @@ def dense(A):
 
 @pytest.fixture(params=[0, 500], ids=["iterated", "factorised"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(embedding, "SMALL", request.param)
+    monkeypatch.setattr(embedding, "MAX_FACTORISED", request.param)
 
 
 @pytest.mark.parametrize("assign", ["kmeans", "cluster_qr", "discretize"])
@@ -68,7 +69,8 @@ def test_the_eigenvectors_of_a_long_chain():
     n = 900
     A = sp.diags_array([np.ones(n - 1)] * 2, offsets=[-1, 1])
     with ops.job(xpml.get_backend("numpy")):
-        found = embedding.embed(read_graph(A), 4, 1e-6, np.random.default_rng(0), silent).vectors
+        graph = SparseGraph(read_graph(A), floor=0.0)
+        found = embedding.embed(graph, 4, 1e-6, np.random.default_rng(0), silent).vectors
     assert_allclose(
         found / found[0], np.cos(np.outer(np.linspace(0, np.pi, n), range(4))), atol=1e-5
     )

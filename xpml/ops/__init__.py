@@ -15,7 +15,13 @@ from xpml.ops.augmented import (
 )
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
 from xpml.ops.compensated import exact_moments, two_sum
-from xpml.ops.dendrogram import lance_williams, merge_closest, number_merges
+from xpml.ops.dendrogram import (
+    ON_CENTROIDS,
+    LinkageMethod,
+    lance_williams,
+    merge_closest,
+    number_merges,
+)
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.indexing import put, put_along, take_along
@@ -87,6 +93,7 @@ from xpml.ops.sparse.matrices import (
     map_entries,
     map_row_tiles,
     minus,
+    n_stored,
     only_entries,
     places_among,
     row_lengths,
@@ -105,6 +112,7 @@ from xpml.ops.sparse.matrices import (
 from xpml.ops.sparse.products import (
     inner_products,
     sparse_gram_times,
+    sparse_times,
     times,
     transposed_times,
     weighted_sum,
@@ -118,12 +126,14 @@ __all__ = [
     "CLAMP_64",
     "LOWEST_EXPONENT",
     "OF_DISTANCES",
+    "ON_CENTROIDS",
     "RBF_OF_DIFFERENCES",
     "SLACK",
     "Assignment",
     "Forms",
     "Iterate",
     "KernelForm",
+    "LinkageMethod",
     "Points",
     "Ranked",
     "Scorer",
@@ -179,6 +189,7 @@ __all__ = [
     "minkowski_tile",
     "minus",
     "move_lengths",
+    "n_stored",
     "nearest_centres",
     "nearest_in_tree",
     "norm_column",
@@ -211,6 +222,7 @@ __all__ = [
     "sorted_entries",
     "spans",
     "sparse_gram_times",
+    "sparse_times",
     "spread",
     "squared_norms",
     "starts_of",

@@ -1,0 +1,153 @@
+"""A weighted, undirected graph without loops, held as a dense or a sparse matrix."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import (
+    CSR,
+    Array,
+    Matrix,
+    arange,
+    astype,
+    backend_of,
+    free_memory,
+    full,
+    namespace,
+    to_numpy,
+    upload,
+)
+from xpml.cluster.graphs import connected_components, to_scipy
+from xpml.core.folds import take_rows, take_square
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW
+
+FACTORISATION_COPIES = 5  # of a dense matrix, that finding all its eigenvectors takes
+
+
+class Graph(ABC):
+    """Its matrix is symmetric, with zeros on the diagonal. Negative weights are refused."""
+
+    weights: Matrix
+
+    def __init__(self, floor: float) -> None:
+        """If no weight is above the `floor`, each node is a connected component of its own."""
+        self.floor = floor
+        self.n_nodes = self.weights.shape[0]
+        if self._largest_weight() > floor:
+            self.components = self._connected_components()
+        else:
+            self.components = np.arange(self.n_nodes)
+        self.n_components = int(self.components.max()) + 1
+
+    def _largest_weight(self) -> float:
+        weights = ops.entries(self.weights)
+        if ops.n_stored(self.weights) == 0:
+            return 0.0
+        xp = namespace(weights)
+        largest = float(xp.max(weights))
+        if not largest < math.inf:
+            raise ValueError(OVERFLOW)
+        least = float(xp.min(weights))
+        if least < 0:
+            raise ValueError(
+                f"Negative values in data: the affinity includes {least:.3g}; clip it at 0"
+            )
+        return largest
+
+    @functools.cached_property
+    def degrees(self) -> Array:
+        """(n, 1): each node's sum of weights, on the device."""
+        return ops.times(self.weights, full(self.weights, (self.n_nodes, 1), 1.0))
+
+    @functools.cached_property
+    def host_degrees(self) -> np.ndarray:
+        """(n,)"""
+        return to_numpy(self.degrees)[:, 0]
+
+    @abstractmethod
+    def _connected_components(self) -> np.ndarray:
+        """Each node's."""
+
+    @abstractmethod
+    def subgraph(self, nodes: np.ndarray) -> "Graph":
+        """Among these ascending nodes."""
+
+    @abstractmethod
+    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
+        """The function V -> S A S V, for this matrix A and the diagonal S of `scales` (n, 1)."""
+
+    @abstractmethod
+    def can_be_factorised(self) -> bool:
+        """Whether that is an alternative to iterating, even for many nodes."""
+
+
+class DenseGraph(Graph):
+    """Of an n x n array."""
+
+    weights: Array
+
+    def __init__(self, weights: Array, floor: float) -> None:
+        self.weights = weights
+        super().__init__(floor)
+
+    def _connected_components(self) -> np.ndarray:
+        first_degree = int(namespace(self.weights).count_nonzero(self.weights[0, :]))
+        if first_degree == self.n_nodes - 1:  # the first node is joined to all others
+            return np.zeros(self.n_nodes, np.int64)
+        return connected_components(to_numpy(self.weights > 0))
+
+    def subgraph(self, nodes: np.ndarray) -> Graph:
+        return DenseGraph(take_square(self.weights, nodes, nodes), self.floor)
+
+    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
+        """The vectors are scaled, so that no second n x n matrix is made."""
+        return lambda V: scales * ops.times(self.weights, scales * V)
+
+    def can_be_factorised(self) -> bool:
+        size = FACTORISATION_COPIES * 8 * self.n_nodes**2
+        return bool(free_memory(backend_of(self.weights)) > size)
+
+
+class SparseGraph(Graph):
+    """Of a CSR matrix."""
+
+    weights: CSR
+
+    def __init__(self, weights: CSR, floor: float) -> None:
+        self.weights = weights
+        super().__init__(floor)
+
+    def _connected_components(self) -> np.ndarray:
+        return connected_components(to_scipy(self.weights))
+
+    def subgraph(self, nodes: np.ndarray) -> Graph:
+        columns = upload(self.weights, nodes.astype(np.int32))
+        return SparseGraph(ops.take_columns(take_rows(self.weights, nodes), columns), self.floor)
+
+    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
+        A = self.weights
+        by_column = namespace(A).take(scales[:, 0], A.indices)
+        by_row = ops.spread(scales[:, 0], A.indptr)
+        return ops.sparse_times.bind(A.with_data(A.data * (by_column * by_row)))
+
+    def can_be_factorised(self) -> bool:
+        return False
+
+
+@contextmanager
+def without_loops(A: Matrix, floor: float) -> Iterator[Graph]:
+    """The graph of A without its diagonal. A dense A is not copied, but changed and restored."""
+    if isinstance(A, CSR):
+        is_off_diagonal = astype(A.indices, A.indptr.dtype) != ops.owners(A.indptr)
+        yield SparseGraph(ops.only_entries(A, is_off_diagonal), floor)
+        return
+    positions = arange(A, A.shape[0])[:, None]
+    diagonal = ops.take_along(A, positions)
+    ops.put_along(A, positions, 0 * diagonal)
+    yield DenseGraph(A, floor)
+    ops.put_along(A, positions, diagonal)
