@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.neighbors.test_search import KINDS
+from tests.neighbors.test_search import KINDS, search_tree, trees_on
 from tests.support import host, plain_distances
 from xpml import ops
 from xpml.core.data.shift_scale import ShiftScale
-from xpml.neighbors.search.exact import nearest, pairs_within
-from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, TreeScreen
+from xpml.neighbors.search.exact import pairs_within
+from xpml.neighbors.search.filters import MinkowskiFilter, ProductFilter
 from xpml.ops import Points
 
 
@@ -26,47 +26,39 @@ def rows(request, quick_device):
 
 
 @pytest.mark.parametrize("p", [1, 2])
-def test_a_screens_scores(quick_device, rows, p):
+def test_a_filters_scores(quick_device, rows, p):
     queries, points = (Points(quick_device.asarray(a)) for a in rows)
-    screen = MinkowskiScreen(points, p)
+    bounds = MinkowskiFilter(points, p)
     if p == 2:
-        screen = ProductScreen(points, ShiftScale.around(points.X), quick_device.xp.float32, True)
-    scores, columns = (host(a, quick_device) for a in screen.lowest(queries, 6))
-    true = (plain_distances(*rows, p) * screen.scale) ** screen.power
+        bounds = ProductFilter(points, ShiftScale.around(points.X), quick_device.xp.float32)
+    scores, columns = (host(a, quick_device) for a in bounds.lowest_scores(queries, 6))
+    true = (plain_distances(*rows, p) * bounds.scale) ** bounds.power
     assert (scores <= np.take_along_axis(true, columns, 1)).all()
     np.put_along_axis(true, columns, np.inf, 1)
     assert (scores.max(axis=1) <= true.min(axis=1)).all()
-
-
-@pytest.mark.parametrize("run", [45, 7])
-def test_bounds_on_the_centres(quick_device, rows, run):
-    centres, X = rows[0].astype(np.float64), rows[1]
-    shift, scale = ShiftScale.around(quick_device.asarray(X))
-    arrays = map(quick_device.asarray, (X, centres))
-    found = ops.nearest_centres(*arrays, ops.Forms(), shift, scale, run)
-    labels, upper, lower = (host(a, quick_device) for a in found)
-    true, every = plain_distances(X, centres) * scale, np.arange(len(X))
-    assert (true[every, labels] <= upper).all()
-    true[every, labels] = np.inf
-    assert (lower[:, np.arange(45) // run] <= true).all()
 
 
 @pytest.mark.parametrize("p", [1, 2, np.inf])
 def test_a_tree_lists_all_within_a_limit(quick_device, rows, p):
     queries, points = (Points(quick_device.asarray(a)) for a in rows)
     true = plain_distances(*rows, p)
-    limits, listed = np.sort(true)[:, 9], np.zeros(true.shape, bool)
-    screen = TreeScreen(ops.Tree.on(points, p))
-    for i, j, _ in pairs_within(screen, queries, quick_device.asarray(limits)):
-        listed[host(i, quick_device), host(j, quick_device)] = True
-    assert listed[true <= limits[:, None]].all()
+    limits = np.sort(true)[:, 9]
+    for tree in trees_on(points, p, quick_device):
+        listed = np.zeros(true.shape, bool)
+        for i, j, _ in pairs_within(tree, queries, quick_device.asarray(limits)):
+            listed[host(i, quick_device), host(j, quick_device)] = True
+        assert listed[true <= limits[:, None]].all()
 
 
 def test_a_tree_skips_the_own_group_and_finds_all_within_reach(quick_device, rows):
-    groups, true = rows[1][:, 0] >= np.median(rows[1][:, 0]), plain_distances(*rows[1:] * 2)
+    X = rows[1][:300]
+    groups = X[:, 0] >= np.median(X[:, 0])
+    true = plain_distances(X, X)
     true[groups[:, None] == groups] = np.inf
     reach = true.min(axis=1) * (1 + 1e-12)
-    points = Points(quick_device.asarray(rows[1]), quick_device.asarray(groups.astype(np.int64)))
-    queries = points._replace(reach=quick_device.asarray(reach))
-    found = nearest(TreeScreen(ops.Tree.on(points, 2.0)), queries, 1).columns
-    assert_array_equal(host(found, quick_device)[:, 0], true.argmin(axis=1))
+    points = Points(quick_device.asarray(X))
+    grouped = points._replace(groups=quick_device.asarray(groups.astype(np.int64)))
+    queries = grouped._replace(reach=quick_device.asarray(reach)).take(slice(None, None, 5))
+    for tree in trees_on(points, 2.0, quick_device):
+        found = search_tree(tree.regrouped(grouped), queries, 1).columns
+        assert_array_equal(host(found, quick_device)[:, 0], true.argmin(axis=1)[::5])

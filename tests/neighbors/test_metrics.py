@@ -107,3 +107,11 @@ def test_refusals(metric, options, message):
     X = np.arange(9.0)[:, None] * [1, 2, 3]
     with pytest.raises(ValueError, match=message):
         xpml.NearestNeighbors(metric=metric, metric_params=options).fit(X).kneighbors(X)
+
+
+def test_queries_in_degrees_are_refused():
+    X = normal(9, 2) / 4
+    with pytest.raises(ValueError, match="convert degrees"):
+        xpml.NearestNeighbors(metric="haversine").fit(X).kneighbors(X + 50)
+    with pytest.raises(ValueError, match="convert degrees"):
+        xpml.pairwise_distances(X + 50, X, "haversine")

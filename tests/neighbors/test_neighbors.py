@@ -136,10 +136,9 @@ def test_neighbours_depend_on_neither_the_batch_nor_the_twins(quick_device, p, m
 @pytest.mark.parametrize("d", [2, 20])
 def test_equal_rows_cost_no_more_distances_than_others(quick_device, d, monkeypatch):
     X = normal(2000, d) * (normal(2000, 1, seed=1) > 0.5)
-    pairs, original = [], xpml.ops.pair_distances
-    monkeypatch.setattr(
-        xpml.ops, "pair_distances", lambda *a: pairs.append(len(a[2])) or original(*a)
-    )
+    pairs = []
+    original = xpml.ops.pair_costs
+    monkeypatch.setattr(xpml.ops, "pair_costs", lambda *a: pairs.append(len(a[2])) or original(*a))
     found = search(quick_device, X, X[:100], 5)[1]
     assert_array_equal(found, np.argsort(plain_distances(X[:100], X), kind="stable")[:, :5])
     assert sum(pairs) < 100 * 30

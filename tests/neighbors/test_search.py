@@ -1,4 +1,6 @@
-"""Every screen gives the neighbours of plain float64 differences with a stable sort."""
+"""Every method gives the neighbours of plain float64 differences with a stable sort."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,12 +10,18 @@ from scipy.spatial.distance import cdist
 import xpml
 from tests.support import host, normal, plain_distances
 from xpml import ops
+from xpml.backend import NUMPY
 from xpml.core.data.duplicates import earlier_copies, first_equal, has_many_equal
+from xpml.core.data.shift_scale import ShiftScale
+from xpml.neighbors.search import kdtree
+from xpml.neighbors.search.box_tree import BoxTree
 from xpml.neighbors.search.exact import nearest
+from xpml.neighbors.search.filters import MinkowskiFilter, ProductFilter
 from xpml.neighbors.search.index import Index
-from xpml.neighbors.search.principal import PrincipalScreen
-from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, TreeScreen
+from xpml.neighbors.search.kdtree import KdTree
+from xpml.neighbors.search.principal import PrincipalFilter
 from xpml.ops import Points
+from xpml.ops.runtime import registry
 
 KINDS = {
     "plain": lambda X, r: X,
@@ -40,38 +48,50 @@ def assert_exact(found, Q, X, p, device):
     assert_allclose(host(found[0], device), np.take_along_axis(expected, order, 1), rtol=1e-6)
 
 
+def trees_on(points, p, device):
+    """Without compiled code, the k-d tree runs its definitions."""
+    kinds = (BoxTree, KdTree) if device == NUMPY else (BoxTree,)
+    return [kind(points, p) for kind in kinds]
+
+
+def search_tree(tree, queries, k):
+    return tree.nearest(queries, k) if isinstance(tree, KdTree) else nearest(tree, queries, k)
+
+
+def search_by(method, points, queries, p, device):
+    """The seven nearest, by each of the trees or by one other method."""
+    if method == "auto":
+        return [Index(points, p).search(queries, 7)]
+    if method == "trees":
+        return [search_tree(tree, queries, 7) for tree in trees_on(points, p, device)]
+    if method == "distances":
+        return [nearest(MinkowskiFilter(points, p), queries, 7)]
+    shift_scale = ShiftScale.around(points.X)
+    if method == "products":
+        return [nearest(ProductFilter(points, shift_scale, device.xp.float32), queries, 7)]
+    basis = device.asarray(np.linalg.qr(normal(points.X.shape[1], 6))[0])
+    return [nearest(PrincipalFilter(points, shift_scale, basis), queries, 7)]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_screen(device, kind, dtype):
-    for d, p, screen in [
+def test_every_method(device, kind, dtype):
+    for d, p, method in [
         (20, 2, "auto"),
         (21, 2, "products"),
         (13, 1, "distances"),
-        (11, 2, "tree"),
-        (9, 1, "tree"),
+        (11, 2, "trees"),
+        (9, 1, "trees"),
         (20, 2, "principal"),
-        (3, 2, "tree"),
-        (2, np.inf, "tree"),
+        (3, 2, "trees"),
+        (2, np.inf, "trees"),
     ]:
         X = hard_rows(kind, d, dtype)
+        points = Points(device.asarray(X[20:]))
+        queries = Points(device.asarray(X[:40]))
         with ops.job(device):
-            index, queries = (
-                Index(Points(device.asarray(X[20:])), p),
-                Points(device.asarray(X[:40])),
-            )
-            if screen == "auto":
-                found = index.search(queries, 7)
-            elif screen == "products":
-                products = ProductScreen(index.points, index.coordinates, device.xp.float32, True)
-                found = nearest(products, queries, 7)
-            elif screen == "distances":
-                found = nearest(MinkowskiScreen(index.points, p), queries, 7)
-            elif screen == "tree":
-                found = nearest(TreeScreen(ops.Tree.on(index.points, p)), queries, 7)
-            else:
-                basis = device.asarray(np.linalg.qr(normal(d, 6))[0])
-                found = nearest(PrincipalScreen(index.points, index.coordinates, basis), queries, 7)
-        assert_exact(found, X[:40], X[20:], p, device)
+            for found in search_by(method, points, queries, p, device):
+                assert_exact(found, X[:40], X[20:], p, device)
 
 
 @pytest.mark.parametrize("k", [1, 150, 300])
@@ -86,15 +106,78 @@ def test_any_k_across_tiles(quick_device, small_tiles, kind, k):
     assert_exact(found, X, X, 2, quick_device)
 
 
+def methods_of(model):
+    built = model._fitted.searcher.index.built.values()
+    return [type(method) for method in built if method is not None]
+
+
 @pytest.mark.parametrize(
-    ("n", "d", "rank", "screen"), [(9000, 2, 2, "tree"), (9000, 200, 10, "principal")]
+    ("d", "rank", "options", "tuned", "method"),
+    [
+        (2, 2, {}, "1", KdTree),
+        (12, 3, {}, "1", KdTree),
+        (24, 24, {}, "1", ProductFilter),
+        (2, 2, {}, "0", BoxTree),
+        (1, 1, {"p": 3}, "1", BoxTree),
+        (40, 40, {"p": 1}, "1", MinkowskiFilter),
+        (200, 10, {}, "1", PrincipalFilter),
+    ],
 )
-def test_pruning_is_chosen_where_it_pays(n, d, rank, screen):
-    X = normal(n, rank) @ normal(rank, d)
+def test_the_method_that_is_chosen(d, rank, options, tuned, method, tune, monkeypatch):
+    monkeypatch.setenv("XPML_TUNED", tuned)
+    tune(principal_pairs=0)
+    n = 12_000 if method is BoxTree else 4000
+    X = normal(n, rank) @ normal(rank, d) if rank < d else normal(n, d)
+    model = xpml.NearestNeighbors(**options).fit(X)
+    found = model.kneighbors(X[: 3000 if method is BoxTree else 2000])[1]
+    assert methods_of(model) == [method]
+    distances = cdist(X[:50], X, "minkowski", p=options.get("p", 2))
+    assert_array_equal(found[:50], np.argsort(distances, axis=1)[:, :5])
+
+
+@pytest.mark.parametrize("own_rows", [True, False])
+def test_the_kdtree_answers_in_the_order_of_the_queries(own_rows, monkeypatch):
+    monkeypatch.setenv("XPML_TUNED", "1")
+    X = normal(40_000, 2)  # enough that the queries are sorted, and that the root is its own task
+    Q = X if own_rows else normal(5000, 2, seed=1)
+    with ops.job(NUMPY):
+        found = KdTree(Points(X), 2.0).nearest(Points(Q), 3)
+    assert_exact([field[::500] for field in found], Q[::500], X, 2, NUMPY)
+
+
+def test_no_kdtree_is_built_if_its_walk_fails_to_compile(monkeypatch):
+    def failing_twin(*tree):
+        raise registry.CompileError("no compiler")
+
+    monkeypatch.setenv("XPML_TUNED", "1")
+    registry.load_twins("cpu")
+    monkeypatch.setattr(ops.nearest_in_kdtree, "twins", {"cpu": failing_twin})
+    monkeypatch.setattr(registry, "UNCOMPILED", {})
+    monkeypatch.setattr(kdtree, "_walk_compiles", kdtree._walk_compiles.__wrapped__)
+    X = normal(300, 2)
     model = xpml.NearestNeighbors().fit(X)
-    found = model.kneighbors(X)[1]
-    assert model._engine.index._screens[screen] is not None
-    assert_array_equal(found[:50], np.argsort(cdist(X[:50], X), axis=1)[:, :5])
+    with pytest.warns(RuntimeWarning, match="failed to compile"):
+        assert_exact(model.kneighbors(X), X, X, 2, NUMPY)
+    assert methods_of(model) == [ProductFilter]
+
+
+@pytest.mark.parametrize(
+    ("d", "p", "name"),
+    [(2, 2, "nearest_in_kdtree"), (40, 2, "lowest_products"), (40, 1, "lowest_distances")],
+)
+def test_a_model_binds_its_step_once_for_all_threads(d, p, name, monkeypatch):
+    monkeypatch.setenv("XPML_TUNED", "1")
+    X = normal(600, d)
+    expected = xpml.NearestNeighbors(p=p).fit(X).kneighbors(X)[1]
+    step = getattr(ops, name)
+    bind = step.bind
+    bound = []
+    monkeypatch.setattr(step, "bind", lambda *fixed: bound.append(name) or bind(*fixed))
+    model = xpml.NearestNeighbors(p=p).fit(X)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda Q: model.kneighbors(Q)[1], np.split(X, 12)))
+    assert_array_equal(np.vstack(found), expected)
+    assert bound == [name]
 
 
 @pytest.mark.parametrize(

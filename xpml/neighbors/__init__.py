@@ -7,9 +7,9 @@ from xpml.neighbors.graphs import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
+from xpml.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from xpml.neighbors.nearest import NearestNeighbors
 from xpml.neighbors.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
-from xpml.neighbors.voting import KNeighborsClassifier, KNeighborsRegressor
 
 __all__ = [
     "KNeighborsClassifier",

@@ -5,19 +5,14 @@ from typing import Any, Self
 
 from xpml.backend import ArrayLike, Backend
 from xpml.core.data.frames import collected
-from xpml.core.layout import Layout
 from xpml.core.parameters import check_choice, check_flag, check_number
 from xpml.core.transformer import NamedOutput
+from xpml.core.validation import Table
 from xpml.metrics.pairwise.metrics import Metric
-from xpml.neighbors.base import (
-    MODES,
-    NEIGHBOR_FIELDS,
-    KNeighborsQueries,
-    NeighborsBase,
-    RadiusQueries,
-    neighbor_rules,
-)
+from xpml.neighbors.base import MODES, NeighborsBase
+from xpml.neighbors.fitted import TrainingRows
 from xpml.neighbors.nearest import NearestNeighbors
+from xpml.neighbors.queries import KNeighborsQueries, RadiusQueries
 
 
 class GraphTransformer(NeighborsBase, NamedOutput):
@@ -33,14 +28,16 @@ class GraphTransformer(NeighborsBase, NamedOutput):
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Remember the rows of X, in a copy unless X is read-only or a memory map."""
         with self._job_for(X):
-            return self._remember(self._read_reference(X))
+            table = self._read_training_rows(X)
+            return self._set_fitted(table, TrainingRows(**self._row_fields(table)))
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Any:
         """The graph of the rows among themselves, in which each is its own neighbour."""
-        return self.fit(X := collected(X)).transform(X)
+        X = collected(X)
+        return self.fit(X).transform(X)
 
     def _n_features_out(self) -> int:
-        return self.n_samples_fit_
+        return self._fitted.n_samples_fit_
 
 
 class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
@@ -69,8 +66,6 @@ class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
            [0., 4., 0.]])
     """
 
-    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
-
     def __init__(
         self,
         *,
@@ -97,9 +92,10 @@ class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
     def transform(self, X: ArrayLike) -> Any:
         """The graph from the rows of X to the training rows."""
         self._refuse_frames()
-        return self.kneighbors_graph(
-            X, int(self.n_neighbors) + (self.mode == "distance"), self.mode
-        )
+        k = int(self.n_neighbors)
+        if self.mode == "distance":
+            k += 1  # a training row is its own nearest
+        return self.kneighbors_graph(X, k, self.mode)
 
 
 class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
@@ -123,8 +119,6 @@ class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
     >>> xpml.RadiusNeighborsTransformer(radius=2).fit_transform([[0], [1], [5]]).nnz
     5
     """
-
-    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
 
     def __init__(
         self,
@@ -159,12 +153,18 @@ class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
         return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
-def _search_among(X: Any, mode: str, include_self: Any, **params: Any) -> tuple[Any, ArrayLike]:
-    """A fitted model, and the queries that stand for its own rows."""
-    is_auto = isinstance(include_self, str) and include_self == "auto"
-    own = mode == "connectivity" if is_auto else check_flag("include_self", include_self)
+def _model_and_queries(
+    X: ArrayLike, mode: str, include_self: bool | str, **params: Any
+) -> tuple[Any, Table | None]:
+    """A fitted model, and the queries that stand for its training rows.
+
+    None leaves each row out of its own neighbours; a table of the same rows does not.
+    """
+    if isinstance(include_self, str) and include_self == "auto":
+        include_self = mode == "connectivity"
+    include_self = check_flag("include_self", include_self)
     model = X if isinstance(X, NeighborsBase) else NearestNeighbors(**params).fit(X)
-    return model, model._read_queries(None) if own else None
+    return model, model._training_table() if include_self else None
 
 
 def kneighbors_graph(
@@ -204,7 +204,7 @@ def kneighbors_graph(
     >>> xpml.kneighbors_graph([[0], [1], [5]], 1).indices
     array([1, 0, 1], dtype=int32)
     """
-    model, queries = _search_among(
+    model, queries = _model_and_queries(
         X, mode, include_self, metric=metric, p=p, metric_params=metric_params, backend=backend
     )
     return model.kneighbors_graph(queries, n_neighbors, mode)
@@ -241,7 +241,7 @@ def radius_neighbors_graph(
     >>> xpml.radius_neighbors_graph([[0], [1], [5]], 2).nnz
     2
     """
-    model, queries = _search_among(
+    model, queries = _model_and_queries(
         X, mode, include_self, metric=metric, p=p, metric_params=metric_params, backend=backend
     )
     return model.radius_neighbors_graph(queries, radius, mode, sort_results=mode == "distance")

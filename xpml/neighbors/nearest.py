@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.backend import ArrayLike, Backend
-from xpml.core.layout import Layout
-from xpml.neighbors.base import NEIGHBOR_FIELDS, KNeighborsQueries, RadiusQueries, neighbor_rules
+from xpml.neighbors.fitted import TrainingRows
+from xpml.neighbors.queries import KNeighborsQueries, RadiusQueries
 
 
 class NearestNeighbors(KNeighborsQueries, RadiusQueries):
@@ -50,8 +50,6 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
     (array([[1., 3.]]), array([[2, 1]]))
     """
 
-    _saved = Layout(NEIGHBOR_FIELDS, neighbor_rules)
-
     def __init__(
         self,
         *,
@@ -78,4 +76,5 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Remember the rows of X, in a copy unless X is read-only or a memory map."""
         with self._job_for(X):
-            return self._remember(self._read_reference(X))
+            table = self._read_training_rows(X)
+            return self._set_fitted(table, TrainingRows(**self._row_fields(table)))

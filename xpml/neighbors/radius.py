@@ -5,32 +5,31 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xpml import ops
-from xpml.backend import NUMPY, Array, ArrayLike, Backend, is_array, to_numpy
-from xpml.core.layout import Layout, Rules, Sizes, State
+from xpml.backend import NUMPY, ArrayLike, Backend, to_numpy
+from xpml.core.attributes import Attribute
+from xpml.core.labels import encode_label_columns
 from xpml.core.parameters import check_number
-from xpml.core.rowwise import map_rows, to_input_device
 from xpml.core.validation import float_type
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.metrics import Metric
-from xpml.neighbors.base import RadiusQueries, neighbor_rules
-from xpml.neighbors.targets import (
-    LABEL_FIELDS,
-    TARGET_FIELDS,
+from xpml.neighbors.base import Queries, querywise
+from xpml.neighbors.fitted import LabelledRowsWithOutliers, label_columns
+from xpml.neighbors.outliers import read_outlier_labels, with_outlier_label
+from xpml.neighbors.queries import Neighborhoods, RadiusQueries
+from xpml.neighbors.supervised import (
     UNUSABLE_WEIGHTS,
-    Labelled,
-    Supervised,
+    NeighborsClassifier,
+    NeighborsRegressor,
+    SupervisedNeighbors,
     Weights,
-    WithTargets,
-    label_rules,
 )
 
-QUERY_ROWS = 2**13  # whose pairs are held at once
-VOTES = 2**22  # and the most sums for them, of which each class has one
+QUERY_ROWS = 2**13  # the most queries whose neighbours are held at once
+MAX_VOTES = 2**22  # the most sums that are held at once: one for each query and class
 
 
-class Shares(NamedTuple):
-    """The neighbours of some queries, one pair after another."""
+class WeightedPairs(NamedTuple):
+    """Each pair of a query and one of its neighbours, with its weight."""
 
     queries: np.ndarray
     rows: np.ndarray
@@ -38,73 +37,68 @@ class Shares(NamedTuple):
     totals: np.ndarray  # of each query's weights; 0 if it has no neighbour
 
 
-class WithinRadius(RadiusQueries, Supervised):
-    """A prediction is a weighted mean over the rows within the radius."""
+class RadiusPredictor(RadiusQueries, SupervisedNeighbors):
+    """Predicts from the rows within the radius."""
 
     def _check_parameters(self) -> Metric:
         check_number("radius", self.radius, infinite=True)
         return super()._check_parameters()
 
-    def _sums_per_query(self) -> int:
-        return 1
+    def _batch_rows(self) -> int:
+        return QUERY_ROWS
 
-    def _shares(self, Q: Array, own: int | None) -> Shares:
-        count = Q.shape[0]
-        starts, rows, distances = self._runs(Q, self._radii(None, count), own, False)
-        queries, weights = np.repeat(np.arange(count), np.diff(starts)), np.ones(len(rows))
+    def _weigh(self, found: Neighborhoods) -> WeightedPairs:
+        """Give each neighbour its weight."""
+        count = found.n_queries
+        queries = np.repeat(np.arange(count), np.diff(found.indptr))
         if callable(self.weights):
-            weights = to_numpy(self._own_weights(distances))
-            infinite = np.isinf(weights)  # where there are any, only they count
-            weights = np.where(np.isin(queries, queries[infinite]), infinite, weights)
+            weights = to_numpy(self._call_weights(found.distances))
+            is_infinite = np.isinf(weights)  # a query that has any counts only these
+            weights = np.where(np.isin(queries, queries[is_infinite]), is_infinite, weights)
         elif self.weights == "distance":
             nearest = np.full(count, np.inf)
-            np.minimum.at(
-                nearest, queries, distances
-            )  # where it is 0, only the exact matches count
-            weights = np.where(distances > 0, nearest[queries] / distances, 1.0)
+            np.minimum.at(nearest, queries, found.distances)
+            # Where the nearest is at 0, the exact matches weigh 1 and all others 0.
+            weights = np.where(found.distances > 0, nearest[queries] / found.distances, 1.0)
+        else:
+            weights = np.ones(len(queries))
         totals = np.bincount(queries, weights, count)
         if (totals[queries] <= 0).any():
             raise ValueError(UNUSABLE_WEIGHTS)
-        return Shares(queries, rows, weights, totals)
-
-    def _answer(self, X: ArrayLike, answer: Callable[[Self, Shares, Any], np.ndarray]) -> ArrayLike:
-        def from_rows(model: Self, Q: Array) -> Any:
-            height = min(QUERY_ROWS, max(VOTES // model._sums_per_query(), 1))
-            result = None
-            for span in ops.spans(Q.shape[0], height):
-                shares = model._shares(Q[span, :], span.start if X is None else None)
-                part = answer(model, shares, float_type(Q, NUMPY))
-                result = ops.room_for_rows(Q.shape[0], part) if result is None else result
-                result[span, ...] = part
-            return result
-
-        with self._job():
-            table = self._read_queries(X)
-            if X is not None:
-                return map_rows(self, table, from_rows)
-            return to_input_device(from_rows(self, table.load(self._backend)), self._input_device)
+        return WeightedPairs(queries, found.indices, weights, totals)
 
 
-def _rules(state: State, size: Sizes) -> Rules:
-    labels = state["outlier_label_"]
-    fitting = labels is None or (len(labels) == size.get("t", 1) and all(map(np.isscalar, labels)))
-    return label_rules(state, size) | {"outlier_label_ has one label for each column": fitting}
+class Votes(NamedTuple):
+    """For one column of labels."""
+
+    labels: np.ndarray  # the classes, and then the label of outliers
+    weights: np.ndarray  # (queries, labels)
 
 
-def _with_label(classes: np.ndarray, label: Any) -> np.ndarray:
-    """The classes and then the label, in a type that rounds none of them."""
-    labels = np.append(classes, [label])
-    if classes.dtype.kind not in "iu" or labels.dtype.kind != "f":
-        return labels
-    exact = np.array([*classes.tolist(), label], object)
-    if float(label).is_integer():
-        for dtype in (np.int64, np.uint64):
-            if np.iinfo(dtype).min <= min(exact) and max(exact) <= np.iinfo(dtype).max:
-                return exact.astype(dtype)
-    return labels if labels[:-1].tolist() == classes.tolist() else exact
+def count_votes(pairs: WeightedPairs, codes: np.ndarray, labels: np.ndarray) -> Votes:
+    """Each label's weight. A query without neighbours has one vote, for the outliers' label."""
+    count = len(pairs.totals)
+    cells = pairs.queries * len(labels) + codes[pairs.rows]
+    weights = np.bincount(cells, pairs.weights, count * len(labels))
+    weights = weights.reshape(count, len(labels)).astype(np.float64)
+    equal_classes = np.flatnonzero(labels[:-1] == labels[-1])
+    outlier_code = equal_classes[0] if len(equal_classes) else len(labels) - 1
+    weights[pairs.totals == 0, outlier_code] = 1
+    return Votes(labels, weights)
 
 
-class RadiusNeighborsClassifier(WithinRadius, Labelled):
+def weighted_means(pairs: WeightedPairs, targets: np.ndarray) -> np.ndarray:
+    """Of the targets of each query's neighbours; NaN if it has none."""
+    count = len(pairs.totals)
+    sums = [
+        np.bincount(pairs.queries, pairs.weights * column[pairs.rows], count)
+        for column in np.atleast_2d(targets.T)
+    ]
+    means: np.ndarray = (np.array(sums) / pairs.totals).T
+    return means.reshape(count, *targets.shape[1:])
+
+
+class RadiusNeighborsClassifier(RadiusPredictor, NeighborsClassifier):
     """The class with the most weight within a distance; among equals the first class wins.
 
     Parameters
@@ -137,8 +131,9 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
     array([ 5, -1,  7])
     """
 
-    outlier_label_: list[Any] | None
-    _saved = Layout(LABEL_FIELDS | {"outlier_label_": "list | none"}, _rules)
+    _fitted: LabelledRowsWithOutliers
+
+    outlier_label_ = Attribute(may_be_none=True)
 
     def __init__(
         self,
@@ -165,61 +160,62 @@ class RadiusNeighborsClassifier(WithinRadius, Labelled):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def _about(self, classes: Any, codes: np.ndarray) -> State:
-        given, columns = self.outlier_label, classes if codes.ndim == 2 else [classes]
-        if given is None:
-            return {"outlier_label_": None}
-        if isinstance(given, str) and given == "most_frequent":
-            modes = [np.bincount(own).argmax() for own in codes.reshape(len(codes), -1).T]
-            return {"outlier_label_": [own[mode] for own, mode in zip(columns, modes, strict=True)]}
-        labels = np.asarray(to_numpy(given) if is_array(given) else given, object)
-        labels = np.repeat(labels, len(columns)) if labels.ndim == 0 else labels
-        if labels.shape != (len(columns),):
-            raise ValueError(f"outlier_label={given!r}; use one label, or one for each column of y")
-        for own, label in zip(columns, labels, strict=True):
-            if isinstance(label, str) != isinstance(own[0], str):
-                raise TypeError(f"outlier_label={label!r}, but y has labels like {own[0]!r}")
-        return {"outlier_label_": labels.tolist()}
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Remember the rows of X and their labels."""
+        with self._job_for(X, y):
+            table = self._read_training_rows(X)
+            classes, codes = encode_label_columns(y, table.values.shape[0])
+            outliers = read_outlier_labels(self.outlier_label, label_columns(classes, codes))
+            record = LabelledRowsWithOutliers(
+                classes_=classes, codes=codes, outlier_label_=outliers, **self._row_fields(table)
+            )
+            return self._set_fitted(table, record)
 
-    def predict(self, X: ArrayLike) -> ArrayLike:
+    @querywise
+    def predict(self, queries: Queries) -> ArrayLike:
         """The class of each row; for None, of each training row without itself."""
-        return self._answer(X, type(self)._predict_from)
+        pairs = self._weigh(self._within(queries))
+        columns = self._vote(pairs)
+        winners = [votes.weights.argmax(axis=1) for votes in columns]
+        return self._fitted.decode(winners, [votes.labels for votes in columns])
 
     def predict_proba(self, X: ArrayLike) -> ArrayLike:
-        """Each class's share of the weight. An outlier whose label is no class has all 0."""
-        return self._by_column(self._answer(X, type(self)._proba_from))
+        """Each class's fraction of the weight. An outlier whose label is no class has all 0."""
+        probabilities = self._probabilities(X)
+        return self._fitted.split_by_column(probabilities)
 
-    def _sums_per_query(self) -> int:
-        return sum(len(classes) for classes, _ in self._columns())
+    @querywise
+    def _probabilities(self, queries: Queries) -> ArrayLike:
+        """Those of all columns of labels, side by side."""
+        pairs = self._weigh(self._within(queries))
+        fractions = [
+            votes.weights[:, :-1] / votes.weights.sum(axis=1, keepdims=True)
+            for votes in self._vote(pairs)
+        ]
+        return np.concatenate(fractions, axis=1, dtype=float_type(queries.rows, NUMPY))
 
-    def _votes(self, shares: Shares) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each column, its labels with the outliers' as the last, and their weights."""
-        if self.outlier_label_ is None and not shares.totals.all():
-            raise ValueError(
-                f"No neighbors found for some rows within radius={self.radius}; "
-                "use a larger radius, or give an outlier_label"
-            )
-        columns = []
-        for j, (classes, codes) in enumerate(self._columns()):
-            spare = classes[:1] if self.outlier_label_ is None else [self.outlier_label_[j]]
-            labels = _with_label(classes, spare[0])
-            places = shares.queries * len(labels) + to_numpy(codes)[shares.rows]
-            votes = np.bincount(places, shares.weights, len(shares.totals) * len(labels))
-            votes = votes.reshape(-1, len(labels)).astype(np.float64)
-            votes[shares.totals == 0, np.argmax(np.append(labels[:-1] == labels[-1], True))] = 1
-            columns.append((labels, votes))
-        return columns
+    def _vote(self, pairs: WeightedPairs) -> list[Votes]:
+        """The votes for each column of labels."""
+        columns = self._fitted.label_columns
+        outlier_labels = self._fitted.outlier_label_
+        if outlier_labels is None:
+            if not pairs.totals.all():
+                raise ValueError(
+                    f"No neighbors found for some rows within radius={self.radius}; "
+                    "use a larger radius, or give an outlier_label"
+                )
+            outlier_labels = [classes[0] for classes, _ in columns]  # which no query is given
+        return [
+            count_votes(pairs, to_numpy(codes), with_outlier_label(classes, label))
+            for (classes, codes), label in zip(columns, outlier_labels, strict=True)
+        ]
 
-    def _predict_from(self, shares: Shares, dtype: Any) -> Any:
-        labels, votes = zip(*self._votes(shares), strict=True)
-        return self._decoded(labels, [own.argmax(axis=1) for own in votes])
-
-    def _proba_from(self, shares: Shares, dtype: Any) -> np.ndarray:
-        chances = [v[:, :-1] / v.sum(axis=1, keepdims=True) for _, v in self._votes(shares)]
-        return np.concatenate(chances, axis=1, dtype=dtype)
+    def _batch_rows(self) -> int:
+        n_classes = sum(len(classes) for classes, _ in self._fitted.label_columns)
+        return min(QUERY_ROWS, max(MAX_VOTES // n_classes, 1))
 
 
-class RadiusNeighborsRegressor(WithinRadius, WithTargets):
+class RadiusNeighborsRegressor(RadiusPredictor, NeighborsRegressor):
     """The weighted mean of the targets within a distance; NaN, with a warning, where there is none.
 
     Parameters
@@ -240,8 +236,6 @@ class RadiusNeighborsRegressor(WithinRadius, WithTargets):
     >>> xpml.RadiusNeighborsRegressor(2).fit([[0], [1], [9]], [1, 2, 7]).predict([[0.4]])
     array([1.5])
     """
-
-    _saved = Layout(TARGET_FIELDS, neighbor_rules)
 
     def __init__(
         self,
@@ -266,18 +260,13 @@ class RadiusNeighborsRegressor(WithinRadius, WithTargets):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def predict(self, X: ArrayLike) -> ArrayLike:
+    @querywise
+    def predict(self, queries: Queries) -> ArrayLike:
         """The targets of each row; for None, of each training row without itself."""
-        return self._answer(X, type(self)._predict_from)
-
-    def _predict_from(self, shares: Shares, dtype: Any) -> np.ndarray:
-        (queries, rows, weights, totals), y = shares, to_numpy(self._y)
-        if not totals.all():
+        pairs = self._weigh(self._within(queries))
+        if not pairs.totals.all():
             warn(
                 f"some rows have no neighbors within radius={self.radius}, and are predicted as NaN"
             )
-        sums = [
-            np.bincount(queries, weights * own[rows], len(totals)) for own in np.atleast_2d(y.T)
-        ]
-        means: np.ndarray = (np.array(sums) / totals).T.astype(dtype)
-        return means.reshape(-1, *y.shape[1:])
+        means = weighted_means(pairs, to_numpy(self._fitted.targets))
+        return means.astype(float_type(queries.rows, NUMPY))

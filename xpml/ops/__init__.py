@@ -13,6 +13,8 @@ from xpml.ops.augmented import (
     left_factor,
     norm_column,
 )
+from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
+from xpml.ops.boxes import boxes_around, split_at_medians
 from xpml.ops.centres import Assignment, nearest_centres, settle_centres
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import (
@@ -25,6 +27,14 @@ from xpml.ops.dendrogram import (
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.indexing import put, put_along, take_along
+from xpml.ops.kdtree import (
+    KdNodes,
+    build_kdtree,
+    kdtree_tags,
+    nearest_in_kdtree,
+    node_boxes,
+    pairs_in_kdtree,
+)
 from xpml.ops.kernels import (
     LOWEST_EXPONENT,
     OF_DISTANCES,
@@ -44,7 +54,17 @@ from xpml.ops.linalg import (
     triangular_factor,
     weighted_columns,
 )
+from xpml.ops.lower_bounds import (
+    Scorer,
+    distance_scorer,
+    lowest_distances,
+    lowest_products,
+    lowest_scores,
+    product_scorer,
+    score_tiles,
+)
 from xpml.ops.means import move_lengths, segment_means
+from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import (
     Iterate,
     batch_dot,
@@ -54,6 +74,7 @@ from xpml.ops.projection import (
     project,
     projected_steps,
 )
+from xpml.ops.reranking import Candidates, rerank
 from xpml.ops.runtime.jobs import current_job, definitions_on_host, host_job, job, tuning
 from xpml.ops.runtime.registry import Forms
 from xpml.ops.runtime.threads import one_thread, parallel_map, stop_if_cancelled
@@ -65,19 +86,8 @@ from xpml.ops.runtime.tiling import (
     sum_tiles,
     tile_rows,
 )
-from xpml.ops.screening import (
-    Points,
-    Scorer,
-    distance_scorer,
-    lowest_distances,
-    lowest_products,
-    lowest_scores,
-    product_scorer,
-    score_tiles,
-)
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.selfcheck.checking import stood_down, tuned_status
-from xpml.ops.settling import SLACK, Shortlist, pair_costs, rank_candidates
 from xpml.ops.sparse.matrices import (
     as_dense,
     as_row,
@@ -119,7 +129,6 @@ from xpml.ops.sparse.products import (
 )
 from xpml.ops.sparse.segments import add_at, look_up, owners, segment_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
-from xpml.ops.tree import Tree, nearest_in_tree, pairs_in_tree, tree_pays
 
 __all__ = [
     "CLAMP",
@@ -130,16 +139,16 @@ __all__ = [
     "RBF_OF_DIFFERENCES",
     "SLACK",
     "Assignment",
+    "Candidates",
     "Forms",
     "Iterate",
+    "KdNodes",
     "KernelForm",
     "LinkageMethod",
     "Points",
     "Ranked",
     "Scorer",
     "SegmentSums",
-    "Shortlist",
-    "Tree",
     "add_at",
     "as_dense",
     "as_row",
@@ -149,6 +158,8 @@ __all__ = [
     "batch_dot",
     "batch_of_one",
     "batch_times",
+    "boxes_around",
+    "build_kdtree",
     "column_dots",
     "current_job",
     "decompose",
@@ -168,6 +179,7 @@ __all__ = [
     "job",
     "join_columns",
     "join_rows",
+    "kdtree_tags",
     "keep_smallest",
     "kernel_tile",
     "kernel_times",
@@ -191,7 +203,9 @@ __all__ = [
     "move_lengths",
     "n_stored",
     "nearest_centres",
-    "nearest_in_tree",
+    "nearest_in_boxes",
+    "nearest_in_kdtree",
+    "node_boxes",
     "norm_column",
     "number_merges",
     "one_thread",
@@ -199,7 +213,8 @@ __all__ = [
     "owners",
     "pair_costs",
     "pair_distances",
-    "pairs_in_tree",
+    "pairs_in_boxes",
+    "pairs_in_kdtree",
     "parallel_map",
     "places_among",
     "product_scorer",
@@ -207,7 +222,7 @@ __all__ = [
     "projected_steps",
     "put",
     "put_along",
-    "rank_candidates",
+    "rerank",
     "room_for_rows",
     "row_lengths",
     "row_size",
@@ -223,6 +238,7 @@ __all__ = [
     "spans",
     "sparse_gram_times",
     "sparse_times",
+    "split_at_medians",
     "spread",
     "squared_norms",
     "starts_of",
@@ -239,7 +255,6 @@ __all__ = [
     "times",
     "transposed",
     "transposed_times",
-    "tree_pays",
     "triangular_factor",
     "tuned_status",
     "tuning",

@@ -50,7 +50,8 @@ def _sparse_augment(
     floor: float = 0.0,
     limit: float = math.inf,
 ) -> CSR:
-    xp, Z = namespace(X), minus(X, shift)
+    xp = namespace(X)
+    Z = minus(X, shift)
     Z = Z.with_data(astype(xp.minimum(xp.maximum(Z.data * scale, -limit), limit), dtype))
     norms = squared_norms(Z) * shrink - floor
     return join_columns(Z, xp.stack([norms, xp.ones_like(norms)], axis=1))
@@ -61,12 +62,13 @@ def augment_for_bounds(X: M, shift: Matrix, scale: float, dtype: DType, limit: f
 
     Unless a row is clamped, the bound falls short by at most ``2 margin (|z|^2 + |z'|^2)``.
     """
-    options = scale, dtype, 1 - margin(X, dtype), underflow(X, dtype), limit
-    return map_row_tiles(lambda rows: augment(rows, shift, *options), X)
+    shrink = 1 - margin(X, dtype)
+    floor = underflow(X, dtype)
+    return map_row_tiles(lambda rows: augment(rows, shift, scale, dtype, shrink, floor, limit), X)
 
 
 def margin(X: Matrix, dtype: DType) -> float:
-    """More than all the rounding in a product of X's rows, as a share of the two squared norms."""
+    """More than all rounding in a product of X's rows, as a fraction of the two squared norms."""
     return float(2 * (X.shape[1] + 4) * namespace(X).finfo(dtype).eps)
 
 
@@ -85,10 +87,13 @@ def norm_column(augmented: Matrix) -> Array:
 def left_factor(augmented: M) -> M:
     """From [z, n, 1] to [-2z, 1, n], whose product with [z', n', 1] is n + n' - 2 z.z'."""
     if isinstance(augmented, CSR):
-        xp, values, ends = namespace(augmented), augmented.data * -2, augmented.indptr[1:]
+        xp = namespace(augmented)
+        values = augmented.data * -2
+        ends = augmented.indptr[1:]
         put(values, ends - 2, xp.take(augmented.data, ends - 1))
         put(values, ends - 1, xp.take(augmented.data, ends - 2))
         return augmented.with_data(values)
     left = augmented * -2
-    left[..., -2], left[..., -1] = augmented[..., -1], augmented[..., -2]
+    left[..., -2] = augmented[..., -1]
+    left[..., -1] = augmented[..., -2]
     return left

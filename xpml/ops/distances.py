@@ -20,7 +20,8 @@ def pair_distances(A: Matrix, B: Matrix, rows: Array, columns: Array, p: float) 
     xp = namespace(A)
 
     def tile(span: slice) -> Array:
-        a, b = xp.take(A, rows[span], axis=0), xp.take(B, columns[span], axis=0)
+        a = xp.take(A, rows[span], axis=0)
+        b = xp.take(B, columns[span], axis=0)
         return minkowski_norm(as_float64(a) - as_float64(b), p)
 
     return map_tiles(tile, rows.shape[0], tile_rows(4 * A.shape[1]))
@@ -31,21 +32,29 @@ def _sparse_pairs(A: CSR, B: Matrix, rows: Array, columns: Array, p: float) -> A
     """B may be a few dense rows, such as centres. A pair costs only the sparse row's entries."""
     if isinstance(B, CSR) or p != 2:
         return sparse_distances(A, as_sparse(B), rows, columns, p)
-    xp, (k, d) = namespace(A), B.shape
+    xp = namespace(A)
+    k, d = B.shape
     flat = xp.reshape(B, (-1,))
     norms = map_tiles(lambda span: squared_norms(B[span, :]), k, tile_rows(d))
-    filled = map_tiles(lambda s: as_float64(xp.count_nonzero(B[s, :], axis=1)), k, tile_rows(d))
+
+    def count_nonzero(span: slice) -> Array:
+        return as_float64(xp.count_nonzero(B[span, :], axis=1))
+
+    n_nonzero = map_tiles(count_nonzero, k, tile_rows(d))
 
     def tile(span: slice) -> Array:
-        X, others = sparse_take(A, rows[span]), columns[span]
-        met = as_float64(xp.take(flat, spread(others * d, X.indptr) + astype(X.indices, xp.int64)))
-        inside, covered, count = (
-            segment_totals(terms, X.indptr)
-            for terms in ((as_float64(X.data) - met) ** 2, met**2, as_float64(met != 0))
-        )
-        # What lies outside the sparse row's columns is a difference, but exactly 0 if nothing does.
+        X = sparse_take(A, rows[span])
+        others = columns[span]
+        places = spread(others * d, X.indptr) + astype(X.indices, xp.int64)
+        opposite = as_float64(xp.take(flat, places))  # B's entry for each of X's
+        inside = segment_totals((as_float64(X.data) - opposite) ** 2, X.indptr)
+        # B's entries outside the sparse row's columns add the rest of its squared norm. That is a
+        # difference, so it is set to exactly 0 if B has no such entry.
+        covered = segment_totals(opposite**2, X.indptr)
         outside = xp.maximum(xp.take(norms, others) - covered, 0.0)
-        return xp.sqrt(inside + xp.where(count < xp.take(filled, others), outside, 0.0))
+        n_covered = segment_totals(as_float64(opposite != 0), X.indptr)
+        has_outside = n_covered < xp.take(n_nonzero, others)
+        return xp.sqrt(inside + xp.where(has_outside, outside, 0.0))
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A)))
 
@@ -67,7 +76,8 @@ def minkowski_tile(A: Any, B: Any, p: float) -> Array:
 
 @minkowski_tile.for_sparse
 def _sparse_tile(A: CSR, B: CSR, p: float) -> Array:
-    m, n = A.shape[0], B.shape[0]
+    m = A.shape[0]
+    n = B.shape[0]
     pairs = arange(A, m * n)
     distances = sparse_distances(A, B, pairs // n, pairs % n, p)
     return astype(namespace(A).reshape(distances, (m, n)), A.dtype)

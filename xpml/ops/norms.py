@@ -13,7 +13,8 @@ LONG_ROW = 2048
 
 def minkowski_norm(differences: Array, p: float) -> Array:
     """The p-norm over the last axis."""
-    xp, d = namespace(differences), differences.shape[-1]
+    xp = namespace(differences)
+    d = differences.shape[-1]
     if d > LONG_ROW and d % 4 and compat.is_cupy_array(differences):
         differences = xp.concat([differences, 0 * differences[..., : -d % 4]], axis=-1)
     if p == 2:

@@ -26,14 +26,14 @@ def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     """
     xp = namespace(scores)
     k = best.values.shape[1]
-    values, columns = _promising(scores, k)
+    values, columns = _candidates(scores, k)
     values = xp.concat([best.values, values], axis=1)
     columns = xp.concat([best.columns, columns + start], axis=1)
     order = xp.argsort(values, axis=1, stable=False)[:, :k]
     return Ranked(take_along(values, order), take_along(columns, order))
 
 
-def _promising(scores: Array, k: int) -> Ranked:
+def _candidates(scores: Array, k: int) -> Ranked:
     """Entries that include each row's k smallest: the k groups with the lowest minima."""
     xp = namespace(scores)
     rows, width = scores.shape
@@ -41,7 +41,7 @@ def _promising(scores: Array, k: int) -> Ranked:
     size = min(GROUP, round((width / k) ** 0.5))
     if size < 2:
         return Ranked(scores, columns)
-    # Group g holds the columns g, g + groups, ...: minima across whole runs vectorise well.
+    # Group g holds the columns g, g + groups, ...: minima across long rows vectorise well.
     groups = width // size
     minima = xp.min(xp.reshape(scores[:, : groups * size], (rows, size, groups)), axis=1)
     lowest = xp.argsort(minima, axis=1, stable=False)[:, :k]

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, namespace
+from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table
+from xpml.metrics.pairwise.precomputed import check_distances
 
-POLE = 1.5708  # pi / 2, with room for its rounding
+MAX_LATITUDE = 1.5708  # pi / 2, with room for its rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,31 +25,35 @@ class Metric:
     p: float = 2.0
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's others, on the host
     is_norm: ClassVar[bool] = True  # if not, there is only `between`
+    is_precomputed: ClassVar[bool] = False  # whether the rows are themselves the distances
     maps_rows: ClassVar[bool] = False  # whether `prepare` makes a copy
     entry_bytes: ClassVar[int] = 24  # that a search takes at most, for each entry of X
 
     @property
     def is_euclidean(self) -> bool:
         """Whether it is the plain Euclidean distance."""
-        return type(self) is Metric and self.p == 2 and self.name != "precomputed"
+        return type(self) is Metric and self.p == 2
 
     def fitted(self, table: Table) -> "Metric":
-        """With any missing options estimated from these rows."""
+        """Checked against these rows, and with any missing options estimated from them."""
         return self
 
+    def check_rows(self, table: Table) -> None:
+        """Refuse further rows, such as queries, for which this metric has no meaning."""
+
     def on(self, X: Matrix) -> "Metric":
-        """The same distances, with a `prepare` that suits those to the rows of X."""
+        """The same metric, with a `prepare` that suits distances to the rows of X."""
         return self
 
     def prepare(self, X: Matrix) -> Any:
-        """The rows between which the p-norm is taken."""
+        """The rows between which the p-norm is taken; dense or sparse, whatever X is."""
         return X
 
-    def finish(self, norms: Any) -> Any:
-        """From p-norms to distances; never decreasing."""
+    def finish(self, norms: ArrayLike) -> ArrayLike:
+        """From p-norms to distances, on the backend or on the host; never decreasing."""
         return norms
 
-    def reach(self, distances: Any) -> Any:
+    def norm_at(self, distances: np.ndarray) -> np.ndarray:
         """The inverse of `finish`."""
         return distances
 
@@ -58,14 +65,24 @@ class Metric:
 EUCLIDEAN = Metric("euclidean")
 
 
+class Precomputed(Metric):
+    """Each row holds its distances to the training rows."""
+
+    is_precomputed = True
+
+    def check_rows(self, table: Table) -> None:
+        if not table.is_dask:
+            check_distances(table.load(table.input_device), square=False)
+
+
 class Squared(Metric):
     """The square of the Euclidean distance."""
 
-    def finish(self, norms: Any) -> Any:
+    def finish(self, norms: ArrayLike) -> ArrayLike:
         return norms * norms
 
-    def reach(self, distances: Any) -> Any:
-        return distances**0.5
+    def norm_at(self, distances: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(distances))
 
 
 class Cosine(Metric):
@@ -73,20 +90,21 @@ class Cosine(Metric):
 
     maps_rows = True
 
-    def prepare(self, X: Matrix) -> Any:
-        return ops.map_row_tiles(_directions, X)
+    def prepare(self, X: Matrix) -> Matrix:
+        directions = _sparse_directions if isinstance(X, CSR) else _directions
+        return ops.map_row_tiles(directions, X)
 
-    def finish(self, norms: Any) -> Any:
+    def finish(self, norms: ArrayLike) -> ArrayLike:
         return norms * norms / 2
 
-    def reach(self, distances: Any) -> Any:
-        return (2 * distances) ** 0.5
+    def norm_at(self, distances: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(2 * distances))
 
 
 class Correlation(Cosine):
     """The same for centred rows."""
 
-    def prepare(self, X: Matrix) -> Any:
+    def prepare(self, X: Matrix) -> Array:
         dense = ops.as_dense(X, 'for metric="correlation", which centres each row, the sparse X')
         return ops.map_row_tiles(lambda rows: _directions(_centred(rows)), dense)
 
@@ -97,38 +115,44 @@ class Haversine(Metric):
     maps_rows = True
 
     def fitted(self, table: Table) -> Metric:
-        if (d := table.values.shape[1]) != 2:
+        self.check_rows(table)
+        return self
+
+    def check_rows(self, table: Table) -> None:
+        d = table.values.shape[1]
+        if d != 2:
             raise ValueError(
                 f'metric="haversine" takes 2 columns, latitude and longitude in radians, not {d}'
             )
-        check_latitudes(table)
-        return self
+        largest = open_rows(table).densely().reduce(_largest_latitude, max)
+        if largest > MAX_LATITUDE:
+            raise ValueError(
+                f'metric="haversine" takes latitude and longitude in radians, but a latitude is '
+                f"{largest:.6g}, beyond pi / 2; convert degrees with np.radians"
+            )
 
-    def prepare(self, X: Matrix) -> Any:
-        xp, angles = namespace(X), as_float64(ops.as_dense(X))
-        north, east = angles[:, 0], angles[:, 1]
-        ring = xp.cos(north)
-        return xp.stack([ring * xp.cos(east), ring * xp.sin(east), xp.sin(north)], axis=1)
+    def prepare(self, X: Matrix) -> Array:
+        xp = namespace(X)
+        angles = as_float64(ops.as_dense(X))
+        latitude = angles[:, 0]
+        longitude = angles[:, 1]
+        from_axis = xp.cos(latitude)
+        x = from_axis * xp.cos(longitude)
+        y = from_axis * xp.sin(longitude)
+        return xp.stack([x, y, xp.sin(latitude)], axis=1)
 
-    def finish(self, norms: Any) -> Any:
-        return 2 * namespace(norms).asin(namespace(norms).minimum(norms / 2, 1.0))
+    def finish(self, norms: ArrayLike) -> ArrayLike:
+        xp = namespace(norms)
+        return 2 * xp.asin(xp.minimum(norms / 2, 1.0))
 
-    def reach(self, distances: Any) -> Any:
-        return 2 * namespace(distances).sin(namespace(distances).minimum(distances, math.pi) / 2)
+    def norm_at(self, distances: np.ndarray) -> np.ndarray:
+        chords: np.ndarray = 2 * np.sin(np.minimum(distances, math.pi) / 2)
+        return chords
 
 
-def check_latitudes(table: Table) -> None:
-    """Refuse a first column that cannot be latitudes in radians."""
-
-    def largest(block: Block) -> float:
-        xp = namespace(block.X)
-        return float(xp.max(xp.abs(block.X[:, 0]))) if block.X.shape[0] else 0.0
-
-    if (found := open_rows(table).densely().reduce(largest, max)) > POLE:
-        raise ValueError(
-            f'metric="haversine" takes latitude and longitude in radians, but a latitude is '
-            f"{found:.6g}, beyond pi / 2; convert degrees with np.radians"
-        )
+def _largest_latitude(block: Block) -> float:
+    xp = namespace(block.X)
+    return float(xp.max(xp.abs(block.X[:, 0]))) if block.X.shape[0] else 0.0
 
 
 def unit_rows(X: Array) -> Array:
@@ -144,12 +168,16 @@ def _centred(X: Array) -> Array:
     return X - namespace(X).mean(X, axis=1, keepdims=True)
 
 
-def _directions(X: Matrix) -> Matrix:
+def _directions(X: Array) -> Array:
     """Unit rows. Zero rows point along an axis of their own, at distance 1 from all others."""
     xp = namespace(X)
-    if isinstance(X, CSR):
-        lengths = ops.row_lengths(X)
-        rows = ops.join_columns(ops.divide_rows(X, lengths), as_float64(lengths == 0)[:, None])
-        return ops.without_zeros(rows)
     X = as_float64(X)
-    return xp.concat([unit_rows(X), as_float64(xp.all(X == 0, axis=1, keepdims=True))], axis=1)
+    is_zero = xp.all(X == 0, axis=1, keepdims=True)
+    return xp.concat([unit_rows(X), as_float64(is_zero)], axis=1)
+
+
+def _sparse_directions(X: CSR) -> CSR:
+    """`_directions` for sparse rows."""
+    lengths = ops.row_lengths(X)
+    is_zero = as_float64(lengths == 0)[:, None]
+    return ops.without_zeros(ops.join_columns(ops.divide_rows(X, lengths), is_zero))

@@ -1,7 +1,7 @@
 """From the name of a metric, or a function, to a `Metric`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,14 @@ from xpml import ops
 from xpml.backend import Array, Matrix, to_numpy, upload
 from xpml.core.parameters import check_choice, check_number
 from xpml.metrics.pairwise.discrete import Hamming, Jaccard
-from xpml.metrics.pairwise.metrics import Correlation, Cosine, Haversine, Metric, Squared
+from xpml.metrics.pairwise.metrics import (
+    Correlation,
+    Cosine,
+    Haversine,
+    Metric,
+    Precomputed,
+    Squared,
+)
 from xpml.metrics.pairwise.whitened import Mahalanobis, Standardised, Weighted
 
 EXPONENTS = {
@@ -33,7 +40,7 @@ OTHERS: dict[str, tuple[type[Metric], tuple[str, ...]]] = {
     "jaccard": (Jaccard, ()),
     "seuclidean": (Standardised, ("V",)),
     "mahalanobis": (Mahalanobis, ("VI", "V")),
-    "precomputed": (Metric, ()),
+    "precomputed": (Precomputed, ()),
 }
 ON_BOOLEANS = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 SCIPYS = ("braycurtis", "canberra", "jensenshannon", *ON_BOOLEANS)
@@ -43,15 +50,16 @@ SCIPYS = ("braycurtis", "canberra", "jensenshannon", *ON_BOOLEANS)
 class HostMetric(Metric):
     """One of SciPy's, or a function of two NumPy vectors. Tiles of rows go to the host."""
 
-    function: Any = None
+    function: str | Callable[..., float] = ""
     is_norm = False
 
     def between(self, A: Matrix, B: Matrix) -> Array:
         from scipy.spatial.distance import cdist
 
-        rows = (to_numpy(ops.as_dense(X)) for X in (A, B))
         dtype = bool if self.name in ON_BOOLEANS else np.float64
-        distances = cdist(*(X.astype(dtype) for X in rows), self.function, **self.options)
+        left = to_numpy(ops.as_dense(A)).astype(dtype)
+        right = to_numpy(ops.as_dense(B)).astype(dtype)
+        distances = cdist(left, right, self.function, **self.options)
         if not np.isfinite(distances).all():
             raise ValueError(
                 f"metric={self.function!r} gives NaN or infinity for some pairs, "
@@ -60,7 +68,9 @@ class HostMetric(Metric):
         return upload(A, distances)
 
 
-def read_metric(metric: Any, p: Any = 2, options: Mapping[str, Any] | None = None) -> Metric:
+def read_metric(
+    metric: str | Callable[..., float], p: float = 2, options: Mapping[str, Any] | None = None
+) -> Metric:
     """`p` counts only for ``"minkowski"``, and one among the `options` comes first."""
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"metric_params={options!r}; use a dict")
@@ -68,9 +78,15 @@ def read_metric(metric: Any, p: Any = 2, options: Mapping[str, Any] | None = Non
     if callable(metric):
         return HostMetric("callable", options=options, function=metric)
     name = check_choice("metric", metric, ["minkowski", *EXPONENTS, *OTHERS, *SCIPYS], "a function")
-    p, options = options.pop("p", p), {k: v for k, v in options.items() if v is not None}
-    kind, allowed = OTHERS.get(name, (Weighted if options else Metric, ("w",)))
-    if unknown := sorted(options.keys() - set(allowed)):
+    p = options.pop("p", p)
+    options = {key: value for key, value in options.items() if value is not None}
+    if name in OTHERS:
+        kind, allowed = OTHERS[name]
+    else:
+        kind = Weighted if options else Metric
+        allowed = ("w",)
+    unknown = sorted(options.keys() - set(allowed))
+    if unknown:
         taken = " or ".join(allowed) or "no option"
         raise ValueError(f"metric={name!r} was given {unknown}, but takes {taken}")
     if name in SCIPYS:

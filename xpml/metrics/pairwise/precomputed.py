@@ -1,14 +1,13 @@
 """Distances that the user has computed: a dense matrix, or a sparse graph of the near pairs."""
 
-from typing import Any
-
-from xpml.backend import CSR, Matrix, backend_of, namespace
+from xpml import ops
+from xpml.backend import ArrayLike, Matrix, backend_of, namespace
 from xpml.core.data.sparse_input import is_sparse
 
 ROUNDING = 1e-5  # of the largest given distance: the most that float32 arithmetic leaves in one
 
 
-def check_dense(X: Any, metric: Any) -> None:
+def check_dense(X: ArrayLike, metric: object) -> None:
     """Refuse sparse distances: made dense, the pairs that they leave out would be the nearest."""
     if metric == "precomputed" and is_sparse(X):
         raise TypeError(
@@ -26,13 +25,15 @@ def check_distances(D: Matrix, square: bool) -> float:
         raise ValueError(
             f'with metric="precomputed", X must be square, but its shape is {tuple(D.shape)}'
         )
-    if isinstance(D, CSR):
-        return check_distances(D.data, False) if D.nnz else 0.0
+    if ops.n_stored(D) == 0:
+        return 0.0
     xp = namespace(D)
+    distances = ops.entries(D)
     with backend_of(D).current():
-        least = float(xp.min(D))
-        negative = least < -16 * xp.finfo(D.dtype).eps and least < -ROUNDING * float(xp.max(D))
-    if negative:
+        least = float(xp.min(distances))
+        is_negative = least < -16 * xp.finfo(D.dtype).eps
+        is_beyond_rounding = is_negative and least < -ROUNDING * float(xp.max(distances))
+    if is_beyond_rounding:
         raise ValueError(
             f"Negative values in data: precomputed distances include {least}; clip them at 0"
         )

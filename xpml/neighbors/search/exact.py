@@ -1,97 +1,132 @@
-"""Exact nearest search: screen by lower bounds, then settle from plain float64 differences.
-
-The cost of a pair is its distance, or in Ward's linkage the height at which it would merge.
-"""
+"""Exact nearest search: filter by lower bounds, then re-rank from plain float64 differences."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, arange, namespace, to_numpy, upload
-from xpml.neighbors.search.screens import Screen
-from xpml.ops import Points
+from xpml.neighbors.search.filters import LowerBoundFilter
+from xpml.ops import Points, Ranked
 
-# If a screen's bound is below this share of the k-th cost, its rounding is to blame and not a near
-# tie, so the query is screened again more sharply.
-COARSE = 0.6
+# If a filter's bound is below this fraction of the k-th cost, its rounding is to blame and not a
+# near tie, so the query goes through a tighter filter.
+LOOSE = 0.6
 
 
-def nearest(screen: Screen, queries: Points, k: int) -> ops.Ranked:
+def nearest(lower_bounds: LowerBoundFilter, queries: Points, k: int) -> Ranked:
     """The k points of least cost for each query, ascending; among equals the lowest index wins.
 
-    A query is settled when the k-th cost on its shortlist lies below the bound on all the rest.
-    The others are checked against every point whose bound does not rule it out.
+    A query is done if the k-th cost among its candidates lies below the bound on all other points.
+    If not it is ambiguous, and is checked against every point that the filter does not rule out.
     """
     xp = namespace(queries.X)
-    best, bound = screen.shortlist(queries, k)
-    kth, least_unseen = to_numpy(xp.stack([best.values[:, -1], bound]))
-    unsettled = (kth >= least_unseen) & (least_unseen < math.inf)
-    too_coarse = least_unseen < COARSE * kth
+    best, bounds = lower_bounds.candidates(queries, k)
+    kth_cost, bound = to_numpy(xp.stack([best.values[:, -1], bounds]))
+    is_ambiguous = (kth_cost >= bound) & (bound < math.inf)
+    is_loose = bound < LOOSE * kth_cost
 
-    def replace(rows: Array, found: ops.Ranked) -> None:
-        ops.put(best.values, rows, found.values)
-        ops.put(best.columns, rows, found.columns)
-
-    if too_coarse.any() and (sharper := screen.sharper()) is not None:
-        rows = upload(queries.X, np.flatnonzero(too_coarse))
-        replace(rows, nearest(sharper, queries.take(rows), k))
-        unsettled = unsettled & ~too_coarse
-    if unsettled.any():
-        rest = upload(queries.X, np.flatnonzero(unsettled))
-        last = ops.Ranked(*(xp.take(field[:, -1], rest)[:, None] for field in best))
-
-        def settle(span: slice) -> None:
-            limit = ops.Ranked(*(field[span, :] for field in last))
-            replace(rest[span], _check_all(screen, queries.take(rest[span]), limit, k))
-
-        list(ops.parallel_map(settle, ops.spans(rest.shape[0], screen.block_rows(k))))
+    tighter = lower_bounds.tighter() if is_loose.any() else None
+    if tighter is not None:
+        rows = upload(queries.X, np.flatnonzero(is_loose))
+        _replace_rows(best, rows, nearest(tighter, queries.take(rows), k))
+        is_ambiguous &= ~is_loose
+    if is_ambiguous.any():
+        _resolve(lower_bounds, queries, upload(queries.X, np.flatnonzero(is_ambiguous)), best)
     return best
 
 
-def pairs_within(
-    screen: Screen, queries: Points, limits: Array
-) -> Iterator[tuple[Array, Array, Array]]:
-    """Batches of (query, point, cost), by query, that include all with a cost <= the limit."""
-    for rows, columns in screen.within(queries, limits):
+class PairFinder(Protocol):
+    """A filter or a k-d tree: it lists the pairs that may lie within a limit."""
+
+    points: Points
+    p: float
+
+    def block_rows(self, k: int) -> int:
+        """How many queries to pass to `within` at once."""
+
+    def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+        """Batches of (query, point) pairs, by query, that include all whose cost is <= limit."""
+
+
+class CostedPairs(NamedTuple):
+    """Three vectors, with an entry for each pair."""
+
+    queries: Array
+    points: Array
+    costs: Array
+
+    def take(self, pairs: Array) -> "CostedPairs":
+        return CostedPairs._make(namespace(pairs).take(field, pairs) for field in self)
+
+
+def pairs_within(finder: PairFinder, queries: Points, limits: Array) -> Iterator[CostedPairs]:
+    """Batches of pairs, by query, that include all with a cost <= the query's limit."""
+    for rows, columns in finder.within(queries, limits):
         ops.stop_if_cancelled()
         if rows.shape[0]:
-            yield rows, columns, ops.pair_costs(queries, screen.points, rows, columns, screen.p)
+            costs = ops.pair_costs(queries, finder.points, rows, columns, finder.p)
+            yield CostedPairs(rows, columns, costs)
 
 
-def _check_all(screen: Screen, queries: Points, ceiling: ops.Ranked, k: int) -> ops.Ranked:
-    """The k nearest points, given for each query a point that ranks k-th or later."""
-    xp = namespace(ceiling.values)
+def without_self(found: Ranked, own: Array) -> Ranked:
+    """Drop each row's own index, or its last entry if duplicates have crowded that out."""
+    xp = namespace(own)
+    is_self = xp.astype(found.columns == own[:, None], xp.int64)
+    is_past_self = xp.cumulative_sum(is_self, axis=1)[:, :-1] > 0
+    values = xp.where(is_past_self, found.values[:, 1:], found.values[:, :-1])
+    columns = xp.where(is_past_self, found.columns[:, 1:], found.columns[:, :-1])
+    return Ranked(values, columns)
+
+
+def _replace_rows(best: Ranked, rows: Array, found: Ranked) -> None:
+    ops.put(best.values, rows, found.values)
+    ops.put(best.columns, rows, found.columns)
+
+
+def _resolve(finder: PairFinder, queries: Points, ambiguous: Array, best: Ranked) -> None:
+    """Correct the rows of `best` for the ambiguous queries."""
+    xp = namespace(ambiguous)
+    k = best.values.shape[1]
+    kth_costs = xp.take(best.values[:, -1], ambiguous)
+    kth_ids = xp.take(best.columns[:, -1], ambiguous)
+
+    def resolve(span: slice) -> None:
+        rows = ambiguous[span]
+        found = _nearest_up_to(finder, queries.take(rows), kth_costs[span], kth_ids[span], k)
+        _replace_rows(best, rows, found)
+
+    list(ops.parallel_map(resolve, ops.spans(ambiguous.shape[0], finder.block_rows(k))))
+
+
+def _nearest_up_to(finder: PairFinder, queries: Points, costs: Array, ids: Array, k: int) -> Ranked:
+    """The k nearest points, given for each query the cost and id of one that is k-th or later."""
+    xp = namespace(costs)
     # Placeholders rank just after that point, so that k real points displace them.
-    best = ops.Ranked(*(xp.repeat(a, k, axis=1) for a in (ceiling.values, ceiling.columns + 1)))
-    for query_of, ids, costs in pairs_within(screen, queries, ceiling.values[:, 0]):
-        worst_cost, worst_id = (xp.take(field[:, -1], query_of) for field in best)
-        better = xp.nonzero((costs < worst_cost) | ((costs == worst_cost) & (ids < worst_id)))[0]
+    best = Ranked(xp.repeat(costs[:, None], k, axis=1), xp.repeat(ids[:, None] + 1, k, axis=1))
+    for pairs in pairs_within(finder, queries, costs):
+        worst_cost = xp.take(best.values[:, -1], pairs.queries)
+        worst_id = xp.take(best.columns[:, -1], pairs.queries)
+        wins_tie = (pairs.costs == worst_cost) & (pairs.points < worst_id)
+        better = xp.nonzero((pairs.costs < worst_cost) | wins_tie)[0]
         if better.shape[0]:
-            best = _with_pairs(best, *(xp.take(a, better) for a in (query_of, ids, costs)))
+            best = _merge_pairs(best, pairs.take(better))
     return best
 
 
-def _with_pairs(best: ops.Ranked, query_of: Array, ids: Array, costs: Array) -> ops.Ranked:
+def _merge_pairs(best: Ranked, pairs: CostedPairs) -> Ranked:
     """Sort the old and the new pairs by (query, cost, index), and keep each query's first k."""
-    xp, (count, k) = namespace(ids), best.values.shape
-    costs = xp.concat([xp.reshape(best.values, (-1,)), costs])
-    ids = xp.concat([xp.reshape(best.columns, (-1,)), ids])
-    query_of = xp.concat([xp.repeat(arange(ids, count), k), query_of])
+    xp = namespace(best.values)
+    count, k = best.values.shape
+    every_query = arange(best.values, count)
+    queries = xp.concat([xp.repeat(every_query, k), pairs.queries])
+    costs = xp.concat([xp.reshape(best.values, (-1,)), pairs.costs])
+    ids = xp.concat([xp.reshape(best.columns, (-1,)), pairs.points])
     order = xp.argsort(ids, stable=True)
-    for key in (costs, query_of):
+    for key in (costs, queries):
         order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
-    starts = xp.searchsorted(xp.take(query_of, order), arange(ids, count))
-    first = xp.take(order, xp.reshape(starts[:, None] + arange(ids, k), (-1,)))
-    return ops.Ranked(*(xp.reshape(xp.take(a, first), (count, k)) for a in (costs, ids)))
-
-
-def without_self(found: ops.Ranked, own: Array) -> ops.Ranked:
-    """Drop each row's own index, or its last entry if duplicates have crowded that out."""
-    xp = namespace(own)
-    self_seen = xp.cumulative_sum(xp.astype(found.columns == own[:, None], xp.int64), axis=1)[
-        :, :-1
-    ]
-    values, columns = (xp.where(self_seen > 0, a[:, 1:], a[:, :-1]) for a in found)
-    return ops.Ranked(values, columns)
+    starts = xp.searchsorted(xp.take(queries, order), every_query)
+    first_k = ops.look_up(order, starts[:, None] + arange(ids, k))
+    return Ranked(ops.look_up(costs, first_k), ops.look_up(ids, first_k))

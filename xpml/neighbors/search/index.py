@@ -1,112 +1,154 @@
-"""Choosing the screen. The choice changes the time that a search takes, and never its result."""
+"""Choosing the method of a search. The choice changes its time, and never its result.
 
+The first that applies:
+
+    KdTree                  dense rows in few columns, compiled code, and `kdtree_pays`
+    BoxTree                 dense rows in few columns, no k-d tree possible, and `box_tree_pays`
+    MinkowskiFilter         any exponent but 2
+    PrincipalFilter         a large search in many columns, if a trial shows that it pays
+    ProductFilter           if a copy of the points fits, and will be used more than once
+    StreamedProductFilter   otherwise
+"""
+
+import copy
 import functools
-import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 from xpml import ops
-from xpml.backend import CSR, Array, as_float64
+from xpml.backend import CSR, Array, DType, as_float64
 from xpml.core.data.shift_scale import ShiftScale
-from xpml.neighbors.search.exact import nearest
-from xpml.neighbors.search.principal import PrincipalScreen, principal_directions
-from xpml.neighbors.search.screens import MinkowskiScreen, ProductScreen, Screen, TreeScreen
-from xpml.ops import Points
+from xpml.neighbors.search.box_tree import BoxTree, box_tree_pays
+from xpml.neighbors.search.exact import PairFinder, nearest
+from xpml.neighbors.search.filters import (
+    LowerBoundFilter,
+    MinkowskiFilter,
+    ProductFilter,
+    StreamedProductFilter,
+)
+from xpml.neighbors.search.kdtree import KdTree, kdtree_is_possible, kdtree_pays
+from xpml.neighbors.search.principal import MAX_SURVIVORS, try_principal_filter
+from xpml.ops import Points, Ranked
 
 # Applying the principal directions to a row costs as much as scoring 400 pairs.
-PRINCIPAL_ROWS, PRINCIPAL_COLUMNS = 2000, 192
-PROBE_QUERIES, PROBE_POINTS = 32, 1000
-MAX_SURVIVORS = 0.02  # of the points; an exact distance costs some 15 times a product's share
+PRINCIPAL_ROWS = 2000
+PRINCIPAL_COLUMNS = 192
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
-MAX_STORED = 2**27  # entries; more are augmented as they are needed, so that a memory map streams
+MAX_STORED = 2**27  # entries; more are never copied, so that a memory map streams
+
+Method = TypeVar("Method", bound=KdTree | LowerBoundFilter | None)
 
 
 class Index:
-    """A set of points, with the screens that have been built on it so far."""
+    """A set of points, with the trees and filters that have been built on it so far."""
 
     def __init__(
         self, points: Points, p: float, reused: bool = False, shift_scale: ShiftScale | None = None
     ) -> None:
-        """An index that will be `reused` builds its screens even for a few queries."""
+        """An index that will be `reused` builds a tree or a copy even for a few queries."""
         self.is_sparse = isinstance(points.X, CSR)
-        # Margins for rounding grow with the columns, which may be too many for float32.
-        points = points._replace(X=as_float64(points.X)) if self.is_sparse else points
-        self.points, self.p, self.reused = points, p, reused
+        if self.is_sparse:
+            # Margins for rounding grow with the columns, which may be too many for float32.
+            points = points._replace(X=as_float64(points.X))
+        self.points = points
+        self.p = p
+        self.reused = reused
         if shift_scale is not None:
             self.shift_scale = shift_scale
-        self._screens: dict[str, Screen | None] = {}
-        self._tree_verdicts: dict[tuple[int, int], bool] = {}
+        self.built: dict[Hashable, Any] = {}  # None where a trial has failed
+        self._building = threading.Lock()
+        self._kdtree_verdicts: dict[tuple[int, int], bool] = {}
+
+    def search(self, queries: Points, k: int) -> Ranked:
+        """The k nearest points to each query, ascending; among equals the lowest index wins."""
+        if self._uses_kdtree(queries, k):
+            return self._kdtree().nearest(queries, k)
+        return nearest(self._filter_for(queries, k), queries, k)
+
+    def pair_finder(self, queries: Points) -> PairFinder:
+        """What lists the points within a limit of these queries soonest."""
+        if self._uses_kdtree(queries, 1):
+            return self._kdtree()
+        return self._filter_for(queries, 1)
+
+    def regrouped(self, groups: Array) -> "Index":
+        """The same rows in other groups. It shares with this index what either builds."""
+        index = copy.copy(self)
+        index.points = self.points._replace(groups=groups)
+        return index
 
     @functools.cached_property
     def shift_scale(self) -> ShiftScale:
-        """ShiftScale that suit the points, unless some were given."""
+        """The shift and scale that suit the points, unless some were given."""
         return ShiftScale.around(self.points.X)
 
-    def search(self, queries: Points, k: int) -> ops.Ranked:
-        """The k nearest points to each query."""
-        return nearest(self.screen_for(queries, k), queries, k)
+    def _uses_kdtree(self, queries: Points, k: int) -> bool:
+        if not self._may_have_tree() or not kdtree_is_possible(self.points, k, self.p):
+            return False
+        # A verdict may take a trial, so it holds for a doubling of k and of the queries.
+        sizes = k.bit_length(), queries.X.shape[0].bit_length()
+        if sizes not in self._kdtree_verdicts:
+            self._kdtree_verdicts[sizes] = kdtree_pays(self.points, queries, k, self.p, self.reused)
+        return self._kdtree_verdicts[sizes]
 
-    def regrouped(self, groups: Array) -> "Index":
-        """The same rows in other groups, keeping what was learnt about the rows."""
-        points = self.points._replace(groups=groups)
-        index = Index(points, self.p, self.reused)
-        index._tree_verdicts = self._tree_verdicts
-        for name, screen in self._screens.items():
-            index._screens[name] = None if screen is None else screen.on(points)
-        return index
-
-    def screen_for(self, queries: Points, k: int) -> Screen:
-        """The quickest screen for these queries, built if it is not there yet."""
-        (n, d), count = self.points.X.shape, queries.X.shape[0]
-        job, screens = ops.current_job(), self._screens
-        storable = n * d <= max(MAX_STORED, 16 * job.tuning.tile)
-        if self.is_sparse and self.p == 2:
-            options = self.points, self.shift_scale, self.points.X.dtype
-            return self._kept("product", lambda: ProductScreen(*options, store=True))
-        if storable and not self.is_sparse and self._tree_pays(queries, k):
-            return self._kept("tree", lambda: TreeScreen(ops.Tree.on(self.points, self.p)))
+    def _filter_for(self, queries: Points, k: int) -> LowerBoundFilter:
+        points = self.points
+        n_queries = queries.X.shape[0]
+        may_have_boxes = self._may_have_tree() and not kdtree_is_possible(points, k, self.p)
+        if may_have_boxes and box_tree_pays(points, n_queries, k):
+            return self._build_once("boxes", lambda: BoxTree(points, self.p))
         if self.p != 2:
-            return self._kept("minkowski", lambda: MinkowskiScreen(self.points, self.p))
-        large = count * n >= job.tuning.principal_pairs and min(count, n) >= PRINCIPAL_ROWS
-        large = large and d >= PRINCIPAL_COLUMNS
-        if "principal" not in screens and large and storable:
-            screens["principal"] = self._try_principal(queries, k)
-        if k <= MAX_SURVIVORS * n / 4 and (principal := screens.get("principal")):
+            return self._build_once("minkowski", lambda: MinkowskiFilter(points, self.p))
+        if self.is_sparse:
+            return self._product_filter(points.X.dtype)
+        principal = self._principal_filter(queries, k)
+        if principal is not None:
             return principal
-        stored = screens.get("product")
-        if isinstance(stored, ProductScreen) and stored.dtype == job.product_dtype:
-            return stored
-        store = storable and (self.reused or count > STORE_QUERIES)
-        screen = ProductScreen(self.points, self.shift_scale, job.product_dtype, store)
-        if store:
-            screens["product"] = screen
-        return screen
+        dtype = ops.current_job().product_dtype
+        is_used_again = self.reused or n_queries > STORE_QUERIES
+        if ("product", dtype) in self.built or (is_used_again and self._copy_fits()):
+            return self._product_filter(dtype)
+        return StreamedProductFilter(points, self.shift_scale, dtype)
 
-    def _kept(self, name: str, make: Callable[[], Screen]) -> Screen:
-        self._screens[name] = screen = self._screens.get(name) or make()
-        return screen
+    def _kdtree(self) -> KdTree:
+        return self._build_once("kdtree", lambda: KdTree(self.points, self.p))
 
-    def _tree_pays(self, queries: Points, k: int) -> bool:
-        """Asked once for each doubling of k and of the number of queries."""
-        count = queries.X.shape[0]
-        key = k.bit_length(), count.bit_length()
-        if key not in self._tree_verdicts:
-            expected = math.inf if self.reused else count
-            self._tree_verdicts[key] = ops.tree_pays(self.points, queries, expected, k, self.p)
-        return self._tree_verdicts[key]
+    def _product_filter(self, dtype: DType) -> ProductFilter:
+        return self._build_once(
+            ("product", dtype), lambda: ProductFilter(self.points, self.shift_scale, dtype)
+        )
 
-    def _try_principal(self, queries: Points, k: int) -> Screen | None:
-        """The principal screen, if it rules out enough of a sample for a few of the queries."""
-        basis = principal_directions(self.points.X, self.shift_scale)
-        if basis is None:
+    def _principal_filter(self, queries: Points, k: int) -> LowerBoundFilter | None:
+        """The first large search makes the trial, whose result serves all later ones."""
+        n, d = self.points.X.shape
+        n_queries = queries.X.shape[0]
+        is_large = (
+            d >= PRINCIPAL_COLUMNS
+            and min(n_queries, n) >= PRINCIPAL_ROWS
+            and n_queries * n >= ops.tuning().principal_pairs
+        )
+        if "principal" not in self.built and not (is_large and self._copy_fits()):
             return None
-        step = len(self) // PROBE_POINTS
-        sample = PrincipalScreen(self.points.take(slice(None, None, step)), self.shift_scale, basis)
-        probe = queries.take(slice(None, None, queries.X.shape[0] // PROBE_QUERIES))
-        limits = nearest(sample, probe, -(-k // step)).values[:, -1]
-        survivors = sum(rows.shape[0] for rows, _ in sample.within(probe, limits))
-        if survivors > MAX_SURVIVORS * PROBE_QUERIES * PROBE_POINTS:
-            return None
-        return PrincipalScreen(self.points, self.shift_scale, basis)
+        principal = self._build_once(
+            "principal", lambda: try_principal_filter(self.points, self.shift_scale, queries, k)
+        )
+        # Several times k points survive the filter, so k must be well below the limit for those.
+        return principal if k <= MAX_SURVIVORS * n / 4 else None
 
-    def __len__(self) -> int:
-        return int(self.points.X.shape[0])
+    def _may_have_tree(self) -> bool:
+        return not self.is_sparse and self._copy_fits()
+
+    def _copy_fits(self) -> bool:
+        n, d = self.points.X.shape
+        return bool(n * d <= max(MAX_STORED, 16 * ops.tuning().tile))
+
+    def _build_once(self, name: Hashable, build: Callable[[], Method]) -> Method:
+        """What has been built under this name, for the groups of this index."""
+        with self._building:
+            if name not in self.built:
+                self.built[name] = build()
+        method = self.built[name]
+        if method is not None and method.points is not self.points:
+            method = method.regrouped(self.points)
+        return cast(Method, method)

@@ -1,19 +1,12 @@
 """The rows that a neighbours model searches, under a metric that is a norm of mapped rows."""
 
 import functools
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import (
-    NUMPY,
-    Array,
-    namespace,
-    require_memory,
-    to_numpy,
-    upload,
-)
+from xpml.backend import NUMPY, Array, Matrix, namespace, to_numpy, upload
 from xpml.core.data.duplicates import earlier_copies, has_many_equal
 from xpml.core.data.shift_scale import in_unit, safe_unit
 from xpml.core.validation import float_type
@@ -21,116 +14,101 @@ from xpml.metrics.pairwise.distances import check_no_overflow
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import pairs_within
 from xpml.neighbors.search.index import Index
+from xpml.neighbors.search.results import Pairs, join_pairs, require_pairs
 from xpml.ops import Points
 
-Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # query, reference row, distance
-PAIR_BYTES = 64  # for joining and sorting the pairs
+
+class Duplicates(NamedTuple):
+    """How many equal rows come before each row."""
+
+    earlier: np.ndarray
+    most: int
 
 
-class Searcher(Protocol):
-    """Rows that can be searched. Queries are floats on the job's backend."""
+class FirstCopies(NamedTuple):
+    """An index of only the first k rows of each set of equal rows."""
 
-    def nearest(self, Q: Array, k: int) -> ops.Ranked:
-        """The k nearest rows to each query, with their float64 distances."""
-
-    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
-        """All pairs at a distance of at most the query's radius, in no set order."""
+    k: int
+    search_index: Index
+    rows: Array  # their numbers among all the rows
 
 
 class Reference:
-    """Rows held whole on the backend."""
+    """A `Searcher` of rows that are held whole on the backend."""
 
-    def __init__(self, X: Array, metric: Metric, reused: bool = True) -> None:
-        self.metric, self.like = metric.on(X), X[:1, :]
+    def __init__(self, X: Matrix, metric: Metric, reused: bool = True) -> None:
+        self.metric = metric.on(X)
+        self.first_row = X[:1, :]  # queries are made dense or sparse, as this is
         rows = self.metric.prepare(X)
         self.unit = safe_unit(rows)
         self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused)
-        self._thinned: dict[int, tuple[Index, Array]] = {}
+        self._first_copies: FirstCopies | None = None  # for the latest k
 
-    @functools.cached_property
-    def _copies(self) -> tuple[np.ndarray, int]:
-        """How many equal rows come before each row, and the most; or nothing, if that is rare."""
-        X = self.index.points.X
-        copies = earlier_copies(X) if has_many_equal(X) else np.zeros(1, np.int64)
-        return copies, int(copies.max())
-
-    def _search(self, queries: Points, k: int) -> ops.Ranked:
-        """The lowest index wins ties, so a row with k earlier copies is nobody's neighbour."""
-        copies, most_copies = self._copies
-        if most_copies < k:
-            return self.index.search(queries, k)
-        if (thinned := self._thinned.get(k)) is None:
-            kept = upload(queries.X, np.flatnonzero(copies < k))
-            thinned = Index(self.index.points.take(kept), self.metric.p, self.index.reused), kept
-            self._thinned = {k: thinned}
-        index, kept = thinned
-        xp, (norms, columns) = namespace(kept), index.search(queries, k)
-        rows = xp.take(kept, xp.reshape(xp.maximum(columns, 0), (-1,)))
-        return ops.Ranked(norms, xp.reshape(rows, columns.shape))
-
-    def _points(self, Q: Array) -> Points:
-        rows = self.metric.prepare(ops.stored_like(Q, self.like))
-        return Points(in_unit(rows, self.unit))
-
-    def nearest(self, Q: Array, k: int) -> ops.Ranked:
+    def nearest(self, Q: Matrix, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
-        queries = self._points(Q)
-        norms, columns = self._search(queries, k)
+        queries = self._as_points(Q)
+        if self._duplicates.most < k:
+            norms, columns = self.index.search(queries, k)
+        else:
+            norms, columns = self._search_first_copies(queries, k)
         distances = self.metric.finish(in_unit(norms, 1 / self.unit))
-        narrow = queries.X.dtype == self.index.points.X.dtype == namespace(Q).float32
-        if not narrow or self.metric.p < 1:  # otherwise float64 holds any distance
+        if self._can_overflow(queries):
             check_no_overflow(distances[:, -1])
         return ops.Ranked(distances, columns)
 
-    def within(self, Q: Array, radii: np.ndarray) -> Pairs:
-        """All pairs at a distance of at most the query's radius, in no set order.
-
-        So is a pair whose distance is within it as it is reported, in Q's precision.
-        """
-        queries = self._points(Q)
-        screen = self.index.screen_for(queries, 1)
+    def within(self, Q: Matrix, radii: np.ndarray) -> Pairs:
+        """All pairs at a distance of at most the query's radius, also as it is reported."""
+        queries = self._as_points(Q)
+        finder = self.index.pair_finder(queries)
         dtype = float_type(Q, NUMPY)
-        reach = self.metric.reach(radii) * self.unit * (1 + 1e-12 + 2 * float(np.finfo(dtype).eps))
-        counted = 0
+        rounding = 1e-12 + 2 * float(np.finfo(dtype).eps)
+        largest_norms = self.metric.norm_at(radii) * self.unit * (1 + rounding)
+        n_found = 0
 
-        def block(span: slice) -> list[Pairs]:
-            nonlocal counted
-            limits, found = upload(Q, reach[span]), []
-            for *pairs, norms in pairs_within(screen, queries.take(span), limits):
-                rows, columns = map(to_numpy, pairs)
-                distances = to_numpy(self.metric.finish(norms / self.unit))
-                near = np.minimum(distances, distances.astype(dtype)) <= radii[span][rows]
-                found.append((rows[near] + span.start, columns[near], distances[near]))
-                counted += int(np.count_nonzero(near))
-                require_pairs(counted)
-            return found
+        def search(span: slice) -> list[Pairs]:
+            nonlocal n_found
+            batches = []
+            limits = upload(Q, largest_norms[span])
+            for batch in pairs_within(finder, queries.take(span), limits):
+                query_ids = to_numpy(batch.queries) + span.start
+                rows = to_numpy(batch.points)
+                distances = to_numpy(self.metric.finish(batch.costs / self.unit))
+                is_near = np.minimum(distances, distances.astype(dtype)) <= radii[query_ids]
+                batches.append(Pairs(query_ids[is_near], rows[is_near], distances[is_near]))
+                n_found += int(np.count_nonzero(is_near))
+                require_pairs(n_found)
+            return batches
 
-        blocks = ops.parallel_map(block, ops.spans(Q.shape[0], screen.block_rows(1)))
-        return join_pairs([pairs for found in blocks for pairs in found])
+        blocks = ops.parallel_map(search, ops.spans(Q.shape[0], finder.block_rows(1)))
+        return join_pairs([pairs for batches in blocks for pairs in batches])
 
+    def _as_points(self, Q: Matrix) -> Points:
+        rows = self.metric.prepare(ops.stored_like(Q, self.first_row))
+        return Points(in_unit(rows, self.unit))
 
-def require_pairs(count: int) -> None:
-    """How many there are is known only afterwards, so a search stops when they outgrow memory."""
-    what = f"listing {count:,} or more neighbours within the radius"
-    remedy = "use a smaller radius, or fewer queries at a time"
-    require_memory(NUMPY, PAIR_BYTES * count, what, remedy)
+    def _can_overflow(self, queries: Points) -> bool:
+        """float64 holds any distance between float32 rows, unless p is below 1."""
+        float32 = namespace(queries.X).float32
+        are_float32 = queries.X.dtype == self.index.points.X.dtype == float32
+        return not are_float32 or self.metric.p < 1
 
+    @functools.cached_property
+    def _duplicates(self) -> Duplicates:
+        """They are counted only if a sample shows many."""
+        X = self.index.points.X
+        if not has_many_equal(X):
+            return Duplicates(np.zeros(0, np.int64), 0)
+        earlier = earlier_copies(X)
+        return Duplicates(earlier, int(earlier.max()))
 
-def join_pairs(batches: list[Pairs]) -> Pairs:
-    """One list of pairs from many."""
-    none = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-    rows, columns, distances = (np.concatenate(part) for part in zip(none, *batches, strict=True))
-    return rows, columns, distances
-
-
-def merge_nearest(k: int, a: ops.Ranked, b: ops.Ranked) -> ops.Ranked:
-    """The k nearest of two lists for the same queries."""
-    xp = namespace(a.values)
-    values, columns = (xp.concat(pair, axis=1) for pair in zip(a, b, strict=True))
-    return least(ops.Ranked(values, columns), k)
-
-
-def least(found: ops.Ranked, k: int) -> ops.Ranked:
-    """Up to k of each row, ascending; among equals the lowest column comes first."""
-    order = ops.smallest(*found, min(k, found.values.shape[1]))
-    return ops.Ranked(*(ops.take_along(field, order) for field in found))
+    def _search_first_copies(self, queries: Points, k: int) -> ops.Ranked:
+        """The lowest index wins ties, so a row with k earlier copies is nobody's neighbour."""
+        first = self._first_copies
+        if first is None or first.k != k:
+            rows = upload(queries.X, np.flatnonzero(self._duplicates.earlier < k))
+            index = Index(self.index.points.take(rows), self.metric.p, self.index.reused)
+            first = FirstCopies(k, index, rows)
+            self._first_copies = first
+        xp = namespace(first.rows)
+        norms, positions = first.search_index.search(queries, k)
+        return ops.Ranked(norms, ops.look_up(first.rows, xp.maximum(positions, 0)))

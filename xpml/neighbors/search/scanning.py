@@ -2,77 +2,81 @@
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import (
-    CSR,
-    Array,
-    Matrix,
-    arange,
-    as_float64,
-    namespace,
-    to_numpy,
-    upload,
-)
+from xpml.backend import CSR, Array, Matrix, arange, as_float64, namespace, to_numpy, upload
 from xpml.metrics.pairwise.metrics import Metric
-from xpml.neighbors.search.reference import (
+from xpml.neighbors.search.reference import Reference
+from xpml.neighbors.search.results import (
     Pairs,
-    Reference,
     Searcher,
     join_pairs,
-    least,
     merge_nearest,
     require_pairs,
+    top_k,
 )
 
-QUERY_ROWS = 256  # of a tile; enough for a product to run at full speed
+TILE_SIDE = 256  # enough queries, and enough rows, for a product to run at full speed
 
 
-class Scan:
-    """A subclass gives the distances in tiles. An infinite one stands for no pair."""
+class Scan(ABC):
+    """A `Searcher` whose subclass gives the distances. An infinite one stands for no pair."""
 
+    @abstractmethod
     def tiles(self, Q: Matrix, k: int) -> Iterator[ops.Ranked]:
         """Distances in float64 with their columns, of which there are at least k in all."""
-        raise NotImplementedError
 
-    def height(self, Q: Matrix) -> int:
+    @abstractmethod
+    def block_rows(self, Q: Matrix) -> int:
         """How many queries to take at once."""
-        return QUERY_ROWS
 
     def nearest(self, Q: Matrix, k: int) -> ops.Ranked:
         """The k nearest rows to each query, with their float64 distances."""
+        xp = namespace(Q)
 
-        def band(span: slice) -> ops.Ranked:
-            lists = (least(tile, k) for tile in self.tiles(Q[span, :], k))
+        def search(span: slice) -> ops.Ranked:
+            lists = (top_k(tile, k) for tile in self.tiles(Q[span, :], k))
             return functools.reduce(functools.partial(merge_nearest, k), lists)
 
-        bands = ops.parallel_map(band, ops.spans(Q.shape[0], self.height(Q)))
-        return ops.Ranked(*map(namespace(Q).concat, zip(*bands, strict=True)))
+        blocks = list(ops.parallel_map(search, ops.spans(Q.shape[0], self.block_rows(Q))))
+        distances = xp.concat([block.values for block in blocks])
+        columns = xp.concat([block.columns for block in blocks])
+        return ops.Ranked(distances, columns)
 
     def within(self, Q: Matrix, radii: np.ndarray) -> Pairs:
         """All pairs at a distance of at most the query's radius, also as it is reported."""
-        xp, counted = namespace(Q), 0
+        xp = namespace(Q)
+        n_found = 0
 
-        def band(span: slice) -> Pairs:
-            nonlocal counted
-            limits, found = upload(Q, radii[span, None]), []
-            for values, columns in self.tiles(Q[span, :], 1):
-                shown = xp.minimum(values, as_float64(xp.astype(values, Q.dtype)))
-                places = xp.nonzero(xp.reshape((shown <= limits) & (shown < math.inf), (-1,)))[0]
-                require_pairs(counted := counted + places.shape[0])
-                ids, distances = (
-                    to_numpy(xp.take(xp.reshape(a, (-1,)), places)) for a in (columns, values)
-                )
-                found.append((to_numpy(places) // values.shape[1] + span.start, ids, distances))
-            return join_pairs(found)
+        def search(span: slice) -> Pairs:
+            nonlocal n_found
+            batches = []
+            limits = upload(Q, radii[span, None])
+            for distances, columns in self.tiles(Q[span, :], 1):
+                reported = as_float64(xp.astype(distances, Q.dtype))
+                lower = xp.minimum(distances, reported)
+                is_near = (lower <= limits) & (lower < math.inf)
+                places = xp.nonzero(xp.reshape(is_near, (-1,)))[0]
+                n_found += places.shape[0]
+                require_pairs(n_found)
+                queries = to_numpy(places) // distances.shape[1] + span.start
+                batches.append(Pairs(queries, _pick(columns, places), _pick(distances, places)))
+            return join_pairs(batches)
 
-        return join_pairs([*ops.parallel_map(band, ops.spans(Q.shape[0], self.height(Q)))])
+        return join_pairs(ops.parallel_map(search, ops.spans(Q.shape[0], self.block_rows(Q))))
 
 
-def _numbered(distances: Array, first: int) -> ops.Ranked:
+def _pick(tile: Array, places: Array) -> np.ndarray:
+    """The entries at these places of the flattened tile, on the host."""
+    xp = namespace(tile)
+    return to_numpy(xp.take(xp.reshape(tile, (-1,)), places))
+
+
+def _with_columns(distances: Array, first: int) -> ops.Ranked:
     columns = arange(distances, distances.shape[1]) + first
     return ops.Ranked(distances, namespace(distances).broadcast_to(columns, distances.shape))
 
@@ -80,38 +84,50 @@ def _numbered(distances: Array, first: int) -> ops.Ranked:
 class GivenDistances(Scan):
     """Each query is already a row of distances. A sparse one lists only the near rows."""
 
-    def height(self, Q: Matrix) -> int:
-        return ops.tile_rows(_longest(Q) if isinstance(Q, CSR) else Q.shape[1])
+    def block_rows(self, Q: Matrix) -> int:
+        return ops.tile_rows(_longest_row(Q) if isinstance(Q, CSR) else Q.shape[1])
 
     def tiles(self, Q: Matrix, k: int) -> Iterator[ops.Ranked]:
-        xp = namespace(Q)
-        if not isinstance(Q, CSR):
-            yield _numbered(xp.maximum(as_float64(Q), 0.0), 0)
-            return
-        positions = Q.indptr[:-1, None] + arange(Q, max(k, _longest(Q)))
-        positions = xp.where(positions < Q.indptr[1:, None], positions, Q.nnz)
-        values = xp.concat([xp.maximum(as_float64(Q.data), 0.0), upload(Q, [math.inf])])
-        columns = xp.concat([xp.astype(Q.indices, xp.int64), upload(Q, [0])])
-        yield ops.Ranked(ops.look_up(values, positions), ops.look_up(columns, positions))
+        if isinstance(Q, CSR):
+            yield _padded_rows(Q, max(k, _longest_row(Q)))
+        else:
+            yield _with_columns(namespace(Q).maximum(as_float64(Q), 0.0), 0)
 
 
-def _longest(Q: CSR) -> int:
-    return int(namespace(Q).max(Q.lengths))
+def _longest_row(graph: CSR) -> int:
+    return int(namespace(graph).max(graph.lengths))
 
 
-class MeasuredDistances(Scan):
-    """Rows under a metric that gives only whole tiles."""
+def _padded_rows(graph: CSR, width: int) -> ops.Ranked:
+    """Each row's stored distances, filled up to `width` with infinite ones."""
+    xp = namespace(graph)
+    distances = xp.concat([xp.maximum(as_float64(graph.data), 0.0), upload(graph, [math.inf])])
+    columns = xp.concat([xp.astype(graph.indices, xp.int64), upload(graph, [0])])
+    positions = graph.indptr[:-1, None] + arange(graph, width)
+    positions = xp.where(positions < graph.indptr[1:, None], positions, graph.nnz)
+    return ops.Ranked(ops.look_up(distances, positions), ops.look_up(columns, positions))
+
+
+class ComputedDistances(Scan):
+    """Rows under a metric that gives only whole tiles of distances."""
 
     def __init__(self, X: Matrix, metric: Metric) -> None:
-        self.metric, self.rows = metric, metric.prepare(X)
+        self.metric = metric
+        self.rows = metric.prepare(X)
+
+    def block_rows(self, Q: Matrix) -> int:
+        return TILE_SIDE
 
     def tiles(self, Q: Matrix, k: int) -> Iterator[ops.Ranked]:
         queries = self.metric.prepare(ops.stored_like(Q, self.rows))
-        for span in ops.spans(self.rows.shape[0], ops.tile_rows(Q.shape[0], at_least=256)):
+        width = ops.tile_rows(Q.shape[0], at_least=TILE_SIDE)
+        for span in ops.spans(self.rows.shape[0], width):
             ops.stop_if_cancelled()
-            yield _numbered(self.metric.between(queries, self.rows[span, :]), span.start)
+            yield _with_columns(self.metric.between(queries, self.rows[span, :]), span.start)
 
 
-def searcher(X: Array, metric: Metric, reused: bool = True) -> Searcher:
+def searcher(X: Matrix, metric: Metric, reused: bool = True) -> Searcher:
     """For rows that are on the backend."""
-    return Reference(X, metric, reused) if metric.is_norm else MeasuredDistances(X, metric)
+    if metric.is_norm:
+        return Reference(X, metric, reused)
+    return ComputedDistances(X, metric)

@@ -10,8 +10,10 @@ from xpml.ops.cpu.vectors import convert, copies, lane, load
 from xpml.ops.runtime.registry import decline
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
-# NumPy sums up to RUN terms in TOTALS running totals, and splits a longer sum in two.
-TOTALS, RUN = 8, 128
+# NumPy sums a run of up to RUN terms in TOTALS running totals, and splits a longer sum in two.
+TOTALS = 8
+RUN = 128
+MAX_SPLITS = 64  # above one run
 STRIP = 128  # rows of B handled at once, so that their running totals stay in the nearest cache
 WIDE = 128  # from this many columns on, Manhattan totals are better kept in registers
 
@@ -21,8 +23,10 @@ def pair_distances(A: Array, B: Array, rows: Array, columns: Array, p: float) ->
     """Reads the rows where they lie. Declines other powers, which NumPy rounds in its own way."""
     if p not in (1, 2):
         decline()
-    out, splits = np.empty(len(rows)), (np.empty(64), np.empty(64, np.int64))
-    _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, *splits, out)
+    out = np.empty(len(rows))
+    left = np.empty(MAX_SPLITS)
+    right = np.empty(MAX_SPLITS, np.int64)
+    _pairs(frozen(A), frozen(B), frozen(rows), frozen(columns), p == 2, left, right, out)
     return out
 
 
@@ -39,28 +43,37 @@ def _pairs(
 ) -> None:
     """Adds the terms in the order of NumPy's pairwise sum.
 
-    For each split above a run, `left` has the sum of its left half, and `right` the terms to come.
+    For each split above a run, `left` has the sum of its left half, and `right` the number of
+    terms to come.
     """
     for pair in range(len(rows)):
-        start, count, depth = 0, A.shape[1], 0
+        start = 0
+        count = A.shape[1]
+        depth = 0
         while True:
             while count > RUN:
                 half = count // 2 - count // 2 % TOTALS
-                right[depth], count, depth = count - half, half, depth + 1
+                right[depth] = count - half
+                count = half
+                depth += 1
             total = sum_run(A[rows[pair]], B[columns[pair]], start, start + count, squares)
             while depth > 0 and right[depth - 1] == 0:
-                total, depth = left[depth - 1] + total, depth - 1
+                depth -= 1
+                total = left[depth] + total
             if depth == 0:
                 break
             start += count
-            left[depth - 1], count, right[depth - 1] = total, right[depth - 1], 0
+            left[depth - 1] = total
+            count = right[depth - 1]
+            right[depth - 1] = 0
         out[pair] = math.sqrt(total) if squares else total
 
 
 @helper()
 def sum_run(a: Array, b: Array, start: int, stop: int, squares: bool) -> float:
     """Of the sizes or squares of up to RUN differences, in NumPy's order."""
-    total, whole = 0.0, stop - (stop - start) % TOTALS
+    total = 0.0
+    whole = stop - (stop - start) % TOTALS
     if whole > start:
         s = copies(0.0, TOTALS)
         for j in range(start, whole, TOTALS):
@@ -117,9 +130,12 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     left = np.zeros((len(A) + len(A) % 2, -(-A.shape[1] // 4) * 4), A.dtype)
     left[: len(A), : A.shape[1]] = A
     out = np.empty((len(left), len(B)), A.dtype)
-    strip, (x, y) = np.zeros((left.shape[1], STRIP), A.dtype), np.empty((2, STRIP), A.dtype)
+    strip = np.zeros((left.shape[1], STRIP), A.dtype)
+    x, y = np.empty((2, STRIP), A.dtype)
     _minkowski_tile(left, frozen(B), float(p), strip, x, y, out)
-    return (np.sqrt(out, out=out) if p == 2 else out)[: len(A)]
+    if p == 2:
+        np.sqrt(out, out=out)
+    return out[: len(A)]
 
 
 @compiled(*REORDER)
@@ -128,25 +144,42 @@ def _wide_manhattan_tile(A: Array, B: Array, out: Array) -> None:
     m, n = out.shape
     for first in range(0, n, 8):  # these rows of B stay in the nearest cache
         for i in range(0, m, 4):
-            j, k, last = min(i + 1, m - 1), min(i + 2, m - 1), min(i + 3, m - 1)
+            j = min(i + 1, m - 1)
+            k = min(i + 2, m - 1)
+            last = min(i + 3, m - 1)
             for b in range(first, min(first + 8, n), 2):
                 c = min(b + 1, n - 1)
                 x0 = x1 = x2 = x3 = y0 = y1 = y2 = y3 = out.dtype.type(0)
                 for at in range(A.shape[1]):
-                    a0, a1, a2, a3 = A[i, at], A[j, at], A[k, at], A[last, at]
-                    u, v = B[b, at], B[c, at]
-                    x0, y0 = x0 + abs(a0 - u), y0 + abs(a0 - v)
-                    x1, y1 = x1 + abs(a1 - u), y1 + abs(a1 - v)
-                    x2, y2 = x2 + abs(a2 - u), y2 + abs(a2 - v)
-                    x3, y3 = x3 + abs(a3 - u), y3 + abs(a3 - v)
-                out[i, b], out[j, b], out[k, b], out[last, b] = x0, x1, x2, x3
-                out[i, c], out[j, c], out[k, c], out[last, c] = y0, y1, y2, y3
+                    a0 = A[i, at]
+                    a1 = A[j, at]
+                    a2 = A[k, at]
+                    a3 = A[last, at]
+                    u = B[b, at]
+                    v = B[c, at]
+                    x0 = x0 + abs(a0 - u)
+                    y0 = y0 + abs(a0 - v)
+                    x1 = x1 + abs(a1 - u)
+                    y1 = y1 + abs(a1 - v)
+                    x2 = x2 + abs(a2 - u)
+                    y2 = y2 + abs(a2 - v)
+                    x3 = x3 + abs(a3 - u)
+                    y3 = y3 + abs(a3 - v)
+                out[i, b] = x0
+                out[j, b] = x1
+                out[k, b] = x2
+                out[last, b] = x3
+                out[i, c] = y0
+                out[j, c] = y1
+                out[k, c] = y2
+                out[last, c] = y3
 
 
 @compiled("nnan", "nsz")
 def _minkowski_tile(
     A: Array, B: Array, p: float, strip: Array, x: Array, y: Array, out: Array
 ) -> None:
+    """`strip` holds rows of B, transposed; `x` and `y` are their totals for two rows of A."""
     for first in range(0, B.shape[0], STRIP):
         count = min(STRIP, B.shape[0] - first)
         for b in range(count):
@@ -156,18 +189,28 @@ def _minkowski_tile(
             for b in range(STRIP):
                 x[b] = y[b] = 0
             for j in range(0, A.shape[1], 4):
-                u0, u1, u2, u3 = A[i, j], A[i, j + 1], A[i, j + 2], A[i, j + 3]
-                v0, v1, v2, v3 = A[i + 1, j], A[i + 1, j + 1], A[i + 1, j + 2], A[i + 1, j + 3]
+                u0 = A[i, j]
+                u1 = A[i, j + 1]
+                u2 = A[i, j + 2]
+                u3 = A[i, j + 3]
+                v0 = A[i + 1, j]
+                v1 = A[i + 1, j + 1]
+                v2 = A[i + 1, j + 2]
+                v3 = A[i + 1, j + 3]
                 for b in range(STRIP):
-                    s0, s1, s2, s3 = strip[j, b], strip[j + 1, b], strip[j + 2, b], strip[j + 3, b]
-                    x[b] = _fold(x[b], u0 - s0, u1 - s1, u2 - s2, u3 - s3, p)
-                    y[b] = _fold(y[b], v0 - s0, v1 - s1, v2 - s2, v3 - s3, p)
+                    s0 = strip[j, b]
+                    s1 = strip[j + 1, b]
+                    s2 = strip[j + 2, b]
+                    s3 = strip[j + 3, b]
+                    x[b] = _accumulate(x[b], u0 - s0, u1 - s1, u2 - s2, u3 - s3, p)
+                    y[b] = _accumulate(y[b], v0 - s0, v1 - s1, v2 - s2, v3 - s3, p)
             for b in range(count):
-                out[i, first + b], out[i + 1, first + b] = x[b], y[b]
+                out[i, first + b] = x[b]
+                out[i + 1, first + b] = y[b]
 
 
 @helper()
-def _fold(total: float, a: float, b: float, c: float, d: float, p: float) -> float:
+def _accumulate(total: float, a: float, b: float, c: float, d: float, p: float) -> float:
     if p == 1:
         return total + ((abs(a) + abs(b)) + (abs(c) + abs(d)))
     if p == 2:

@@ -7,7 +7,7 @@ from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.runtime.registry import decline
 from xpml.ops.selection import Ranked
 
-RUN = 64  # entries tested at once; after the first tiles, few runs hold anything to keep
+BATCH = 64  # entries tested at once; after the first tiles, few batches hold anything to keep
 MAX_BY_INSERTION = 256  # beyond this many, sorting beats inserting one at a time
 
 
@@ -23,9 +23,10 @@ def _merge_into_heaps(values: Array, columns: Array, scores: Array, start: int) 
     width = scores.shape[1]
     for i in range(scores.shape[0]):
         worst = values[i, 0]
-        for first in range(0, width, RUN):
+        for first in range(0, width, BATCH):
             # A loop of constant length would be unrolled, and not vectorised.
-            count, found = min(RUN, width - first), False
+            count = min(BATCH, width - first)
+            found = False
             for j in range(count):
                 found |= scores[i, np.uint64(first + j)] < worst
             if not found:
@@ -45,12 +46,14 @@ def replace_largest(values: Array, columns: Array, i: int, value: float, column:
     while 2 * hole + 1 < k:
         child = 2 * hole + 1
         if child + 1 < k:
-            child += values[i, child + 1] > values[i, child]
+            child += int(values[i, child + 1] > values[i, child])  # the larger, with no branch
         if values[i, child] <= value:
             break
-        values[i, hole], columns[i, hole] = values[i, child], columns[i, child]
+        values[i, hole] = values[i, child]
+        columns[i, hole] = columns[i, child]
         hole = child
-    values[i, hole], columns[i, hole] = value, column
+    values[i, hole] = value
+    columns[i, hole] = column
 
 
 @ops.smallest.twin("cpu")
@@ -59,8 +62,9 @@ def smallest(values: Array, keys: Array, k: int) -> Array:
     if k > MAX_BY_INSERTION:
         decline()
     positions = np.empty((len(values), min(k, values.shape[1])), np.int64)
-    room = positions.shape[1] + 1
-    kept, places = np.empty(room, values.dtype), np.empty(room, np.int64)
+    size = positions.shape[1] + 1  # the last entry takes what is pushed out
+    kept = np.empty(size, values.dtype)
+    places = np.empty(size, np.int64)
     _insert_sorted(frozen(values), frozen(keys), kept, places, positions)
     return positions
 
@@ -69,17 +73,21 @@ def smallest(values: Array, keys: Array, k: int) -> Array:
 def _insert_sorted(
     values: Array, keys: Array, kept: Array, places: Array, positions: Array
 ) -> None:
-    k, one = np.uint64(positions.shape[1]), np.uint64(1)  # unsigned, so nothing wraps around
+    k = np.uint64(positions.shape[1])  # an unsigned index needs no test for wrapping around
+    one = np.uint64(1)
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
-            value, place = values[i, j], min(np.uint64(j), k)
+            value = values[i, j]
+            place = min(np.uint64(j), k)
             while place:
                 rival = kept[place - one]
                 if rival < value or (rival == value and keys[i, places[place - one]] <= keys[i, j]):
                     break
-                kept[place], places[place] = rival, places[place - one]
+                kept[place] = rival
+                places[place] = places[place - one]
                 place -= one
-            kept[place], places[place] = value, j
+            kept[place] = value
+            places[place] = j
         for rank in range(k):
             positions[i, rank] = places[rank]
 

@@ -45,14 +45,14 @@ __device__ double minkowski_norm(Difference difference, Int d, double p) {
     return p == 2 ? sqrt(sum) : sum;
 }
 
-// As in screening.py. Groups and Ward's terms may be null.
+// As in points.py. Groups and Ward's terms may be null.
 struct Points {
     Floats X;
     const Int* groups;
     const double* terms;
 };
 
-// As `pair_costs` in settling.py.
+// As `pair_costs` in points.py.
 __device__ double pair_cost(Points queries, Int query, Points points, Int point, Int d, double p) {
     if (queries.groups && queries.groups[query] == points.groups[point]) return INFINITE;
     const auto difference = [&](Int j) { return queries.X[query * d + j] - points.X[point * d + j]; };

@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.distances`, `xpml.ops.augmented` and `xpml.ops.settling`."""
+"""Twins of `xpml.ops.distances`, `xpml.ops.augmented` and `xpml.ops.reranking`."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
 MAX_COUNTED = 512  # candidates of a query; more are ranked sooner by a sort
 
 
-def of_points(points: Points) -> tuple[Any, ...]:
+def point_arguments(points: Points) -> tuple[Any, ...]:
     """The arguments that make a kernel's `Points`."""
     return *floats(points.X), points.groups, points.ward_terms
 
@@ -31,8 +31,10 @@ def augment(
     limit: float = math.inf,
 ) -> Array:
     """In one pass, with no float64 copy."""
-    (n, d), numbers = X.shape, map(float, (scale, shrink, floor, limit))
-    out, lanes = room(X, n, d + 2, dtype=dtype), 32 if d > 64 else 8 if d > 8 else 1
+    n, d = X.shape
+    numbers = map(float, (scale, shrink, floor, limit))
+    out = room(X, n, d + 2, dtype=dtype)
+    lanes = 32 if d > 64 else 8 if d > 8 else 1  # threads that share a row
     arrays = *floats(X), shift, *floats(out)
     start("augment", DOUBLE, n * lanes / THREADS, *arrays, n, d, lanes, *numbers)
     return out
@@ -43,8 +45,10 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
     """With no array of differences."""
     if p not in POWERS:
         decline()
-    (m, d), n = A.shape, B.shape[0]
-    out, blocks = room(A, m, n), math.ceil(m / MINKOWSKI_SIDE) * math.ceil(n / MINKOWSKI_SIDE)
+    m, d = A.shape
+    n = B.shape[0]
+    out = room(A, m, n)
+    blocks = math.ceil(m / MINKOWSKI_SIDE) * math.ceil(n / MINKOWSKI_SIDE)
     start("minkowski_tile", A.dtype, blocks, A, B, out, m, n, d, float(p))
     return out
 
@@ -54,22 +58,24 @@ def pair_distances(A: Any, B: Any, rows: Array, columns: Array, p: float) -> Arr
     """Reads the rows where they lie."""
     if p not in POWERS:
         decline()
-    out = room(A, pairs := rows.shape[0], dtype=DOUBLE)
+    pairs = rows.shape[0]
+    out = room(A, pairs, dtype=DOUBLE)
     arguments = *floats(A), *floats(B), rows, columns, out, pairs, A.shape[1], float(p)
     start("pair_distances", DOUBLE, pairs / THREADS, *arguments)
     return out
 
 
-@twin(ops.rank_candidates)
-def rank_candidates(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
+@twin(ops.rerank)
+def rerank(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
     """In one launch, with no sort."""
     count, width = candidates.shape
     if p not in POWERS or width > MAX_COUNTED:
         decline()
-    k, together = min(int(k), width), max(1, THREADS // width)
+    k = min(int(k), width)
+    together = max(1, THREADS // width)  # queries in a block
     costs = room(candidates, count, width, dtype=DOUBLE)
     best = Ranked(room(costs, count, k), room(costs, count, k, dtype=np.int64))
-    arrays = *of_points(queries), *of_points(points), candidates, costs, *best
+    arrays = *point_arguments(queries), *point_arguments(points), candidates, costs, *best
     sizes = count, width, together, k, points.X.shape[1], float(p)
-    start("rank_candidates", DOUBLE, count / together, *arrays, *sizes)
+    start("rerank", DOUBLE, count / together, *arrays, *sizes)
     return best

@@ -1,16 +1,16 @@
-// One block for each share of each row. Thread t owns the positions t, t + THREADS, ... of the old
-// values followed by the share's scores, and knows the least that it has not given up yet. So the
+// One block for each part of each row. Thread t owns the positions t, t + THREADS, ... of the old
+// values followed by the part's scores, and knows the least that it has not given up yet. So the
 // scores are read once, and after that only those of each thread that gives up an entry.
 // The old values may be null. A score's column is in `ids`, or if that is null, counts from `start`.
 extern "C" __global__ void keep_smallest(
     const T* old_values, const Int* old_columns, const T* scores, const Int* ids,
-    T* values, Int* columns, Int rows, Int width, Int shares, Int k, Int start
+    T* values, Int* columns, Int rows, Int width, Int n_parts, Int k, Int start
 ) {
     const Int old = old_values ? k : 0;
-    EACH_BLOCK(task, rows * shares) {
-        const Int row = task / shares;
-        const Share share(width, task % shares, shares);
-        const Int count = old + share.end - share.begin, first = row * width + share.begin - old;
+    EACH_BLOCK(task, rows * n_parts) {
+        const Int row = task / n_parts;
+        const Share part(width, task % n_parts, n_parts);
+        const Int count = old + part.end - part.begin, first = row * width + part.begin - old;
         const Entry<T> none = {(T)INFINITE, count};
         const auto entry = [&](Int p) {
             return Entry<T>{p < old ? old_values[row * k + p] : scores[first + p], p};
@@ -26,7 +26,7 @@ extern "C" __global__ void keep_smallest(
             }
             next = least_across_block(next);
             if (threadIdx.x != owner) continue;
-            const Int counted = start + share.begin + p - old;
+            const Int counted = start + part.begin + p - old;
             values[task * k + rank] = best.value;
             columns[task * k + rank] =
                 p < old ? old_columns[row * k + p] : ids && p < count ? ids[first + p] : counted;

@@ -1,14 +1,14 @@
-// One thread for each query and each share of the points. It keeps that share's k lowest scores in
-// order, and the launcher merges the shares.
+// One thread for each query and each part of the points. It keeps that part's k lowest scores in
+// order, and the launcher merges the parts.
 #include "narrow.cuh"
 
 extern "C" __global__ void lowest_products(
     const T* Q, const Int* query_groups, const double* query_terms,
     const T* X, const Int* groups, const double* terms,
-    T* values, Int* columns, Int count, Int n, Int width, Int k, Int shares
+    T* values, Int* columns, Int count, Int n, Int width, Int k, Int n_parts
 ) {
-    EACH_BLOCK(task, parts(count, THREADS) * shares) {
-        const Int query = task / shares * THREADS + threadIdx.x, share = task % shares;
+    EACH_BLOCK(task, parts(count, THREADS) * n_parts) {
+        const Int query = task / n_parts * THREADS + threadIdx.x, part = task % n_parts;
         const Int own = query < count ? query : count - 1;
         const T* augmented = Q + own * width;
         Row left;
@@ -20,7 +20,7 @@ extern "C" __global__ void lowest_products(
         T worst = (T)INFINITE;
         // Enlarged by more than float32's rounding, so that scores stay lower bounds.
         const T own_term = query_terms ? query_terms[own] : 0, enlarged = 1 + 1e-6;
-        left.each_product(X, width, Share(n, share, shares), [&](Int point, T score) {
+        left.each_product(X, width, Share(n, part, n_parts), [&](Int point, T score) {
             if (query_terms) score /= (own_term + (T)terms[point]) * enlarged;
             if (!(score < worst) || (query_groups && groups[point] == query_groups[own])) return;
             int place = k - 1;
@@ -29,8 +29,8 @@ extern "C" __global__ void lowest_products(
             worst = kept[k - 1].value;
         });
         for (int rank = 0; query < count && rank < k; rank++) {
-            values[(query * shares + share) * k + rank] = kept[rank].value;
-            columns[(query * shares + share) * k + rank] = kept[rank].position;
+            values[(query * n_parts + part) * k + rank] = kept[rank].value;
+            columns[(query * n_parts + part) * k + rank] = kept[rank].position;
         }
     }
 }

@@ -4,7 +4,7 @@
 
 const int STACK = 64;  // each of up to 20 levels leaves three nodes waiting
 
-extern "C" __global__ void nearest_in_tree(
+extern "C" __global__ void nearest_in_boxes(
     const void* Q, Int Q_bytes, const Int* query_groups, const double* query_terms,
     const void* X, Int X_bytes, const Int* groups, const double* terms,
     const double* low, const double* high, const Int* node_groups, const double* node_terms,
@@ -16,7 +16,10 @@ extern "C" __global__ void nearest_in_tree(
     EACH_IN_GRID(query, count) {
         double* costs = all_costs + query * k;  // ascending
         Int* ids = all_ids + query * k;
-        for (Int rank = 0; rank < k; rank++) costs[rank] = INFINITE, ids[rank] = -1;
+        for (Int rank = 0; rank < k; rank++) {
+            costs[rank] = INFINITE;
+            ids[rank] = -1;
+        }
         double limit = reach ? reach[query] : INFINITE;
 
         const auto least_cost = [&](Int node) {
@@ -26,12 +29,17 @@ extern "C" __global__ void nearest_in_tree(
             }, d, p);
             return query_terms ? distance / sqrt(query_terms[query] + node_terms[node]) : distance;
         };
+        const auto store = [&](Int rank, Entry<double> entry) {
+            if (rank >= k) return;
+            costs[rank] = entry.value;
+            ids[rank] = entry.position;
+        };
         const auto offer = [&](Entry<double> found) {
             Int place = k;
             for (; place > 0 && found < Entry<double>{costs[place - 1], ids[place - 1]}; place--) {
-                if (place < k) costs[place] = costs[place - 1], ids[place] = ids[place - 1];
+                store(place, {costs[place - 1], ids[place - 1]});
             }
-            if (place < k) costs[place] = found.value, ids[place] = found.position;
+            store(place, found);
             limit = fmin(limit, costs[k - 1]);
         };
 

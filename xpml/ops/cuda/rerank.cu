@@ -2,7 +2,7 @@
 // its rank, by counting the candidates that come before it.
 #include "distance.cuh"
 
-extern "C" __global__ void rank_candidates(
+extern "C" __global__ void rerank(
     const void* Q, Int Q_bytes, const Int* query_groups, const double* query_terms,
     const void* X, Int X_bytes, const Int* groups, const double* terms,
     const Int* candidates, double* costs, double* values, Int* columns,

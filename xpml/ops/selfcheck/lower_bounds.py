@@ -1,4 +1,4 @@
-"""Example inputs for `xpml.ops.screening`."""
+"""Example inputs for `xpml.ops.lower_bounds`."""
 
 import math
 from collections.abc import Iterator
@@ -6,8 +6,9 @@ from typing import Any
 
 from xpml.backend import Array, full, namespace
 from xpml.ops.augmented import augment_for_bounds
-from xpml.ops.runtime.registry import Forms, Maker
-from xpml.ops.screening import Points, lowest_distances, lowest_products
+from xpml.ops.lower_bounds import lowest_distances, lowest_products
+from xpml.ops.points import Points
+from xpml.ops.runtime.registry import Maker
 from xpml.ops.selection import Ranked
 
 
@@ -17,13 +18,16 @@ def _sorted_scores(found: Ranked) -> Array:
 
 @lowest_products.examples(_sorted_scores, tolerance=1e-2)
 def _product_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    X, terms = make.data(338, 9), make.doubles(338) ** 2 + 0.5
+    X = make.data(338, 9)
+    terms = make.doubles(338) ** 2 + 0.5
     rows = augment_for_bounds(X, full(X, 9, 0.0), 1.0, X.dtype)
     for every in (Points(rows), Points(rows, make.indices(3, 338)), Points(rows, None, terms)):
-        yield every.take(slice(37)), every.take(slice(37, 338)), Forms(), 7
+        queries = every.take(slice(37))
+        points = every.take(slice(37, 338))
+        yield (points.X,), (queries, points.groups, points.ward_terms, 7)
 
 
 @lowest_distances.examples(_sorted_scores, tolerance=0.2)
 def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for p in (1.0, math.inf):
-        yield Points(make.data(37, 70)), Points(make.data(301, 70)), Forms(), 7, p
+        yield (make.data(301, 70), p), (Points(make.data(37, 70)), None, None, 7)

@@ -1,0 +1,186 @@
+"""Lower-bound filters: cheap bounds on the cost, which leave each query few candidates."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self
+
+from xpml import ops
+from xpml.backend import Array, DType, Matrix, as_float64, astype, full, namespace
+from xpml.core.data.shift_scale import ShiftScale
+from xpml.ops import SLACK, Candidates, Points, Ranked
+
+QUERY_ROWS = 256  # enough for a product to run at full speed
+LISTING_WIDTH = 2**12  # the fewest points in a tile that is searched for pairs, which takes a sync
+
+
+class LowerBoundFilter(ABC):
+    """Lower bounds on the cost from any query to each of a set of points."""
+
+    points: Points
+    p: float
+
+    @abstractmethod
+    def candidates(self, queries: Points, k: int) -> Candidates:
+        """The k best of each query's candidates, re-ranked. It takes any number of queries."""
+
+    @abstractmethod
+    def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+        """Batches of (query, point) pairs, by query, that include all whose cost is <= limit."""
+
+    @abstractmethod
+    def block_rows(self, k: int) -> int:
+        """How many queries to pass to `within` at once."""
+
+    @abstractmethod
+    def regrouped(self, points: Points) -> Self:
+        """This filter for the same rows in other groups."""
+
+    def tighter(self) -> "LowerBoundFilter | None":
+        """A slower filter, for queries whose costs this one is too loose to tell apart."""
+        return None
+
+
+class BruteForceFilter(LowerBoundFilter):
+    """Scores every pair, a tile at a time. A score is at most (scale cost) ** power."""
+
+    scale: float
+    power: int
+    dtype: DType  # of the scores
+    extra_candidates = 4  # beyond k, so that the k-th cost is usually below all that is left out
+
+    @abstractmethod
+    def scorer(self, Q: Matrix) -> ops.Scorer:
+        """The scores of the rows of Q against the points."""
+
+    @abstractmethod
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        """Each query's `count` lowest scores, in no set order."""
+
+    def candidates(self, queries: Points, k: int) -> Candidates:
+        Q = queries.X
+        xp = namespace(Q)
+        count = Q.shape[0]
+        n = self.points.X.shape[0]
+        n_candidates = min(n, k + self.extra_candidates)
+        best = Ranked(full(Q, (count, k), 0.0), full(Q, (count, k), 0, xp.int64))
+
+        def search(span: slice) -> Array:
+            """Fills in these rows of `best`, and returns their bounds."""
+            block = queries.take(span)
+            scores, columns = self.lowest_scores(block, n_candidates)
+            candidates = xp.where(scores < math.inf, columns, -1)
+            ranked = ops.rerank(block, self.points, candidates, k, self.p)
+            best.values[span, :] = ranked.values
+            best.columns[span, :] = ranked.columns
+            if n_candidates == n:
+                return full(Q, scores.shape[0], math.inf)
+            highest = xp.maximum(as_float64(xp.max(scores, axis=1)), 0.0)
+            return highest ** (1 / self.power) * ((1 - SLACK) / self.scale)
+
+        bounds = ops.map_tiles(search, count, self.block_rows(k))
+        return Candidates(best, bounds)
+
+    def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
+        xp = namespace(limits)
+        # Raised by more than their rounding to float32.
+        ceilings = astype((limits * self.scale) ** self.power * (1 + 1e-6), self.dtype)[:, None]
+        scorer = self.scorer(queries.X)
+        for span, scores in ops.score_tiles(scorer, queries, self.points, LISTING_WIDTH):
+            width = scores.shape[1]
+            places = xp.nonzero(xp.reshape(scores <= ceilings, (-1,)))[0]
+            rows = places // width
+            yield rows, places - rows * width + span.start
+
+    def block_rows(self, k: int) -> int:
+        rows = max(QUERY_ROWS, ops.tile_rows(self.points.X.shape[0]))
+        return min(rows, ops.tile_rows(k + self.extra_candidates, at_least=8))
+
+    def regrouped(self, points: Points) -> Self:
+        other = copy.copy(self)
+        other.points = points
+        return other
+
+
+class ProductFilter(BruteForceFilter):
+    """Euclidean bounds from one matrix product, with the augmented points stored."""
+
+    p = 2.0
+    power = 2
+
+    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
+        self.points = points
+        self.shift_scale = shift_scale
+        self.scale = shift_scale.scale
+        self.dtype = dtype
+        self.augmented = self.augment(points.X)
+        self._lowest_products = ops.lowest_products.bind(self.augmented)
+
+    def augment(self, X: Matrix) -> Matrix:
+        """The rows whose products are the scores."""
+        return self.shift_scale.augment(X, self.dtype)
+
+    def scorer(self, Q: Matrix) -> ops.Scorer:
+        return ops.product_scorer(self.augment(Q), self.augmented)
+
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        augmented = queries._replace(X=self.augment(queries.X))
+        return self._lowest_products(augmented, self.points.groups, self.points.ward_terms, count)
+
+    def tighter(self) -> LowerBoundFilter | None:
+        return _in_float64(self)
+
+
+class StreamedProductFilter(BruteForceFilter):
+    """The same bounds with no copy of the points: each tile of them is augmented when needed."""
+
+    p = 2.0
+    power = 2
+
+    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
+        self.points = points
+        self.shift_scale = shift_scale
+        self.scale = shift_scale.scale
+        self.dtype = dtype
+
+    def scorer(self, Q: Matrix) -> ops.Scorer:
+        X = self.points.X
+        left = ops.left_factor(self.shift_scale.augment(Q, self.dtype))
+        return lambda span: left @ self.shift_scale.augment(X[span, :], self.dtype).T
+
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        return ops.lowest_scores(self.scorer(queries.X), queries, self.points, count, self.dtype)
+
+    def tighter(self) -> LowerBoundFilter | None:
+        return _in_float64(self)
+
+
+def _in_float64(products: ProductFilter | StreamedProductFilter) -> LowerBoundFilter | None:
+    """The filter in float64, unless it is so already."""
+    float64 = namespace(products.points.X).float64
+    if products.dtype == float64:
+        return None
+    return StreamedProductFilter(products.points, products.shift_scale, float64)
+
+
+class MinkowskiFilter(BruteForceFilter):
+    """Bounds from the distance itself, taken in the data's own precision."""
+
+    power = 1
+
+    def __init__(self, points: Points, p: float) -> None:
+        X = points.X
+        self.points = points
+        self.p = p
+        self.dtype = X.dtype
+        # Differences round in proportion to themselves, so a relative margin is enough.
+        eps = float(namespace(X).finfo(X.dtype).eps)
+        self.scale = 1 + 2 * (X.shape[1] + 4) * eps / min(p, 1)
+        self._lowest_distances = ops.lowest_distances.bind(X, p)
+
+    def scorer(self, Q: Matrix) -> ops.Scorer:
+        return ops.distance_scorer(Q, self.points.X, self.p)
+
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        return self._lowest_distances(queries, self.points.groups, self.points.ward_terms, count)

@@ -1,0 +1,46 @@
+"""The points of a nearest-neighbour search, and the cost of pairing two of them.
+
+The cost of a pair is its distance, or in Ward's linkage the height at which it would merge.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from xpml.backend import Array, namespace
+from xpml.ops.distances import pair_distances
+from xpml.ops.sparse.matrices import take_rows
+
+SLACK = 1e-9  # covers the float64 rounding of a lower bound and of the cost that it is held against
+
+
+class Points(NamedTuple):
+    """Rows, and what else decides the cost of pairing two of them."""
+
+    X: Any  # a `Matrix`; trees and twins are given only dense ones
+    groups: Array | None = None  # numbered from 0; two points of one group are infinitely far apart
+    # 1 / 2n for a cluster of n rows. Ward's cost is distance / sqrt(the sum of both terms).
+    ward_terms: Array | None = None
+    reach: Array | None = None  # of a query: a search need not find points that cost more
+
+    def take(self, rows: Array | slice) -> "Points":
+        """Some of the points."""
+
+        def part(field: Array | None) -> Array | None:
+            if field is None:
+                return None
+            return field[rows, ...] if isinstance(rows, slice) else take_rows(field, rows)
+
+        return Points._make(map(part, self))
+
+
+def pair_costs(queries: Points, points: Points, rows: Array, columns: Array, p: float) -> Array:
+    """The cost of pairing query rows[i] with point columns[i], in float64."""
+    xp = namespace(rows)
+    costs = pair_distances(queries.X, points.X, rows, columns, p)
+    if queries.ward_terms is not None:
+        terms = xp.take(queries.ward_terms, rows) + xp.take(points.ward_terms, columns)
+        costs = costs / xp.sqrt(terms)
+    if queries.groups is not None:
+        is_same_group = xp.take(queries.groups, rows) == xp.take(points.groups, columns)
+        costs = xp.where(is_same_group, math.inf, costs)
+    return costs
