@@ -10,6 +10,7 @@ from tests.neighbors.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
 from xpml.backend import NUMPY
 from xpml.cluster.kmeans import seeding
+from xpml.cluster.kmeans.sampling import priority_sample
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import read_table
 
@@ -215,7 +216,7 @@ def test_a_sample_by_importance_stands_for_all_rows():
     X = normal(5000, 1)
     with xpml.ops.job(NUMPY):
         rows, random = open_rows(read_table(X)), np.random.default_rng(0)
-        sample = seeding.draw(rows, 500, lambda block: block.X[:, 0] ** 2 + 1, random)
+        sample = priority_sample(rows, 500, lambda block: block.X[:, 0] ** 2 + 1, random)
     assert sample.weights.sum() == pytest.approx(5000, rel=0.1)
     assert np.average(sample.X[:, 0] ** 2, weights=sample.weights) == pytest.approx(1, abs=0.15)
 

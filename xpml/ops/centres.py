@@ -1,177 +1,287 @@
-"""The assignment step of K-means: each row's nearest centre, with bounds on its distances."""
+"""The assignment step of K-means: each row's nearest centre, with bounds on its distances.
+
+`nearest_centres` scores the centres by a product in low precision, whose rounding it bounds.
+`rerank_centres` decides the rows that those bounds leave ambiguous, from float64 differences.
+"""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, full, namespace
-from xpml.ops.augmented import CLAMP, augment_for_bounds, left_factor, margin, underflow
+from xpml.backend import CSR, Array, DType, Matrix, arange, as_float64, astype, full, namespace
+from xpml.ops.augmented import CLAMP, augment, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
 from xpml.ops.runtime.jobs import current_job, tuning
-from xpml.ops.runtime.registry import Forms, primitive, sparse_primitive
+from xpml.ops.runtime.registry import primitive, sparse_primitive, step
 from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
-from xpml.ops.sparse.matrices import minus, row_size, scaled, squared_norms, take_rows
+from xpml.ops.sparse.matrices import as_sparse, minus, row_size, scaled, squared_norms, take_rows
 from xpml.ops.sparse.products import sparse_times
 
-ABREAST = 8  # centres that a CPU scores by one instruction
+SIMD_WIDTH = 8  # centres that a CPU scores against a sparse row by one instruction
+
+
+class CentreSearch(NamedTuple):
+    """What stays fixed while rows are assigned to centres that move.
+
+    Bounds are on distances between the points (x - shift) scale. The centres come in groups of
+    `group_size` consecutive ones, and a row gets one lower bound for each group.
+    """
+
+    X: Matrix  # one row of the width and the form, dense or sparse, of those to come
+    k: int
+    group_size: int
+    shift: Array
+    scale: float
+    unit: float  # a power of two that keeps squared differences within float64's range
+
+    @property
+    def n_groups(self) -> int:
+        """The last may be short."""
+        return -(-self.k // self.group_size)
+
+
+class PackedCentres(NamedTuple):
+    """Centres, and the form in which rows are multiplied by them."""
+
+    values: Array  # (k, d) float64
+    factor: Array  # for dense rows `augment_for_bounds`, and for sparse ones `centre_columns`
+    norms: Array | None = None  # for sparse rows: (k,) squared
 
 
 class Assignment(NamedTuple):
-    """Each row's centre. The centres come in groups, which are runs of equal length."""
+    """Each row's centre. A label is certain where its upper bound is below all its lower bounds."""
 
     labels: Array  # (rows,)
     upper: Array  # (rows,) float64: at least the distance to that centre
     lower: Array  # (rows, groups): at most the distance to any other centre of each group
 
 
-@primitive
-def nearest_centres(
-    X: Any, centres: Array, forms: Forms, shift: Array, scale: float, run: int
-) -> Assignment:
-    """Distances are in the coordinates (x - shift) scale, and a group has `run` centres.
+Assign: TypeAlias = Callable[[Matrix, PackedCentres], Assignment]
+Rerank: TypeAlias = Callable[[Matrix, Array, Assignment], Assignment]
 
-    A label is certain only where its upper bound is below all the lower bounds.
-    """
-    xp, dtype, groups = namespace(X), current_job().product_dtype, -(-centres.shape[0] // run)
-    left = forms.get(dtype, lambda: _padded_factor(centres, shift, scale, groups * run))
 
-    def tile(span: slice) -> tuple[Array, ...]:
+def centre_packer(search: CentreSearch) -> Callable[[Array], PackedCentres]:
+    """The function that packs centres, once for all blocks of rows."""
+    shift = search.shift
+    scale = search.scale
+    if isinstance(search.X, CSR):
+        transpose = centre_columns.bind()
+        return lambda values: PackedCentres(values, *transpose(values, shift, scale))
+
+    dtype = current_job().product_dtype
+    shrink = 1 - margin(search.X, dtype)
+    floor = underflow(search.X, dtype)
+    augmented = augment.bind()
+
+    def pack(values: Array) -> PackedCentres:
+        return PackedCentres(values, augmented(values, shift, scale, dtype, shrink, floor, CLAMP))
+
+    return pack
+
+
+def augmented_centres(search: CentreSearch, centres: PackedCentres, dtype: DType) -> Array:
+    """The factor for dense rows. A Dask worker may multiply in another type than its client."""
+    if centres.factor.dtype == dtype:
+        return centres.factor
+    return augment_for_bounds(centres.values, search.shift, search.scale, dtype)
+
+
+@step
+def nearest_centres(search: CentreSearch) -> Assign:
+    """``nearest(X, centres)``: the centre with the lowest score for each row, and the bounds."""
+    xp = namespace(search.X)
+    dtype = current_job().product_dtype
+    relative_error = margin(search.X, dtype)
+    floor = underflow(search.X, dtype)
+    n_groups = search.n_groups
+    n_padded = n_groups * search.group_size
+    height = 2 * tile_rows(max(n_padded, search.X.shape[1] + 2), at_least=128)
+    augmented = augment.bind()
+    select = two_lowest.bind()
+
+    def score_tile(X: Array, left: Array) -> tuple[Array, ...]:
         stop_if_cancelled()
-        rows = augment_for_bounds(X[span, :], shift, scale, dtype)
-        return *two_lowest(left @ rows.T, groups), xp.abs(rows[:, -2])
+        rows = augmented(X, search.shift, search.scale, dtype, 1 - relative_error, floor, CLAMP)
+        return *select(left @ rows.T, n_groups), xp.abs(rows[:, -2])
 
-    height = 2 * tile_rows(max(left.shape), at_least=128)
-    tiles = map(tile, spans(X.shape[0], height))
-    labels, best, others, norms = (xp.concat(parts) for parts in zip(*tiles, strict=True))
-    return _with_bounds(
-        labels,
-        best,
-        others,
-        norms + xp.take(left[:, -1], labels),
-        margin(X, dtype),
-        underflow(X, dtype),
-    )
+    def nearest(X: Matrix, centres: PackedCentres) -> Assignment:
+        assert not isinstance(X, CSR)
+        left = _padded(left_factor(augmented_centres(search, centres, dtype)), n_padded)
+        tiles = [score_tile(X[span, :], left) for span in spans(X.shape[0], height)]
+        labels, best, next_best, row_norms = map(xp.concat, zip(*tiles, strict=True))
+        norms = row_norms + xp.take(left[:, -1], labels)
+        return _with_bounds(labels, best, next_best, norms, relative_error, floor)
+
+    return nearest
 
 
-@nearest_centres.for_sparse
-def _nearest_to_sparse(
-    X: CSR, centres: Array, forms: Forms, shift: Array, scale: float, run: int
-) -> Assignment:
-    """The rows are not augmented, which would copy them: their norms are added afterwards."""
-    xp, columns = namespace(X), forms.get("sparse", lambda: centre_columns(centres, shift, scale))
-    X, floor = minus(X, shift), underflow(X, xp.float32)
-    share = margin(X, xp.float64) + 2 * float(xp.finfo(xp.float32).eps)  # W is rounded to float32
-    labels, best, others, norms = sparse_two_lowest(X, columns, scale, share, floor, run)
-    return _with_bounds(labels, best, others, norms + xp.take(columns.norms, labels), share, floor)
-
-
-class CentreColumns(NamedTuple):
-    """Centres in the coordinates."""
-
-    W: Array  # (d, k) in float32, filled up with zeros to a multiple of ABREAST
-    norms: Array  # (k,) squared
-
-
-@primitive
-def centre_columns(centres: Array, shift: Array, scale: float) -> CentreColumns:
-    """The form in which sparse rows are multiplied by them."""
-    xp, (k, d) = namespace(centres), centres.shape
-    W = full(centres, (d, k + -k % ABREAST), 0.0, xp.float32)
-
-    def fill(span: slice) -> Array:
-        z = xp.minimum(xp.maximum((centres[:, span] - shift[span]) * scale, -CLAMP), CLAMP)
-        W[span, :k] = astype(z, xp.float32).T
-        return xp.vecdot(z, z)
-
-    return CentreColumns(W, sum_tiles(fill, d, tile_rows(4 * k)))
-
-
-@sparse_primitive
-def sparse_two_lowest(
-    X: CSR, centres: CentreColumns, scale: float, share: float, floor: float, run: int
-) -> tuple[Array, ...]:
-    """`two_lowest` of the lowered squared distances of the rows times `scale`, and their norms."""
-    xp, k = namespace(X), centres.norms.shape[0]
-
-    def tile(span: slice) -> tuple[Array, ...]:
-        rows = as_float64(X[span, :])
-        rows = rows.with_data(xp.minimum(xp.maximum(rows.data * scale, -CLAMP), CLAMP))
-        norms, scores = squared_norms(rows), full(X, (k + -k % run, rows.shape[0]), math.inf)
-        products = sparse_times(rows, centres.W)[:, :k]
-        scores[:k, :] = ((norms[:, None] + centres.norms) * (1 - share) - 2 * products).T
-        return *two_lowest(scores - floor, -(-k // run)), norms
-
-    tiles = parallel_map(tile, spans(X.shape[0], tile_rows(max(k, row_size(X)), at_least=128)))
-    return tuple(xp.concat(parts) for parts in zip(*tiles, strict=True))
-
-
-def _with_bounds(
-    labels: Array, best: Array, others: Array, norms: Array, share: float, floor: float
-) -> Assignment:
-    """From squares that were lowered by `floor` and by a `share` of `norms`, to cover rounding."""
-    xp = namespace(labels)
-    most = as_float64(best + norms * (2.1 * share) + 8 * floor)
-    upper = xp.where(norms < CLAMP**2 / 2, xp.sqrt(most), math.inf)
-    return Assignment(labels, upper, xp.sqrt(xp.maximum(others, 0.0)))
-
-
-def _padded_factor(centres: Array, shift: Array, scale: float, count: int) -> Array:
+def _padded(left: Array, count: int) -> Array:
     """The centres' side of the product, filled up with centres that are too far to win."""
-    xp, dtype, (k, d) = namespace(centres), current_job().product_dtype, centres.shape
-    left = left_factor(augment_for_bounds(centres, shift, scale, dtype))
+    xp = namespace(left)
+    k, width = left.shape
     if count == k:
         return left
-    far = full(centres, (count - k, d + 2), 0.0, dtype)
+    far = full(left, (count - k, width), 0.0, left.dtype)
     far[:, -1] = float(xp.finfo(xp.float32).max) / 4
     return xp.concat([left, far])
 
 
 @primitive
-def settle_centres(
-    X: Matrix, centres: Array, found: Assignment, unit: float, run: int
-) -> Assignment:
-    """Make every label certain, in place. One that was in doubt gets an infinite upper bound.
+def two_lowest(scores: Array, n_groups: int) -> tuple[Array, Array, Array]:
+    """For scores of shape (centres, rows): each row's best centre, its score, and the next best.
 
-    It is chosen among the centres that the bounds leave, by `pair_distances` of the rows times
-    `unit`, a power of two. Among equals the lowest index wins.
+    The lowest index wins a tie. The last is (rows, groups): the least score in each of the equal
+    groups of centres, leaving out the best. `scores` may be overwritten.
     """
-    xp, k = namespace(X), centres.shape[0]
-    to_others = found.lower[:, 0] if run >= k else xp.min(found.lower, axis=1)
-    doubtful = xp.nonzero(~(found.upper < as_float64(to_others)))[0]
-    if not doubtful.shape[0]:
-        return found
-    centres, every = centres if unit == 1 else centres * unit, arange(X, k)
+    xp = namespace(scores)
+    k, n = scores.shape
+    labels = xp.argmin(scores, axis=0)
+    others = xp.where(arange(scores, k)[:, None] == labels, math.inf, scores)
+    next_best = xp.min(xp.reshape(others, (n_groups, k // n_groups, n)), axis=1)
+    return labels, xp.min(scores, axis=0), next_best.T
 
-    def tile(span: slice) -> Array:
-        rows, labels, upper, lower = (
-            take_rows(X, doubtful[span]),
-            *(xp.take(a, doubtful[span], axis=0) for a in found),
+
+def _with_bounds(
+    labels: Array, best: Array, next_best: Array, norms: Array, relative_error: float, floor: float
+) -> Assignment:
+    """From squared distances that were lowered by ``relative_error * norms`` and by `floor`.
+
+    The upper bound adds back that and the rounding itself. A clamped point has no upper bound.
+    """
+    xp = namespace(labels)
+    squared_upper = as_float64(best + norms * (2.1 * relative_error) + 8 * floor)
+    upper = xp.where(norms < CLAMP**2 / 2, xp.sqrt(squared_upper), math.inf)
+    return Assignment(labels, upper, xp.sqrt(xp.maximum(next_best, 0.0)))
+
+
+@nearest_centres.for_sparse
+def _nearest_to_sparse(search: CentreSearch) -> Assign:
+    """The rows are not augmented, which would copy them: their norms are added afterwards."""
+    xp = namespace(search.X)
+    factor_rounding = 2 * float(xp.finfo(xp.float32).eps)
+    relative_error = margin(search.X, xp.float64) + factor_rounding
+    floor = underflow(search.X, xp.float32)
+    shift = as_sparse(search.shift[None, :])
+    select = sparse_two_lowest.bind()
+
+    def nearest(X: Matrix, centres: PackedCentres) -> Assignment:
+        assert centres.norms is not None
+        labels, best, next_best, row_norms = select(
+            minus(X, shift),
+            centres.factor,
+            centres.norms,
+            search.scale,
+            relative_error,
+            floor,
+            search.group_size,
         )
-        pairs = arange(X, rows.shape[0] * k)
-        if rows.shape[0] >= tuning().filtered_rows:
-            ruled_out = xp.take(as_float64(lower) > upper[:, None], every // run, axis=1)
-            pairs = xp.nonzero(xp.reshape(~ruled_out | (labels[:, None] == every), (-1,)))[0]
-        distances, rows = full(X, rows.shape[0] * k, math.inf), scaled(rows, unit)
-        put(distances, pairs, pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
-        return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
+        norms = row_norms + xp.take(centres.norms, labels)
+        return _with_bounds(labels, best, next_best, norms, relative_error, floor)
 
-    labels = map_tiles(tile, doubtful.shape[0], tile_rows(max(k, row_size(X)), 64))
-    put(found.labels, doubtful, labels)
-    put(found.upper, doubtful, full(X, doubtful.shape, math.inf))
-    return found
+    return nearest
 
 
 @primitive
-def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
-    """For scores of shape (centres, rows): each row's best centre, its score, and the next best.
+def centre_columns(centres: Array, shift: Array, scale: float) -> tuple[Array, Array]:
+    """The points (centres - shift) scale as float32 columns, and their squared norms.
 
-    The lowest index wins a tie. The last is (rows, groups): the least score in each of `groups`
-    equal runs of centres, leaving out the best. `scores` may be overwritten.
+    Columns of zeros follow, up to a multiple of SIMD_WIDTH.
     """
-    xp = namespace(scores)
-    k, rows = scores.shape
-    labels = xp.argmin(scores, axis=0)
-    others = xp.where(arange(scores, k)[:, None] == labels, math.inf, scores)
-    next_best = xp.min(xp.reshape(others, (groups, k // groups, rows)), axis=1)
-    return labels, xp.min(scores, axis=0), next_best.T
+    xp = namespace(centres)
+    k, d = centres.shape
+    W = full(centres, (d, k + -k % SIMD_WIDTH), 0.0, xp.float32)
+
+    def fill(span: slice) -> Array:
+        z = _clamped((centres[:, span] - shift[span]) * scale)
+        W[span, :k] = astype(z, xp.float32).T
+        return xp.vecdot(z, z)
+
+    return W, sum_tiles(fill, d, tile_rows(4 * k))
+
+
+@sparse_primitive
+def sparse_two_lowest(
+    X: CSR,
+    W: Array,
+    centre_norms: Array,
+    scale: float,
+    relative_error: float,
+    floor: float,
+    group_size: int,
+) -> tuple[Array, ...]:
+    """`two_lowest` of the lowered squared distances of the rows times `scale`, and their norms."""
+    xp = namespace(X)
+    k = centre_norms.shape[0]
+    n_groups = -(-k // group_size)
+
+    def tile(span: slice) -> tuple[Array, ...]:
+        rows = as_float64(X[span, :])
+        rows = rows.with_data(_clamped(rows.data * scale))
+        row_norms = squared_norms(rows)
+        lowered_norms = (row_norms[:, None] + centre_norms) * (1 - relative_error)
+        scores = full(X, (n_groups * group_size, rows.shape[0]), math.inf)
+        scores[:k, :] = (lowered_norms - 2 * sparse_times(rows, W)[:, :k]).T
+        return *two_lowest(scores - floor, n_groups), row_norms
+
+    height = tile_rows(max(k, row_size(X)), at_least=128)
+    tiles = parallel_map(tile, spans(X.shape[0], height))
+    return tuple(xp.concat(parts) for parts in zip(*tiles, strict=True))
+
+
+def _clamped(z: Array) -> Array:
+    xp = namespace(z)
+    return xp.minimum(xp.maximum(z, -CLAMP), CLAMP)
+
+
+def ambiguous_rows(upper: Array, lower: Array) -> Array:
+    """The rows whose bounds, as an `Assignment` has them, do not prove their label."""
+    xp = namespace(upper)
+    to_others = lower[:, 0] if lower.shape[1] == 1 else xp.min(lower, axis=1)
+    return xp.nonzero(~(upper < as_float64(to_others)))[0]
+
+
+@step
+def rerank_centres(search: CentreSearch) -> Rerank:
+    """``rerank(X, centres, found)`` makes every label certain, in place.
+
+    An ambiguous row gets an infinite upper bound, and the nearest of the centres that its bounds
+    leave, by `pair_distances` of the points times `unit`. Among equals the lowest index wins.
+    """
+    xp = namespace(search.X)
+    k = search.k
+    min_filtered = tuning().filtered_rows
+
+    def candidate_pairs(found: Assignment, rows: Array) -> Array:
+        """Each as k times its row's position in `rows`, plus its centre."""
+        if rows.shape[0] < min_filtered:
+            return arange(rows, rows.shape[0] * k)
+        labels, upper, lower = (take_rows(field, rows) for field in found)
+        every = arange(rows, k)
+        group_is_far = as_float64(lower) > upper[:, None]
+        is_far = xp.take(group_is_far, every // search.group_size, axis=1)
+        is_candidate = ~is_far | (labels[:, None] == every)
+        return xp.nonzero(xp.reshape(is_candidate, (-1,)))[0]
+
+    def rerank(X: Matrix, centres: Array, found: Assignment) -> Assignment:
+        ambiguous = ambiguous_rows(found.upper, found.lower)
+        count = ambiguous.shape[0]
+        if not count:
+            return found
+        if search.unit != 1:
+            centres = centres * search.unit
+
+        def tile(span: slice) -> Array:
+            rows = scaled(take_rows(X, ambiguous[span]), search.unit)
+            pairs = candidate_pairs(found, ambiguous[span])
+            distances = full(X, rows.shape[0] * k, math.inf)
+            put(distances, pairs, pair_distances(rows, centres, pairs // k, pairs % k, 2.0))
+            return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
+
+        labels = map_tiles(tile, count, tile_rows(max(k, row_size(X)), at_least=64))
+        put(found.labels, ambiguous, labels)
+        put(found.upper, ambiguous, full(X, count, math.inf))
+        return found
+
+    return rerank

@@ -1,9 +1,9 @@
 """Summing rows by their label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from xpml.backend import CSR, Array, arange, as_float64, astype, full, namespace
+from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, full, namespace
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive, sparse_primitive
 from xpml.ops.runtime.tiling import spans, tile_rows
@@ -51,20 +51,31 @@ class SegmentSums:
 
 @primitive
 def segment_sums(
-    X: Any, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    X: Matrix,
+    shift: Array,
+    labels: Array,
+    weights: Array | None,
+    k: int,
+    before: Array | None = None,
 ) -> SegmentSums:
     """The sums of the rows X - shift for each of k labels; or their change since `before`.
 
-    A row that has kept its label changes nothing, not even by rounding. The result is the same from
-    run to run, which rules out atomic additions.
+    Without weights, each row counts once. A row that has kept its label changes nothing, not even
+    by rounding. The result is the same from run to run, which rules out atomic additions.
     """
-    xp, d = namespace(X), X.shape[1]
+    assert not isinstance(X, CSR)
+    xp = namespace(X)
+    d = X.shape[1]
+    if weights is None:
+        weights = full(X, X.shape[0], 1.0)
     if before is not None and X.shape[0] >= tuning().filtered_rows:
         moved = xp.nonzero(labels != before)[0]
-        X, labels, weights, before = (
-            xp.take(a, moved, axis=0) for a in (X, labels, weights, before)
-        )
-    table, every = full(X, (k, d + 2), 0.0), arange(X, k)[:, None]
+        X = take_rows(X, moved)
+        labels = xp.take(labels, moved)
+        weights = xp.take(weights, moved)
+        before = xp.take(before, moved)
+    table = full(X, (k, d + 2), 0.0)
+    every = arange(X, k)[:, None]
     for span in spans(X.shape[0], tile_rows(2 * max(k, d), at_least=64)):
         signs = as_float64(every == labels[span])
         if before is not None:
@@ -78,19 +89,30 @@ def segment_sums(
 @segment_sums.for_sparse
 @sparse_primitive
 def sparse_segment_sums(
-    X: CSR, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
+    X: CSR, shift: Array, labels: Array, weights: Array | None, k: int, before: Array | None = None
 ) -> SegmentSums:
     """The same for sparse rows."""
-    xp, d = namespace(X), X.width
-    rows = arange(X, X.shape[0]) if before is None else xp.nonzero(labels != before)[0]
-    table, offsets = full(X, k * (d + 2), 0.0), as_sparse(shift[None, :])
+    xp = namespace(X)
+    n, d = X.shape
+    if weights is None:
+        weights = full(X, n, 1.0)
+    moved = arange(X, n) if before is None else xp.nonzero(labels != before)[0]
     sides = [(labels, 1.0)] if before is None else [(labels, 1.0), (before, -1.0)]
-    for span in spans(rows.shape[0], tile_rows(row_size(X))):
-        some, shares = minus(take_rows(X, rows[span]), offsets), xp.take(weights, rows[span])
-        terms = some.with_data(some.data * spread(shares, some.indptr))
-        for side, sign in sides:
-            first = xp.take(side, rows[span]) * (d + 2)
-            places = spread(first, some.indptr) + astype(some.indices, xp.int64)
-            values = xp.concat([terms.data, shares, as_float64(shares != 0)]) * sign
-            add_at(table, xp.concat([places, first + d, first + d + 1]), values)
-    return SegmentSums(xp.reshape(table, (k, d + 2)))
+    shift_row = as_sparse(shift[None, :])
+    flat_table = full(X, k * (d + 2), 0.0)
+    for span in spans(moved.shape[0], tile_rows(row_size(X))):
+        rows = minus(take_rows(X, moved[span]), shift_row)
+        row_weights = xp.take(weights, moved[span])
+        weighted_entries = rows.data * spread(row_weights, rows.indptr)
+        terms = xp.concat([weighted_entries, row_weights, as_float64(row_weights != 0)])
+        for side_labels, sign in sides:
+            row_starts = xp.take(side_labels, moved[span]) * (d + 2)
+            entry_places = spread(row_starts, rows.indptr) + astype(rows.indices, xp.int64)
+            places = xp.concat([entry_places, row_starts + d, row_starts + d + 1])
+            add_at(flat_table, places, terms * sign)
+    return SegmentSums(xp.reshape(flat_table, (k, d + 2)))
+
+
+def bind_segment_sums(like: Matrix) -> Callable[..., SegmentSums]:
+    """`segment_sums` for a loop over rows that are dense or sparse as these are."""
+    return sparse_segment_sums.bind() if isinstance(like, CSR) else segment_sums.bind()

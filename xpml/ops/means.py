@@ -1,35 +1,62 @@
 """The update step of K-means: the clusters' means, and how far the centres moved to them."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from xpml.backend import Array, namespace
 from xpml.ops.label_sums import SegmentSums
-from xpml.ops.projection import batch_dot
-from xpml.ops.runtime.registry import primitive
+from xpml.ops.runtime.registry import primitive, step
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 
+MoveCentres: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
-@primitive
-def segment_means(table: Array, shift: Array, fallback: Array) -> Array:
-    """From a table of `SegmentSums` about `shift`; a label with no weight gets its `fallback`."""
-    xp, (k, d) = namespace(table), fallback.shape
 
-    def tile(span: slice) -> Array:
-        sums = SegmentSums(table[span, :])
+@step
+def move_centres(shift: Array, scale: float, spherical: bool) -> MoveCentres:
+    """``move(table, centres)`` gives the new centres, from a table of `SegmentSums` about `shift`.
+
+    Each is its cluster's mean. If `spherical`, it is the mean's direction, with 0 in the last
+    column, which marks rows of zeros. A cluster with no weight or no direction keeps its centre.
+
+    The second result has two rows, so that one transfer fetches both: each cluster's number of
+    rows, and `move_lengths` of its centre.
+    """
+    xp = namespace(shift)
+    height = tile_rows(shift.shape[0])
+    lengths = move_lengths.bind()
+
+    def means_of(table: Array, centres: Array) -> Array:
+        sums = SegmentSums(table)
         weights = sums.weights[:, None]
         means = sums.totals / weights
         means += shift
-        return xp.where(weights > 0, means, fallback[span, :])
+        is_usable = weights > 0
+        if spherical:
+            means[:, -1] = 0.0
+            largest = xp.max(xp.abs(means), axis=1, keepdims=True)
+            is_usable &= largest > 0
+            means /= largest  # so that the squares cannot underflow
+            means /= xp.sqrt(xp.sum(means * means, axis=1, keepdims=True))
+        return xp.where(is_usable, means, centres)
 
-    return map_tiles(tile, k, tile_rows(d))
+    def move(table: Array, centres: Array) -> tuple[Array, Array]:
+        k = centres.shape[0]
+        means = map_tiles(lambda span: means_of(table[span, :], centres[span, :]), k, height)
+        return means, xp.stack([SegmentSums(table).counts, lengths(centres, means, scale)])
+
+    return move
 
 
 @primitive
 def move_lengths(before: Array, after: Array, scale: float) -> Array:
     """The Euclidean length of each row of (after - before) scale."""
-    xp, (k, d) = namespace(after), after.shape
+    xp = namespace(after)
+    k, d = after.shape
 
     def tile(span: slice) -> Array:
         moves = after[span, :] - before[span, :]
         moves *= scale
-        return xp.sqrt(batch_dot(moves, moves)[:, 0])
+        squares = moves[:, None, :] @ moves[:, :, None]  # with no array of the terms
+        return xp.sqrt(squares[:, 0, 0])
 
     return map_tiles(tile, k, tile_rows(d))

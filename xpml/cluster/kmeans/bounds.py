@@ -1,56 +1,71 @@
-"""Skipping the rows whose centre cannot have changed, by the triangle inequality (Hamerly, 2010).
+"""Skipping the rows whose centre cannot have changed, by the triangle inequality.
 
-A row keeps an upper bound on the distance to its centre, and lower bounds on those to the others.
-A centre that moves by m changes any distance to it by at most m.
+A row keeps an upper bound on the distance to its centre, and a lower bound on those to each group
+of other centres. A centre that moves by m changes any distance to it by at most m. With one group
+these are Hamerly's bounds (2010), and with several those of Yinyang K-means (Ding et al., 2015).
 """
 
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, astype, full, namespace
-from xpml.cluster.kmeans.centres import Centres
-from xpml.ops import Assignment
+from xpml.backend import Array, astype, full, namespace
+from xpml.core.data.blocks import Rows
+from xpml.ops import Assignment, CentreSearch
 
 SLACK = 1e-6  # covers the float32 rounding of a stored bound
+MAX_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
+MIN_COLUMNS = 64  # with fewer, updating several bounds for a row costs as much as scoring it anew
 
 
-class MovingCentres(NamedTuple):
-    """The centres, and how far they have moved since the start, in the coordinates' units.
+def bounds_repay(rows: Rows, k: int, d: int) -> bool:
+    """Whether a block takes enough products that looking for rows to skip saves time."""
+    return rows.block_height * k * d >= ops.tuning().bounded_work
+
+
+def bounds_group_size(rows: Rows, k: int, d: int) -> int:
+    """How many centres share a lower bound. A sparse row is scored too quickly to keep several."""
+    if rows.is_sparse or d < MIN_COLUMNS:
+        return k
+    n_groups = min(d // 2, max(1, MAX_BOUNDS // rows.n_rows))
+    return -(-k // n_groups)
+
+
+class CentreDrift(NamedTuple):
+    """How far the centres have moved since the start, in the units of the bounds.
 
     A row's bounds are stored as if they had been taken at the start, so a row that is skipped
     needs no update.
     """
 
-    now: Centres
-    last_moves: Array  # (k,)
-    travelled: Array  # (k,) the sum of each centre's moves
-    group_travelled: Array  # (groups,) the sum, over the iterations, of the group's longest move
+    by_centre: Array  # (k,) the sum of each centre's moves
+    by_group: Array  # (groups,) the sum, over the iterations, of the group's longest move
+    group_size: int
 
     @classmethod
-    def starting_at(cls, centres: Centres) -> "MovingCentres":
-        """Centres that have not moved yet."""
-        still = full(centres.values, centres.values.shape[0], 0.0)
-        return cls(centres, still, still, full(still, centres.groups, 0.0))
+    def at_start(cls, search: CentreSearch) -> "CentreDrift":
+        """Of centres that have not moved yet."""
+        by_centre = full(search.shift, search.k, 0.0)
+        by_group = full(search.shift, search.n_groups, 0.0)
+        return cls(by_centre, by_group, search.group_size)
 
-    def moved_to(self, values: Array) -> "MovingCentres":
-        """After one more move."""
-        shift_scale = self.now.shift_scale
-        moves = ops.move_lengths(self.now.values, values, shift_scale.scale)
-        new = Centres(values, shift_scale, self.now.most_groups)
-        longest = new.largest_by_group(moves)
-        return MovingCentres(new, moves, self.travelled + moves, self.group_travelled + longest)
+    def after(self, moves: Array) -> "CentreDrift":
+        """After one more move of each centre, of these lengths."""
+        xp = namespace(moves)
+        n_missing = -moves.shape[0] % self.group_size
+        padded = xp.concat([moves, full(moves, n_missing, 0.0)]) if n_missing else moves
+        longest = xp.max(xp.reshape(padded, (-1, self.group_size)), axis=1)
+        return CentreDrift(self.by_centre + moves, self.by_group + longest, self.group_size)
 
-    def assign(self, X: Array) -> Assignment:
-        """Each row's nearest centre, with bounds to store."""
-        labels, upper, lower = self.now.assign(X)
-        upper = upper * (1 + SLACK) - namespace(X).take(self.travelled, labels)
-        lower = lower + astype(self.group_travelled * (1 - SLACK), lower.dtype)
+    def to_store(self, found: Assignment) -> Assignment:
+        """Bounds that were taken just now, as they are stored."""
+        labels, upper, lower = found
+        upper = upper * (1 + SLACK) - namespace(labels).take(self.by_centre, labels)
+        lower = lower + astype(self.by_group * (1 - SLACK), lower.dtype)
         return Assignment(labels, upper, lower)
 
-    def unsure_rows(self, stored: Assignment) -> Array:
+    def ambiguous_rows(self, stored: Assignment) -> Array:
         """The rows whose stored bounds no longer show that their centre is the nearest."""
-        xp = namespace(stored.labels)
-        lower = stored.lower - astype(self.group_travelled * (1 + SLACK), stored.lower.dtype)
-        to_others = lower[:, 0] if lower.shape[1] == 1 else xp.min(lower, axis=1)
-        to_own = stored.upper + xp.take(self.travelled, stored.labels)
-        return xp.nonzero(~(to_own < as_float64(to_others)))[0]
+        labels, upper, lower = stored
+        upper = upper + namespace(labels).take(self.by_centre, labels)
+        lower = lower - astype(self.by_group * (1 + SLACK), lower.dtype)
+        return ops.ambiguous_rows(upper, lower)

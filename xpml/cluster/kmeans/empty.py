@@ -1,50 +1,54 @@
 """Giving each empty cluster one of the rows that are farthest from their centre."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, namespace
-from xpml.cluster.kmeans.centres import Space
-from xpml.core.data.blocks import Block, BlockStates, Rows
+from xpml.backend import Array, Matrix, as_float64, namespace
+from xpml.cluster.kmeans.errors import row_errors, where_present
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.core.data.blocks import Block, BlockStates
 from xpml.ops import Assignment, SegmentSums
 
 
-class Candidates(NamedTuple):
+class FarRows(NamedTuple):
     """Rows that could start a cluster."""
 
     errors: Array
     labels: Array  # of the clusters that they would leave
     weights: Array
-    X: Any  # dense or sparse
+    X: Matrix
 
-    def farthest(self, count: int) -> "Candidates":
+    def farthest(self, count: int) -> "FarRows":
         """Up to `count` with the most error."""
         xp = namespace(self.errors)
-        order = xp.argsort(-self.errors, stable=True)[: min(count, self.errors.shape[0])]
-        return Candidates(*(ops.take_rows(field, order) for field in self))
+        count = min(count, self.errors.shape[0])
+        order = xp.argsort(-self.errors, stable=True)[:count]
+        return FarRows._make(ops.take_rows(field, order) for field in self)
 
 
-def fill_empty_clusters(
-    rows: Rows,
-    space: Space,
-    centres: Array,
-    clusters: SegmentSums,
-    assignments: BlockStates[Assignment],
+def with_empty_clusters_filled(
+    problem: KMeansProblem, centres: Array, table: Array, assignments: BlockStates[Assignment]
 ) -> Array:
-    """The means of the clusters after those rows have changed over."""
-    xp, k = namespace(centres), centres.shape[0]
-    empty = xp.nonzero(clusters.counts == 0)[0]
+    """The table of the clusters' sums, as it would be if those rows had changed over."""
+    xp = namespace(centres)
+    metric = problem.metric
+    k = centres.shape[0]
+    sums = SegmentSums(table)
+    empty = xp.nonzero(sums.counts == 0)[0]
+    n_empty = empty.shape[0]
 
-    def find(block: Block, stored: Assignment) -> tuple[Candidates, Assignment]:
-        X, weights = space.metric.prepare(block.X), block.row_weights()
-        errors = xp.where(weights > 0, space.errors(X, centres, stored.labels), 0.0)
-        return Candidates(errors, stored.labels, weights, X).farthest(empty.shape[0]), stored
+    def find(block: Block, stored: Assignment) -> tuple[FarRows, Assignment]:
+        X = metric.prepare(block.X)
+        errors = where_present(row_errors(metric, X, centres, stored.labels), block.weights)
+        return FarRows(errors, stored.labels, block.row_weights(), X).farthest(n_empty), stored
 
-    def merge(a: Candidates, b: Candidates) -> Candidates:
-        return Candidates(*map(ops.join_rows, zip(a, b, strict=True))).farthest(empty.shape[0])
+    def merge(a: FarRows, b: FarRows) -> FarRows:
+        return FarRows._make(map(ops.join_rows, zip(a, b, strict=True))).farthest(n_empty)
 
-    far = rows.sweep(find, merge, assignments)[0]
-    X, weights = as_float64(far.X), xp.where(far.errors > 0, far.weights, 0.0)  # 0 cannot help
-    rest = clusters - space.sums(X, far.labels, weights, k)
-    rest = SegmentSums(xp.where(rest.counts[:, None] > 0, rest.table, 0.0))  # without its rounding
-    return space.means(rest + space.sums(X, empty[: X.shape[0]], weights, k), centres)
+    far, _ = problem.rows.sweep(find, merge, assignments)
+    X = as_float64(far.X)
+    weights = xp.where(far.errors > 0, far.weights, 0.0)  # a row that lies on its centre stays
+    remaining = sums - problem.sums(X, far.labels, weights, k)
+    # A cluster that has given away all its rows must not keep their rounding as a weight.
+    remaining_table = xp.where(remaining.counts[:, None] > 0, remaining.table, 0.0)
+    return remaining_table + problem.sums(X, empty[: X.shape[0]], weights, k).table

@@ -5,17 +5,17 @@ from typing import Any, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import ArrayLike, Backend, astype
-from xpml.cluster.kmeans.base import CENTRE_FIELDS, BaseKMeans, centre_rules
-from xpml.cluster.kmeans.centres import Space, variance_and_scatter
-from xpml.cluster.kmeans.lloyd import Clustering, Setting, lloyd
+from xpml.backend import ArrayLike, Backend, Matrix, astype
+from xpml.cluster.kmeans.base import FlatKMeans, Init, check_inertia
+from xpml.cluster.kmeans.fitted import FittedKMeans, cluster_fields
+from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
+from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.relocation import relocate_centres
 from xpml.cluster.kmeans.seeding import plus_plus_rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.core.data.sources import open_rows
-from xpml.core.layout import Layout
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -24,14 +24,12 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.progress import progress
-from xpml.core.validation import float_type, place_of, read_table, with_known_length
+from xpml.core.validation import place_of, read_table, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
-ROUNDING = 1e-10  # a later run must gain more, or backends would choose among equals by chance
 
-
-class KMeans(BaseKMeans):
+class KMeans(FlatKMeans):
     """Lloyd's K-means: minimises the summed squared distance of rows to their nearest centre.
 
     Parameters
@@ -46,7 +44,7 @@ class KMeans(BaseKMeans):
     max_iter : int, default 300
         The most passes over the rows in one run.
     tol : float, default 1e-4
-        Stop when the centres' squared moves sum to this share of the mean column variance.
+        Stop when the centres' squared moves sum to this fraction of the mean column variance.
     metric : {"euclidean", "cosine"}, default "euclidean"
         With ``"cosine"``, centres have length 1 and the inertia sums 1 - cosine.
     refine : bool, default False
@@ -64,7 +62,7 @@ class KMeans(BaseKMeans):
     Attributes
     ----------
     cluster_centers_
-        The centres, of shape (n_clusters, d).
+        The centres, of shape (n_clusters, d). Predictions follow an edit.
     labels_
         The cluster of each training row.
     inertia_
@@ -82,16 +80,13 @@ class KMeans(BaseKMeans):
     (array([ 0.5, 10.5]), 1.0)
     """
 
-    _saved = Layout(
-        CENTRE_FIELDS | {"labels_": "int32[n] < k", "inertia_": "float", "n_iter_": "count"},
-        centre_rules,
-    )
+    _fitted: FittedKMeans
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        init: str | ArrayLike = "k-means++",
+        init: Init = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -118,34 +113,34 @@ class KMeans(BaseKMeans):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Find the centres. A cluster that falls empty restarts at the row with most error."""
-        max_iter, tol = check_integer("max_iter", self.max_iter), check_number("tol", self.tol)
-        check_flag("refine", self.refine)
+        k = check_integer("n_clusters", self.n_clusters)
+        max_iter = check_integer("max_iter", self.max_iter)
+        tol = check_number("tol", self.tol)
+        refine = check_flag("refine", self.refine)
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
-        runs, random = self._count_starts(10), random_generator(self.random_state)
+        n_runs = self._count_starts(auto_for_random=10)
+        random = random_generator(self.random_state)
         with (
             self._job_for(X, sample_weight=sample_weight),
             progress(self.verbose, "K-means", "passes") as report,
         ):
             table = read_table(X)
-            rows, space = self._open(table, sample_weight)
-            xp, dtype = rows.backend.xp, float_type(table.values, rows.backend)
-            setting = Setting(
-                rows, space, max_iter, tol, *variance_and_scatter(rows, space), report
-            )
-
-            def run() -> Clustering:
-                found = lloyd(setting, self._start(table, rows, space, random, self._k), dtype)
-                return relocate_centres(setting, found, dtype, random) if self.refine else found
-
-            best = run()
-            for found in (run() for _ in range(runs - 1)):
-                best = found if found.inertia < best.inertia * (1 - ROUNDING) else best
+            problem = self._open_problem(table, sample_weight, k)
+            lloyd = Lloyd(problem, k, tol, report)
+            best = None
+            for _ in range(n_runs):
+                found = lloyd.run(self._start(table, problem, k, random), max_iter)
+                if refine:
+                    found = relocate_centres(lloyd, found, max_iter, random)
+                if best is None or found.is_better_than(best):
+                    best = found
+                del found  # its bounds take memory for every row
+            assert best is not None
             self._warn_if_short(best)
-            labels = rows.read_states(best.assignments, lambda each: astype(each.labels, xp.int32))
-            state = {"labels_": labels, "inertia_": best.inertia, "n_iter_": best.n_iter}
-            return self._adopt(table, rows, space, best.centres, **state)
+            return self._set_fitted(table, _record(problem, best))
 
     def _warn_if_short(self, best: Clustering) -> None:
+        n_used = np.count_nonzero(best.cluster_weights)
         if best.last_move:
             warn(
                 f"K-means stopped at max_iter={self.max_iter} while its centres still moved by "
@@ -153,12 +148,24 @@ class KMeans(BaseKMeans):
                 "raise max_iter or tol",
                 ConvergenceWarning,
             )
-        elif (used := np.count_nonzero(best.sizes)) < self._k:
+        elif n_used < len(best.cluster_weights):
             warn(
-                f"only {used} of n_clusters={self.n_clusters} clusters have any rows, "
+                f"only {n_used} of n_clusters={self.n_clusters} clusters have any rows, "
                 "since X has too few distinct rows; lower n_clusters",
                 ConvergenceWarning,
             )
+
+
+def _record(problem: KMeansProblem, best: Clustering) -> FittedKMeans:
+    int32 = problem.rows.backend.xp.int32
+    labels = problem.rows.read_states(best.assignments, lambda stored: astype(stored.labels, int32))
+    return FittedKMeans(
+        **cluster_fields(problem),
+        cluster_centers_=astype(problem.in_users_columns(best.centres), problem.dtype),
+        labels_=labels,
+        inertia_=check_inertia(best.inertia),
+        n_iter_=best.n_iter,
+    ).dense_if_affordable()
 
 
 class Quantiser(KMeans):
@@ -170,7 +177,11 @@ class Quantiser(KMeans):
     @property
     def centres(self) -> Any:
         """``cluster_centers_``, left sparse if the rows were."""
-        return self._state()["cluster_centers_"]
+        centres: Matrix = self._fitted.cluster_centers_
+        if self._fitted.shift is None:
+            return centres
+        with self._job():
+            return ops.as_sparse(self._backend.place(centres))
 
 
 def kmeans_plusplus(
@@ -213,20 +224,31 @@ def kmeans_plusplus(
     >>> sorted(xpml.kmeans_plusplus([[0], [0], [9]], 2, random_state=0)[0].ravel().tolist())
     [0.0, 9.0]
     """
-    k, random = check_integer("n_clusters", n_clusters), random_generator(random_state)
-    trials = None if n_local_trials is None else check_integer("n_local_trials", n_local_trials)
-    with ops.job(place := place_of(X, backend)):
+    k = check_integer("n_clusters", n_clusters)
+    if n_local_trials is not None:
+        n_local_trials = check_integer("n_local_trials", n_local_trials)
+    random = random_generator(random_state)
+    place = place_of(X, backend)
+    with ops.job(place):
         table = read_table(X)
         table = table._replace(values=with_known_length(table.values))
-        rows = open_rows(table, np.arange(table.values.shape[0]), sample_weight)  # y names the rows
+        row_numbers = np.arange(table.values.shape[0])  # they travel with the rows as their y
+        rows = open_rows(table, row_numbers, sample_weight)
         if k > rows.n_present:
             raise ValueError(
                 f"n_clusters={k}, but X has n_samples={rows.n_present} with any weight"
             )
-        shift_scale = ShiftScale.around(rows.sample(SAMPLE_ROWS).X)
-        space = Space(EUCLIDEAN, shift_scale, ColumnCompaction(rows.n_features, None))
-        chosen = plus_plus_rows(rows, space, k, random, trials=trials)
-        indices = astype(chosen.targets[:, 0], place.xp.int64)
-        return table.input_device.asarray(ops.as_dense(chosen.X)), table.input_device.asarray(
-            indices
+        # Seeding alone can take sparse rows in all their columns, and about a sparse shift.
+        sample = rows.sample(SAMPLE_ROWS).X
+        problem = KMeansProblem(
+            rows,
+            EUCLIDEAN,
+            ColumnCompaction(rows.n_features, None),
+            sample.dtype,
+            ShiftScale.around(sample),
+            sample[:1, :],
         )
+        chosen = plus_plus_rows(problem, k, random, n_trials=n_local_trials)
+        centres = ops.as_dense(chosen.X)
+        indices = astype(chosen.targets[:, 0], place.xp.int64)
+        return table.input_device.asarray(centres), table.input_device.asarray(indices)

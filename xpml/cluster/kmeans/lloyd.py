@@ -1,42 +1,36 @@
-"""Lloyd's iteration, as a step for each block of rows and a sum over the blocks.
+"""Lloyd's iteration: assign each row to its nearest centre, and move each centre to its rows' mean.
 
 Bounds skip the rows whose centre cannot have changed, and only rows that changed touch the sums.
 The result is that of the plain iteration.
 """
 
-import functools
 import operator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, DType, as_float64, astype, full, namespace, to_numpy
-from xpml.cluster.kmeans.bounds import MovingCentres
-from xpml.cluster.kmeans.centres import Centres, Space
-from xpml.cluster.kmeans.empty import fill_empty_clusters
-from xpml.core.data.blocks import Block, BlockStates, Rows
+from xpml.backend import Array, full, namespace, to_numpy
+from xpml.cluster.kmeans.bounds import CentreDrift, bounds_group_size, bounds_repay
+from xpml.cluster.kmeans.empty import with_empty_clusters_filled
+from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, where_present
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.core.data.blocks import Block, BlockStates
 from xpml.core.progress import Report, silent
-from xpml.ops import Assignment, SegmentSums
+from xpml.metrics.pairwise.metrics import Metric
+from xpml.ops import Assignment, CentreSearch, PackedCentres, SegmentSums
 
-MAX_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
-MAX_GATHERED = 0.75  # of a block; with more rows in doubt, assigning all is quicker
-# The variance that `tol` is a share of counts as at most so many times that within the clusters.
+MAX_GATHERED = 0.75  # of a block; with more ambiguous rows, assigning all is quicker
+# The variance that `tol` is a fraction of counts as at most so many times that within the clusters.
 # Otherwise one far row or group would end the iteration for all the others.
-MAX_VARIANCE = 300
-CANCELLED = 1e-13  # of the scatter; less of it within the clusters is rounding
-
-
-class Setting(NamedTuple):
-    """What stays the same from one start to the next."""
-
-    rows: Rows
-    space: Space
-    max_iter: int
-    tol: float  # on the centres' summed squared moves, as a share of the variance
-    variance: float  # the columns' mean variance, in the coordinates' units
-    scatter: float  # the rows' summed squared distances to the shift, in the same units
-    report: Report
+MAX_VARIANCE_RATIO = 300
+SCATTER_ROUNDING = (
+    1e-13  # the fraction of the total scatter that a difference from it may be off by
+)
+# A later run must lower the inertia by this fraction. Otherwise rounding would choose among equal
+# runs, differently on each backend.
+MIN_IMPROVEMENT = 1e-10
 
 
 class Clustering(NamedTuple):
@@ -45,139 +39,187 @@ class Clustering(NamedTuple):
     centres: Array
     assignments: BlockStates[Assignment]
     inertia: float
-    sizes: np.ndarray  # the weight of each cluster
-    errors: np.ndarray  # and its inertia
+    cluster_weights: np.ndarray
+    cluster_inertias: np.ndarray
     n_iter: int
     last_move: float  # in the terms of `tol`; 0 if the run converged
 
-
-class Iteration(NamedTuple):
-    """What the host needs to know of one iteration."""
-
-    smallest_cluster: float  # its number of rows
-    squared_move: float  # summed over the centres; exactly 0 if no row changed its cluster
+    def is_better_than(self, earlier: "Clustering") -> bool:
+        """By more than rounding."""
+        return self.inertia < earlier.inertia * (1 - MIN_IMPROVEMENT)
 
 
-def lloyd(setting: Setting, start: Array, dtype: DType) -> Clustering:
-    """Iterate from these centres. The labels are those of the centres as rounded to `dtype`."""
-    rows, space, (k, d) = setting.rows, setting.space, start.shape
-    most_groups = max(1, MAX_BOUNDS // rows.n_rows)  # a row has a lower bound for each group
-    most_groups = 1 if rows.is_sparse else most_groups  # more would cost as much as scoring it
-    centres = MovingCentres.starting_at(Centres(start, space.shift_scale, most_groups))
-    sums, assignments = SegmentSums.zeros(start, k, d), None
-    del start  # centres of text are large, so none is held longer than it is needed
-    for n_iter in range(1, setting.max_iter + 1):  # noqa: B007
-        assignments = _assign_rows(setting, centres, sums, assignments)
-        centres, progress = _move_centres(setting, centres, sums, assignments)
-        _report(setting, sums)
-        converged = _has_settled(setting, sums, progress.squared_move)
-        if converged:
-            break
-    assert assignments is not None
-    del sums
-    if progress.smallest_cluster:  # running sums carry the rounding of all rows that passed through
-        sums = rows.sweep(functools.partial(_sum, space, k), operator.add, assignments)[0]
-        centres = centres.moved_to(space.means(sums, centres.now.values))
-        del sums
-    centres = centres.moved_to(as_float64(astype(centres.now.values, dtype)))
-    errors, assignments = rows.sweep(
-        functools.partial(_errors, space, centres), operator.add, assignments
-    )
-    on_host = SegmentSums(to_numpy(errors.table))
-    each, sizes = to_numpy(on_host.totals)[:, 0], to_numpy(on_host.weights)
-    last_move = 0.0 if converged else progress.squared_move / (setting.variance or 1.0)
-    return Clustering(
-        centres.now.values, assignments, float(each.sum()), sizes, each, n_iter, last_move
-    )
+class Lloyd:
+    """The iteration for k centres, bound to one problem. It may be run from many starts.
 
-
-def _assign_rows(
-    setting: Setting,
-    centres: MovingCentres,
-    sums: SegmentSums,
-    assignments: BlockStates[Assignment] | None,
-) -> BlockStates[Assignment]:
-    """Assign each row to its nearest centre, and bring the clusters' sums up to date in place."""
-    step = functools.partial(_reassign, setting.space, centres)
-    changes, assignments = setting.rows.sweep(step, operator.add, assignments)
-    sums += changes
-    return assignments
-
-
-def _move_centres(
-    setting: Setting, before: MovingCentres, sums: SegmentSums, assignments: BlockStates[Assignment]
-) -> tuple[MovingCentres, Iteration]:
-    """Move each centre to the mean of its rows."""
-    rows, space, values = setting.rows, setting.space, before.now.values
-    centres = before.moved_to(space.means(sums, values))
-    if (progress := _read_iteration(centres, sums)).smallest_cluster > 0:
-        return centres, progress
-    centres = before.moved_to(fill_empty_clusters(rows, space, values, sums, assignments))
-    return centres, _read_iteration(centres, sums)
-
-
-def _reassign(
-    space: Space, centres: MovingCentres, block: Block, stored: Assignment | None
-) -> tuple[SegmentSums, Assignment]:
-    """Bring a block's assignment up to date, and give the change in the clusters' sums.
-
-    `stored` may be overwritten.
+    It stops when the centres' squared moves sum to at most `tol` times the mean column variance.
     """
-    xp, n, (k, d) = namespace(block.X), block.X.shape[0], centres.now.values.shape
-    bounded = n * k * d >= ops.tuning().bounded_work
-    unsure = centres.unsure_rows(stored) if bounded and stored is not None else None
-    if stored is None or unsure is None or unsure.shape[0] > MAX_GATHERED * n:
-        X, before = space.metric.prepare(block.X), None if stored is None else stored.labels
-        fresh = centres.assign(X) if bounded else centres.now.assign(X)
-        return space.sums(X, fresh.labels, block.row_weights(), k, before), fresh
-    if unsure.shape[0] == 0:
-        return SegmentSums.zeros(block.X, k, d), stored
-    block, before = block.take(unsure), xp.take(stored.labels, unsure)
-    X = space.metric.prepare(block.X)
-    fresh = centres.assign(X)
-    for field, values in zip(stored, fresh, strict=True):
-        ops.put(field, unsure, values)
-    return space.sums(X, fresh.labels, block.row_weights(), k, before), stored
+
+    def __init__(self, problem: KMeansProblem, k: int, tol: float, report: Report = silent) -> None:
+        self.problem = problem
+        self.report = report
+        self.variance, self.scatter = problem.spread()
+        self.max_squared_move = tol * self.variance
+
+        d = problem.template.shape[1]
+        self.keeps_bounds = bounds_repay(problem.rows, k, d)
+        group_size = bounds_group_size(problem.rows, k, d) if self.keeps_bounds else k
+        self.search = problem.search(k, group_size)
+        self.pack = ops.centre_packer(self.search)
+        self.steps = BlockSteps(problem.metric, self.search)
+        self.update = problem.bind_update()
+
+    def run(self, centres: Array, max_iter: int) -> Clustering:
+        """Iterate from these centres."""
+        rows = self.problem.rows
+        k, d = centres.shape
+        sums = SegmentSums.zeros(centres, k, d).table
+        assignments: BlockStates[Assignment] | None = None
+        drift = CentreDrift.at_start(self.search) if self.keeps_bounds else None
+
+        for n_iter in range(1, max_iter + 1):  # noqa: B007
+            # The assignment step.
+            reassign = partial(self.steps.reassign, self.pack(centres), drift)
+            changes, assignments = rows.sweep(reassign, operator.add, assignments)
+            sums += changes
+            del reassign, changes  # centres of text are large
+
+            # The update step. Fetching its statistics is the iteration's one host sync.
+            means, statistics = self.update(sums, centres)
+            counts, moves = to_numpy(statistics)
+            has_empty = 0 in counts
+            if has_empty:
+                filled = with_empty_clusters_filled(self.problem, centres, sums, assignments)
+                means, statistics = self.update(filled, centres)
+                _, moves = to_numpy(statistics)
+                del filled
+            centres = means
+            if drift is not None:
+                drift = drift.after(statistics[1, :])
+
+            if self.report is not silent:
+                self.report(f"inertia {self._inertia_from(sums):.5g}", 1)
+            squared_move = float(moves @ moves)
+            converged = squared_move <= self.max_squared_move and self._is_small(squared_move, sums)
+            if converged:
+                break
+
+        assert assignments is not None
+        del sums
+        final = centres if has_empty else self._exact_means(centres, assignments)
+        final = self.problem.rounded(final)
+        if drift is not None:
+            drift = drift.after(ops.move_lengths(centres, final, self.search.scale))
+        last_move = 0.0 if converged else squared_move / (self.variance or 1.0)
+        return self._measure(final, drift, assignments, n_iter, last_move)
+
+    def _is_small(self, squared_move: float, sums: Array) -> bool:
+        """Whether a move within `tol` is also small beside the spread within the clusters."""
+        if squared_move == 0:
+            return True
+        fraction_within = self._scatter_within(sums) / self.scatter - SCATTER_ROUNDING
+        return squared_move <= self.max_squared_move * MAX_VARIANCE_RATIO * fraction_within
+
+    def _scatter_within(self, table: Array) -> float:
+        """The rows' scatter, less the part that lies between the clusters."""
+        xp = namespace(table)
+        sums = SegmentSums(table)
+        weights = sums.weights
+        totals = sums.totals * self.search.scale
+        between = xp.where(weights > 0, xp.vecdot(totals, totals) / weights, 0.0)
+        return self.scatter - float(xp.sum(between))
+
+    def _inertia_from(self, sums: Array) -> float:
+        """An estimate that takes no pass over the rows."""
+        scale = self.search.scale
+        squares = self._scatter_within(sums) / scale / scale  # scale**2 could overflow
+        return squares * error_per_squared_distance(self.problem.metric)
+
+    def _exact_means(self, centres: Array, assignments: BlockStates[Assignment]) -> Array:
+        """From new sums, since the running ones carry the rounding of every row that has left."""
+        sums, _ = self.problem.rows.sweep(self.steps.sum_anew, operator.add, assignments)
+        means, _ = self.update(sums, centres)
+        return means
+
+    def _measure(
+        self,
+        centres: Array,
+        drift: CentreDrift | None,
+        assignments: BlockStates[Assignment],
+        n_iter: int,
+        last_move: float,
+    ) -> Clustering:
+        """With a last assignment, so that the labels are those that `predict` gives."""
+        sum_errors = partial(self.steps.sum_errors, self.pack(centres), drift)
+        table, assignments = self.problem.rows.sweep(sum_errors, operator.add, assignments)
+        inertias, weights, _ = to_numpy(table).T
+        inertia = float(inertias.sum())
+        return Clustering(centres, assignments, inertia, weights, inertias, n_iter, last_move)
 
 
-def _read_iteration(centres: MovingCentres, sums: SegmentSums) -> Iteration:
-    """On a device this is one wait."""
-    counts, moves = to_numpy(namespace(sums.table).stack([sums.counts, centres.last_moves]))
-    return Iteration(float(counts.min()), float(moves @ moves))
+class BlockSteps:
+    """What the passes do with one block. It holds no rows, so that it can go to Dask's workers.
 
+    Each step takes the block's stored assignment, and returns a table of `SegmentSums` and the
+    assignment to store.
+    """
 
-def _has_settled(setting: Setting, sums: SegmentSums, squared_move: float) -> bool:
-    if not 0 < squared_move <= (allowed := setting.tol * setting.variance):
-        return squared_move == 0
-    within = _scatter_within(setting, sums) / setting.scatter - CANCELLED
-    return squared_move <= allowed * MAX_VARIANCE * within
+    def __init__(self, metric: Metric, search: CentreSearch) -> None:
+        self.metric = metric
+        self.search = search
+        self.assign_and_sum = ops.lloyd_step.bind(search)
 
+    def reassign(
+        self,
+        centres: PackedCentres,
+        drift: CentreDrift | None,
+        block: Block,
+        stored: Assignment | None,
+    ) -> tuple[Array, Assignment]:
+        """Bring the assignment up to date, and give the change in the clusters' sums."""
+        if drift is not None and stored is not None:
+            ambiguous = drift.ambiguous_rows(stored)
+            if ambiguous.shape[0] <= MAX_GATHERED * block.X.shape[0]:
+                return self._reassign_rows(ambiguous, centres, drift, block, stored), stored
+        X = self.metric.prepare(block.X)
+        before = None if stored is None else stored.labels
+        found, changes = self.assign_and_sum(X, block.weights, centres, before)
+        return changes, found if drift is None else drift.to_store(found)
 
-def _scatter_within(setting: Setting, sums: SegmentSums) -> float:
-    """The rows' scatter, less the part that lies between the clusters."""
-    xp, weights = namespace(sums.table), sums.weights
-    squares = ops.squared_norms(sums.totals * setting.space.shift_scale.scale)
-    return setting.scatter - float(xp.sum(xp.where(weights > 0, squares / weights, 0.0)))
+    def _reassign_rows(
+        self,
+        rows: Array,
+        centres: PackedCentres,
+        drift: CentreDrift,
+        block: Block,
+        stored: Assignment,
+    ) -> Array:
+        """The same for these rows alone. `stored` is updated in place."""
+        if rows.shape[0] == 0:
+            return SegmentSums.zeros(rows, *centres.values.shape).table
+        some = block.take(rows)
+        X = self.metric.prepare(some.X)
+        before = ops.take_rows(stored.labels, rows)
+        found, changes = self.assign_and_sum(X, some.weights, centres, before)
+        for field, values in zip(stored, drift.to_store(found), strict=True):
+            ops.put(field, rows, values)
+        return changes
 
+    def sum_anew(self, block: Block, stored: Assignment) -> tuple[Array, Assignment]:
+        """The clusters' sums over all the block's rows."""
+        X = self.metric.prepare(block.X)
+        sums = ops.segment_sums(X, self.search.shift, stored.labels, block.weights, self.search.k)
+        return sums.table, stored
 
-def _report(setting: Setting, sums: SegmentSums) -> None:
-    if setting.report is not silent:
-        scale = setting.space.shift_scale.scale
-        inertia = _scatter_within(setting, sums) / scale / scale * setting.space.error_share
-        setting.report(f"inertia {inertia:.5g}", 1)
-
-
-def _sum(space: Space, k: int, block: Block, stored: Assignment) -> tuple[SegmentSums, Assignment]:
-    return space.sums(space.metric.prepare(block.X), stored.labels, block.row_weights(), k), stored
-
-
-def _errors(
-    space: Space, centres: MovingCentres, block: Block, stored: Assignment
-) -> tuple[SegmentSums, Assignment]:
-    """The sums of the rows' errors, as one column, after a last assignment."""
-    stored, values = _reassign(space, centres, block, stored)[1], centres.now.values
-    errors = space.errors(space.metric.prepare(block.X), values, stored.labels)
-    errors = namespace(errors).where(block.row_weights() > 0, errors, 0.0)[:, None]
-    zero = full(errors, 1, 0.0)
-    k = values.shape[0]
-    return ops.segment_sums(errors, zero, stored.labels, block.row_weights(), k), stored
+    def sum_errors(
+        self, centres: PackedCentres, drift: CentreDrift | None, block: Block, stored: Assignment
+    ) -> tuple[Array, Assignment]:
+        """Reassign, and sum the rows' errors by cluster, as one column."""
+        _, stored = self.reassign(centres, drift, block, stored)
+        errors = row_errors(
+            self.metric, self.metric.prepare(block.X), centres.values, stored.labels
+        )
+        column = where_present(errors, block.weights)[:, None]
+        no_shift = full(column, 1, 0.0)
+        sums = ops.segment_sums(column, no_shift, stored.labels, block.weights, self.search.k)
+        return sums.table, stored

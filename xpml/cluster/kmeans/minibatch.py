@@ -2,24 +2,37 @@
 
 import math
 import operator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from xpml.backend import Array, ArrayLike, Backend, astype, full
-from xpml.cluster.kmeans.base import CENTRE_FIELDS, BaseKMeans, PlacedCentres, centre_rules
-from xpml.cluster.kmeans.batches import Options, RunningMeans, absorb, draw_batches, run_batches
-from xpml.cluster.kmeans.centres import Centres, Space, block_inertia
-from xpml.cluster.kmeans.seeding import kmeans_plusplus
-from xpml.core.data.blocks import Block, Rows
-from xpml.core.layout import Layout
+from xpml.backend import Array, ArrayLike, Backend, astype
+from xpml.cluster.kmeans.base import FlatKMeans, Init, check_inertia
+from xpml.cluster.kmeans.batches import BatchOptions, MiniBatches, RunningMeans
+from xpml.cluster.kmeans.codebook import NearestCentre, label_block
+from xpml.cluster.kmeans.fitted import (
+    FittedCentres,
+    FittedMiniBatchKMeans,
+    cluster_fields,
+    split_off_remainder,
+)
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.cluster.kmeans.sampling import draw_batches
+from xpml.cluster.kmeans.seeding import plus_plus_centres
+from xpml.core.attributes import Attribute
+from xpml.core.data.blocks import Block
+from xpml.core.data.frames import warn_if_misaligned
 from xpml.core.parameters import check_flag, check_integer, check_number, random_generator
 from xpml.core.progress import progress
-from xpml.core.validation import Table, read_table
+from xpml.core.validation import Table, float_type, read_table
 from xpml.exceptions import ConvergenceWarning, warn
 
+INIT_BATCHES = 3  # the default `init_size`
+MIN_INIT_ROWS_PER_CENTRE = 3
 
-class MiniBatchKMeans(BaseKMeans):
+
+class MiniBatchKMeans(FlatKMeans):
     """K-means in which each centre is the running mean of the rows that batches gave it.
 
     It is quicker than `KMeans` on very many rows, at a slightly higher inertia.
@@ -39,7 +52,7 @@ class MiniBatchKMeans(BaseKMeans):
     n_init : int or "auto", default "auto"
         Starts, of which the best is run; ``"auto"`` is 3 for the two random starts, else 1.
     reassignment_ratio : float, default 0.01
-        A centre with less than this share of the largest one's weight restarts at a random row.
+        A centre with less than this fraction of the largest one's weight restarts at a random row.
     compute_labels : bool, default True
         Whether to set ``labels_`` and ``inertia_``, which takes one pass.
     n_clusters, init, metric, verbose, random_state, backend
@@ -48,7 +61,7 @@ class MiniBatchKMeans(BaseKMeans):
     Attributes
     ----------
     cluster_centers_
-        The centres, of shape (n_clusters, d).
+        The centres, of shape (n_clusters, d). Predictions and `partial_fit` follow an edit.
     labels_
         The cluster of each training row.
     inertia_
@@ -68,27 +81,15 @@ class MiniBatchKMeans(BaseKMeans):
     array([ 0.5, 10.5])
     """
 
-    n_steps_: int
-    _counts: Array
-    _seed: int
-    _saved = Layout(
-        CENTRE_FIELDS
-        | {
-            "labels_": "int32[n] < k | absent",
-            "inertia_": "float | absent",
-            "n_iter_": "count | absent",
-            "n_steps_": "count",
-            "_counts": "float64[k]",
-            "_seed": "count",
-        },
-        centre_rules,
-    )
+    _fitted: FittedMiniBatchKMeans
+
+    n_steps_ = Attribute()
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        init: str | ArrayLike = "k-means++",
+        init: Init = "k-means++",
         max_iter: int = 100,
         batch_size: int = 1024,
         metric: str = "euclidean",
@@ -117,93 +118,142 @@ class MiniBatchKMeans(BaseKMeans):
         self.reassignment_ratio = reassignment_ratio
         self.backend = backend
 
-    def _options(self) -> Options:
-        check_flag("compute_labels", self.compute_labels)
-        batch_size, patience = check_integer("batch_size", self.batch_size), self.max_no_improvement
-        return Options(
-            check_integer("max_iter", self.max_iter),
-            batch_size,
-            check_number("tol", self.tol),
-            check_number("reassignment_ratio", self.reassignment_ratio),
-            None if patience is None else check_integer("max_no_improvement", patience, 0),
-            3 * batch_size
-            if self.init_size is None
-            else check_integer("init_size", self.init_size),
-        )
-
-    def _state_after_edits(self, edited: list[str]) -> dict[str, Any]:
-        state = super()._state_after_edits(edited)
-        k = state["_centres"].shape[0]
-        return state if k == self._counts.shape[0] else state | {"_counts": np.zeros(k)}
-
-    def _begin(
-        self, table: Table, rows: Rows, space: Space, options: Options, random: np.random.Generator
-    ) -> RunningMeans:
-        k, size = self._k, max(options.init_size, 3 * self._k)
-        plus_plus = isinstance(self.init, str) and self.init == "k-means++"
-        starts = [
-            kmeans_plusplus(rows, space, k, random, size)
-            if plus_plus
-            else self._start(table, rows, space, random, self._k)
-            for _ in range(self._count_starts(3))
-        ]
-        if len(starts) > 1:
-            trial = draw_batches(rows, 1, size, random)[0]
-            starts.sort(
-                key=lambda c: float(block_inertia(space, Centres(c, space.shift_scale), trial)[0])
-            )
-        return RunningMeans(starts[0], full(starts[0], k, 0.0), 0)
-
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Take random batches until the inertia stops falling."""
-        options, random = self._options(), random_generator(self.random_state)
+        k = check_integer("n_clusters", self.n_clusters)
+        options = self._options()
+        random = random_generator(self.random_state)
         with (
             self._job_for(X, sample_weight=sample_weight),
             progress(self.verbose, "K-means", "batches") as report,
         ):
             table = read_table(X)
-            rows, space = self._open(table, sample_weight)
-            start = self._begin(table, rows, space, options, random)
-            state, settled = run_batches(rows, space, options, start, random, report)
-            if not settled and (options.max_no_improvement is not None or options.tol):
+            problem = self._open_problem(table, sample_weight, k)
+            state = self._best_start(table, problem, k, options, random)
+            state, converged = MiniBatches(problem, k, options).run(state, random, report)
+            can_converge = options.max_no_improvement is not None or options.tol > 0
+            if can_converge and not converged:
                 warn(
                     f"mini-batch K-means stopped at max_iter={self.max_iter} while its error was "
                     "still falling; raise max_iter, or lower max_no_improvement",
                     ConvergenceWarning,
                 )
-            passes = math.ceil(state.steps * min(options.batch_size / rows.n_present, 1))
-            seed = int(random.integers(2**63))
-            return self._finish(table, rows, space, state, n_iter_=passes, _seed=seed)
+            passes_per_step = min(options.batch_size / problem.rows.n_present, 1)
+            n_iter = math.ceil(state.n_steps * passes_per_step)
+            return self._set_fitted(table, self._record(problem, state, random, n_iter))
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Update the centres with X as one batch. ``labels_`` are then those of this batch."""
-        options, resumed = self._options(), self.__sklearn_is_fitted__()
-        random = random_generator(self._seed if resumed else self.random_state)
-        with self._job() if resumed else self._job_for(X):
-            if resumed:
-                table = self._read_query(X)
-                more = [table.load(self._backend)] if self._works_sparsely() else []
-                space, centres = PlacedCentres.of(self._state(), *more)
-                rows = space.compaction.open(table, None, sample_weight)
-                state = RunningMeans(centres, self._counts, self.n_steps_)
-            else:
+        options = self._options()
+        warn_if_misaligned(X, sample_weight=sample_weight)
+        is_first = not self.__sklearn_is_fitted__()
+        random = random_generator(self.random_state if is_first else self._fitted.seed)
+        with self._job_for(X) if is_first else self._job():
+            if is_first:
+                k = check_integer("n_clusters", self.n_clusters)
                 table = read_table(X)
-                rows, space = self._open(table, sample_weight)
-                state = self._begin(table, rows, space, options, random)
-            state = absorb(space, options, state, rows.sample(rows.n_rows), random)[0]
-            return self._finish(table, rows, space, state, _seed=int(random.integers(2**63)))
+                problem = self._open_problem(table, sample_weight, k)
+                state = self._best_start(table, problem, k, options, random)
+            else:
+                k = self._fitted.n_clusters
+                table = self._read_query(X)
+                problem, state = self._resume(table, sample_weight)
+            state, _ = MiniBatches(problem, k, options).absorb(state, problem.rows.whole(), random)
+            return self._set_fitted(table, self._record(problem, state, random))
 
-    def _finish(
-        self, table: Table, rows: Rows, space: Space, state: RunningMeans, **more: Any
-    ) -> Self:
-        more |= {"_counts": state.weights, "n_steps_": state.steps}
+    def _options(self) -> BatchOptions:
+        check_flag("compute_labels", self.compute_labels)
+        batch_size = check_integer("batch_size", self.batch_size)
+        patience = self.max_no_improvement
+        if patience is not None:
+            patience = check_integer("max_no_improvement", patience, 0)
+        init_size = INIT_BATCHES * batch_size if self.init_size is None else self.init_size
+        return BatchOptions(
+            max_iter=check_integer("max_iter", self.max_iter),
+            batch_size=batch_size,
+            tol=check_number("tol", self.tol),
+            reassignment_ratio=check_number("reassignment_ratio", self.reassignment_ratio),
+            max_no_improvement=patience,
+            init_size=check_integer("init_size", init_size),
+        )
+
+    def _best_start(
+        self,
+        table: Table,
+        problem: KMeansProblem,
+        k: int,
+        options: BatchOptions,
+        random: np.random.Generator,
+    ) -> RunningMeans:
+        """Of `n_init` starts, the one with the least inertia on a trial batch."""
+        size = max(options.init_size, MIN_INIT_ROWS_PER_CENTRE * k)
+        n_starts = self._count_starts(auto_for_random=3)
+        if isinstance(self.init, str) and self.init == "k-means++":
+            starts = [plus_plus_centres(problem, k, random, size) for _ in range(n_starts)]
+        else:
+            starts = [self._start(table, problem, k, random) for _ in range(n_starts)]
+        if n_starts == 1:
+            return RunningMeans.starting_at(starts[0])
+        (trial,) = draw_batches(problem.rows, 1, size, random)
+
+        def trial_inertia(centres: Array) -> float:
+            nearest = NearestCentre(problem.search(k), centres)
+            return float(label_block(problem.metric, centres, nearest, trial)[0])
+
+        return RunningMeans.starting_at(min(starts, key=trial_inertia))
+
+    def _resume(self, table: Table, sample_weight: ArrayLike) -> tuple[KMeansProblem, RunningMeans]:
+        """The fitted state, among the rows of a new batch. Sparse ones may bring new columns."""
+        fitted = self._fitted
+        if fitted.shift is None:
+            codebook = fitted.new_codebook()
+        else:
+            codebook = fitted.new_codebook(table.load(self._backend))
+        rows = codebook.compaction.open(table, None, sample_weight)
+        problem = codebook.problem(rows, float_type(table.values, self._backend))
+        return problem, RunningMeans(codebook.centres, fitted.absorbed_weights, fitted.n_steps_)
+
+    def _record(
+        self,
+        problem: KMeansProblem,
+        state: RunningMeans,
+        random: np.random.Generator,
+        n_iter: int | None = None,
+    ) -> FittedMiniBatchKMeans:
+        labels = inertia = None
         if self.compute_labels:
-            centres, int32 = Centres(state.centres, space.shift_scale), rows.backend.xp.int32
+            labels, inertia = _labels_and_inertia(problem, state.centres)
+        exact_centres = problem.in_users_columns(state.centres)
+        centres, remainder = split_off_remainder(exact_centres, problem.dtype)
+        return FittedMiniBatchKMeans(
+            **cluster_fields(problem),
+            cluster_centers_=centres,
+            remainder=remainder,
+            labels_=labels,
+            inertia_=inertia,
+            n_iter_=n_iter,
+            n_steps_=state.n_steps,
+            absorbed_weights=state.weights,
+            seed=int(random.integers(2**63)),
+        ).dense_if_affordable()
 
-            def label(block: Block, _: Array | None) -> tuple[Array, Array]:
-                return block_inertia(space, centres, block)
+    def _edited(self, name: str, value: ArrayLike) -> FittedCentres:
+        """Another number of centres starts without any absorbed weight."""
+        edited = super()._edited(name, value)
+        assert isinstance(edited, FittedMiniBatchKMeans)
+        if edited.n_clusters == self._fitted.n_clusters:
+            return edited
+        return replace(edited, absorbed_weights=self._backend.asarray(np.zeros(edited.n_clusters)))
 
-            error, labels = rows.sweep(label, operator.add, None)
-            more["labels_"] = rows.read_states(labels, lambda each: astype(each, int32))
-            more["inertia_"] = float(error)
-        return self._adopt(table, rows, space, state.centres, **more)
+
+def _labels_and_inertia(problem: KMeansProblem, centres: Array) -> tuple[Array, float]:
+    metric = problem.metric
+    nearest = NearestCentre(problem.search(centres.shape[0]), centres)
+
+    def label(block: Block, _: Array | None) -> tuple[Array, Array]:
+        return label_block(metric, centres, nearest, block)
+
+    inertia, by_block = problem.rows.sweep(label, operator.add, None)
+    int32 = problem.rows.backend.xp.int32
+    labels = problem.rows.read_states(by_block, lambda each: astype(each, int32))
+    return labels, check_inertia(float(inertia))

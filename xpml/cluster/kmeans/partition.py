@@ -1,17 +1,16 @@
 """A hard partition of dense rows by Euclidean K-means, from which other methods start."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from xpml.backend import Array
-from xpml.cluster.kmeans.centres import Centres, Space, variance_and_scatter
-from xpml.cluster.kmeans.lloyd import Setting, lloyd
-from xpml.cluster.kmeans.seeding import kmeans_plusplus, random_rows
+from xpml.cluster.kmeans.codebook import NearestCentre
+from xpml.cluster.kmeans.lloyd import Lloyd
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.cluster.kmeans.seeding import plus_plus_centres, random_rows
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.progress import silent
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
 MAX_ITER = 300  # as `KMeans` has by default
@@ -25,20 +24,15 @@ def initial_partition(
 
     `start` is "kmeans", "k-means++", "random_from_data", or the centres on the rows' backend.
     """
-    space = Space.of_rows(rows, EUCLIDEAN, ColumnCompaction(rows.n_features, None))
+    all_columns = ColumnCompaction(rows.n_features, None)
+    problem = KMeansProblem.of(rows, EUCLIDEAN, all_columns, rows.backend.xp.float64)
     if not isinstance(start, str):
         centres = start
     elif start == "random_from_data":
-        centres = random_rows(rows, space, k, random)
+        centres = random_rows(problem, k, random)
     else:
-        centres = kmeans_plusplus(rows, space, k, random)
+        centres = plus_plus_centres(problem, k, random)
         if start == "kmeans":
-            setting = Setting(
-                rows, space, MAX_ITER, TOL, *variance_and_scatter(rows, space), silent
-            )
-            centres = lloyd(setting, centres, centres.dtype).centres
-    return centres, functools.partial(_labels, Centres(centres, space.shift_scale))
-
-
-def _labels(centres: Centres, block: Block) -> Array:
-    return centres.assign(block.X).labels
+            centres = Lloyd(problem, k, TOL).run(centres, MAX_ITER).centres
+    nearest = NearestCentre(problem.search(k), centres)
+    return centres, lambda block: nearest(block.X)

@@ -1,103 +1,143 @@
 """Leaving Lloyd's local minima: move the least useful centres into the clusters that gain most."""
 
-import functools
 import operator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, DType, arange, astype, namespace, to_numpy, upload
-from xpml.cluster.kmeans.centres import Space
-from xpml.cluster.kmeans.lloyd import Clustering, Setting, lloyd
+from xpml import ops
+from xpml.backend import Array, arange, astype, namespace, to_numpy, upload
+from xpml.cluster.kmeans.errors import row_errors
+from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
 from xpml.core.data.blocks import Block
+from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index
 from xpml.ops import Assignment, Points, SegmentSums
 
 SPLIT_PASSES = 3  # of 2-means within each cluster; a cluster that holds two is found at once
-# Lloyd's iteration wins back part of what a removal costs, so a move is tried if the split gains
-# this share of that cost.
-PROMISING = 0.6
-FAILURES = 2  # single moves that may fail before the search ends
+# Lloyd's iteration wins back part of what a merge costs, so a move is tried if the split gains
+# this fraction of that cost.
+MIN_GAIN_PER_COST = 0.6
+MAX_FAILURES = 2  # single moves that may fail before the search ends
 MIN_GAIN = 1e-4  # relative; a move that gains less has only finished the last iteration
+EMPTY_WEIGHT = 1e-9  # in Ward's cost, so that a cluster without rows merges for next to nothing
+TINY = 1e-300  # in place of a weight of 0 that would be divided by
 
 
-class _Options(NamedTuple):
+class Splits(NamedTuple):
     """For each cluster, on the host."""
 
     halves: np.ndarray  # (k, 2, d): the centres after splitting it
-    gains: np.ndarray  # what that gains
+    gains: np.ndarray  # by how much that lowers the summed squared distances
+
+
+class Merges(NamedTuple):
+    """For each cluster, on the host."""
+
     partners: np.ndarray  # the cluster that it merges with most cheaply
-    costs: np.ndarray  # what that costs
+    costs: np.ndarray  # by how much that raises the summed squared distances
+
+
+class Move(NamedTuple):
+    """One cluster merges into its partner, and its centre takes half of another."""
+
+    merged: int
+    split: int
 
 
 def relocate_centres(
-    setting: Setting, best: Clustering, dtype: DType, random: np.random.Generator
+    lloyd: Lloyd, best: Clustering, max_iter: int, random: np.random.Generator
 ) -> Clustering:
     """Keep each set of moves that lowers the inertia, until none is promising or some fail."""
     k = best.centres.shape[0]
-    for _ in range(k if k > 2 else 0):
-        options = _survey(setting, best, random)
-        sure, hopeful = _moves(options, 1.0), _moves(options, PROMISING)
-        attempts = [sure] * (len(sure) > 1) + [[move] for move in hopeful[:FAILURES]]
-        for moves in attempts:
-            result = lloyd(setting, _moved(best, options, moves), dtype)
+    if k < 3:  # a move involves three clusters
+        return best
+    for _ in range(k):
+        splits = _trial_splits(lloyd, best, random)
+        merges = _cheapest_merges(best)
+        for moves in _attempts(splits, merges):
+            result = lloyd.run(_centres_after(moves, best, splits, merges), max_iter)
             if result.inertia < best.inertia * (1 - MIN_GAIN):
                 best = result._replace(n_iter=best.n_iter + result.n_iter)
                 break
         else:
-            break
+            return best
     return best
 
 
-def _survey(setting: Setting, best: Clustering, random: np.random.Generator) -> _Options:
-    centres, (k, d) = best.centres, best.centres.shape
-    xp, directions = namespace(centres), upload(centres, random.standard_normal((k, d)))
-    directions = directions / setting.space.shift_scale.scale
+def _trial_splits(lloyd: Lloyd, best: Clustering, random: np.random.Generator) -> Splits:
+    """A few passes of 2-means in all clusters at once, each from a random plane."""
+    problem = lloyd.problem
+    centres = best.centres
+    xp = namespace(centres)
+    k, d = centres.shape
+    shift, scale = problem.shift_scale
+    normals = upload(centres, random.standard_normal((k, d))) / scale
     for _ in range(SPLIT_PASSES):
-        step = functools.partial(_halve, setting.space, centres, directions)
-        sums = setting.rows.sweep(step, operator.add, best.assignments)[0]
-        halves = xp.reshape(setting.space.means(sums, xp.repeat(centres, 2, axis=0)), (k, 2, d))
-        directions = halves[:, 1, :] - halves[:, 0, :]
-    a, b = to_numpy(sums.weights).reshape(k, 2).T
-    gains = a * b / np.maximum(a + b, 1e-300) * to_numpy(xp.sum(directions**2, axis=1))
-    # Ward's cost, with which a cluster that has no rows merges for next to nothing.
-    points = Points(centres, ward_terms=upload(centres, 1 / np.maximum(best.sizes, 1e-9)))
-    costs, partners = without_self(Index(points, 2.0).search(points, 2), arange(centres, k))
-    return _Options(to_numpy(halves), gains, to_numpy(partners)[:, 0], to_numpy(costs)[:, 0] ** 2)
+        sum_sides = partial(_sum_sides, problem.metric, shift, centres, normals)
+        sums, _ = problem.rows.sweep(sum_sides, operator.add, best.assignments)
+        means, _ = lloyd.update(sums.table, xp.repeat(centres, 2, axis=0))
+        halves = xp.reshape(means, (k, 2, d))
+        normals = halves[:, 1, :] - halves[:, 0, :]
+    first_weights, second_weights = to_numpy(sums.weights).reshape(k, 2).T
+    total_weights = np.maximum(first_weights + second_weights, TINY)
+    squared_gaps = to_numpy(xp.sum(normals**2, axis=1))
+    return Splits(to_numpy(halves), first_weights * second_weights / total_weights * squared_gaps)
 
 
-def _halve(
-    space: Space, centres: Array, directions: Array, block: Block, state: Assignment
+def _sum_sides(
+    metric: Metric, shift: Array, centres: Array, normals: Array, block: Block, stored: Assignment
 ) -> tuple[SegmentSums, Assignment]:
     """The sums of each cluster's rows on either side of a plane through its centre."""
-    X = space.metric.prepare(block.X)
-    ahead, behind = (space.errors(X, centres + s * directions, state.labels) for s in (1, -1))
-    side = astype(ahead < behind, state.labels.dtype)
-    return space.sums(X, 2 * state.labels + side, block.row_weights(), 2 * centres.shape[0]), state
+    X = metric.prepare(block.X)
+    to_front = row_errors(metric, X, centres + normals, stored.labels)
+    to_back = row_errors(metric, X, centres - normals, stored.labels)
+    halves = 2 * stored.labels + astype(to_front < to_back, stored.labels.dtype)
+    return ops.segment_sums(X, shift, halves, block.weights, 2 * centres.shape[0]), stored
 
 
-def _moves(options: _Options, share: float) -> list[tuple[int, int]]:
-    """Pairs of a cluster to merge away and one to split, best first, with none used twice."""
-    moves: list[tuple[int, int]] = []
+def _cheapest_merges(best: Clustering) -> Merges:
+    """By Ward's cost."""
+    centres = best.centres
+    inverse_weights = 1 / np.maximum(best.cluster_weights, EMPTY_WEIGHT)
+    points = Points(centres, ward_terms=upload(centres, inverse_weights))
+    nearest_two = Index(points, 2.0).search(points, 2)
+    distances, partners = without_self(nearest_two, arange(centres, centres.shape[0]))
+    return Merges(to_numpy(partners)[:, 0], to_numpy(distances)[:, 0] ** 2)
+
+
+def _attempts(splits: Splits, merges: Merges) -> list[list[Move]]:
+    """First all the moves that gain more than they cost, together; then the best few singly."""
+    profitable = _moves(splits, merges, 1.0)
+    promising = _moves(splits, merges, MIN_GAIN_PER_COST)
+    singly = [[move] for move in promising[:MAX_FAILURES]]
+    return [profitable, *singly] if len(profitable) > 1 else singly
+
+
+def _moves(splits: Splits, merges: Merges, min_gain_per_cost: float) -> list[Move]:
+    """The best come first, and no cluster takes part in two."""
+    moves: list[Move] = []
     used: set[int] = set()
-    to_split = np.argsort(-options.gains, kind="stable").tolist()
-    for spare in np.argsort(options.costs, kind="stable").tolist():
-        pair = {spare, int(options.partners[spare])}
+    by_gain = np.argsort(-splits.gains, kind="stable").tolist()
+    for merged in np.argsort(merges.costs, kind="stable").tolist():
+        pair = {merged, int(merges.partners[merged])}
         if pair & used:
             continue
-        split = next((c for c in to_split if c not in used and c not in pair), None)
-        if split is None or options.gains[split] <= share * options.costs[spare]:
+        split = next((each for each in by_gain if each not in used and each not in pair), None)
+        if split is None or splits.gains[split] <= min_gain_per_cost * merges.costs[merged]:
             break
-        moves.append((spare, split))
+        moves.append(Move(merged, split))
         used |= pair | {split}
     return moves
 
 
-def _moved(best: Clustering, options: _Options, moves: list[tuple[int, int]]) -> Array:
+def _centres_after(moves: list[Move], best: Clustering, splits: Splits, merges: Merges) -> Array:
     centres = to_numpy(best.centres).copy()
-    for spare, split in moves:
-        pair = [spare, options.partners[spare]]
-        centres[pair[1]] = np.average(centres[pair], axis=0, weights=best.sizes[pair] + 1e-300)
-        centres[[spare, split]] = options.halves[split]
+    for merged, split in moves:
+        partner = merges.partners[merged]
+        weights = best.cluster_weights[[merged, partner]] + TINY
+        centres[partner] = np.average(centres[[merged, partner]], axis=0, weights=weights)
+        centres[[merged, split]] = splits.halves[split]
     return upload(best.centres, centres)

@@ -1,7 +1,6 @@
 """Where K-means starts. All random numbers are drawn on the host."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -17,151 +16,144 @@ from xpml.backend import (
     to_numpy,
     upload,
 )
-from xpml.cluster.kmeans.centres import Space
-from xpml.core.data.blocks import Block, Rows
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.cluster.kmeans.sampling import priority_sample
+from xpml.core.data.blocks import Block
 from xpml.core.data.medians import SAMPLE_ROWS
 
-SEED_ROWS, SEED_ROWS_PER_CENTRE = 20_000, 64  # more rows than this barely improve the seeds
-STALENESS = 4  # one pass places at most this share of the centres placed, or of those to come
+# k-means++ runs on the larger of these numbers of rows; more barely improve the seeds.
+SEED_ROWS = 20_000
+SEED_ROWS_PER_CENTRE = 64
+# The candidates for several centres are drawn together, by distances that then grow stale. So one
+# round places at most this fraction of the centres placed, or of those still to come.
+ROUND_FRACTION = 1 / 4
+MAX_ROUND_TILES = 16  # that the distances to one round's candidates may fill
 
 
-def draw(
-    rows: Rows, size: int, importance: Callable[[Block], Array], random: np.random.Generator
-) -> Block:
-    """Up to `size` distinct rows, likelier by importance, and reweighted to stand for all.
-
-    This is priority sampling (Duffield, Lund and Thorup, 2007), which merges across blocks.
-    """
-    seed = int(random.integers(2**63))
-
-    def best(table: np.ndarray) -> np.ndarray:
-        surplus = len(table) - size - 1
-        return table if surplus <= 0 else table[np.argpartition(table[:, 0], surplus)[surplus:]]
-
-    def candidates(block: Block) -> np.ndarray:
-        # Row i gets the i-th number of the stream, however the rows are cut into blocks.
-        stream = np.random.PCG64(seed)
-        stream.advance(block.start)
-        worth = to_numpy(importance(block))
-        priority = worth / (1 - np.random.Generator(stream).random(len(worth)))
-        return best(np.stack([priority, worth, block.start + np.arange(len(worth))], axis=1))
-
-    table = rows.reduce(candidates, lambda a, b: best(np.concatenate([a, b])))
-    threshold = table[:, 0].min() if len(table) > size else 0.0
-    table = table[table[:, 0] > threshold]
-    _, worth, numbers = table[np.argsort(table[:, 2])].T
-    block = rows.pick(numbers.astype(np.int64))
-    factors = upload(block.X, np.maximum(1, threshold / worth))
-    return block._replace(weights=block.row_weights() * factors)
-
-
-def random_rows(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
+def random_rows(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
     """k distinct rows, likelier by weight."""
-    return _as_centres(space.metric.prepare(draw(rows, k, Block.row_weights, random).X))
+    return problem.as_centres(priority_sample(problem.rows, k, Block.row_weights, random).X)
 
 
-def _as_centres(rows: Matrix) -> Array:
-    return ops.as_dense(as_float64(rows))
-
-
-def uniform_points(rows: Rows, space: Space, k: int, random: np.random.Generator) -> Array:
+def uniform_points(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
     """k points from the smallest box around the rows."""
-    xp = rows.backend.xp
-
-    box = rows.reduce(_corners, xp.maximum)
-    varying = np.flatnonzero(to_numpy(box[0, :] != -box[1, :]))
+    rows = problem.rows
+    extremes = _sparse_extremes if rows.is_sparse else _dense_extremes
+    box = rows.reduce(extremes, rows.backend.xp.maximum)
+    low = -box[0, :]
+    high = box[1, :]
+    # Constant columns take no draws, so a sparse X takes the same as its dense copy.
+    varying = np.flatnonzero(to_numpy(low != high))
     draws = np.zeros((k, rows.n_features))
-    # A sparse X then takes the same draws as its dense copy.
     draws[:, varying] = random.random((k, len(varying)))
-    shares = upload(box, draws)
-    centres: Array = space.metric.prepare(shares * box[1, :] - (1 - shares) * box[0, :])
-    return centres
+    fractions = upload(box, draws)
+    return problem.as_centres(fractions * high + (1 - fractions) * low)
 
 
-def _corners(block: Block) -> Array:
-    """The largest -x and the largest x in each column."""
+def _dense_extremes(block: Block) -> Array:
+    """The largest -x and the largest x in each column, over the rows that have weight."""
     xp = namespace(block.X)
-    if isinstance(block.X, CSR):
-        columns = ops.transposed(block.present().X)
-        floor = xp.where(columns.lengths < columns.width, full(columns, 1, 0.0), -math.inf)
-        each = [ops.segment_totals(sign * columns.data, columns.indptr, True) for sign in (-1, 1)]
-        return xp.maximum(xp.stack(each), floor) - (0.0 if columns.width else math.inf)
-    present = block.row_weights()[:, None] > 0
-    both = (xp.where(present, side, -math.inf) for side in (-block.X, block.X))
-    return as_float64(xp.stack([ops.down_columns(xp.max, side) for side in both]))
+    is_present = block.row_weights()[:, None] > 0
+
+    def largest(X: Array) -> Array:
+        return ops.down_columns(xp.max, xp.where(is_present, X, -math.inf))
+
+    return as_float64(xp.stack([largest(-block.X), largest(block.X)]))
 
 
-def kmeans_plusplus(
-    rows: Rows, space: Space, k: int, random: np.random.Generator, size: int | None = None
+def _sparse_extremes(block: Block) -> Array:
+    """The same for sparse rows."""
+    xp = namespace(block.X)
+    columns: CSR = ops.transposed(block.present().X)
+    n_present = columns.width
+    if not n_present:
+        return full(columns, (2, columns.shape[0]), -math.inf)
+    stored = [
+        ops.segment_totals(entries, columns.indptr, True)
+        for entries in (-columns.data, columns.data)
+    ]
+    has_zero = columns.lengths < n_present
+    return xp.maximum(xp.stack(stored), xp.where(has_zero, full(columns, 1, 0.0), -math.inf))
+
+
+def plus_plus_centres(
+    problem: KMeansProblem, k: int, random: np.random.Generator, sample_size: int | None = None
 ) -> Array:
-    """k-means++ on `size` rows, drawn so that small clusters far out are not missed."""
-    return _as_centres(space.metric.prepare(plus_plus_rows(rows, space, k, random, size).X))
+    """The centres of k-means++."""
+    return problem.as_centres(plus_plus_rows(problem, k, random, sample_size).X)
 
 
 def plus_plus_rows(
-    rows: Rows,
-    space: Space,
+    problem: KMeansProblem,
     k: int,
     random: np.random.Generator,
-    size: int | None = None,
-    trials: int | None = None,
+    sample_size: int | None = None,
+    n_trials: int | None = None,
 ) -> Block:
-    """The rows that it chooses, each the best of so many `trials`."""
-    xp, size = rows.backend.xp, size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
+    """The rows that k-means++ chooses from a sample, each the best of `n_trials`."""
+    sample_size = sample_size or max(SEED_ROWS, SEED_ROWS_PER_CENTRE * k)
+    n_trials = n_trials or 2 + int(math.log(k))
+    if problem.rows.n_present <= sample_size:
+        sample = problem.rows.whole()
+    else:
+        sample = _sample_by_distance(problem, sample_size, random)
+    X = problem.metric.prepare(sample.X)
+    augmented = problem.shift_scale.augment(X, namespace(X).float64, ops.CLAMP_64)
+    return sample.take(_greedy_plus_plus(augmented, sample.row_weights(), k, n_trials, random))
 
-    def remoteness(X: Array) -> Array:
-        shift, scale = space.shift_scale
-        augmented: Matrix = ops.augment(
-            space.metric.prepare(X), shift, scale, xp.float32, limit=ops.CLAMP
-        )
+
+def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Generator) -> Block:
+    """Rows far from the shift are likelier, so that small clusters far out are not missed."""
+    metric = problem.metric
+    shift, scale = problem.shift_scale
+
+    def squared_distances(X: Matrix) -> Array:
+        float32 = namespace(X).float32
+        augmented: Matrix = ops.augment(metric.prepare(X), shift, scale, float32, limit=ops.CLAMP)
         return as_float64(ops.norm_column(augmented))
 
-    if rows.n_present <= size:
-        sample = rows.sample(size)
-    else:
-        typical = xp.mean(remoteness(rows.sample(SAMPLE_ROWS).X))
-        sample = draw(rows, size, lambda b: b.row_weights() * (remoteness(b.X) + typical), random)
-    X = space.metric.prepare(sample.X)
-    chosen = _plus_plus(
-        space.shift_scale.augment(X, xp.float64, ops.CLAMP_64),
-        sample.row_weights(),
-        k,
-        random,
-        trials or 2 + int(math.log(k)),
-    )
-    return sample.take(chosen)
+    typical = problem.rows.backend.xp.mean(squared_distances(problem.rows.sample(SAMPLE_ROWS).X))
+
+    def importance(block: Block) -> Array:
+        return block.row_weights() * (squared_distances(block.X) + typical)
+
+    return priority_sample(problem.rows, size, importance, random)
 
 
-def _plus_plus(
-    augmented: Matrix, weights: Array, k: int, random: np.random.Generator, trials: int
+def _greedy_plus_plus(
+    augmented: Matrix, weights: Array, k: int, n_trials: int, random: np.random.Generator
 ) -> Array:
-    """Greedy k-means++: each centre is the best of a few rows drawn by their squared distance.
+    """Each centre is the best of a few rows, drawn by their squared distance to the nearest so far.
 
-    One matrix product serves the candidates of several centres, and nothing waits for the device.
+    One matrix product serves the candidates of several centres, and there is no host sync.
     """
-    xp, m = namespace(augmented), augmented.shape[0]
+    xp = namespace(augmented)
+    n = augmented.shape[0]
+    height = ops.tile_rows(ops.row_size(augmented))
+    max_round = MAX_ROUND_TILES * ops.tile_rows(n * n_trials)
 
-    def candidates(odds: Array, count: int) -> tuple[Array, Array]:
+    def draw_candidates(odds: Array, count: int) -> tuple[Array, Array]:
+        """Their row numbers, and their squared distances to all rows."""
         running = xp.cumulative_sum(odds)
         marks = upload(augmented, random.random(count)) * running[-1]
-        found = xp.minimum(xp.searchsorted(running, marks, side="right"), m - 1)
-        left = ops.left_factor(ops.take_rows(augmented, found))
-        height = ops.tile_rows(ops.row_size(augmented))
-        squares = ops.map_tiles(lambda s: ops.inner_products(augmented[s, :], left), m, height)
-        return found, xp.maximum(contiguous(squares.T), 0.0)
+        drawn = xp.minimum(xp.searchsorted(running, marks, side="right"), n - 1)
+        left = ops.left_factor(ops.take_rows(augmented, drawn))
+        squares = ops.map_tiles(lambda s: ops.inner_products(augmented[s, :], left), n, height)
+        return drawn, xp.maximum(contiguous(squares.T), 0.0)
 
-    first, squares = candidates(weights, 1)
-    chosen, nearest = [first], squares[0, :]
+    first, squares = draw_candidates(weights, 1)
+    chosen = [first]
+    to_nearest = squares[0, :]
     while len(chosen) < k:
-        count = max(1, min(len(chosen), k - len(chosen)) // STALENESS)
-        count = min(count, 16 * ops.tile_rows(m * trials))
-        found, squares = candidates(weights * nearest, count * trials)
-        for start in range(0, count * trials, trials):
-            after = xp.minimum(squares[start : start + trials, :], nearest)
-            best = xp.argmin(after @ weights, axis=0, keepdims=True)
-            chosen.append(xp.take(found, best + start))
-            nearest = xp.take(after, best, axis=0)[0, :]
+        round_size = int(ROUND_FRACTION * min(len(chosen), k - len(chosen)))
+        round_size = min(max(1, round_size), max_round)
+        candidates, squares = draw_candidates(weights * to_nearest, round_size * n_trials)
+        for start in range(0, round_size * n_trials, n_trials):
+            if_chosen = xp.minimum(squares[start : start + n_trials, :], to_nearest)
+            best = xp.argmin(if_chosen @ weights, axis=0, keepdims=True)
+            chosen.append(xp.take(candidates, start + best))
+            to_nearest = xp.take(if_chosen, best, axis=0)[0, :]
     return xp.concat(chosen)
 
 
-STARTS = {"k-means++": kmeans_plusplus, "random": random_rows, "uniform": uniform_points}
+STARTS = {"k-means++": plus_plus_centres, "random": random_rows, "uniform": uniform_points}

@@ -15,7 +15,17 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import ArrayLike, Backend, backend_of, get_backend, to_numpy
-from xpml.core.data.blocks import ArrayRows, Block, BlockStates, N, Rows, S, Step, join_blocks
+from xpml.core.data.blocks import (
+    ArrayRows,
+    Block,
+    BlockStates,
+    BlockStep,
+    N,
+    Rows,
+    S,
+    dense_block_height,
+    join_blocks,
+)
 from xpml.core.validation import (
     Table,
     as_numbers,
@@ -39,7 +49,8 @@ class _Parcel:
     """
 
     def __init__(self, value: Any, pickled: bytes | None = None) -> None:
-        self.value, self.pickled = value, pickled
+        self.value = value
+        self.pickled = pickled
 
     def open(self) -> Any:
         return self.value if self.pickled is None else pickle.loads(self.pickled)
@@ -88,61 +99,61 @@ def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+class _Chunk(NamedTuple):
+    """Consecutive rows. Each array is a delayed value."""
+
+    X: Any
+    y: Any | None
+    weights: Any | None
+    start: int  # the number of the first row
+
+
 class DaskRows(Rows):
     """Each chunk is worked on as `ArrayRows`, where it lies."""
 
-    def __init__(self, table: Table, backend: Backend, y: Any, weights: Any) -> None:
+    def __init__(self, table: Table, backend: Backend, y: ArrayLike, weights: ArrayLike) -> None:
         X = with_known_length(table.values).rechunk({1: -1})
-        self.backend, (self.n_rows, self.n_features) = backend, X.shape
-        self.allow_nan = table.allow_nan
+        self.backend = backend
+        self.worker = _Worker(backend, table.allow_nan)
+        self.n_rows, self.n_features = X.shape
         if self.n_rows == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         if y is not None:
-            y = self._beside(X, y, "y")
+            y = _chunked_like(X, y, "y")
             check_target_shape(y)
             self.target_shape = tuple(y.shape[1:])
         if weights is not None:
-            weights = np.full(self.n_rows, weights) if np.isscalar(weights) else weights
-            weights = self._beside(X, weights, "sample_weight")
-        lengths = np.array(X.chunks[0])
-        used = np.flatnonzero(lengths)
-        parts = [
-            [None] * len(lengths) if a is None else a.to_delayed().ravel() for a in (X, y, weights)
-        ]
-        self.lengths, self.starts = lengths[used], (np.cumsum(lengths) - lengths)[used]
-        self.chunks = [
-            (*(part[i] for part in parts), int(start))
-            for i, start in zip(used, self.starts, strict=True)
-        ]
-        self.present = self.chunk_weights = self.lengths
+            if np.isscalar(weights):
+                weights = np.full(self.n_rows, weights)
+            weights = _chunked_like(X, weights, "sample_weight")
+        self.chunks = _nonempty_chunks(X, y, weights)
+
+        # For each chunk: its rows, those among them that have weight, and the sum of that weight.
+        self.lengths = np.array([length for length in X.chunks[0] if length])
+        self.present_counts = self.lengths
+        self.chunk_weights = self.lengths
         self.whole_weights = True
         if weights is not None:
             weigh = _task(_weigh)
-            totals = _compute([weigh(*chunk[2:]) for chunk in self.chunks])
-            self.present, self.chunk_weights, whole = map(np.array, zip(*totals, strict=True))
-            self.whole_weights = bool(whole.all())
-            refuse_zero_weights(self.present)
-        self.n_present, self.total_weight = int(self.present.sum()), float(self.chunk_weights.sum())
+            totals = _compute([weigh(chunk.weights, chunk.start) for chunk in self.chunks])
+            present_counts, chunk_weights, are_whole = zip(*totals, strict=True)
+            self.present_counts = np.array(present_counts)
+            self.chunk_weights = np.array(chunk_weights)
+            self.whole_weights = all(are_whole)
+            refuse_zero_weights(self.present_counts)
+        self.n_present = int(self.present_counts.sum())
+        self.total_weight = float(self.chunk_weights.sum())
 
-    def _beside(self, X: ArrayLike, values: Any, name: str) -> ArrayLike:
-        import dask.array as da
-
-        values = as_numbers(values, name)
-        values = with_known_length(
-            values if isinstance(values, da.Array) else da.from_array(to_numpy(values))
-        )
-        check_length(values, name, self.n_rows)
-        return values.rechunk((X.chunks[0], *values.shape[1:]))
-
-    def _worker(self) -> _Worker:
-        return _Worker(self.backend, self.allow_nan)
+    @property
+    def block_height(self) -> int:
+        return min(int(self.lengths.max()), dense_block_height(self.n_features))
 
     def _on_chunks(self, function: Callable[..., Any]) -> Any:
-        """A delayed ``function(rows, *more)``, from (X, y, weights, start, *more)."""
-        return _task(_on_chunk, self._worker(), _Parcel(function))
+        """A delayed ``function(rows, *more)``, which is called with (*chunk, *more)."""
+        return _task(_on_chunk, self.worker, _Parcel(function))
 
     def sweep(
-        self, step: Step[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None
+        self, step: BlockStep[N, S], merge: Callable[[S, S], S], states: BlockStates[N] | None
     ) -> tuple[S, BlockStates[N]]:
         import dask
 
@@ -152,16 +163,15 @@ class DaskRows(Rows):
             summary, kept = rows.sweep(step, merge, own)
             return _Parcel(summary), _Parcel(kept)
 
-        task, before = self._on_chunks(visit), {} if states is None else states.parts
-        pairs = [task(*c, before.get(s)) for c, s in zip(self.chunks, self.starts, strict=True)]
-        level = [pair[0] for pair in pairs]
-        combine = _task(_merge_all, self._worker(), _Parcel(merge))
-        while len(level) > 1:
-            level = [combine(*level[span]) for span in ops.spans(len(level), FAN_IN)]
-        total, *after = dask.persist(level[0], *(pair[1] for pair in pairs))
-        return total.compute().open(), BlockStates(
-            dict(zip(self.starts.tolist(), after, strict=True))
-        )
+        task = self._on_chunks(visit)
+        before = {} if states is None else states.parts
+        results = [task(*chunk, before.get(number)) for number, chunk in enumerate(self.chunks)]
+        summaries = [result[0] for result in results]
+        combine = _task(_merge_all, self.worker, _Parcel(merge))
+        while len(summaries) > 1:
+            summaries = [combine(*summaries[span]) for span in ops.spans(len(summaries), FAN_IN)]
+        total, *after = dask.persist(summaries[0], *(result[1] for result in results))
+        return total.compute().open(), BlockStates(dict(enumerate(after)))
 
     def collect(self, function: Callable[[Block], ArrayLike]) -> ArrayLike:
         visit = self._on_chunks(lambda rows: _Parcel(rows.collect(function)))
@@ -171,31 +181,39 @@ class DaskRows(Rows):
     def read_states(self, states: BlockStates[N], function: Callable[[N], ArrayLike]) -> ArrayLike:
         import dask.array as da
 
-        worker = self._worker()
+        worker = self.worker
 
         def read(parcel: _Parcel) -> np.ndarray:
             with worker.job():
-                blocks = sorted(parcel.open().parts.items())
-                return np.concatenate([to_numpy(function(state)) for _, state in blocks])
+                block_states = parcel.open().in_order()
+                return np.concatenate([to_numpy(function(state)) for state in block_states])
 
-        parts = [_task(read)(state) for state in states.parts.values()]
+        parts = [_task(read)(state) for state in states.in_order()]
         meta = _task(lambda part: part[:0])(parts[0]).compute()
-        sized = zip(parts, self.lengths.tolist(), strict=True)
-        return da.concatenate(
-            [da.from_delayed(part, (n,), meta=meta) for part, n in sized]
-        ).persist()
+        arrays = [
+            da.from_delayed(part, (length,), meta=meta)
+            for part, length in zip(parts, self.lengths.tolist(), strict=True)
+        ]
+        return da.concatenate(arrays).persist()
 
     def _fetch(
-        self, positions: np.ndarray, counts: np.ndarray, take: Callable[..., Block]
+        self,
+        positions: np.ndarray,
+        extents: np.ndarray,
+        pick: Callable[[ArrayRows, np.ndarray], Block],
     ) -> Block:
-        """The rows at these positions, where each chunk holds `counts` of them."""
-        ends, visit = np.cumsum(counts), self._on_chunks(lambda *given: _Parcel(take(*given)))
-        # Rounding may put a position at the very end, which belongs to the last chunk with any.
+        """The rows at these ascending positions, on a line along which each chunk has an extent."""
+        ends = np.cumsum(extents)
+        # Rounding may put a position at the very end. It belongs to the last chunk with an extent.
         borders = np.where(ends[:-1] < ends[-1], ends[:-1], math.inf)
-        shares = np.split(positions, np.searchsorted(positions, borders))
-        wanted = zip(self.chunks, shares, ends - counts, strict=True)
-        parts = _compute([visit(*c, share - first) for c, share, first in wanted if len(share)])
-        return join_blocks([part.open() for part in parts])
+        by_chunk = np.split(positions, np.searchsorted(positions, borders))
+        visit = self._on_chunks(lambda rows, wanted: _Parcel(pick(rows, wanted)))
+        tasks = [
+            visit(*chunk, wanted - first)
+            for chunk, wanted, first in zip(self.chunks, by_chunk, ends - extents, strict=True)
+            if len(wanted)
+        ]
+        return join_blocks([part.open() for part in _compute(tasks)])
 
     def pick_by_weight(self, marks: np.ndarray) -> Block:
         return self._fetch(marks, self.chunk_weights, ArrayRows.pick_by_weight)
@@ -204,7 +222,30 @@ class DaskRows(Rows):
         return self._fetch(rows, self.lengths, ArrayRows.pick)
 
     def pick_present(self, positions: np.ndarray) -> Block:
-        return self._fetch(positions, self.present, ArrayRows.pick_present)
+        return self._fetch(positions, self.present_counts, ArrayRows.pick_present)
+
+
+def _chunked_like(X: ArrayLike, values: ArrayLike, name: str) -> ArrayLike:
+    """A Dask array of one value or row for each row of X, in the same chunks."""
+    import dask.array as da
+
+    values = as_numbers(values, name)
+    if not isinstance(values, da.Array):
+        values = da.from_array(to_numpy(values))
+    values = with_known_length(values)
+    check_length(values, name, X.shape[0])
+    return values.rechunk((X.chunks[0], *values.shape[1:]))
+
+
+def _nonempty_chunks(X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> list[_Chunk]:
+    lengths = X.chunks[0]
+    starts = np.cumsum([0, *lengths[:-1]]).tolist()
+
+    def parts(array: ArrayLike) -> Any:
+        return [None] * len(lengths) if array is None else array.to_delayed().ravel()
+
+    chunks = map(_Chunk, parts(X), parts(y), parts(weights), starts)
+    return [chunk for chunk, length in zip(chunks, lengths, strict=True) if length]
 
 
 def _compute(tasks: list[Any]) -> list[Any]:
@@ -252,11 +293,12 @@ def map_chunks(table: Table, function: Callable[[Table], ArrayLike], backend: Ba
     one_row = table.input_device.asarray(np.zeros((1, X.shape[1]), X.dtype))
     meta = function(Table(one_row, table.input_device))[:0, ...]
     run = _task(_map_chunk, _Worker(backend, table.allow_nan), function, meta)
-    starts = np.cumsum([0, *X.chunks[0]])
+    lengths = X.chunks[0]
     # After a chunk of unknown length, rows can be counted only within their own chunk.
+    starts = np.nan_to_num(np.cumsum([0, *lengths[:-1]]))
     parts = [
-        da.from_delayed(run(chunk, int(np.nan_to_num(start))), (n, *meta.shape[1:]), meta=meta)
-        for chunk, start, n in zip(X.to_delayed().ravel(), starts, X.chunks[0], strict=False)
+        da.from_delayed(run(chunk, int(start)), (length, *meta.shape[1:]), meta=meta)
+        for chunk, start, length in zip(X.to_delayed().ravel(), starts, lengths, strict=True)
     ]
     return da.concatenate(parts)
 
@@ -278,5 +320,9 @@ def map_chunks_now(table: Table, function: Callable[[Table], ArrayLike]) -> Arra
     """As `map_chunks`, but a chunk at a time from here, for a function that runs its own graphs."""
     import dask.array as da
 
-    chunks = (chunk.compute() for chunk in table.values.rechunk({1: -1}).to_delayed().ravel())
-    return da.concatenate([da.from_array(function(read_table(X)), -1) for X in chunks if len(X)])
+    parts = []
+    for chunk in table.values.rechunk({1: -1}).to_delayed().ravel():
+        X = chunk.compute()
+        if len(X):
+            parts.append(da.from_array(function(read_table(X)), chunks=-1))
+    return da.concatenate(parts)

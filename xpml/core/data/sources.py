@@ -1,14 +1,13 @@
 """From what a user passed to a source of row blocks."""
 
-from typing import Any
-
 from xpml import ops
+from xpml.backend import ArrayLike
 from xpml.core.data.blocks import ArrayRows, Rows
 from xpml.core.data.dask import DaskRows
 from xpml.core.validation import Table, read_targets, read_weights
 
 
-def open_rows(table: Table, y: Any = None, weights: Any = None) -> Rows:
+def open_rows(table: Table, y: ArrayLike = None, weights: ArrayLike = None) -> Rows:
     """The source of blocks for a user's X, y and sample_weight, on the job's backend."""
     backend = ops.current_job().backend
     if table.is_dask:

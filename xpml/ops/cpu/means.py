@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.means`. Centres of text are long, so each takes one pass over them."""
+"""Twins of `xpml.ops.means`. Centres of text are long, so no twin makes a temporary array."""
 
 import math
 
@@ -6,44 +6,99 @@ import numpy as np
 
 from xpml import ops
 from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen, helper
+from xpml.ops.means import MoveCentres, move_centres, move_lengths
 
 
-@ops.segment_means.twin("cpu")
-def segment_means(table: Array, shift: Array, fallback: Array) -> Array:
-    """With the very bits of the definition."""
-    table, shift, fallback = map(frozen, (table, shift, fallback))
-    means: Array = np.empty(fallback.shape)
-    parts = ops.spans(len(means), ops.tile_rows(len(shift)))
-    list(ops.parallel_map(lambda s: _means(table[s], shift, fallback[s], means[s]), parts))
-    return means
+@move_centres.twin("cpu")
+def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
+    """A centre stays in the cache between its steps. Plain means have the definition's bits."""
+    constants = frozen(shift), float(scale), bool(spherical)
+    height = ops.tile_rows(len(shift))
+
+    def move(table: Array, centres: Array) -> tuple[Array, Array]:
+        k = len(centres)
+        means: Array = np.empty(centres.shape)
+        statistics: Array = np.empty((2, k))
+        arguments = table, frozen(centres), *constants, means, statistics
+        if k <= height:
+            _move(0, k, *arguments)
+        else:
+            spans = ops.spans(k, height)
+            list(ops.parallel_map(lambda span: _move(span.start, span.stop, *arguments), spans))
+        return means, statistics
+
+    return move
 
 
 @compiled()
-def _means(table: Array, shift: Array, fallback: Array, means: Array) -> None:
-    for label in range(len(means)):
-        weight = table[label, len(shift)]
-        for j in range(len(shift)):
-            mean = table[label, j] / weight + shift[j]
-            means[label, j] = mean if weight > 0 else fallback[label, j]
+def _move(
+    first: int, stop: int, table: Array, centres: Array,
+    shift: Array, scale: float, spherical: bool,
+    means: Array, statistics: Array,
+) -> None:  # fmt: skip
+    d = len(shift)
+    for label in range(first, stop):
+        mean = means[label]
+        weight = table[label, d]
+        for j in range(d):
+            mean[j] = table[label, j] / weight + shift[j]
+        is_usable = weight > 0
+        if is_usable and spherical:
+            mean[d - 1] = 0.0
+            is_usable = _normalise(mean)
+        if not is_usable:
+            for j in range(d):
+                mean[j] = centres[label, j]
+        statistics[0, label] = table[label, d + 1]
+        statistics[1, label] = _length(centres[label], mean, scale)
 
 
-@ops.move_lengths.twin("cpu")
-def move_lengths(before: Array, after: Array, scale: float) -> Array:
-    """With no array of the moves."""
-    before, after, (k, d) = frozen(before), frozen(after), after.shape
+@helper()
+def _normalise(vector: Array) -> bool:
+    """Give it length 1, and say whether it has a direction."""
+    largest = 0.0
+    for j in range(len(vector)):
+        largest = max(largest, abs(vector[j]))
+    for j in range(len(vector)):
+        vector[j] /= largest
+    length = math.sqrt(_sum_of_squares(vector))
+    for j in range(len(vector)):
+        vector[j] /= length
+    return largest > 0
+
+
+@helper(*REORDER)
+def _sum_of_squares(vector: Array) -> float:
+    total = 0.0
+    for j in range(len(vector)):
+        total += vector[j] * vector[j]
+    return total
+
+
+@move_lengths.twin("cpu")
+def lengths_of_moves(before: Array, after: Array, scale: float) -> Array:
+    """In one pass."""
+    before = frozen(before)
+    after = frozen(after)
+    k, d = after.shape
     lengths: Array = np.empty(k)
-    parts = ops.spans(k, ops.tile_rows(d))
-    list(ops.parallel_map(lambda s: _lengths(before[s], after[s], scale, lengths[s]), parts))
+    spans = ops.spans(k, ops.tile_rows(d))
+    list(ops.parallel_map(lambda s: _lengths(before[s], after[s], scale, lengths[s]), spans))
     return lengths
 
 
-@compiled(*REORDER)
+@compiled()
 def _lengths(before: Array, after: Array, scale: float, lengths: Array) -> None:
     for row in range(len(lengths)):
-        total = 0.0
-        for j in range(after.shape[1]):
-            total += _squared_move(before[row, j], after[row, j], scale)
-        lengths[row] = math.sqrt(total)
+        lengths[row] = _length(before[row], after[row], scale)
+
+
+@helper(*REORDER)
+def _length(before: Array, after: Array, scale: float) -> float:
+    total = 0.0
+    for j in range(len(after)):
+        total += _squared_move(before[j], after[j], scale)
+    return math.sqrt(total)
 
 
 @helper()

@@ -1,69 +1,95 @@
 """Twins of `xpml.ops.centres` and `xpml.ops.label_sums`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from xpml import ops
-from xpml.backend import Array, full, namespace
-from xpml.ops import CLAMP, Assignment, Forms
-from xpml.ops.augmented import margin, underflow
+from xpml.backend import CSR, Array, Matrix, full, namespace
+from xpml.ops import centres, label_sums
+from xpml.ops.augmented import CLAMP, margin, underflow
+from xpml.ops.centres import Assign, Assignment, CentreSearch, PackedCentres, Rerank
 from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
+from xpml.ops.label_sums import SegmentSums
+from xpml.ops.runtime.jobs import current_job
 from xpml.ops.runtime.registry import decline
 
-MIN_THREADS = 2**15  # more shares of the labels than it takes to reach this only repeat the scan
-RUN_ROWS = 32  # fewer rows for a thread would not repay its run's table
-# The runs' tables are cleared and summed on every call. They may have so many entries together, or
-# this share of the rows' entries.
-TABLE_ENTRIES, TABLE_SHARE = 2**22, 1 / 16
+MIN_THREADS = 2**15  # cutting the labels into more ranges than this takes only repeats the scan
+MIN_CHUNK_ROWS = 32  # fewer rows for a thread would not repay its chunk's table
+# The chunks' tables are cleared and summed on every call. They may have so many entries together,
+# or this fraction of the rows' entries.
+TABLE_ENTRIES = 2**22
+TABLE_FRACTION = 1 / 16
 
 
-@twin(ops.nearest_centres)
-def nearest_centres(
-    X: Array, centres: Array, forms: Forms, shift: Array, scale: float, run: int
-) -> Assignment:
-    """For narrow rows: one read of them, and no score is stored."""
-    (n, d), k, dtype = X.shape, centres.shape[0], ops.current_job().product_dtype
-    if d + 2 > NARROW or run < k:
+@twin(centres.nearest_centres)
+def nearest_centres(search: CentreSearch) -> Assign:
+    """For narrow rows and one group of centres: one read of the rows, and no score is stored."""
+    d = search.X.shape[1]
+    if d + 2 > NARROW or search.n_groups > 1:
         decline()
-    right = forms.get(("twin", dtype), lambda: ops.augment_for_bounds(centres, shift, scale, dtype))
-    found = Assignment(room(X, n, dtype=np.int64), room(shift, n), room(right, n, 1))
-    sizes = n, d, k, float(scale), margin(X, dtype), underflow(X, dtype), CLAMP
-    start("nearest_centres", dtype, n / THREADS, *floats(X), shift, right, *found, *sizes)
-    return found
+    dtype = current_job().product_dtype
+    rounding = margin(search.X, dtype), underflow(search.X, dtype)
+    constants = d, int(search.k), float(search.scale), *rounding, CLAMP
+
+    def nearest(X: Matrix, packed: PackedCentres) -> Assignment:
+        assert not isinstance(X, CSR)
+        n = X.shape[0]
+        factor = centres.augmented_centres(search, packed, dtype)
+        found = Assignment(room(X, n, dtype=np.int64), room(search.shift, n), room(factor, n, 1))
+        arrays = *floats(X), search.shift, factor, *found
+        start("nearest_centres", dtype, n / THREADS, *arrays, n, *constants)
+        return found
+
+    return nearest
 
 
-@twin(ops.centres.two_lowest)
-def two_lowest(scores: Array, groups: int) -> tuple[Array, Array, Array]:
+@twin(centres.two_lowest)
+def two_lowest(scores: Array, n_groups: int) -> tuple[Array, Array, Array]:
     """One read of the tile."""
-    k, rows = scores.shape
-    labels, best = room(scores, rows, dtype=np.int64), room(scores, rows)
-    next_best, sizes = room(scores, groups, rows), (rows, int(groups), int(k // groups))
-    start("two_lowest", scores.dtype, rows / THREADS, scores, labels, best, next_best, *sizes)
+    k, n = scores.shape
+    labels = room(scores, n, dtype=np.int64)
+    best = room(scores, n)
+    next_best = room(scores, n_groups, n)
+    sizes = n, int(n_groups), int(k // n_groups)
+    start("two_lowest", scores.dtype, n / THREADS, scores, labels, best, next_best, *sizes)
     return labels, best, next_best.T
 
 
-@twin(ops.settle_centres)
-def settle_centres(X: Any, centres: Array, found: Assignment, unit: float, run: int) -> Assignment:
-    """With no wait for the number of rows in doubt."""
-    arrays = *floats(X), centres, found.labels, found.upper, *floats(found.lower)
-    sizes = *X.shape, centres.shape[0], int(run), float(unit)
-    start("settle_centres", DOUBLE, X.shape[0] / THREADS, *arrays, *sizes)
-    return found
+@twin(centres.rerank_centres)
+def rerank_centres(search: CentreSearch) -> Rerank:
+    """With no host sync for the number of ambiguous rows."""
+    constants = search.X.shape[1], int(search.k), int(search.group_size), float(search.unit)
+
+    def rerank(X: Matrix, values: Array, found: Assignment) -> Assignment:
+        assert not isinstance(X, CSR)
+        n = X.shape[0]
+        arrays = *floats(X), values, found.labels, found.upper, *floats(found.lower)
+        start("rerank_centres", DOUBLE, n / THREADS, *arrays, n, *constants)
+        return found
+
+    return rerank
 
 
-@twin(ops.segment_sums)
+@twin(label_sums.segment_sums)
 def segment_sums(
-    X: Array, shift: Array, labels: Array, weights: Array, k: int, before: Array | None = None
-) -> ops.SegmentSums:
-    """One read of X. Where large tables allow few runs, threads share out the labels too."""
-    (n, d), k = X.shape, int(k)
-    entries = max(TABLE_ENTRIES, int(TABLE_SHARE * n * d))
-    runs = max(1, min(n // RUN_ROWS, entries // (k * (d + 2))))
-    shares = min(k, math.ceil(MIN_THREADS / (runs * (d + 2))))
-    tables = room(shift, runs, k * (d + 2))
-    arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, runs, shares
-    start("segment_sums", DOUBLE, runs * shares * (d + 2) / THREADS, *arguments)
+    X: Matrix,
+    shift: Array,
+    labels: Array,
+    weights: Array | None,
+    k: int,
+    before: Array | None = None,
+) -> SegmentSums:
+    """One read of X. Where large tables allow few chunks of rows, threads divide the labels too."""
+    assert not isinstance(X, CSR)
+    n, d = X.shape
+    k = int(k)
+    width = d + 2
+    max_entries = max(TABLE_ENTRIES, int(TABLE_FRACTION * n * d))
+    n_chunks = max(1, min(n // MIN_CHUNK_ROWS, max_entries // (k * width)))
+    n_ranges = min(k, math.ceil(MIN_THREADS / (n_chunks * width)))
+    tables = room(shift, n_chunks, k * width)
+    arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, n_chunks, n_ranges
+    start("segment_sums", DOUBLE, n_chunks * n_ranges * width / THREADS, *arguments)
     # A product, since CuPy would sum the columns of a tall array in very few blocks.
-    return ops.SegmentSums(namespace(X).reshape(full(X, runs, 1.0) @ tables, (k, d + 2)))
+    table = full(X, n_chunks, 1.0) @ tables
+    return SegmentSums(namespace(X).reshape(table, (k, width)))

@@ -16,22 +16,29 @@ extern "C" __global__ void nearest_centres(
         // The row is [-2z, 1, |z|^2], so the norm is complete when its turn comes.
         left.fill(row < n ? d + 2 : 0, [&](int j) -> T {
             if (j == d) return 1;
-            if (j > d) return norm = norm * (T)(1 - margin) - (T)floor;
+            if (j > d) {
+                norm = norm * (T)(1 - margin) - (T)floor;
+                return norm;
+            }
             const T z = fmin(fmax((X[row * d + j] - shift[j]) * scale, -limit), limit);
             norm += z * z;
             return -2 * z;
         });
-        T best = (T)INFINITE, second = (T)INFINITE;
+        T best = (T)INFINITE;
+        T second = (T)INFINITE;
         Int label = 0;
         left.each_product(centres, d + 2, Share(k, 0, 1), [&](Int centre, T score) {
             second = fmin(second, fmax(best, score));
-            if (score < best) best = score, label = centre;
+            if (score < best) {
+                best = score;
+                label = centre;
+            }
         });
         if (row >= n) continue;
         const double norms = (double)fabs(norm) + centres[label * (d + 2) + d];
-        const double most = best + norms * 2.1 * margin + 8 * floor;
+        const double squared_upper = best + norms * 2.1 * margin + 8 * floor;
         labels[row] = label;
-        upper[row] = norms < limit * limit / 2 ? sqrt(most) : INFINITE;
+        upper[row] = norms < limit * limit / 2 ? sqrt(squared_upper) : INFINITE;
         lower[row] = sqrt(fmax(second, (T)0));
     }
 }

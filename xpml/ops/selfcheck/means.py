@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import as_float64
-from xpml.ops.means import move_lengths, segment_means
+from xpml.ops.means import move_centres, move_lengths
 from xpml.ops.runtime.registry import Maker
 
 
-@segment_means.examples()
+@move_centres.examples()
 def _mean_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    table = make.doubles(31, 21) * as_float64(make.indices(3, 31))[:, None]
-    yield table, make.doubles(19), make.doubles(31, 19)
+    for spherical in (False, True):
+        table = make.doubles(31, 21) * as_float64(make.indices(3, 31))[:, None]
+        yield (make.doubles(19), 0.5, spherical), (table, make.doubles(31, 19))
 
 
 @move_lengths.examples()
