@@ -15,7 +15,15 @@ from xpml.ops.augmented import (
 )
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
 from xpml.ops.boxes import boxes_around, split_at_medians
-from xpml.ops.centres import Assignment, nearest_centres, settle_centres
+from xpml.ops.centres import (
+    Assignment,
+    CentreSearch,
+    PackedCentres,
+    ambiguous_rows,
+    centre_packer,
+    nearest_centres,
+    rerank_centres,
+)
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import (
     ON_CENTROIDS,
@@ -54,6 +62,7 @@ from xpml.ops.linalg import (
     triangular_factor,
     weighted_columns,
 )
+from xpml.ops.lloyd import lloyd_step
 from xpml.ops.lower_bounds import (
     Scorer,
     distance_scorer,
@@ -63,7 +72,7 @@ from xpml.ops.lower_bounds import (
     product_scorer,
     score_tiles,
 )
-from xpml.ops.means import move_lengths, segment_means
+from xpml.ops.means import MoveCentres, move_centres, move_lengths
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import (
     Iterate,
@@ -140,16 +149,20 @@ __all__ = [
     "SLACK",
     "Assignment",
     "Candidates",
+    "CentreSearch",
     "Forms",
     "Iterate",
     "KdNodes",
     "KernelForm",
     "LinkageMethod",
+    "MoveCentres",
+    "PackedCentres",
     "Points",
     "Ranked",
     "Scorer",
     "SegmentSums",
     "add_at",
+    "ambiguous_rows",
     "as_dense",
     "as_row",
     "as_sparse",
@@ -160,6 +173,7 @@ __all__ = [
     "batch_times",
     "boxes_around",
     "build_kdtree",
+    "centre_packer",
     "column_dots",
     "current_job",
     "decompose",
@@ -188,6 +202,7 @@ __all__ = [
     "lance_williams",
     "largest_sizes",
     "left_factor",
+    "lloyd_step",
     "look_up",
     "lowest",
     "lowest_distances",
@@ -200,6 +215,7 @@ __all__ = [
     "merge_closest",
     "minkowski_tile",
     "minus",
+    "move_centres",
     "move_lengths",
     "n_stored",
     "nearest_centres",
@@ -223,15 +239,14 @@ __all__ = [
     "put",
     "put_along",
     "rerank",
+    "rerank_centres",
     "room_for_rows",
     "row_lengths",
     "row_size",
     "scaled",
     "score_tiles",
-    "segment_means",
     "segment_sums",
     "segment_totals",
-    "settle_centres",
     "shifted_gram",
     "smallest",
     "sorted_entries",

@@ -145,7 +145,7 @@ def _restart_light_centres(
     if not count:
         return state
     lightest = np.argsort(weights, kind="stable")[:count]
-    # The shortest of exponential waiting times, at rates that are the weights, are a draw by weight.
+    # The shortest of exponential waiting times, with the weights as rates, are a draw by weight.
     times = random.exponential(size=n)
     if row_weights is not None:
         times /= to_numpy(row_weights)

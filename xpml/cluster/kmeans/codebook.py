@@ -86,7 +86,7 @@ class NearestCentre:
 def label_block(
     metric: Metric, centres: Array, label: Callable[[Matrix], Array], block: Block
 ) -> tuple[Array, Array]:
-    """The block's inertia about the centres that `label` gives its prepared rows, and the labels."""
+    """The block's inertia under the labels that `label` gives its prepared rows, and those."""
     X = metric.prepare(block.X)
     labels = label(X)
     return total_error(row_errors(metric, X, centres, labels), block.weights), labels

@@ -32,6 +32,10 @@ def mini_batches_from_version_1(state: Fields) -> Fields:
     """For `MiniBatchKMeans`."""
     state["absorbed_weights"] = state.pop("_counts")
     state["seed"] = state.pop("_seed")
+    public = state["cluster_centers_"]
+    # Under the cosine, a second `partial_fit` left the extra column in the public centres too.
+    if state["_metric"] == "cosine" and public.shape[1] == state["n_features_in_"] + 1:
+        state["cluster_centers_"] = public[:, :-1]
     return centres_from_version_1(state)
 
 

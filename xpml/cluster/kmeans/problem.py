@@ -70,7 +70,7 @@ class KMeansProblem(NamedTuple):
         return widened
 
     def rounded(self, centres: Array) -> Array:
-        """The centres that the user's copy, in `dtype` and in the user's coordinates, stands for."""
+        """The centres after rounding to `dtype`, which happens about the user's origin."""
         if centres.dtype == self.dtype:
             return centres
         offsets = self.compaction.shift
