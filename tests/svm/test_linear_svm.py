@@ -13,7 +13,7 @@ import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
 from xpml.core.estimator import clone
-from xpml.svm.linear import directions, fitting, newton
+from xpml.svm.linear import conjugate_gradients, directions, newton, solver, stopping
 
 pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
 KINDS = {
@@ -106,22 +106,18 @@ def test_stopping_short_warns_with_the_gap():
 def test_all_ways_to_newtons_direction_agree(kind, route, quick_device, always_sparse, monkeypatch):
     X, y = datasets.documents(60, words=12, vocabulary=400, topics=5)
     expected = make(kind, tol=1e-9).fit(X, y)
-    for module in (directions, fitting):
-        monkeypatch.setattr(module, "MAX_FORMED", 0)
-    monkeypatch.setattr(fitting, "WELL_SCALED", 100 * (route == "span"))
+    monkeypatch.setattr(directions, "MAX_FORMED", 0)
+    if route == "products":
+        monkeypatch.setattr(solver, "MAX_SPAN_SQUARE", 0)
     model = make(kind, tol=1e-7, backend=quick_device).fit(X, y)
     assert_allclose(objectives(model, X, y), objectives(expected, X, y), rtol=1e-7)
 
 
 def test_the_span_of_the_rows_needs_no_steps_in_the_columns(monkeypatch):
     X, y = datasets.documents(300, words=30, vocabulary=10**5, topics=6)
-    bases, direction = set(), newton.newton_direction
-    monkeypatch.setattr(
-        newton, "newton_direction", lambda *a: bases.add(type(a[0].basis).__name__) or direction(*a)
-    )
+    monkeypatch.setattr(conjugate_gradients.ColumnCG, "direction", None)
     for kind in ("squared-hinge", "hinge"):
         assert make(kind).fit(X, y).duality_gap_ <= 1e-4
-    assert bases == {"SpanOfRows"}
 
 
 @every_kind
@@ -139,10 +135,10 @@ def test_memory_maps_and_dask_arrays(kind, tmp_path, small_tiles):
 
 def test_a_start_from_a_sample_changes_no_answer(monkeypatch):
     (X, y), starts = labelled(3000, 70), []
-    monkeypatch.setattr(fitting, "minimise", lambda *a: starts.append(a[2]) or newton.minimise(*a))
+    monkeypatch.setattr(solver, "minimise", lambda *a: starts.append(a[2]) or newton.minimise(*a))
     started = xpml.LinearSVC(tol=1e-12).fit(X, y)
     assert np.corrcoef(starts[-1][:-1].T.ravel(), started.coef_.ravel())[0, 1] > 0.5
-    monkeypatch.setattr(fitting, "FEW_COLUMNS", 100)
+    monkeypatch.setattr(solver, "FEW_COLUMNS", 100)
     plain = xpml.LinearSVC(tol=1e-12).fit(X, y)
     assert_allclose(started.coef_, plain.coef_, atol=1e-9)
     assert not starts[-1].any()
@@ -157,8 +153,12 @@ def test_the_lasso_gives_exact_zeros():
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_search_starts_from_the_next_lower_c(wide, monkeypatch):
     X, y = datasets.documents(300, 30, 10**5, 3) if wide else labelled(300, 20)
-    steps, direction, grid = [], newton.newton_direction, {"C": [*np.geomspace(4, 0.5, 9)]}
-    monkeypatch.setattr(newton, "newton_direction", lambda *a: steps.append(1) or direction(*a))
+    grid = {"C": [*np.geomspace(4, 0.5, 9)]}
+    steps = []
+    count_step = stopping.StoppingRule.count_step
+    monkeypatch.setattr(
+        stopping.StoppingRule, "count_step", lambda *a: steps.append(1) or count_step(*a)
+    )
 
     def search(model):
         steps.clear()

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from xpml import ops
 from xpml.backend import (
     CSR,
@@ -22,8 +24,13 @@ from xpml.backend import (
     contiguous,
     full,
     namespace,
+    to_numpy,
 )
-from xpml.core.remainders import rounded, valid_remainder, with_remainder
+from xpml.core.remainders import rounded, with_remainder
+
+# An intercept that was refined on its own may differ from level - origin . w by this fraction of
+# the sizes of those terms.
+PRODUCT_ROUNDING = 4 * 2.0**-52
 
 
 class DenseWeights:
@@ -180,7 +187,7 @@ def public_coefficients(
         intercept = level
         error = xp.zeros_like(level)
     else:
-        high, low = _value_at(origin, w if isinstance(w, CSR) else DenseWeights(w))
+        high, low, _ = _value_at(origin, w if isinstance(w, CSR) else DenseWeights(w))
         total, error = _two_sum(level, -high)
         intercept, error = _two_sum(total, error - low)
     if dtype != xp.float64:
@@ -199,6 +206,19 @@ def public_coefficients(
     )
 
 
+def as_vector(coef: Matrix) -> Matrix:
+    """The coefficients of one function, as a record keeps them: a vector, or one sparse row."""
+    return coef if isinstance(coef, CSR) else coef[0, :]
+
+
+def is_remainder_of(remainder: Matrix | None, coef: Matrix) -> bool:
+    """Whether a stored remainder has the form of `coef`: dense, or CSR with the same places."""
+    if isinstance(coef, CSR) and isinstance(remainder, CSR):
+        places = zip(coef.arrays[1:], remainder.arrays[1:], strict=True)
+        return all(np.array_equal(to_numpy(a), to_numpy(b)) for a, b in places)
+    return remainder is None or not (isinstance(coef, CSR) or isinstance(remainder, CSR))
+
+
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """a + b and its rounding error, by Knuth's method."""
     total = a + b
@@ -206,12 +226,14 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _value_at(origin: Matrix, w: Weights | CSR) -> tuple[Array, Array]:
+def _value_at(origin: Matrix, w: Weights | CSR) -> tuple[Array, Array, Array]:
     """origin . w as two float64 terms, whose sum does not depend on the order of adding.
 
     Adding a large number to each product and taking it off again rounds them all to one grid, on
     which sums are exact. So a model whose intercept cancels this value is as accurate on another
     backend, which adds in another order, as on the one that fitted it.
+
+    The third result is the sum of the products' sizes.
     """
     xp = namespace(origin)
     if isinstance(w, CSR):
@@ -221,9 +243,10 @@ def _value_at(origin: Matrix, w: Weights | CSR) -> tuple[Array, Array]:
         products = w.columns(origin.indices) * as_float64(origin.data)
     else:
         products = w.whole() * as_float64(origin)
-    large = 4 * xp.sum(xp.abs(products), axis=1, keepdims=True)
+    size = xp.sum(xp.abs(products), axis=1)
+    large = 4 * size[:, None]
     on_grid = (products + large) - large
-    return xp.sum(on_grid, axis=1), xp.sum(products - on_grid, axis=1)
+    return xp.sum(on_grid, axis=1), xp.sum(products - on_grid, axis=1), size
 
 
 class EditableLinearFunctions:
@@ -256,11 +279,17 @@ class EditableLinearFunctions:
         weights = self._sparse_weights
         if weights is None:
             weights = _weights_of(ops.as_row(backend.place(self.coef)), self.coef_remainder)
-        intercept = backend.asarray(self.intercept)
-        level = as_float64(intercept)
-        remainder = valid_remainder(intercept, self.remainder)
-        if self.origin is not None:
-            high, low = _value_at(self.origin, weights)
-            level = level + high
-            remainder = remainder + low
-        return _evaluate(X, self.origin, weights, level + remainder, dtype)
+        level = self._level(backend.asarray(self.intercept), weights)
+        return _evaluate(X, self.origin, weights, level, dtype)
+
+    def _level(self, intercept: Array, weights: Weights) -> Array:
+        """The values at the origin. A remainder counts only while rounding explains it."""
+        if self.origin is None:
+            return with_remainder(intercept, self.remainder)
+        xp = namespace(self.remainder)
+        eps = float(xp.finfo(intercept.dtype).eps)
+        intercept = as_float64(intercept)
+        high, low, size = _value_at(self.origin, weights)
+        rounding = (eps + PRODUCT_ROUNDING) * xp.abs(intercept) + PRODUCT_ROUNDING * size
+        remainder = xp.where(xp.abs(self.remainder) <= rounding, self.remainder, 0.0)
+        return (intercept + high) + (low + remainder)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 import numpy as np
 from numpy import uint64 as index
@@ -12,76 +13,97 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
-from xpml.ops.sparse.products import (
-    sparse_gram_times,
-    sparse_times,
-    sparse_transposed_times,
-)
+from xpml.ops.sparse.products import sparse_gram_times, sparse_times, sparse_transposed_times
 
-OUTPUTS = 8  # whose totals stay in registers while a row's entries pass
+SIMD_WIDTH = 4  # float64 in one vector
 AHEAD = 24  # entries; W's rows are asked for so long before they are needed
-CACHED = 2**22  # bytes; a smaller W is near enough without that
-LINE = 64  # bytes in a line of the cache
+MAX_CACHED = 2**22  # bytes; a smaller W stays in the cache, and is not prefetched
+CACHE_LINE = 64  # bytes
+# Each task of `gram_times` has a result of its own, which takes so many entries a column to repay.
+MIN_ENTRIES_PER_COLUMN = 64
+MAX_GRAM_TASKS = 8
 
 
 @sparse_times.twin("cpu")
 def times(X: CSR, W: Array) -> Array:
     """Reads W's rows where they lie."""
-    arrays, W, out = frozen_arrays(X), frozen(W), np.empty((X.shape[0], W.shape[1]))
+    data, indices, indptr = frozen_arrays(X)
+    W = frozen(W)
+    out = np.empty((X.shape[0], W.shape[1]))
 
     def task(first: int, stop: int) -> None:
-        _times(*arrays, W, first, stop, out)
+        _times(data, indices, indptr, W, first, stop, out)
 
-    in_parallel(task, arrays[2], X.nnz * max(W.shape[1], 4))
+    in_parallel(task, indptr, X.nnz * max(W.shape[1], SIMD_WIDTH))
     return out
 
 
 @compiled("contract")
 def _times(
-    values: Array, columns: Array, starts: Array, W: Array, first: int, stop: int, out: Array
+    data: Array, indices: Array, indptr: Array, W: Array, first: int, stop: int, out: Array
 ) -> None:
-    """The last vector of outputs overlaps the one before it, so that none is partly filled."""
-    t, last, per_line = W.shape[1], len(columns) - 1, LINE // W.itemsize
-    is_far = W.size * W.itemsize > CACHED
+    """Two vectors of totals stay in registers while a row's entries pass.
+
+    The last vector overlaps the one before it, so that none is partly filled.
+    """
+    n_outputs = W.shape[1]
+    last_entry = len(indices) - 1
+    per_line = CACHE_LINE // W.itemsize
+    needs_prefetch = W.size * W.itemsize > MAX_CACHED
     for row in range(first, stop):
-        begin, end = starts[row], starts[row + 1]
-        if t < 4:
-            for output in range(t):
+        begin = indptr[row]
+        end = indptr[row + 1]
+        if n_outputs < SIMD_WIDTH:
+            for output in range(n_outputs):
                 total = 0.0
                 for at in range(begin, end):
-                    weight = np.float64(W[index(columns[index(at)]), index(output)])
-                    total += weight * values[index(at)]
+                    weight = np.float64(W[index(indices[index(at)]), index(output)])
+                    total += weight * data[index(at)]
                 out[row, output] = total
             continue
-        for output in range(0, t, OUTPUTS):
-            low, high = min(output, t - 4), min(output + 4, t - 4)
-            first_half = second_half = copies(0.0, 4)
+        for output in range(0, n_outputs, 2 * SIMD_WIDTH):
+            low = min(output, n_outputs - SIMD_WIDTH)
+            high = min(output + SIMD_WIDTH, n_outputs - SIMD_WIDTH)
+            low_totals = copies(0.0, SIMD_WIDTH)
+            high_totals = copies(0.0, SIMD_WIDTH)
             for at in range(begin, end):
-                if is_far and output == 0:
-                    coming = columns[index(min(at + AHEAD, last))] * t
-                    for line in range(0, t, per_line):
+                if needs_prefetch and output == 0:
+                    coming = indices[index(min(at + AHEAD, last_entry))] * n_outputs
+                    for line in range(0, n_outputs, per_line):
                         prefetch(W, coming + line)
-                    prefetch(W, coming + t - 1)
-                place, value = columns[index(at)] * t, values[index(at)]
-                first_half = first_half + convert(load(W, place + low, 4), np.float64) * value
-                second_half = second_half + convert(load(W, place + high, 4), np.float64) * value
-            store(out, row * t + low, first_half)
-            store(out, row * t + high, second_half)
+                    prefetch(W, coming + n_outputs - 1)
+                place = indices[index(at)] * n_outputs
+                value = data[index(at)]
+                low_weights = convert(load(W, place + low, SIMD_WIDTH), np.float64)
+                high_weights = convert(load(W, place + high, SIMD_WIDTH), np.float64)
+                low_totals = low_totals + low_weights * value
+                high_totals = high_totals + high_weights * value
+            store(out, row * n_outputs + low, low_totals)
+            store(out, row * n_outputs + high, high_totals)
 
 
 @sparse_transposed_times.twin("cpu")
-def transposed_times(X: CSR, U: Array, forms: ops.Forms, squares: bool) -> Array:
+def transposed_times(X: CSR) -> Callable[[Array, bool], Array]:
     """Adds each row to the result, unless its factors are all 0. No transpose is made."""
-    arrays, U, out = frozen_arrays(X), frozen(U), np.zeros((X.width, U.shape[1]))
-    for span in ops.spans(len(U), max(1, 16 * TASK_WORK // (ops.row_size(X) * U.shape[1]))):
-        ops.stop_if_cancelled()
-        _add_rows(*arrays, U, squares, span.start, span.stop, out)
-    return out
+    arrays = frozen_arrays(X)
+    row_size = ops.row_size(X)
+
+    def multiply(U: Array, squares: bool) -> Array:
+        U = frozen(U)
+        n_rows, n_outputs = U.shape
+        out = np.zeros((X.width, n_outputs))
+        rows_per_call = max(1, 16 * TASK_WORK // (row_size * n_outputs))  # between checks of Ctrl-C
+        for span in ops.spans(n_rows, rows_per_call):
+            ops.stop_if_cancelled()
+            _add_rows(*arrays, U, squares, span.start, span.stop, out)
+        return out
+
+    return multiply
 
 
 @compiled("contract")
 def _add_rows(
-    values: Array, columns: Array, starts: Array, U: Array, squares: bool,
+    data: Array, indices: Array, indptr: Array, U: Array, squares: bool,
     first: int, stop: int, out: Array,
 ) -> None:  # fmt: skip
     for row in range(first, stop):
@@ -89,32 +111,39 @@ def _add_rows(
             factor = U[row, output]
             if factor == 0:
                 continue
-            for at in range(starts[row], starts[row + 1]):
-                value = np.float64(values[index(at)])
+            for at in range(indptr[row], indptr[row + 1]):
+                value = np.float64(data[index(at)])
                 term = factor * (value * value if squares else value)
-                out[index(columns[index(at)]), index(output)] += term
+                out[index(indices[index(at)]), index(output)] += term
 
 
 @sparse_gram_times.twin("cpu")
-def gram_times(X: CSR, V: Array, forms: ops.Forms) -> Array:
+def gram_times(X: CSR) -> Callable[[Array], Array]:
     """Each row is added back as soon as its product is known, so that X V is never stored."""
-    arrays, (d, t), parts = frozen_arrays(X), V.shape, []
-    # Each task has a result of its own, which takes many entries to repay.
-    tasks_repaid = min(1 << (X.nnz // max(64 * d, TASK_WORK // 16)).bit_length(), 8)
-    tasks = shares(arrays[2], tasks_repaid)
-    for first in range(0, t, 4):
-        some = _zeros(d, 4 if t > 1 else 1)
-        some[:, : t - first] = V[:, first : first + 4]
+    data, indices, indptr = frozen_arrays(X)
+    tasks_repaid = X.nnz // max(MIN_ENTRIES_PER_COLUMN * X.width, TASK_WORK // 16)
+    n_tasks = min(2 ** tasks_repaid.bit_length(), MAX_GRAM_TASKS)
+    row_ranges = shares(indptr, n_tasks)
 
-        def task(rows: tuple[int, int], some: Array = some) -> Array:
-            _add_back(*arrays, some, *rows, out := _zeros(*some.shape))
-            return out
+    def task(V: Array, rows: tuple[int, int]) -> Array:
+        out = _aligned_zeros(*V.shape)
+        _add_back(data, indices, indptr, V, *rows, out)
+        return out
 
-        parts.append(functools.reduce(operator.iadd, ops.parallel_map(task, tasks)))
-    return np.concatenate(parts, axis=1)[:, :t]
+    def multiply(V: Array) -> Array:
+        n_outputs = V.shape[1]
+        parts = []
+        for first in range(0, n_outputs, SIMD_WIDTH):
+            padded = _aligned_zeros(X.width, SIMD_WIDTH if n_outputs > 1 else 1)
+            padded[:, : n_outputs - first] = V[:, first : first + SIMD_WIDTH]
+            sums = ops.parallel_map(functools.partial(task, padded), row_ranges)
+            parts.append(functools.reduce(operator.iadd, sums))
+        return np.concatenate(parts, axis=1)[:, :n_outputs]
+
+    return multiply
 
 
-def _zeros(*shape: int) -> Array:
+def _aligned_zeros(*shape: int) -> Array:
     """With no row across two lines of the cache."""
     out = aligned(shape, np.float64)
     out[...] = 0
@@ -123,21 +152,23 @@ def _zeros(*shape: int) -> Array:
 
 @compiled("contract")
 def _add_back(
-    values: Array, columns: Array, starts: Array, V: Array, first: int, stop: int, out: Array
+    data: Array, indices: Array, indptr: Array, V: Array, first: int, stop: int, out: Array
 ) -> None:
-    """For one column of V, or four."""
+    """For a V of one column, or of SIMD_WIDTH columns."""
     for row in range(first, stop):
-        begin, end = starts[row], starts[row + 1]
+        begin = indptr[row]
+        end = indptr[row + 1]
         if V.shape[1] == 1:
             total = 0.0
             for at in range(begin, end):
-                total += V[index(columns[index(at)]), 0] * values[index(at)]
+                total += V[index(indices[index(at)]), 0] * data[index(at)]
             for at in range(begin, end):
-                out[index(columns[index(at)]), 0] += total * values[index(at)]
+                out[index(indices[index(at)]), 0] += total * data[index(at)]
             continue
-        totals = copies(0.0, 4)
+        totals = copies(0.0, SIMD_WIDTH)
         for at in range(begin, end):
-            totals = totals + load(V, columns[index(at)] * 4, 4) * values[index(at)]
+            weights = load(V, indices[index(at)] * SIMD_WIDTH, SIMD_WIDTH)
+            totals = totals + weights * data[index(at)]
         for at in range(begin, end):
-            place = columns[index(at)] * 4
-            store(out, place, load(out, place, 4) + totals * values[index(at)])
+            place = indices[index(at)] * SIMD_WIDTH
+            store(out, place, load(out, place, SIMD_WIDTH) + totals * data[index(at)])

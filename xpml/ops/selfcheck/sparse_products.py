@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.backend import as_float64
-from xpml.ops.runtime.registry import Forms, Maker
+from xpml.ops.runtime.registry import Maker
 from xpml.ops.sparse.products import (
     sparse_distances,
     sparse_gram_times,
@@ -25,13 +25,13 @@ def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 def _transposed_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for outputs in (1, 3, 7):
         U = make.doubles(9, outputs) * as_float64(make.indices(2, 9, 1))
-        yield make.sparse(9, 40), U, Forms(), outputs == 3
+        yield (make.sparse(9, 40),), (U, outputs == 3)
 
 
 @sparse_gram_times.examples()
 def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for outputs in (1, 3, 9):
-        yield make.sparse(9, 40), make.doubles(40, outputs), Forms()
+        yield (make.sparse(9, 40),), (make.doubles(40, outputs),)
 
 
 @sparse_products.examples()

@@ -1,10 +1,11 @@
 """The arithmetic of sparse rows: products and distances, always in float64."""
 
 import math
+from collections.abc import Callable
 
 from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.runtime.registry import Forms, sparse_primitive
+from xpml.ops.runtime.registry import sparse_primitive, sparse_step
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse.matrices import (
@@ -19,7 +20,9 @@ from xpml.ops.sparse.matrices import (
 )
 from xpml.ops.sparse.segments import add_at, look_up, reduce_segments, spread
 
-SIDE = 256  # rows; so few share few columns
+# Rows in a tile of `sparse_products`. Two tiles are made dense on the columns that both use, and
+# small tiles have few of those.
+MIN_TILE_SIDE = 256
 
 
 def times(X: Matrix, W: Array) -> Array:
@@ -30,10 +33,13 @@ def times(X: Matrix, W: Array) -> Array:
     return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], height)
 
 
-def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -> Array:
-    """X'U in float64; or the same for the `squares` of X's entries."""
+def transposed_times(X: Matrix, U: Array, squares: bool = False) -> Array:
+    """X'U in float64; or the same for the `squares` of X's entries.
+
+    A loop over sparse rows binds `sparse_transposed_times` instead.
+    """
     if isinstance(X, CSR):
-        return sparse_transposed_times(X, U, forms, squares)
+        return sparse_transposed_times.bind(X)(U, squares)
 
     def tile(span: slice) -> Array:
         rows = as_float64(X[span, :])
@@ -43,12 +49,12 @@ def transposed_times(X: Matrix, U: Array, forms: Forms, squares: bool = False) -
 
 
 def _dense_height(X: Array) -> int:
-    """Of a tile that stays in the cache between its conversion and its product."""
+    """The rows in a tile that stays in the cache between its conversion and its product."""
     return tile_rows(2 * X.shape[1], at_least=16)
 
 
 def weighted_sum(weights: Array, X: Matrix) -> Array:
-    """Of the rows, in float64."""
+    """weights @ X in float64."""
     if isinstance(X, CSR):
         return add_at(full(X, X.width, 0.0), X.indices, X.data * spread(weights, X.indptr))
     return weights @ as_float64(X)
@@ -66,42 +72,55 @@ def sparse_times(X: CSR, W: Array) -> Array:
     """X @ W, for W of shape (d, t) in either precision."""
     xp = namespace(X)
 
-    def total(positions: Array, real: Array) -> Array:
-        values = xp.where(real, as_float64(look_up(X.data, positions)), 0.0)
-        return xp.sum(
-            values[:, :, None] * as_float64(look_up(W, look_up(X.indices, positions))), axis=1
-        )
+    def total(positions: Array, is_entry: Array) -> Array:
+        values = xp.where(is_entry, as_float64(look_up(X.data, positions)), 0.0)
+        weights = as_float64(look_up(W, look_up(X.indices, positions)))
+        return xp.sum(values[:, :, None] * weights, axis=1)
 
     return reduce_segments(X.indptr, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
-@sparse_primitive
-def sparse_transposed_times(X: CSR, U: Array, forms: Forms, squares: bool) -> Array:
-    """As `transposed_times`."""
-    columns = forms.get("transposed", lambda: transposed(X))
-    return sparse_times(columns.with_data(as_float64(columns.data) ** 2) if squares else columns, U)
+@sparse_step
+def sparse_transposed_times(X: CSR) -> Callable[[Array, bool], Array]:
+    """The function from U and `squares` to `transposed_times`. It keeps a copy of X by columns."""
+    columns = transposed(X)
+
+    def multiply(U: Array, squares: bool) -> Array:
+        factor = columns.with_data(as_float64(columns.data) ** 2) if squares else columns
+        return sparse_times(factor, U)
+
+    return multiply
 
 
-@sparse_primitive
-def sparse_gram_times(X: CSR, V: Array, forms: Forms) -> Array:
-    """X'X V."""
-    return sparse_transposed_times(X, sparse_times(X, V), forms, False)
+@sparse_step
+def sparse_gram_times(X: CSR) -> Callable[[Array], Array]:
+    """The function from V to X'X V. Several threads may call it at once."""
+    times_transposed = sparse_transposed_times.bind(X)
+
+    def multiply(V: Array) -> Array:
+        return times_transposed(sparse_times(X, V), False)
+
+    return multiply
 
 
 @sparse_primitive
 def sparse_products(A: CSR, B: CSR) -> Array:
-    """A @ B.T. A few rows of each are multiplied densely, on the columns that they share."""
-    out, side = full(A, (A.shape[0], B.shape[0]), 0.0), max(SIDE, math.isqrt(tile_rows(8)))
+    """A @ B.T. A tile of the rows of each is multiplied densely, on the columns that they share."""
+    xp = namespace(A)
+    out = full(A, (A.shape[0], B.shape[0]), 0.0)
+    side = max(MIN_TILE_SIDE, math.isqrt(tile_rows(8)))
     for columns in spans(B.shape[0], side):
         right = as_float64(B[columns, :])
         used = used_columns(right)
         for rows in spans(A.shape[0], side):
             left = take_columns(as_float64(A[rows, :]), used)
+            if not left.nnz:
+                continue
             shared = used_columns(left)
-            for span in spans(shared.shape[0], 8 * tile_rows(side)) if left.nnz else ():
+            for span in spans(shared.shape[0], 8 * tile_rows(side)):
                 stop_if_cancelled()
                 a = as_dense(take_columns(left, shared[span]))
-                b = as_dense(take_columns(right, namespace(used).take(used, shared[span])))
+                b = as_dense(take_columns(right, xp.take(used, shared[span])))
                 out[rows, columns] += a @ b.T
     return out
 
@@ -114,8 +133,8 @@ def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> A
     def tile(span: slice) -> Array:
         D = difference(sparse_take(A, rows[span]), sparse_take(B, columns[span]))
 
-        def norm(positions: Array, real: Array) -> Array:
-            return minkowski_norm(xp.where(real, look_up(D.data, positions), 0.0), p)
+        def norm(positions: Array, is_entry: Array) -> Array:
+            return minkowski_norm(xp.where(is_entry, look_up(D.data, positions), 0.0), p)
 
         return reduce_segments(D.indptr, norm, full(A, D.shape[0], 0.0))
 

@@ -1,15 +1,17 @@
 """What LinearSVC and LinearSVR share: solving their machines in batches, and keeping the result."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Matrix, astype, namespace
+from xpml.backend import Array, ArrayLike, DType, Matrix
+from xpml.core.attributes import Attribute, Editable, dense_if_affordable
 from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.edits import read_edit
-from xpml.core.layout import INPUT, Fields, State
+from xpml.core.estimator import Estimator
+from xpml.core.fitted import Fields, Record
 from xpml.core.parameters import (
     check_choice,
     check_flag,
@@ -18,31 +20,26 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.progress import progress
-from xpml.core.untyped import DenseWhenRead, Untyped
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linalg.linear_functions import LinearFunctions
-from xpml.svm.linear.fitting import Plan, Settings, Solver
+from xpml.linalg.linear_functions import public_coefficients
+from xpml.svm.linear.problems import Machines, Settings
+from xpml.svm.linear.record import LinearMachines
+from xpml.svm.linear.solver import Solver
 
-LINEAR_FIELDS: Fields = INPUT | {  # m machines
-    "_w": "float64[m, d] | sparse float64[m, d]",
-    "_intercept": "float64[m]",
-    "n_iter_": "count",
-    "objective_": "float",
-    "duality_gap_": "float",
-}
+T = TypeVar("T")  # what a subclass needs to know of the targets as a whole
 
 
-class TrainingSet(NamedTuple):
+class TrainingSet(NamedTuple, Generic[T]):
     """What the user passed to ``fit``, checked."""
 
     table: Table
     compaction: ColumnCompaction
-    rows: Rows  # narrowed, with one column of targets
-    about_targets: Any  # as the subclass's `_read_targets` gives it
+    rows: Rows  # in the compacted columns, with one column of targets
+    target_summary: T
 
 
-class BaseLinearSVM(Untyped):
+class BaseLinearSVM(Estimator, Generic[T]):
     """A subclass says which scores are free for each row, and what a violation costs."""
 
     C: float
@@ -53,104 +50,113 @@ class BaseLinearSVM(Untyped):
     random_state: Any
     tol: float
     verbose: int
-    duality_gap_: float
-    _engine: LinearFunctions
-    _editable = ("coef_", "intercept_")
-    coef_: ClassVar[DenseWhenRead]
+    _fitted: LinearMachines
 
-    def _objective(self) -> tuple[bool, bool]:
-        """Whether the loss is squared, and whether the penalty is the lasso's."""
+    coef_ = Editable()
+    intercept_ = Editable()
+    n_iter_ = Attribute()
+    objective_ = Attribute()
+    duality_gap_ = Attribute()
+
+    def _read_objective(self) -> tuple[bool, bool]:
+        """Whether the loss is squared, and whether the penalty is L1."""
         raise NotImplementedError
 
-    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, T]:
+        """A number for each row, and a summary of them that no parameter changes."""
         raise NotImplementedError
 
-    def _plan(self, about_targets: Any) -> Plan:
+    def _machines(self, target_summary: T, settings: Settings) -> Machines:
+        """The problems to solve."""
         raise NotImplementedError
+
+    def _record(self, target_summary: T, fields: Fields) -> LinearMachines:
+        """The record with these fields of `LinearMachines`."""
+        raise NotImplementedError
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+        """Minimise the objective. A row's weight multiplies its C."""
+        settings = self._settings()
+        with self._job_for(X, y, sample_weight):
+            training = self._read_training_set(X, y, sample_weight)
+            machines = self._machines(training.target_summary, settings)
+            return self._fit_with(Solver(training.rows, machines, settings), training, settings)
 
     def _settings(self) -> Settings:
         if isinstance(self.dual, str):
             check_choice("dual", self.dual, ["auto"], "True or False")
-        random_generator(self.random_state)
-        scaling, has_intercept = (
-            self.intercept_scaling,
-            check_flag("fit_intercept", self.fit_intercept),
-        )
-        bias = 0.0 if scaling is None else check_number("intercept_scaling", scaling, strictly=True)
+        if self.random_state is not None:
+            random_generator(self.random_state)
+        has_intercept = check_flag("fit_intercept", self.fit_intercept)
+        is_free = self.intercept_scaling is None
+        bias = 0.0
+        if not is_free:
+            bias = check_number("intercept_scaling", self.intercept_scaling, strictly=True)
+        C = check_number("C", self.C, strictly=True)
+        squared, l1_penalty = self._read_objective()
         return Settings(
-            check_number("C", self.C, strictly=True),
-            *self._objective(),
-            has_intercept and scaling is None,
-            bias * has_intercept,
-            check_number("tol", self.tol, strictly=True),
-            check_integer("max_iter", self.max_iter, 0),
+            C=C,
+            squared=squared,
+            l1_penalty=l1_penalty,
+            free_intercept=has_intercept and is_free,
+            bias=bias if has_intercept else 0.0,
+            tol=check_number("tol", self.tol, strictly=True),
+            max_iter=check_integer("max_iter", self.max_iter, 0),
         )
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Minimise the objective. A row's weight multiplies its C."""
-        self._settings()
-        with self._job_for(X, y, sample_weight):
-            training = self._read_training_set(X, y, sample_weight)
-            return self._fit_with(self._solver(training), training)
-
-    def _read_training_set(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> TrainingSet:
+    def _read_training_set(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> TrainingSet[T]:
         table = read_table(X, keep_sparse=True)
         table = table._replace(values=with_known_length(table.values))
-        n, compaction = table.values.shape[0], ColumnCompaction.of(table.values)
+        n = table.values.shape[0]
+        compaction = ColumnCompaction.of(table.values)
         weights = read_weights(weights, n)
-        targets, about = self._read_targets(y, np.ones(n) if weights is None else weights)
-        return TrainingSet(table, compaction, compaction.open(table, targets, weights), about)
+        targets, summary = self._read_targets(y, np.ones(n) if weights is None else weights)
+        return TrainingSet(table, compaction, compaction.open(table, targets, weights), summary)
 
-    def _solver(self, training: TrainingSet, warm: bool = False) -> Solver:
-        return Solver(training.rows, self._plan(training.about_targets), self._settings(), warm)
+    def _fit_with(self, solver: Solver, training: TrainingSet[T], settings: Settings) -> Self:
+        backend = training.rows.backend
 
-    def _fit_with(self, solver: Solver, training: TrainingSet) -> Self:
-        (table, compaction, rows, about), settings = training, self._settings()
-        plan, xp = self._plan(about), rows.backend.xp
-
-        def solve(batch: slice) -> tuple[Matrix, Array, list[np.ndarray]]:
-            W, _, intercept, *figures = solver.solve(batch, settings, report)
-            return compaction.widen(W[:-1, :].T, False), intercept, figures
+        def solve(batch: slice) -> tuple[Matrix, Array, np.ndarray]:
+            """Without the solution's loss, which holds several numbers for each row."""
+            found = solver.solve(batch, settings, report)
+            statistics = np.array([found.objective, found.gap, found.steps])
+            return training.compaction.widen(found.coef.T, False), found.intercept, statistics
 
         with progress(self.verbose, "Linear SVM", "steps") as report:
-            solved = ops.parallel_map(solve, solver.batches(plan.machines), solver.at_once)
-            parts, intercepts, figures = zip(*solved, strict=True)
-        objective, gap, steps = np.concatenate(figures, axis=1)
-        _warn_if_short(gap.max(), steps[gap.argmax()], settings)
-        w, intercept = ops.join_rows(parts), xp.concat(intercepts)
-        dtype = float_type(table.values, rows.backend)
-        return self._commit(
-            table,
-            coef_=self._as_coef(astype(w, dtype)),
-            intercept_=astype(intercept, dtype),
-            n_iter_=int(steps.max()),
-            objective_=float(objective.sum()),
-            duality_gap_=float(gap.max()),
-            _w=w,
-            _intercept=intercept,
-            **plan.state,
-        )
+            solved = ops.parallel_map(solve, solver.batches(), solver.parallel_batches)
+            coefs, intercepts, statistics = zip(*solved, strict=True)
+        objectives, gaps, steps = np.concatenate(statistics, axis=1)
+        worst = gaps.argmax()
+        _warn_if_short(gaps[worst], steps[worst], settings)
 
-    def _as_coef(self, w: Matrix) -> Matrix:
-        return w
+        w = dense_if_affordable(ops.join_rows(coefs))
+        dtype = float_type(training.table.values, backend)
+        public = public_coefficients(w, None, backend.xp.concat(intercepts), dtype)
+        fields = {
+            "coef_": public.coef,
+            "intercept_": public.intercept,
+            "coef_remainder": public.coef_remainder,
+            "intercept_remainder": public.remainder,
+            "takes_sparse_rows": training.rows.is_sparse,
+            "n_iter_": int(steps.max()),
+            "objective_": float(objectives.sum()),
+            "duality_gap_": float(gaps[worst]),
+        }
+        return self._set_fitted(training.table, self._record(training.target_summary, fields))
 
-    def _derive(self, state: State) -> LinearFunctions:
-        return LinearFunctions(state["_w"], None, state["_intercept"])
+    def _edited(self, name: str, value: Any) -> Record:
+        """An assigned array has no remainder."""
+        record = super()._edited(name, value)
+        assert isinstance(record, LinearMachines)
+        if name == "coef_":
+            return replace(record, coef_remainder=None)
+        return replace(record, intercept_remainder=0.0 * record.intercept_remainder)
 
-    def _state_after_edits(self, edited: list[str]) -> State:
-        state = {}
-        for name in edited:
-            values = read_edit(name, vars(self)[name], tuple(self._watched[name].value.shape))
-            state[name], given = self._shown(name, values), self._backend.asarray(values)
-            if name == "coef_":
-                w = self._engine.w
-                state["_w"] = ops.stored_like(namespace(given).reshape(given, w.shape), w)
-            else:
-                state["_intercept"] = given
-        return state
+    def _works_sparsely(self) -> bool:
+        return self._fitted.takes_sparse_rows
 
-    def _scores(self, X: Matrix, dtype: Any) -> Array:
-        scores = self._engine.values(X, dtype)
+    def _scores(self, X: Matrix, dtype: DType) -> Array:
+        scores = self._fitted.functions.values(X, dtype)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
 

@@ -1,145 +1,105 @@
 """Newton's method with an exact line search, for a batch of machines on the same rows.
 
-Where the loss or the penalty has kinks, its steps minimise an augmented Lagrangian. The rows'
-slopes always give a point of the dual, and so a lower bound on the minimum. It stops by that gap.
+It minimises penalty(w) + loss(A w + intercept). Where the loss or the penalty has a kink, its
+steps minimise an augmented Lagrangian, whose multipliers are updated between them.
 """
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, namespace, to_numpy, upload
+from xpml import ops
+from xpml.backend import Array, to_numpy
 from xpml.core.progress import Report
-from xpml.svm.linear.bases import Columns
-from xpml.svm.linear.directions import gradient_rounding, newton_direction
-from xpml.svm.linear.line_search import line_search
-from xpml.svm.linear.losses import RowLoss, Sums
+from xpml.ops import UnitLoss
+from xpml.svm.linear.bases import ColumnBasis
+from xpml.svm.linear.blocks import BlockLoss
+from xpml.svm.linear.directions import choose_linear_solver
+from xpml.svm.linear.loss import SCORE_ROUNDING, Loss
 from xpml.svm.linear.penalties import Penalty
-
-# Multipliers are updated once steps promise less than this share of what the smoothing costs. With
-# a hundred times more, text takes ten times the products.
-SETTLED = 1e-3
-NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
-ROUNDING = 1e-18  # a step that gains less than this share of the objective has only stirred digits
-EPS = 1e-15  # of an objective, by which rounding may raise a lower bound
-IDLE_STEPS = 3  # of those in a row that do not halve the gap either, after which a machine gives up
-LINE_SLOPE = 1e-4  # a line search ends at this share of its first slope
-STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
+from xpml.svm.linear.stopping import StoppingRule
 
 
-class Solution(NamedTuple):
-    """The figures are on the host, with an entry for each machine."""
+class Minimum(NamedTuple):
+    """The statistics are on the host, with an entry for each machine."""
 
-    W: Array
-    loss: RowLoss  # as it stands at W
-    intercept: Array  # 0 unless it is free
+    W: Array  # a column for each machine; a free intercept is left in the loss
     objective: np.ndarray
-    gap: np.ndarray  # from the objective to a lower bound of its minimum, as a share of its scale
+    gap: np.ndarray  # from the objective to a lower bound of its minimum, relative to its scale
     steps: np.ndarray
 
 
-class Values(NamedTuple):
-    """Of each machine at one point, on the host."""
-
-    objective: np.ndarray
-    scale: np.ndarray  # the objective, but for the part of it that a few far rows make
-    gap: np.ndarray  # how far the objective lies above the dual objective
-    smoothing: np.ndarray  # how far the objective lies above the Lagrangian
-
-    @property
-    def residual(self) -> np.ndarray:
-        """The part of the gap that steps can close without new multipliers."""
-        return np.asarray(self.gap - self.smoothing)
-
-    def relative_gap(self, bound: np.ndarray, rounding: np.ndarray) -> np.ndarray:
-        """By this point's dual, or an earlier `bound`. Smoothing within `rounding` is none."""
-        own = self.gap - np.minimum(self.smoothing, rounding)
-        earlier = self.objective - bound + EPS * (self.objective - self.scale)
-        return np.asarray(
-            np.maximum(np.minimum(own, earlier), 0) / np.where(self.scale > 0, self.scale, 1)
-        )
-
-
 def minimise(
-    loss: RowLoss,
-    penalty: Penalty,
-    W: Array,
-    tol: float,
-    max_iter: int | np.ndarray,
-    report: Report,
-) -> Solution:
+    loss: Loss, penalty: Penalty, W: Array, tol: float, max_iter: int | np.ndarray, report: Report
+) -> Minimum:
     """From the weights W, until each machine's relative duality gap is at most `tol`."""
-    steps, idle = np.zeros((2, W.shape[1]), np.int64)
-    promised, least_gap = np.full((2, W.shape[1]), np.inf)
-    bound = np.zeros(W.shape[1])
-    if loss.problem.free_intercept:
-        loss.measure(W)
-        loss.balance()
+    dots = loss.basis.bind_dots(W)
+    linear_solver = choose_linear_solver(loss)
+    stopping = StoppingRule(tol, max_iter, loss.rounding)
+    loss.start_at(W)
     while True:
-        sums = loss.measure(W)
-        values = _values(loss, penalty, W, sums)
-        if ((promised < STALLED * values.residual) & (values.gap > tol * values.scale)).any():
-            values = _values(loss, penalty, W, _within_rounding(loss, penalty, W, sums))
-        has_halved = values.gap < least_gap / 2
-        idle[has_halved], least_gap = 0, np.where(has_halved, values.gap, least_gap)
-        gap = values.relative_gap(bound, loss.rounding)
-        bound = np.maximum(bound, values.objective - values.gap)
-        report(f"duality gap {gap.max():.2g}", 1)
-        going = (gap > tol) & (steps < max_iter) & (idle < IDLE_STEPS)
-        if not going.any():
-            return Solution(penalty.exact(W), loss, loss.intercept, values.objective, gap, steps)
+        gradient, sums = loss.measure(W)
+        objective = penalty.objective(loss, W, gradient, sums)
+        if not all(map(math.isfinite, (*objective.value, *objective.gap, *objective.smoothing))):
+            raise ValueError("sums over X overflow float64; scale its columns, or lower C")
+        if stopping.has_stalled(objective):
+            objective = penalty.objective(loss, W, _less_rounding(loss, penalty, W, gradient), sums)
+        is_done = stopping.is_met(objective)
+        report(f"duality gap {max(stopping.relative_gap):.2g}", 1)
+        if is_done:
+            weights = penalty.true_weights(W)
+            return Minimum(weights, objective.value, stopping.relative_gap, stopping.steps)
 
-        left, firmness = np.minimum(values.residual, promised), loss.stiffening.firmness
-        matters = values.smoothing > np.maximum(NEGLIGIBLE * tol * values.scale, loss.rounding)
-        if (settled := going & matters & (left < SETTLED * firmness * values.smoothing)).any():
-            idle[settled & (firmness < 1)] = 0
-            loss.update_multipliers(settled, values.smoothing)
-            penalty.update_multipliers(W, upload(W, settled))
-            sums, firmness = loss.measure(W), loss.stiffening.firmness
+        if any(objective.smoothing):
+            settled = stopping.settled_machines(loss.schedule.firmness)
+            if any(settled):
+                loss.update_multipliers(settled, objective.smoothing)
+                penalty.update_multipliers(W, settled)
+                gradient, sums = loss.measure(W)
 
-        gradient = sums.gradient + penalty.slopes(W)
-        del sums
-        direction = newton_direction(loss, penalty.curvatures(W), gradient, going)
-        slope = to_numpy(loss.basis.dots(gradient, direction))
-        lengths = line_search(_derivatives(loss, penalty, W, direction), slope, -LINE_SLOPE * slope)
-        penalty.learn(taken := upload(W, lengths))
-        loss.advance(lengths)
-        W, steps = W + taken * direction, steps + going
-        del gradient, direction
+        penalty_gradient, penalty_curvatures = penalty.derivatives(W)
+        gradient += penalty_gradient
+        direction = linear_solver.direction(penalty_curvatures, gradient, stopping.going)
+        slope = to_numpy(dots(gradient, direction))
 
-        # A short step has met further rows. A soft loss waits for those before it stiffens.
-        is_telling = going & ((firmness == 1) | (lengths > 0.5) | (idle > 0))
-        promised = np.where(is_telling, -slope / 2, np.inf)
-        idle = np.where(-slope / 2 * lengths > ROUNDING * firmness * values.scale, 0, idle + 1)
+        step = penalty.line_search(loss, W, direction, slope)
+        W = W + loss.advance(step) * direction
+        lengths, _, _ = step
+        stopping.count_step(slope, lengths, loss.schedule.firmness)
+        del gradient, direction, penalty_gradient, penalty_curvatures  # each may be as large as W
 
 
-def _values(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Values:
-    """The gap is a sum of terms that are at least 0, so a huge loss costs it no digits."""
-    xp, exact = namespace(W), penalty.exact(W)
-    price, moved = penalty.value(exact), 0.0 if exact is W else loss.value(exact) - sums.loss
-    objective = price + sums.loss + moved
-    smoothing = xp.abs(price - penalty.tangent(W) + sums.smoothing + moved)
-    figures = [objective, price + sums.near_loss, penalty.gap(W, sums, objective), smoothing]
-    if not np.isfinite(table := to_numpy(xp.stack(figures))).all():
-        raise ValueError("sums over X overflow float64; scale its columns, or lower C")
-    return Values(*table)
+def _less_rounding(loss: Loss, penalty: Penalty, W: Array, gradient: Array) -> Array:
+    """The loss's gradient, as near to optimal as the rounding of the scores may have left it."""
+    if not isinstance(loss.basis, ColumnBasis):
+        return gradient
+    xp = loss.xp
+    rounding = gradient_rounding(loss, W)
+    penalty_gradient, _ = penalty.derivatives(W)
+    residual = gradient + penalty_gradient
+    beyond_rounding = residual - xp.minimum(xp.maximum(residual, -rounding), rounding)
+    return beyond_rounding - penalty_gradient
 
 
-def _within_rounding(loss: RowLoss, penalty: Penalty, W: Array, sums: Sums) -> Sums:
-    """With the gradient as near to optimal as the rounding of the scores may have left it."""
-    if not isinstance(loss.basis, Columns):
-        return sums
-    xp, rounding = namespace(W), gradient_rounding(loss, W)
-    residual = sums.gradient + penalty.slopes(W)
-    beyond = residual - xp.minimum(xp.maximum(residual, -rounding), rounding)
-    return sums._replace(gradient=beyond - penalty.slopes(W))
+def gradient_rounding(loss: Loss, W: Array) -> Array:
+    """How far the rounding of the scores and the slopes may move each entry of the gradient."""
+    xp = loss.xp
+    n_machines = W.shape[1]
+    squares, totals = loss.blocks.each(_weighted_squares, loss.unit_loss)
+    entry_sizes = xp.sqrt(squares / xp.where(totals > 0, totals, 1.0))
+    score_terms = ops.column_dots(xp.abs(W), entry_sizes[:, :n_machines]) + xp.abs(loss.intercept)
+    column_sums = entry_sizes * totals
+    from_scores = (score_terms + loss.spec.typical_violation) * column_sums[:, :n_machines]
+    from_slopes = column_sums[:, n_machines:]
+    return SCORE_ROUNDING * (from_scores + from_slopes)
 
 
-def _derivatives(
-    loss: RowLoss, penalty: Penalty, W: Array, direction: Array
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Of the smooth objective along the direction, as a function of the step lengths."""
-    loss.aim(direction)
-    of_penalty = penalty.along(W, direction)
-    return lambda lengths: to_numpy(loss.along(t := upload(W, lengths)) + of_penalty(t))
+def _weighted_squares(block: BlockLoss, unit_loss: UnitLoss) -> tuple[Array, Array]:
+    """The columns' sums of squares, and the sums of the weights under which they are taken.
+
+    The first columns are for the curvatures as weights, and as many more for the slopes' sizes.
+    """
+    xp = ops.current_job().backend.xp
+    weights = xp.concat([block.curvatures, xp.abs(block.slopes(unit_loss))], axis=1)
+    return block.columns.squares_transposed_times(weights), block.ones @ weights

@@ -1,140 +1,150 @@
-"""What the weights cost. A penalty takes a column for each machine, and gives a figure for each."""
+"""What the weights cost. A penalty takes a column for each machine, and gives a number for each."""
 
-from collections.abc import Callable
 from typing import Protocol
 
-from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
-from xpml.svm.linear.bases import Basis
-from xpml.svm.linear.losses import Sums
-from xpml.svm.linear.shapes import STIFFENING, STIFFEST
+import numpy as np
 
-FIRST_STIFFNESS = 0.1  # of the lasso's parabolas, as a share of the loss's curvature
+from xpml import ops
+from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
+from xpml.ops import LineStep
+from xpml.svm.linear.bases import Dots
+from xpml.svm.linear.blocks import search_by_passes
+from xpml.svm.linear.loss import Loss
+from xpml.svm.linear.stiffness import GROWTH, MAX_GROWTH
+from xpml.svm.linear.stopping import Objective
+
+FIRST_STIFFNESS = 0.1  # of the L1 penalty's parabolas, as a fraction of the loss's curvature
 MIN_DAMPING = 1e-9
+DAMPING_FACTOR = 4  # by which the damping rises after a short step, and falls after a full one
+SHORT_STEP = 0.5  # of Newton's step
+FULL_STEP = 0.9
 
 
 class Penalty(Protocol):
     """Like a loss, it is smoothed where it has a kink."""
 
-    def exact(self, W: Array) -> Array:
-        """The weights that W stands for."""
+    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+        """Penalty + loss at W, and its duality gap, from what ``loss.measure(W)`` gave."""
 
-    def value(self, W: Array) -> Array:
-        """The true one."""
+    def derivatives(self, W: Array) -> tuple[Array, Array]:
+        """The smooth form's gradient, and its Hessian's diagonal; one row may stand for all."""
 
-    def slopes(self, W: Array) -> Array:
-        """First derivatives of the smooth form."""
+    def line_search(self, loss: Loss, W: Array, direction: Array, slope: np.ndarray) -> LineStep:
+        """The step that minimises penalty + loss along a direction, where they have this slope."""
 
-    def curvatures(self, W: Array) -> Array:
-        """The diagonal that it adds to a Newton system."""
-
-    def along(self, W: Array, direction: Array) -> Callable[[Array], Array]:
-        """From step lengths to the first and the second derivative, (2, machines)."""
-
-    def tangent(self, W: Array) -> Array:
-        """The value at W of the lower bound that the slopes give."""
-
-    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
-        """To the dual objective at the rows' slopes, or at their nearest feasible multiple."""
-
-    def update_multipliers(self, W: Array, chosen: Array) -> None:
+    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
         """As for the loss."""
 
-    def learn(self, lengths: Array) -> None:
-        """Take note of how much of Newton's step was taken."""
+    def true_weights(self, W: Array) -> Array:
+        """The weights that W stands for."""
 
 
-class Ridge:
+class L2Penalty:
     """|w|^2 / 2."""
 
-    def __init__(self, basis: Basis) -> None:
-        self.dots = basis.dots
+    def __init__(self, dots: Dots, like: Array) -> None:
+        self.dots = dots
+        self.xp = namespace(like)
+        self.curvatures = full(like, (1, like.shape[1]), 1.0)
 
-    def exact(self, W: Array) -> Array:
-        return W
+    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+        """The gap is a sum of terms that are at least 0, so a huge loss costs it no digits."""
+        residual = W + gradient
+        parts = [sums, self.dots(W, W)[None, :], self.dots(residual, residual)[None, :]]
+        table = to_numpy(self.xp.concat(parts))
+        total_loss, capped_loss, smoothing, _, _, squared_norm, squared_residual = table
+        penalty = squared_norm / 2
+        gap = smoothing + squared_residual / 2
+        return Objective(penalty + total_loss, penalty + capped_loss, gap, np.abs(smoothing))
 
-    def value(self, W: Array) -> Array:
-        return self.dots(W, W) / 2
+    def derivatives(self, W: Array) -> tuple[Array, Array]:
+        return W, self.curvatures
 
-    tangent = value
+    def line_search(self, loss: Loss, W: Array, direction: Array, slope: np.ndarray) -> LineStep:
+        parabola = self.dots(W, direction), self.dots(direction, direction)
+        return loss.blocks.line_search(loss.unit_loss, direction, parabola, slope)
 
-    def slopes(self, W: Array) -> Array:
-        return W
-
-    def curvatures(self, W: Array) -> Array:
-        return full(W, (1, W.shape[1]), 1.0)
-
-    def along(self, W: Array, direction: Array) -> Callable[[Array], Array]:
-        first, second = self.dots(W, direction), self.dots(direction, direction)
-        return lambda lengths: namespace(W).stack([first + lengths * second, second])
-
-    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
-        return sums.smoothing + self.value(W + sums.gradient)
-
-    def update_multipliers(self, W: Array, chosen: Array) -> None:
+    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
         """It has none."""
 
-    def learn(self, lengths: Array) -> None:
-        """Its curvature is exact."""
+    def true_weights(self, W: Array) -> Array:
+        return W
 
 
-class Lasso:
+class L1Penalty:
     """The sum of |w|. A weight that lies on its parabola stands for an exact 0."""
 
     def __init__(self, loss_curvatures: Array) -> None:
         """Each column's stiffness follows the loss's curvature, and so that column's scale."""
-        xp = namespace(loss_curvatures)
+        self.xp = xp = namespace(loss_curvatures)
         self.stiffness = FIRST_STIFFNESS * xp.where(loss_curvatures > 0, loss_curvatures, 1.0)
-        self.stiffest = STIFFEST * self.stiffness
+        self.max_stiffness = MAX_GROWTH * self.stiffness
         self.multipliers = xp.zeros_like(self.stiffness)
-        self.damping = xp.ones_like(self.stiffness[0, :])
+        self.damping = np.ones(self.stiffness.shape[1])
 
-    def _unclipped(self, W: Array) -> Array:
-        return self.multipliers + self.stiffness * W
+    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+        """The dual is taken at the largest multiple of the rows' slopes that is feasible."""
+        xp = self.xp
+        weights = self.true_weights(W)
+        own = [
+            ops.down_columns(xp.sum, xp.abs(weights)),
+            loss.value(weights),
+            ops.column_dots(self._clipped(self._unclipped_slopes(W)), W),
+            ops.down_columns(xp.max, xp.abs(gradient)),
+        ]
+        table = to_numpy(xp.concat([sums, xp.stack(own)]))
+        loss_at_W, capped_loss, loss_smoothing, dual_linear, dual_quadratic = table[:5]
+        penalty, total_loss, tangent, largest_gradient = table[5:]
+        value = penalty + total_loss
+        multiple = 1 / np.maximum(largest_gradient, 1.0)
+        gap = value - multiple * dual_linear + multiple**2 * dual_quadratic
+        smoothing = penalty - tangent + loss_smoothing + (total_loss - loss_at_W)
+        return Objective(value, penalty + capped_loss, gap, np.abs(smoothing))
 
-    def exact(self, W: Array) -> Array:
-        return namespace(W).where(namespace(W).abs(self._unclipped(W)) < 1, 0.0, W)
+    def derivatives(self, W: Array) -> tuple[Array, Array]:
+        """Off its parabola a weight has no curvature, and Newton's step would overshoot the kink.
 
-    def value(self, W: Array) -> Array:
-        return ops.down_columns(namespace(W).sum, namespace(W).abs(W))
-
-    def slopes(self, W: Array) -> Array:
-        return namespace(W).minimum(namespace(W).maximum(self._unclipped(W), -1.0), 1.0)
-
-    def curvatures(self, W: Array) -> Array:
-        """Off its parabola a weight has none, and Newton's step would overshoot the kink.
-
-        So it gets a share, `damping`, of the curvature that would take it just there.
+        So it gets a fraction, `damping`, of the curvature that would take it just there.
         """
-        xp, sizes = namespace(W), namespace(W).abs(self._unclipped(W))
-        return self.stiffness * xp.where(sizes < 1, 1.0, self.damping / sizes)
+        slopes = self._unclipped_slopes(W)
+        sizes = self.xp.abs(slopes)
+        fractions = self.xp.where(sizes < 1, 1.0, upload(W, self.damping) / sizes)
+        return self._clipped(slopes), self.stiffness * fractions
 
-    def along(self, W: Array, direction: Array) -> Callable[[Array], Array]:
-        xp, start, change = namespace(W), self._unclipped(W), self.stiffness * direction
+    def line_search(self, loss: Loss, W: Array, direction: Array, slope: np.ndarray) -> LineStep:
+        """It also adapts the damping to how much of Newton's step is taken."""
+        xp = self.xp
+        start = self._unclipped_slopes(W)
+        change = self.stiffness * direction
 
         def derivatives(lengths: Array) -> Array:
-            moved = start + lengths * change
-            terms = xp.minimum(xp.maximum(moved, -1.0), 1.0), as_float64(xp.abs(moved) < 1) * change
-            return xp.stack([ops.column_dots(direction, term) for term in terms])
+            slopes = start + lengths * change
+            first = ops.column_dots(direction, self._clipped(slopes))
+            second = ops.column_dots(direction, as_float64(xp.abs(slopes) < 1) * change)
+            return xp.stack([first, second])
 
-        return derivatives
+        is_free = loss.spec.free_intercept
+        step = search_by_passes(loss.blocks, loss.unit_loss, is_free, direction, derivatives, slope)
+        lengths, _, _ = step
+        self.damping[lengths < SHORT_STEP] *= DAMPING_FACTOR
+        self.damping[lengths > FULL_STEP] /= DAMPING_FACTOR
+        self.damping = np.clip(self.damping, MIN_DAMPING, 1.0)
+        return step
 
-    def tangent(self, W: Array) -> Array:
-        return ops.column_dots(self.slopes(W), W)
+    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
+        xp = self.xp
+        mask = upload(W, machines)
+        slopes = self._clipped(self._unclipped_slopes(W))
+        self.multipliers = xp.where(mask, slopes, self.multipliers)
+        stiffer = xp.minimum(GROWTH * self.stiffness, self.max_stiffness)
+        self.stiffness = xp.where(mask, stiffer, self.stiffness)
 
-    def gap(self, W: Array, sums: Sums, objective: Array) -> Array:
-        xp = namespace(sums.gain)
-        share = 1 / xp.maximum(ops.down_columns(xp.max, xp.abs(sums.gradient)), 1.0)
-        return objective - share * sums.gain + share**2 * sums.spread
+    def true_weights(self, W: Array) -> Array:
+        return self.xp.where(self.xp.abs(self._unclipped_slopes(W)) < 1, 0.0, W)
 
-    def update_multipliers(self, W: Array, chosen: Array) -> None:
-        xp = namespace(W)
-        self.multipliers = xp.where(chosen, self.slopes(W), self.multipliers)
-        grown = xp.minimum(STIFFENING * self.stiffness, self.stiffest)
-        self.stiffness = xp.where(chosen, grown, self.stiffness)
+    def _unclipped_slopes(self, W: Array) -> Array:
+        """Those of the parabolas, which hold where they are between -1 and 1."""
+        return self.multipliers + self.stiffness * W
 
-    def learn(self, lengths: Array) -> None:
-        xp = namespace(lengths)
-        damping = xp.where(lengths < 0.5, self.damping * 4, self.damping)
-        damping = xp.where(lengths > 0.9, damping / 4, damping)
-        self.damping = xp.minimum(xp.maximum(damping, MIN_DAMPING), 1.0)
+    def _clipped(self, slopes: Array) -> Array:
+        return self.xp.minimum(self.xp.maximum(slopes, -1.0), 1.0)

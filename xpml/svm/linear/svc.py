@@ -1,23 +1,24 @@
 """Linear support vector classification."""
 
-import functools
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, ArrayLike, Backend, as_float64, astype, namespace, upload
+from xpml.backend import ArrayLike, Backend, astype, full, namespace, upload
+from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Block
 from xpml.core.estimator import Classifier
+from xpml.core.fitted import Fields
 from xpml.core.labels import class_factors, decode_labels, encode_labels
-from xpml.core.layout import Layout, Rules, Sizes, State
 from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
-from xpml.core.untyped import DenseWhenRead
-from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
-from xpml.svm.linear.fitting import Plan
-from xpml.svm.linear.shapes import Margins
+from xpml.ops import Margins
+from xpml.svm.linear.base import BaseLinearSVM
+from xpml.svm.linear.problems import Machines, Settings
+from xpml.svm.linear.record import LinearSVCModel
 
 
 class Classes(NamedTuple):
@@ -27,12 +28,29 @@ class Classes(NamedTuple):
     totals: np.ndarray  # of their rows' weights
 
 
-def _rules(state: State, size: Sizes) -> Rules:
-    k = size["k"]
-    return {"the machines suit the classes": k > 1 and size["m"] == (1 if k == 2 else k)}
+@dataclass(frozen=True, kw_only=True)
+class OneVsRest(Machines):
+    """A machine's own class needs scores of at least 1, and the others of at most -1."""
+
+    own_classes: np.ndarray  # each machine's, by its code
+    own_costs: np.ndarray
+    other_costs: np.ndarray
+
+    def margins(self, batch: slice, block: Block) -> Margins:
+        xp = namespace(block.X)
+        on_host = np.array([self.own_classes, self.own_costs, self.other_costs])
+        table = upload(block.X, on_host[:, batch])
+        own_classes = table[0, :]
+        is_own = block.targets == own_classes
+        one = full(block.X, 1, 1.0)
+        return Margins(
+            low=xp.where(is_own, one, -math.inf),
+            high=xp.where(is_own, math.inf, -one),
+            cost=xp.where(is_own, table[1, :], table[2, :]),
+        )
 
 
-class LinearSVC(BaseLinearSVM, Classifier):
+class LinearSVC(BaseLinearSVM[Classes], Classifier):
     """Linear support vector classifier: minimises ``penalty(w) + C sum(loss)``.
 
     Its time grows in proportion to the rows, which may be sparse, memory-mapped or a Dask array.
@@ -93,16 +111,9 @@ class LinearSVC(BaseLinearSVM, Classifier):
     array(['a', 'b'], dtype='<U1')
     """
 
-    coef_ = DenseWhenRead()
-    _saved = Layout(
-        LINEAR_FIELDS
-        | {
-            "coef_": "shown[m, d] | sparse shown[m, d]",
-            "intercept_": "shown[m]",
-            "classes_": "labels[k]",
-        },
-        _rules,
-    )
+    _fitted: LinearSVCModel
+
+    classes_ = Attribute()
 
     def __init__(
         self,
@@ -135,29 +146,41 @@ class LinearSVC(BaseLinearSVM, Classifier):
         self.max_iter = max_iter
         self.backend = backend
 
-    def _objective(self) -> tuple[bool, bool]:
+    def _read_objective(self) -> tuple[bool, bool]:
         refuse_option("multi_class", self.multi_class, "ovr", "that has a machine for each class")
         loss = check_choice("loss", self.loss, ("squared_hinge", "hinge"))
-        lasso = check_choice("penalty", self.penalty, ("l2", "l1")) == "l1"
-        if lasso and loss == "hinge":
+        penalty = check_choice("penalty", self.penalty, ("l2", "l1"))
+        if penalty == "l1" and loss == "hinge":
             raise ValueError('penalty="l1" does not go with loss="hinge"; use "squared_hinge"')
-        return loss == "squared_hinge", lasso
+        return loss == "squared_hinge", penalty == "l1"
 
     def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, Classes]:
+        """Each row's code among the classes that have any weight, and those classes."""
         labels, codes = encode_labels(y, len(weights))
         totals = np.bincount(codes, weights, len(labels))
-        if np.count_nonzero(present := totals > 0) < 2:
+        is_present = totals > 0
+        classes = Classes(labels[is_present], totals[is_present])
+        if len(classes.labels) < 2:
             raise ValueError(
-                f"y has only one class with any weight, {labels[present].tolist()}; "
+                f"y has only one class with any weight, {classes.labels.tolist()}; "
                 "LinearSVC needs two or more"
             )
-        return (np.cumsum(present) - 1)[codes], Classes(labels[present], totals[present])
+        present_codes = is_present.cumsum() - 1
+        return present_codes[codes], classes
 
-    def _plan(self, classes: Classes) -> Plan:
-        factors, k = class_factors(self.class_weight, *classes), len(classes.labels)
-        own, other = (np.array([1]), factors[:1]) if k == 2 else (np.arange(k), np.ones(k))
-        margins = functools.partial(_margins, np.stack([own, factors[own], other]))
-        return Plan(len(own), margins, {"classes_": classes.labels})
+    def _machines(self, target_summary: Classes, settings: Settings) -> Machines:
+        factors = class_factors(self.class_weight, *target_summary)
+        k = len(factors)
+        if k == 2:
+            return OneVsRest(
+                own_classes=np.array([1]), own_costs=factors[1:], other_costs=factors[:1]
+            )
+        return OneVsRest(
+            count=k, own_classes=np.arange(k), own_costs=factors, other_costs=np.ones(k)
+        )
+
+    def _record(self, target_summary: Classes, fields: Fields) -> LinearSVCModel:
+        return LinearSVCModel(classes_=target_summary.labels, **fields)
 
     @rowwise
     def decision_function(self, X: ArrayLike) -> ArrayLike:
@@ -167,15 +190,7 @@ class LinearSVC(BaseLinearSVM, Classifier):
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The class of each row."""
-        xp, scores = namespace(X), self._scores(X, namespace(X).float64)
+        xp = namespace(X)
+        scores = self._scores(X, xp.float64)
         codes = astype(scores > 0, xp.int64) if scores.ndim == 1 else xp.argmax(scores, axis=1)
-        return decode_labels(self.classes_, codes)
-
-
-def _margins(machines: np.ndarray, batch: slice, block: Block) -> Margins:
-    """`machines` has three rows: each one's class, the cost of its rows, and that of the others."""
-    xp, table = namespace(block.X), upload(block.X, machines[:, batch])
-    positive = block.targets == table[0, :]
-    signs = 2 * as_float64(positive) - 1
-    cost: Array = xp.where(positive, table[1, :], table[2, :])
-    return Margins(xp.where(positive, signs, -math.inf), xp.where(positive, math.inf, signs), cost)
+        return decode_labels(self._fitted.classes_, codes)

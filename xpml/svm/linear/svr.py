@@ -1,27 +1,39 @@
 """Linear support vector regression."""
 
-import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import CSR, NUMPY, ArrayLike, Backend, Matrix, namespace
+from xpml.backend import NUMPY, ArrayLike, Backend, namespace
 from xpml.core.data.blocks import Block
 from xpml.core.data.medians import typical_size
 from xpml.core.estimator import Regressor
-from xpml.core.layout import Layout
+from xpml.core.fitted import Fields
 from xpml.core.parameters import check_choice, check_number
 from xpml.core.rowwise import rowwise
-from xpml.core.untyped import DenseWhenRead
 from xpml.core.validation import one_column, read_targets
-from xpml.svm.linear.base import LINEAR_FIELDS, BaseLinearSVM
-from xpml.svm.linear.fitting import Plan
-from xpml.svm.linear.shapes import Margins
+from xpml.linalg.linear_functions import as_vector
+from xpml.ops import Margins
+from xpml.svm.linear.base import BaseLinearSVM
+from xpml.svm.linear.problems import Machines, Settings
+from xpml.svm.linear.record import LinearSVRModel
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 
 
-class LinearSVR(BaseLinearSVM, Regressor):
+@dataclass(frozen=True, kw_only=True)
+class Tube(Machines):
+    """Scores within epsilon of the target are free."""
+
+    epsilon: float
+
+    def margins(self, batch: slice, block: Block) -> Margins:
+        y = block.targets - self.target_offset
+        return Margins(y - self.epsilon, y + self.epsilon, namespace(y).ones_like(y))
+
+
+class LinearSVR(BaseLinearSVM[np.ndarray], Regressor):
     """Linear support vector regression: minimises ``|w|^2 / 2 + C sum(loss)``.
 
     Parameters
@@ -51,11 +63,7 @@ class LinearSVR(BaseLinearSVM, Regressor):
     array([9.])
     """
 
-    coef_ = DenseWhenRead(is_vector=lambda model: True)
-    _saved = Layout(
-        LINEAR_FIELDS | {"coef_": "shown[d] | sparse shown[1, d]", "intercept_": "shown[m]"},
-        lambda state, size: {"there is one machine": size["m"] == 1},
-    )
+    _fitted: LinearSVRModel
 
     def __init__(
         self,
@@ -84,29 +92,26 @@ class LinearSVR(BaseLinearSVM, Regressor):
         self.max_iter = max_iter
         self.backend = backend
 
-    def _objective(self) -> tuple[bool, bool]:
-        return check_choice("loss", self.loss, LOSSES) == LOSSES[1], False
+    def _read_objective(self) -> tuple[bool, bool]:
+        loss = check_choice("loss", self.loss, LOSSES)
+        return loss == "squared_epsilon_insensitive", False
 
     def _read_targets(self, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """All targets, and those that have weight."""
         targets = one_column(read_targets(y, len(weights), NUMPY))
         return targets, targets[weights > 0]
 
-    def _plan(self, targets: np.ndarray) -> Plan:
+    def _machines(self, target_summary: np.ndarray, settings: Settings) -> Machines:
         epsilon = check_number("epsilon", self.epsilon)
-        level = float(np.median(targets)) if self._settings().free_intercept else 0.0
-        typical = typical_size(np.maximum(np.abs(targets - level) - epsilon, 0)) or 1.0
-        return Plan(1, functools.partial(_margins, level, epsilon), {}, level, typical)
+        offset = float(np.median(target_summary)) if settings.free_intercept else 0.0
+        violations = np.maximum(np.abs(target_summary - offset) - epsilon, 0)
+        typical = typical_size(violations) or 1.0
+        return Tube(epsilon=epsilon, target_offset=offset, typical_violation=typical)
 
-    def _as_coef(self, w: Matrix) -> Matrix:
-        return w if isinstance(w, CSR) else w[0, :]
+    def _record(self, target_summary: np.ndarray, fields: Fields) -> LinearSVRModel:
+        return LinearSVRModel(**fields | {"coef_": as_vector(fields["coef_"])})
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The target of each row."""
         return self._scores(X, X.dtype)
-
-
-def _margins(level: float, epsilon: float, batch: slice, block: Block) -> Margins:
-    y = block.targets - level
-    return Margins(y - epsilon, y + epsilon, namespace(y).ones_like(y))

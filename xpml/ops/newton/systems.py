@@ -1,0 +1,99 @@
+"""Forming and solving Newton's linear systems, one for each machine, where the columns are few."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from xpml.backend import Array, Matrix, backend_of, full, identity, namespace
+from xpml.ops.linalg import decompose, for_algebra, shifted_gram
+from xpml.ops.runtime.registry import primitive, step
+from xpml.ops.sparse.matrices import take_rows
+
+JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular
+MAX_JITTER_EFFECT = 0.01  # the fraction of a solution's curvature that the jitter may make up
+
+# From the rows' curvatures, (rows, machines), and a list of machines to their matrices.
+Grams: TypeAlias = Callable[[Array, list[int]], Array]
+
+
+@step
+def weighted_grams(X: Matrix, origin: Array | None) -> Grams:
+    """[X - origin, 1]' D [X - origin, 1] in float64, with a machine's curvatures on D's diagonal.
+
+    Most curvatures are 0, and their rows cost nothing.
+    """
+    xp = namespace(X)
+    n, d = X.shape
+    gram_origin = full(X, d + 1, 0.0)
+    if origin is not None:
+        gram_origin[:d] = origin
+
+    def gram(weights: Array) -> Array:
+        curved = xp.nonzero(weights > 0)[0]
+        if not curved.shape[0]:
+            return full(X, (d + 1, d + 1), 0.0)
+        rows = X
+        if curved.shape[0] < n:
+            rows = take_rows(X, curved)
+            weights = xp.take(weights, curved)
+        # `shifted_gram` needs a column of targets, whose products are dropped here.
+        constant_first = shifted_gram(rows, weights[:, None], weights, gram_origin)[:, : d + 1]
+        return xp.roll(constant_first, (-1, -1), axis=(0, 1))
+
+    def grams(curvatures: Array, machines: list[int]) -> Array:
+        each = [gram(curvatures[:, machine]) for machine in machines]
+        return each[0][None, :, :] if len(each) == 1 else xp.stack(each)
+
+    return grams
+
+
+@primitive
+def solve_newton_systems(
+    bias: float,
+    free_intercept: bool,
+    grams: Array,
+    diagonal: Array,
+    gradient: Array,
+    machines: list[int],
+) -> tuple[Array, np.ndarray]:
+    """Solve (diagonal + A'DA) direction = -gradient for A = [X, bias], from `weighted_grams`.
+
+    A free intercept is eliminated, which centres A on its mean under D. The matrix is scaled to a
+    unit diagonal, which takes the columns' units out of the rounding.
+
+    `gradient` and `diagonal` have a column for every machine; one row of `diagonal` may stand for
+    all. Returns a row for each of `machines`, and whether it is accurate. It is not if close or
+    large columns leave the solution to the jitter. `grams` may be overwritten.
+    """
+    backend = backend_of(gradient)
+    grams = for_algebra(grams)
+    diagonal = backend_of(grams).asarray(diagonal)
+    gradient = backend_of(grams).asarray(gradient)
+    directions = []
+    is_accurate = np.zeros(len(machines), bool)
+    for i, machine in enumerate(machines):
+        matrix, norms = _scaled_matrix(grams[i, :, :], diagonal[:, machine], bias, free_intercept)
+        right = -gradient[:, machine] / norms
+        solution = decompose(namespace(matrix).linalg.solve, matrix, right[:, None])[:, 0]
+        from_jitter = JITTER * (solution @ solution)
+        is_accurate[i] = bool(from_jitter <= MAX_JITTER_EFFECT * (solution @ right))
+        directions.append(solution / norms)
+    return backend.asarray(namespace(grams).stack(directions)), is_accurate
+
+
+def _scaled_matrix(
+    H: Array, diagonal: Array, bias: float, free_intercept: bool
+) -> tuple[Array, Array]:
+    """Newton's matrix with its rows and columns divided by norms, and those. H is overwritten."""
+    xp = namespace(H)
+    total = H[-1, -1]
+    mean = H[-1, :] / xp.sqrt(xp.where(total > 0, total, 1.0))
+    H[-1, :] *= bias
+    H[:, -1] *= bias
+    norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
+    if free_intercept:
+        mean[-1] = 0.0
+        H -= mean[:, None] * mean
+    added = identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
+    return H / norms / norms[:, None] + added, norms

@@ -1,0 +1,65 @@
+"""How the stiffness of the loss's parabolas grows, from one update of the multipliers to the next.
+
+`xpml.ops.newton.loss` defines the parabolas. A squared loss is one already, of stiffness 2. On very
+long rows it too starts softer, and is brought back by multipliers.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_FIRST_CURVATURE = 2.0  # of a row of weight 1, per unit of typical violation
+# Squared lengths of a row, above which the start is softer, or the penalty would vanish beside the
+# loss. The second is for a squared loss, and counts the length times the cost.
+LONG_ROW = 1e3
+VERY_LONG_ROW = 1e9
+GROWTH = 2.0  # of the stiffness at each update
+SOFT_GROWTH = 10.0  # the same, until the usual start is reached
+FAST_DECAY = 0.1  # a soft parabola stays so if an update leaves this fraction of the smoothing
+MAX_GROWTH = 2.0**40  # over the usual start; stiffer parabolas are narrower than scores' rounding
+
+
+class LossSpec(NamedTuple):
+    """What is fixed about a loss."""
+
+    squared: bool
+    free_intercept: bool
+    typical_violation: float  # its size where all scores are 0
+    row_square: float  # the squared length of a row, less any few large columns
+
+
+class StiffnessSchedule:
+    """Arrays are on the host, with an entry for each machine."""
+
+    stiffness: np.ndarray  # the parabolas' second derivatives
+    firmness: np.ndarray  # the stiffness as a fraction of the usual start, up to 1
+    is_exact: bool  # whether the loss is squared and not softened, and so needs no multipliers
+
+    def __init__(self, spec: LossSpec, costs: np.ndarray) -> None:
+        """`costs` are the machines' mean costs for a row of weight 1."""
+        self.squared = spec.squared
+        if spec.squared:
+            self.usual = np.full(len(costs), 2.0)
+            lengths = spec.row_square * costs
+            is_long = lengths > VERY_LONG_ROW
+        else:  # a typical violation lies on the parabola, which is soft however large C is
+            self.usual = 1 / spec.typical_violation / np.maximum(costs / MAX_FIRST_CURVATURE, 2.0)
+            lengths = np.full(len(costs), spec.row_square)
+            is_long = lengths > LONG_ROW
+        self.last_smoothing = np.full(len(costs), np.inf)
+        self._set_growth(np.where(is_long & np.isfinite(lengths), LONG_ROW / lengths, 1.0))
+
+    def advance(self, machines: np.ndarray, smoothing: np.ndarray) -> None:
+        """Stiffen the machines of this mask, whose multipliers are being updated."""
+        is_slow = smoothing > FAST_DECAY * self.last_smoothing
+        soft_factors = np.where(is_slow, SOFT_GROWTH, 1.0)
+        factors = np.where(self.growth < 1, soft_factors, GROWTH)
+        growth = np.where(machines, self.growth * factors, self.growth)
+        self._set_growth(np.minimum(growth, 1.0 if self.squared else MAX_GROWTH))
+        self.last_smoothing = np.where(machines, smoothing, self.last_smoothing)
+
+    def _set_growth(self, growth: np.ndarray) -> None:
+        self.growth = growth
+        self.stiffness = self.usual * growth
+        self.firmness = np.minimum(growth, 1.0)
+        self.is_exact = self.squared and all(growth == 1)
