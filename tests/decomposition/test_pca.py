@@ -11,7 +11,7 @@ from benchmarks import datasets
 from tests.support import normal, sparse_rows
 from xpml import ops
 from xpml.decomposition import components
-from xpml.linalg import eigen
+from xpml.linalg.lanczos import lanczos
 
 FIELDS = "components_ mean_ explained_variance_ explained_variance_ratio_ singular_values_"
 
@@ -86,9 +86,7 @@ def test_small_variances_keep_their_digits(shape):
 )
 def test_lanczos(spectrum):
     with ops.job(xpml.get_backend("numpy")):
-        values, V = eigen.largest_eigenpairs(
-            lambda V: spectrum[:, None] * V, spectrum, 300, 12, 1e-10
-        )
+        values, V = lanczos(lambda V: spectrum[:, None] * V, spectrum, 300, 12, 1e-10)
     assert_allclose(values, spectrum[:12], atol=1e-12)
     assert_allclose(V.T @ V, np.eye(12), atol=1e-12)
     assert_allclose(spectrum[:, None] * V, V * values, atol=1e-9)

@@ -9,8 +9,8 @@ from sklearn import linear_model
 import xpml
 from benchmarks import datasets
 from tests.support import normal, sparse_rows
-from xpml.linalg import cgls as iterative
-from xpml.linear_model import paths
+from xpml.linear_model import iterative
+from xpml.linear_model.paths import primal
 
 ALPHAS = [0.03, 2.0, 50.0]
 every_shape = pytest.mark.parametrize("shape", [(40, 6), (14, 30)], ids=["tall", "wide"])
@@ -117,8 +117,8 @@ def test_dask_and_memory_maps(tmp_path, small_tiles):
 
 
 def test_a_search_factorises_each_fold_once(monkeypatch):
-    (X, y, _), calls, factorise = problem(40, 6), [], paths.factorise
-    monkeypatch.setattr(paths, "factorise", lambda *a: calls.append(1) or factorise(*a))
+    (X, y, _), calls, factorise = problem(40, 6), [], primal.factorise
+    monkeypatch.setattr(primal, "factorise", lambda *a: calls.append(1) or factorise(*a))
     search = xpml.GridSearchCV(xpml.Ridge(), {"alpha": [0, *ALPHAS]}, cv=4, refit=False).fit(X, y)
     assert len(calls) == 4
     expected = [

@@ -1,6 +1,5 @@
 """The leading principal directions, from the side of X that is shorter."""
 
-import functools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,10 +16,8 @@ from xpml.backend import (
     as_float64,
     contiguous,
     full,
-    identity,
     namespace,
     require_memory,
-    to_numpy,
     upload,
 )
 from xpml.core.data.blocks import Rows
@@ -30,182 +27,180 @@ from xpml.core.data.moments import scatter_matrix
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, float_type
-from xpml.linalg.centred import CentredRows, shifted
-from xpml.linalg.deflation import NOISE, WEAK, Method, Operator, in_tiers
-from xpml.linalg.eigen import Eigenpairs, largest_eigenpairs, largest_of_matrix
+from xpml.decomposition.solvers import GramSolver, SVDSolver, is_for_lanczos
+from xpml.linalg.centred import CentredRows, centred_rows, shifted
+from xpml.linalg.columns import least_positive
+from xpml.linalg.deflation import GRAM_RESOLUTION, SVD_ROUNDING, with_deflation
+from xpml.linalg.eigen import Eigenpairs
+from xpml.linalg.lanczos import largest_of_matrix
 from xpml.linalg.qr import factorise
-from xpml.linalg.solve import centre
 
-# Beyond these sizes, and for few directions, a Gram matrix is multiplied and not formed.
-MAX_DENSE, MAX_SPARSE, FEW_DIRECTIONS = 4096, 1024, 0.05
+# The largest Gram matrix that is formed for a few directions, of dense rows and of sparse ones.
+MAX_DENSE = 4096
+MAX_SPARSE = 1024
+COPIES = 4  # of the covariance, or of the directions, that are held at once
 SPARSE_COPIES = 7  # of the directions: dense, signed, and as sparse rows in two precisions
-OVERFLOW = "sums over X overflow float64; scale it down"
 
 
 class Components(NamedTuple):
-    """The matrices are all sparse or all dense."""
+    """All is float64, and the matrices are all sparse or all dense."""
 
     directions: Matrix  # (k, d) orthonormal
-    squares: Array  # (k,) the rows' sum of squares along each, descending
-    rest: Array  # () and along all others
-    origin: Matrix  # (1, d)
+    squares: Array  # (k,) the centred rows' sum of squares along each, descending
+    other_squares: Array  # () along all other directions together
+    origin: Matrix  # (1, d) a central row
     mean: Matrix  # (1, d) about the origin
 
 
 def principal_components(table: Table, k: int, tol: float) -> Components:
     """Each variance is accurate to its own size, and each direction's largest entry is positive."""
-    backend, (n, d) = ops.current_job().backend, table.values.shape
-    tie = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
+    backend = ops.current_job().backend
+    n, d = table.values.shape
+    tie_tolerance = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:
-        return _of_sparse(table.load(backend), k, tol, tie)
-    if table.is_dask or (d <= n and not _is_large(d, k, MAX_DENSE)):
-        found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
+        return _of_sparse(table.load(backend), k, tol, tie_tolerance)
+    if table.is_dask or (d <= n and not is_for_lanczos(d, k, MAX_DENSE)):
+        found = _from_covariance(table, k, tol)
     else:
         require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
-        origin = central_row(X := table.load(backend))[None, :]
-        found = _whole(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
-    return found._replace(directions=_signed(ops.as_dense(found.directions), tie))
+        X = table.load(backend)
+        origin = central_row(X)[None, :]
+        found = _from_centred_rows(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
+    return found._replace(directions=_fix_signs(found.directions, tie_tolerance))
 
 
-def _is_large(size: int, k: int, most: int) -> bool:
-    return size > most and k <= FEW_DIRECTIONS * size
-
-
-def _of_sparse(X: CSR, k: int, tol: float, tie: float) -> Components:
-    """In the columns that are used, and in as many more as k directions may need."""
-    first = CSR(
+def _of_sparse(X: CSR, k: int, tol: float, tie_tolerance: float) -> Components:
+    """Work in the columns that X uses, and in the first k, so that k directions exist."""
+    backend = ops.current_job().backend
+    first_k = CSR(
         full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
     )
-    compaction = ColumnCompaction.of(X, first, shift=column_offsets(X))
+    compaction = ColumnCompaction.of(X, first_k, shift=column_offsets(X))
     rows = as_float64(compaction(X))
-    rows, n = replace(rows, width=rows.width - 1), X.shape[0]
-    what = f"finding {k:,} directions in the {rows.width:,} columns that X uses"
-    size = SPARSE_COPIES * 8 * k * rows.width
-    require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
-    if rows.width <= n and not _is_large(rows.width, k, MAX_SPARSE):
-        table = Table(rows, ops.current_job().backend)
-        found = _by_columns(open_rows(table, np.broadcast_to(0.0, n)), k, tol)
+    rows = replace(rows, width=rows.width - 1)  # the column for unused ones is empty here
+    n, d = rows.shape
+    what = f"finding {k:,} directions in the {d:,} columns that X uses"
+    require_memory(backend, SPARSE_COPIES * 8 * k * d, what, "pass a smaller n_components")
+
+    if d <= n and not is_for_lanczos(d, k, MAX_SPARSE):
+        found = _from_covariance(Table(rows, backend), k, tol)
     else:
-        found = _whole(rows, k, tol, MAX_SPARSE)
-    directions, origin, mean = (ops.as_dense(a) for a in (found.directions, *found[3:]))
+        found = _from_centred_rows(rows, k, tol, MAX_SPARSE)
     return found._replace(
-        directions=compaction.widen(_signed(directions, tie), are_points=False),
-        origin=compaction.widen(origin, are_points=True),
-        mean=compaction.widen(mean, are_points=False),
+        directions=compaction.widen(_fix_signs(found.directions, tie_tolerance), are_points=False),
+        origin=compaction.widen(ops.as_dense(found.origin), are_points=True),
+        mean=compaction.widen(ops.as_dense(found.mean), are_points=False),
     )
 
 
-def _by_columns(rows: Rows, k: int, tol: float) -> Components:
-    """From the Gram pass of least squares; and from its factor, if small variances are wanted."""
-    d = rows.n_features
-    require_memory(rows.backend, 4 * 8 * d * d, f"the covariance of {d:,} columns", "use fewer")
-    origin, mean, matrix = scatter_matrix(rows)
-    xp, total = namespace(matrix), namespace(matrix).linalg.trace(matrix)
-    if not bool(xp.isfinite(total)):
-        raise ValueError(OVERFLOW)
-    squares, vectors = largest_of_matrix(matrix, k, tol)
-    rest = (total - xp.sum(squares)) * float(k < d)
-    if bool((xp.minimum(squares[-1], rest) if k < d else squares[-1]) < WEAK * squares[0]):
-        with_target = rows.backend.asarray(xp.concat([origin, full(origin, 1, 0.0)]))
-        R = centre(factorise(rows.densely(), with_target), True).A
-        A = CentredRows(rows.backend.asarray(R), None, centre=False)
-        every, vectors = in_tiers(A, min(R.shape), Method(_by_svd, True), _least_square(A))
-        squares, vectors, rest = every[:k], vectors[:, :k], _sum_from(every, k)
-    parts = vectors.T, squares, rest, origin[None, :], mean[None, :]
-    return Components(*map(rows.backend.asarray, parts))
+def _from_covariance(table: Table, k: int, tol: float) -> Components:
+    """One pass of Gram products; and the triangular factor too, if small variances are wanted."""
+    n, d = table.values.shape
+    rows = open_rows(table, np.broadcast_to(0.0, n))  # `factorise` needs some target
+    require_memory(
+        rows.backend, COPIES * 8 * d * d, f"the covariance of {d:,} columns", "use fewer"
+    )
+    origin, mean, scatter = scatter_matrix(rows)
+    xp = namespace(scatter)
+    total = xp.linalg.trace(scatter)
+    _refuse_overflow(total)
+
+    squares, vectors = largest_of_matrix(scatter, k, tol)
+    if k < d:
+        other_squares = total - xp.sum(squares)
+        smallest = xp.minimum(squares[-1], other_squares)
+    else:
+        other_squares = xp.zeros_like(total)
+        smallest = squares[-1]
+    if bool(smallest < GRAM_RESOLUTION * squares[0]):
+        all_squares, all_vectors = _from_factor(rows, origin)
+        squares = all_squares[:k]
+        vectors = all_vectors[:, :k]
+        other_squares = _sum_from(all_squares, k)
+
+    place = rows.backend.asarray
+    return Components(
+        directions=place(vectors.T),
+        squares=place(squares),
+        other_squares=place(other_squares),
+        origin=place(origin[None, :]),
+        mean=place(mean[None, :]),
+    )
+
+
+def _from_factor(rows: Rows, origin: Array) -> Eigenpairs:
+    """All eigenpairs of the scatter matrix, from the SVD of its triangular factor."""
+    backend = rows.backend
+    with_target = backend.asarray(namespace(origin).concat([origin, full(origin, 1, 0.0)]))
+    R = factorise(rows.densely(), with_target).reduced_problem(centre=True).A
+    A = centred_rows(backend.asarray(R), weights=None, centre=False)
+    return with_deflation(A, min(R.shape), SVDSolver(), float(least_positive(A.column_squares)))
 
 
 def _sum_from(values: Array, first: int) -> Array:
+    """The sum of values[first:], a slice that the standard does not allow to start at the end."""
     xp = namespace(values)
     return xp.sum(xp.where(arange(values, values.shape[0]) < first, 0.0, values))
 
 
-def _by_svd(A: Operator, k: int) -> Eigenpairs:
-    backend = ops.current_job().backend
-    matrix = ops.for_algebra(A.transposed_times(identity(backend.asarray(0.0), A.shape[0])).T)
-    _, singular, Vt = ops.decompose(namespace(matrix).linalg.svd, matrix, full_matrices=False)
-    return Eigenpairs(backend.asarray(singular[:k] ** 2), backend.asarray(Vt[:k, :].T))
-
-
-def _least_square(A: CentredRows) -> float:
-    xp, squares = namespace(A.mean), A.column_squares()
-    return float(xp.min(xp.where(squares > 0, squares, math.inf)))
-
-
-def _whole(X: Matrix, k: int, tol: float, most: int) -> Components:
-    """Of rows in float64 that lie about their origin. Dense ones are overwritten."""
-    xp, (n, d) = namespace(X), X.shape
-    A = CentredRows(X, None, centre=True)
+def _from_centred_rows(X: Matrix, k: int, tol: float, max_gram_size: int) -> Components:
+    """For rows in float64 that lie about their origin. Dense ones are overwritten."""
+    xp = namespace(X)
+    n, d = X.shape
+    A = centred_rows(X, weights=None, centre=True)
     what = f"finding {k:,} directions in {d:,} columns"
-    require_memory(ops.current_job().backend, 4 * 8 * k * d, what, "pass a smaller n_components")
-    if not bool(xp.isfinite(total := xp.sum(A.column_squares()))):
-        raise ValueError(OVERFLOW)
-    takes_all = k >= min(n - 1, d)
-    most = n + d if takes_all else most  # its later tiers are small, but need a whole factorisation
-    method = Method(functools.partial(_by_products, like=total, tol=tol, most=most), takes_all)
-    squares, V = in_tiers(A, k, method, _least_square(A))
-    rest = (total - xp.sum(squares)) * float(not takes_all)
-    if not takes_all and bool(rest < WEAK * total):  # which has cancelled
-        rest = _squares_outside(A, squares, V)
-    return Components(V.T, squares, rest, full(X, (1, d), 0.0), A.mean.T)
+    size = COPIES * 8 * k * d
+    require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
+    total = xp.sum(A.column_squares)
+    _refuse_overflow(total)
 
+    wants_all = k >= min(n - 1, d)
+    if wants_all:  # no Lanczos then, even if a deflation leaves only few directions to find
+        max_gram_size = n + d
+    solver = GramSolver(tol, max_gram_size, is_svd=wants_all)
+    squares, V = with_deflation(A, k, solver, float(least_positive(A.column_squares)))
 
-def _by_products(A: Operator, k: int, like: Array, tol: float, most: int) -> Eigenpairs:
-    """From A'A or A A', whichever is smaller."""
-    n, d = A.shape
-    if d <= n and _is_large(d, k, most):
-        return largest_eigenpairs(lambda V: A.transposed_times(A.times(V)), like, d, k, tol)
-    if _is_large(n, k, most):
-        found = largest_eigenpairs(lambda U: A.times(A.transposed_times(U)), like, n, k, tol)
-    elif d <= n:  # only a later tier gets here
-        return largest_of_matrix(A.transposed_times(A.times(identity(like, d))), k, tol)
+    if wants_all:
+        other_squares = xp.zeros_like(total)
     else:
-        found = largest_of_matrix(A.row_products(), k, tol)
-    return Eigenpairs(*_across(A, *found))
+        other_squares = total - xp.sum(squares)
+        if bool(other_squares < GRAM_RESOLUTION * total):  # that difference has cancelled
+            other_squares = _squares_outside(A, squares, V)
+    return Components(V.T, squares, other_squares, full(X, (1, d), 0.0), A.mean.T)
 
 
 def _squares_outside(A: CentredRows, squares: Array, V: Array) -> Array:
     """The rows' sum of squares outside the span of V, column by column."""
-    xp, whole = namespace(V), A.column_squares()[:, 0]
-    left = whole - (V * V) @ squares
-    has_cancelled = left < WEAK * whole
-    rest = xp.sum(xp.where(has_cancelled, 0.0, left))
-    if not (columns := xp.nonzero(has_cancelled)[0]).shape[0]:
-        return rest
-    shift_scale = A.times(contiguous(V))
-    for span in ops.spans(columns.shape[0], ops.tile_rows(A.shape[0], at_least=16)):
-        missed = A.dense_columns(columns[span]) - shift_scale @ xp.take(V, columns[span], axis=0).T
-        measured = xp.sum(missed * missed, axis=0)
-        rest += xp.sum(xp.where(measured > NOISE * xp.take(whole, columns[span]), measured, 0.0))
-    return rest
+    xp = namespace(V)
+    totals = A.column_squares[:, 0]
+    outside = totals - (V * V) @ squares
+    has_cancelled = outside < GRAM_RESOLUTION * totals
+    result = xp.sum(xp.where(has_cancelled, 0.0, outside))
+    cancelled = xp.nonzero(has_cancelled)[0]
+    if cancelled.shape[0] == 0:
+        return result
+
+    # Those columns' residuals are formed and summed.
+    scores = A.times(contiguous(V))
+    for span in ops.spans(cancelled.shape[0], ops.tile_rows(A.shape[0], at_least=16)):
+        columns = cancelled[span]
+        residuals = A.dense_columns(columns) - scores @ xp.take(V, columns, axis=0).T
+        measured = xp.sum(residuals * residuals, axis=0)
+        is_real = measured > SVD_ROUNDING * xp.take(totals, columns)
+        result += xp.sum(xp.where(is_real, measured, 0.0))
+    return result
 
 
-def _across(A: Operator, squares: Array, U: Array) -> tuple[Array, Array]:
-    """From the left singular vectors to the right ones. Weak ones are measured again."""
-    xp, V = namespace(U), A.transposed_times(contiguous(U))
-    # Where only rounding is left, the rows do not bear an eigenvalue out.
-    is_strong = (squares > WEAK * squares[0]) & (xp.abs(ops.column_dots(V, V) / squares - 1) < 1e-8)
-    strong = int(np.argmin(np.append(to_numpy(is_strong), False)))
-    V[:, :strong] /= xp.sqrt(squares[:strong])
-    if strong == V.shape[1]:
-        return squares, V
-    known, rest = V[:, :strong], V[:, strong:]
-    Q, singular, _ = ops.decompose(
-        xp.linalg.svd, rest - known @ (known.T @ rest), full_matrices=False
-    )
-    # Directions of no variance are arbitrary. Noise keeps them out of the others' span.
-    noise = upload(Q, np.random.default_rng(0).standard_normal(Q.shape))
-    Q = xp.where(singular**2 > WEAK**4 * squares[0], Q, noise)
-    for _ in range(2):
-        Q = ops.decompose(xp.linalg.qr, Q - known @ (known.T @ Q))[0]
-    V[:, strong:] = Q
-    return xp.concat([squares[:strong], singular**2]), V
-
-
-def _signed(directions: Array, tie: float) -> Array:
-    """The first of the entries that are largest, to within the share `tie`, becomes positive."""
-    xp, directions = namespace(directions), contiguous(directions)
-    sizes = xp.abs(directions)
-    is_largest = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
+def _fix_signs(directions: Matrix, tie_tolerance: float) -> Array:
+    """Make each row's largest entry positive; of several that tie, the first."""
+    xp = namespace(directions)
+    rows = contiguous(directions)
+    sizes = xp.abs(rows)
+    is_largest = sizes >= (1 - tie_tolerance) * xp.max(sizes, axis=1, keepdims=True)
     first = xp.argmax(xp.astype(is_largest, xp.int8), axis=1)
-    return xp.where(ops.take_along(directions, first[:, None]) < 0, -directions, directions)
+    return xp.where(ops.take_along(rows, first[:, None]) < 0, -rows, rows)
+
+
+def _refuse_overflow(total: Array) -> None:
+    if not bool(namespace(total).isfinite(total)):
+        raise ValueError("sums over X overflow float64; scale it down")

@@ -1,22 +1,13 @@
-"""Centred rows that are held whole, for data with too many columns for a factor."""
+"""The matrix A = sqrt(weights) (X - mean) as an operator, for X too wide for a d x d factor."""
 
-from typing import NamedTuple
+import functools
+from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, require_memory
-from xpml.core.data.blocks import Block
-from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.data.medians import column_offsets, sample_median
+from xpml.backend import CSR, Array, Matrix, full, namespace, require_memory
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
-
-
-class Plane(NamedTuple):
-    """y = level + (x - origin) . slopes. The first two are both sparse or both dense."""
-
-    slopes: Matrix  # (targets, d)
-    origin: Matrix  # (1, d)
-    level: Array  # (targets,)
+GRAM_COPIES = 4  # of A A', while it is summed and then factorised
 
 
 def shifted(X: Array, origin: Array) -> Array:
@@ -30,85 +21,130 @@ def shifted(X: Array, origin: Array) -> Array:
     return out
 
 
-class CentredRows:
-    """A = sqrt(weights) (X - mean). Sparse rows would fill, so there the mean is kept apart."""
+def centred_rows(X: Matrix, weights: Array | None, centre: bool) -> "CentredRows":
+    """The operator for X in float64. A dense X is overwritten. Unless `centre`, the mean is 0."""
+    if isinstance(X, CSR):
+        return SparseCentredRows(X, weights, centre)
+    return DenseCentredRows(X, weights, centre)
 
-    def __init__(self, X: Matrix, given: Array | None, centre: bool) -> None:
-        """`given` are the weights, if any. Dense rows must be float64, and are overwritten."""
-        xp, weights = namespace(X), full(X, X.shape[0], 1.0) if given is None else given
-        self.roots, self.total = xp.sqrt(weights)[:, None], xp.sum(weights)
-        self.mean = ops.weighted_sum(weights, X)[:, None] / self.total * float(centre)
-        if isinstance(X, CSR):
-            X = X if given is None else X.with_data(X.data * ops.spread(self.roots[:, 0], X.indptr))
-            self.apart = self.mean
+
+class CentredRows(ABC):
+    """A = sqrt(weights) (X - mean), of shape (n, d)."""
+
+    def __init__(self, X: Matrix, weights: Array | None, centre: bool) -> None:
+        xp = namespace(X)
+        if weights is None:
+            weights = full(X, X.shape[0], 1.0)
+        self.shape = X.shape
+        self.root_weights = xp.sqrt(weights)[:, None]  # (n, 1)
+        self.total_weight = xp.sum(weights)
+        if centre:
+            self.mean = ops.weighted_sum(weights, X)[:, None] / self.total_weight  # (d, 1)
         else:
-            X -= self.mean.T
-            if given is not None:
-                X *= self.roots
-            self.apart = xp.zeros_like(self.mean)
-        self.X, self.columns, self.shape = X, ops.transposed(X), X.shape
+            self.mean = full(X, (X.shape[1], 1), 0.0)
 
-    def column_squares(self) -> Array:
-        """(d, 1): the squared norms of A's columns."""
-        if not isinstance(self.X, CSR):
-            return ops.column_dots(self.X, self.X)[:, None]
-        squares = ops.squared_norms(self.columns)[:, None] - self.total * self.apart**2
-        return namespace(squares).maximum(squares, 0.0)
-
-    def dense_columns(self, chosen: Array) -> Array:
-        """The columns of A with these ascending numbers."""
-        xp = namespace(chosen)
-        if not isinstance(self.X, CSR):
-            return xp.take(self.X, chosen, axis=1)
-        stored = ops.as_dense(ops.take_rows(self.columns, chosen)).T
-        return stored - self.roots * xp.take(self.apart, chosen, axis=0).T
-
+    @abstractmethod
     def times(self, V: Array) -> Array:
         """A V."""
-        return ops.times(self.X, V) - self.roots * (self.apart.T @ V)
 
+    @abstractmethod
     def transposed_times(self, U: Array) -> Array:
         """A'U."""
-        if not isinstance(X := self.X, CSR):
-            return ops.map_tiles(lambda s: X[:, s].T @ U, X.shape[1], GRAM_COLUMNS)
-        products = ops.times(self.columns, U)
-        products -= self.apart * (self.roots.T @ U)
-        return products
+
+    @abstractmethod
+    def dense_columns(self, chosen: Array) -> Array:
+        """The columns of A with these ascending numbers."""
+
+    @functools.cached_property
+    def column_squares(self) -> Array:
+        """(d, 1): the squared norms of A's columns."""
+        return self._column_squares()
 
     def row_products(self) -> Array:
         """A A'."""
-        X, (n, d) = self.X, self.shape
-        what, remedy = f"the {n:,} x {n:,} matrix of the rows' products", "use fewer rows"
-        require_memory(ops.current_job().backend, 4 * 8 * n * n, what, remedy)
-        if not isinstance(X, CSR):
-            return ops.sum_tiles(lambda s: X[:, s] @ X[:, s].T, d, max(n, GRAM_COLUMNS))
-        K = ops.map_tiles(lambda s: ops.inner_products(X[s, :], X), n, ops.tile_rows(n, 256))
-        along = ops.times(X, self.apart) - self.roots * (self.apart.T @ self.apart) / 2
-        K -= (
-            namespace(K).concat([along, self.roots], axis=1)
-            @ namespace(K).concat([self.roots, along], axis=1).T
-        )
-        return K
+        n = self.shape[0]
+        what = f"the {n:,} x {n:,} matrix of the rows' products"
+        require_memory(ops.current_job().backend, GRAM_COPIES * 8 * n * n, what, "use fewer rows")
+        return self._row_products()
+
+    @abstractmethod
+    def _column_squares(self) -> Array: ...
+
+    @abstractmethod
+    def _row_products(self) -> Array: ...
 
 
-class RowProblem:
-    """min |A coef - b|, in the columns that are used. An offset costs no digits."""
+class DenseCentredRows(CentredRows):
+    """A is written over X."""
 
-    def __init__(self, rows: Block, fit_intercept: bool) -> None:
-        xp, X, weights, moved = namespace(rows.X), rows.X, rows.row_weights(), float(fit_intercept)
-        central = column_offsets if isinstance(X, CSR) else sample_median
-        self.origin = ops.as_row(central(X) if fit_intercept else ops.zero_row(X))
-        if isinstance(self.origin, CSR):
-            self.compaction = ColumnCompaction.of(X, shift=self.origin)
-            X = as_float64(self.compaction(X))
-        else:
-            self.compaction, X = ColumnCompaction.of(X), shifted(X, self.origin)
-        self.A = CentredRows(X, rows.weights, fit_intercept)
-        self.y_origin = sample_median(rows.targets) * moved
-        self.y_mean = weights @ (rows.targets - self.y_origin) / xp.sum(weights) * moved
-        self.b = (rows.targets - self.y_origin - self.y_mean) * self.A.roots
+    def __init__(self, X: Array, weights: Array | None, centre: bool) -> None:
+        super().__init__(X, weights, centre)
+        if centre:
+            X -= self.mean.T
+        if weights is not None:
+            X *= self.root_weights
+        self.A = X
 
-    def plane(self, coef: Array) -> Plane:
-        """From a solution (columns, targets)."""
-        slopes = self.compaction.widen(coef.T, are_points=False)
-        return Plane(slopes, self.origin, self.y_origin + (self.y_mean - self.A.mean[:, 0] @ coef))
+    def times(self, V: Array) -> Array:
+        return ops.times(self.A, V)
+
+    def transposed_times(self, U: Array) -> Array:
+        return ops.map_tiles(lambda span: self.A[:, span].T @ U, self.shape[1], GRAM_COLUMNS)
+
+    def dense_columns(self, chosen: Array) -> Array:
+        return namespace(chosen).take(self.A, chosen, axis=1)
+
+    def _column_squares(self) -> Array:
+        return ops.column_dots(self.A, self.A)[:, None]
+
+    def _row_products(self) -> Array:
+        n, d = self.shape
+
+        def tile(span: slice) -> Array:
+            return self.A[:, span] @ self.A[:, span].T
+
+        return ops.sum_tiles(tile, d, max(n, GRAM_COLUMNS))
+
+
+class SparseCentredRows(CentredRows):
+    """A = S - sqrt(weights) mean', where S = sqrt(weights) X is sparse and A would not be."""
+
+    def __init__(self, X: CSR, weights: Array | None, centre: bool) -> None:
+        super().__init__(X, weights, centre)
+        if weights is not None:
+            X = X.with_data(X.data * ops.spread(self.root_weights[:, 0], X.indptr))
+        self.S = X
+        self.S_transposed = ops.transposed(X)
+        self._S_times = ops.sparse_times.bind(self.S)
+        self._S_transposed_times = ops.sparse_times.bind(self.S_transposed)
+
+    def times(self, V: Array) -> Array:
+        return self._S_times(V) - self.root_weights * (self.mean.T @ V)
+
+    def transposed_times(self, U: Array) -> Array:
+        products = self._S_transposed_times(U)
+        products -= self.mean * (self.root_weights.T @ U)
+        return products
+
+    def dense_columns(self, chosen: Array) -> Array:
+        uncentred = ops.as_dense(ops.take_rows(self.S_transposed, chosen)).T
+        means = namespace(chosen).take(self.mean, chosen, axis=0)
+        return uncentred - self.root_weights * means.T
+
+    def _column_squares(self) -> Array:
+        uncentred = ops.squared_norms(self.S_transposed)[:, None]
+        return namespace(uncentred).maximum(uncentred - self.total_weight * self.mean**2, 0.0)
+
+    def _row_products(self) -> Array:
+        """S S' - u r' - r u', for the root weights r and u = S mean - r |mean|^2 / 2."""
+        xp = namespace(self.S)
+        n = self.shape[0]
+
+        def tile(span: slice) -> Array:
+            return ops.inner_products(self.S[span, :], self.S)
+
+        products = ops.map_tiles(tile, n, ops.tile_rows(n, at_least=256))
+        r = self.root_weights
+        u = self._S_times(self.mean) - r * (self.mean.T @ self.mean) / 2
+        products -= xp.concat([u, r], axis=1) @ xp.concat([r, u], axis=1).T
+        return products

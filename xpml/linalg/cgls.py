@@ -1,128 +1,144 @@
-"""Least squares and ridge regression on sparse rows with too many columns for a factor.
+"""CGLS: conjugate gradients on the normal equations, in the stable form of Hestenes and Stiefel.
 
-Conjugate gradients on the normal equations, in the stable form of Hestenes and Stiefel (CGLS). From
-a start at zero they stay in the span of the centred rows, and so end at the solution of least norm.
+From a start at zero, the iterates stay in the span of A's rows. So of all least squares solutions
+they reach the one of least norm.
 """
 
-import math
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, contiguous, full, namespace, require_memory, upload
-from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linalg.centred import CentredRows, RowProblem
-from xpml.linalg.dominant import WithoutDominant, dominant_columns
+from xpml.backend import Array, full, namespace, upload
+from xpml.linalg.columns import least_positive, refuse_overflow
 
-TOL = 1e-12
-MAX_FACTOR = 2**21  # entries; sparse rows that would need a larger factor are solved iteratively
-LAST_RESORT = 2**25  # entries of a factor that is taken if the iteration fails
-STEPS_PER_RANK, SPARE_STEPS = 10, 1000  # without rounding, one step for each would do
-STEPS_PER_LOOK = 4  # since each look at the progress is a wait
-TILES_AT_ONCE = 16  # that one vector for each of the targets in hand may fill
-COEF_COPIES = 8  # the coefficients take as much room while they are made into sparse rows
-# Scaling the columns changes which solution has the least norm, and slows the fit of text. So it
-# starts after PATIENCE steps if their sums of squares differ UNEVEN times, and else after half.
-PATIENCE, UNEVEN = 400, 1e7
-OVERFLOW = "sums over X or y overflow float64; scale them down"
+GRADIENT_ROUNDING = 1e-12  # of |b|; a unit column's product with the residual gets no smaller
+CHECK_EVERY = 4  # steps; each check for convergence makes the host wait for the device
+# Jacobi's preconditioner changes which solution has the least norm, and slows the fit of text.
+# So it starts halfway to `max_iter`; or after PATIENCE steps, if the columns' sums of squares
+# differ by more than the factor UNEVEN.
+PATIENCE = 400
+UNEVEN = 1e7
 
 
-def least_norm(
-    problem: RowProblem, tol: float, alpha: np.ndarray | None = None, max_iter: int | None = None
-) -> tuple[Array, int] | None:
-    """The coefficients (columns, targets), and the iterations that they took.
+class Operator(Protocol):
+    """A matrix A of shape (n, d) that is known by its products."""
 
-    It ends when the residual is `tol` of b, or within that cosine of orthogonal to each column.
-    With a penalty `alpha` (targets,), it ends when the coefficients are within `tol` of their norm.
-    None if it does not get there, and a factor can be afforded after all.
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(n, d)."""
+
+    @property
+    def column_squares(self) -> Array:
+        """(d, 1): the squared norms of the columns, or estimates of them."""
+
+    def times(self, V: Array) -> Array:
+        """A V."""
+
+    def transposed_times(self, U: Array) -> Array:
+        """A'U."""
+
+
+class Iterate(NamedTuple):
+    """Where the iteration ended."""
+
+    x: Array  # (d, columns of b)
+    n_iter: int
+    error: float  # the largest relative error that is above `tol`; 0 if there is none
+
+
+def cgls(A: Operator, b: Array, alpha: np.ndarray, tol: float, max_iter: int) -> Iterate:
+    """Minimise |A x - b|^2 + alpha |x|^2 for each column of b, which has its own alpha.
+
+    With a penalty, it ends when the error of x is certain to be within `tol` of |x|. Without,
+    when the residual is `tol` of b, or within that cosine of orthogonal to each column of A.
     """
-    A, b, (n, d) = problem.A, problem.b, problem.A.shape
-    xp, targets = namespace(b), b.shape[1]
-    what = f"solving for {targets:,} targets in {d:,} columns"
-    size = COEF_COPIES * 8 * d * targets
-    require_memory(ops.current_job().backend, size, what, "fit fewer targets at a time")
-    if not bool(xp.all(xp.isfinite(A.column_squares()))):
-        raise ValueError(OVERFLOW)
-    alpha, dominant = np.zeros(targets) if alpha is None else alpha, dominant_columns(A)
-    most = max_iter or STEPS_PER_RANK * min(n, d) + SPARE_STEPS
-    parts, steps, worst = [], 0, 0.0
-    for span in _batches(alpha, TILES_AT_ONCE * ops.tuning().tile // max(n, d), len(dominant) > 0):
-        own, penalty = contiguous(b[:, span]), alpha[span]
-        if len(dominant):
-            rest = WithoutDominant(A, dominant, float(penalty[0]))
-            coef, taken, error = _iterate(rest, rest.residuals(own), penalty, tol, most)
-            coef = rest.complete(coef, own)
-        else:
-            coef, taken, error = _iterate(A, own, penalty, tol, most)
-        if error and max_iter is None and min(n, d) * d <= LAST_RESORT:
-            return None
-        parts.append(coef)
-        steps, worst = max(steps, taken), max(worst, error)
-    if worst:
-        warn(
-            f"least squares stopped after {most:,} iterations with a relative error of "
-            f"{worst:.2g}, above tol={tol}; raise tol, or for Ridge alpha or max_iter",
-            ConvergenceWarning,
-        )
-    return xp.concat(parts, axis=1), steps
+    xp = namespace(b)
+    dots = ops.column_dots.bind()
+    penalty = upload(b, alpha)
+    is_penalised = bool(alpha.any())
+    relative_error = _RelativeError(A, b, penalty if is_penalised else None)
+    preconditioner = None
 
+    x = full(b, (A.shape[1], b.shape[1]), 0.0)
+    residual = b
+    gradient = A.transposed_times(residual)  # it points downhill
+    direction = gradient
+    gamma = dots(gradient, gradient)
+    refuse_overflow(gamma)
 
-def _batches(alpha: np.ndarray, most: int, by_penalty: bool) -> list[slice]:
-    """The targets that are solved together."""
-    one_at_a_time = by_penalty and len(np.unique(alpha)) > 1
-    return ops.spans(len(alpha), 1 if one_at_a_time else max(most, 1))
-
-
-def _iterate(
-    A: CentredRows | WithoutDominant, b: Array, penalty: np.ndarray, tol: float, most: int
-) -> tuple[Array, int, float]:
-    """The coefficients, the steps, and the relative error if that is above `tol`."""
-    xp, alpha, is_penalised = namespace(b), upload(b, penalty), bool(penalty.any())
-
-    def squares(V: Array) -> Array:
-        return ops.column_dots(V, V)
-
-    def errors() -> Array:
-        left = squares(residual)
-        largest = ops.down_columns(xp.max, xp.abs(gradient) / norms)
-        unpenalised = xp.minimum(largest / xp.sqrt(left), xp.sqrt(left / whole))
-        if not is_penalised:
-            return unpenalised
-        slope = size if scales is None else squares(gradient)
-        bound = xp.sqrt(slope / squares(coef)) / alpha  # no eigenvalue is below alpha
-        at_rounding = largest <= TOL * xp.sqrt(whole)
-        return xp.where(at_rounding, 0.0, xp.where(alpha > 0, bound, unpenalised))
-
-    coef, residual, whole = full(b, (A.shape[1], b.shape[1]), 0.0), b, squares(b)
-    direction = gradient = A.transposed_times(residual)
-    size, lengths, scales = squares(gradient), A.column_squares(), None
-    norms = xp.where(lengths > 0, xp.sqrt(lengths), 1.0)
-    if not bool(xp.all(xp.isfinite(size))):
-        raise ValueError(OVERFLOW)
-    for step in range(most + 1):
-        error = errors()
-        going = error > tol  # and not NaN, which is what no residual at all gives
-        if (step % STEPS_PER_LOOK == 0 or step == most) and not bool(xp.any(going)):
-            return coef, step, 0.0
-        if step == most:
+    for step in range(max_iter + 1):
+        gradient_squares = gamma if preconditioner is None else None
+        error = relative_error(x, residual, gradient, gradient_squares)
+        is_active = error > tol  # a residual of exactly 0 gives NaN, which counts as converged
+        is_last = step == max_iter
+        if (step % CHECK_EVERY == 0 or is_last) and not bool(xp.any(is_active)):
+            return Iterate(x, step, 0.0)
+        if is_last:
             break
-        is_due = (step == PATIENCE and _are_uneven(lengths)) or step == max(most // 2, PATIENCE)
-        if is_due and scales is None:  # Jacobi's preconditioner
-            scales = 1 / (norms * norms + alpha)
-            direction = scales * gradient
-            size = ops.column_dots(gradient, direction)
+
+        if preconditioner is None and _is_preconditioner_due(A, step, max_iter):
+            preconditioner = 1 / (relative_error.column_norms**2 + penalty)
+            direction = preconditioner * gradient
+            gamma = dots(gradient, direction)
+
+        # The exact line search.
         image = A.times(direction)
-        curvature = squares(image) + (alpha * squares(direction) if is_penalised else 0.0)
-        length = xp.where(going, size / curvature, 0.0)
-        coef, residual = coef + length * direction, residual - length * image
-        gradient, before = A.transposed_times(residual), size
-        gradient = gradient - alpha * coef if is_penalised else gradient
-        steepest = gradient if scales is None else scales * gradient
-        size = ops.column_dots(gradient, steepest)
-        direction = steepest + xp.where(going, size / before, 0.0) * direction
-    return coef, most, float(xp.max(xp.where(going, error, 0.0)))
+        curvature = dots(image, image)
+        if is_penalised:
+            curvature = curvature + penalty * dots(direction, direction)
+        step_length = xp.where(is_active, gamma / curvature, 0.0)
+        x = x + step_length * direction
+        residual = residual - step_length * image
+
+        # The next conjugate direction.
+        gradient = A.transposed_times(residual)
+        if is_penalised:
+            gradient = gradient - penalty * x
+        descent = gradient if preconditioner is None else preconditioner * gradient
+        previous_gamma = gamma
+        gamma = dots(gradient, descent)
+        direction = descent + xp.where(is_active, gamma / previous_gamma, 0.0) * direction
+
+    return Iterate(x, max_iter, float(xp.max(xp.where(is_active, error, 0.0))))
 
 
-def _are_uneven(squares: Array) -> bool:
-    xp = namespace(squares)
-    return bool(xp.max(squares) > UNEVEN * xp.min(xp.where(squares > 0, squares, math.inf)))
+def _is_preconditioner_due(A: Operator, step: int, max_iter: int) -> bool:
+    if step == max(max_iter // 2, PATIENCE):
+        return True
+    if step != PATIENCE:
+        return False
+    squares = A.column_squares
+    return bool(namespace(squares).max(squares) > UNEVEN * least_positive(squares))
+
+
+class _RelativeError:
+    """What `cgls` compares with `tol`, for each column of b. No column's unit changes it."""
+
+    def __init__(self, A: Operator, b: Array, penalty: Array | None) -> None:
+        self.xp = namespace(b)
+        self.dots = ops.column_dots.bind()
+        self.penalty = penalty
+        self.b_squares = self.dots(b, b)
+        self.gradient_floor = GRADIENT_ROUNDING * self.xp.sqrt(self.b_squares)
+        squares = A.column_squares
+        self.column_norms = self.xp.where(squares > 0, self.xp.sqrt(squares), 1.0)
+
+    def __call__(
+        self, x: Array, residual: Array, gradient: Array, gradient_squares: Array | None
+    ) -> Array:
+        """Pass `gradient_squares` if they are known already."""
+        xp = self.xp
+        residual_squares = self.dots(residual, residual)
+        largest_gradient = ops.down_columns(xp.max, xp.abs(gradient) / self.column_norms)
+        largest_cosine = largest_gradient / xp.sqrt(residual_squares)
+        unpenalised = xp.minimum(largest_cosine, xp.sqrt(residual_squares / self.b_squares))
+        if self.penalty is None:
+            return unpenalised
+
+        if gradient_squares is None:
+            gradient_squares = self.dots(gradient, gradient)
+        # No eigenvalue of A'A + alpha I is below alpha, so x is within |gradient| / alpha.
+        bound = xp.sqrt(gradient_squares / self.dots(x, x)) / self.penalty
+        error = xp.where(self.penalty > 0, bound, unpenalised)
+        return xp.where(largest_gradient <= self.gradient_floor, 0.0, error)

@@ -1,8 +1,8 @@
 """Solving for a few very long columns directly, so that an iteration sees only the others.
 
 In an iteration, the rounding of a column of timestamps would swamp columns of 0 and 1. So such
-columns are projected out, as centring projects out the constant one. That is exact under a penalty.
-Without one, their tiny coefficients no longer count towards the least norm.
+dominant columns are projected out, as centring projects out the constant one. That is exact under
+a penalty. Without one, their tiny coefficients no longer count towards the least norm.
 """
 
 import math
@@ -20,53 +20,62 @@ COLLINEAR = 1e-13  # a singular value that rounding alone could give columns of 
 
 def dominant_columns(A: CentredRows) -> np.ndarray:
     """Their numbers, ascending."""
-    squares = to_numpy(A.column_squares())[:, 0]
-    if not len(lengths := squares[squares > 0]):
+    squares = to_numpy(A.column_squares)[:, 0]
+    positive = squares[squares > 0]
+    if not len(positive):
         return np.empty(0, np.int64)
-    rank = max(len(lengths) - 1 - MAX_DOMINANT, len(lengths) // 4)
-    return np.flatnonzero(squares > DOMINANCE * np.partition(lengths, rank)[rank])
+    # The ordinary column is at the lower quartile, or higher if too many would be above that.
+    place = max(len(positive) - 1 - MAX_DOMINANT, len(positive) // 4)
+    ordinary = np.partition(positive, place)[place]
+    return np.flatnonzero(squares > DOMINANCE * ordinary)
 
 
 class WithoutDominant:
-    """A's other columns, less their fit by the dominant ones. The penalty on those adds rows."""
+    """A's other columns, less their projection on the dominant ones.
+
+    The penalty on each dominant column is one more row, in which the other columns are 0.
+    """
 
     def __init__(self, A: CentredRows, dominant: np.ndarray, alpha: float) -> None:
-        xp, (n, d), count = namespace(A.mean), A.shape, len(dominant)
-        self.A, self.shape, self.dominant = A, (n + count, d), upload(A.mean, dominant)
+        xp = namespace(A.mean)
+        n, d = A.shape
+        self.A = A
+        self.shape = (n + len(dominant), d)
+        self.dominant = upload(A.mean, dominant)
         self.is_other = upload(A.mean, ~np.isin(np.arange(d), dominant)[:, None])
-        penalty = math.sqrt(alpha) * identity(A.mean, count)
-        columns = xp.concat([A.dense_columns(self.dominant), penalty])
+        self.column_squares = xp.where(self.is_other, A.column_squares, 0.0)  # before projecting
+
+        penalty_rows = math.sqrt(alpha) * identity(A.mean, len(dominant))
+        columns = xp.concat([A.dense_columns(self.dominant), penalty_rows])
         norms = xp.sqrt(ops.column_dots(columns, columns))
         U, S, Vt = ops.decompose(xp.linalg.svd, columns / norms, full_matrices=False)
         rank = int(xp.count_nonzero(S > COLLINEAR))
-        self.basis, self.to_coef = U[:, :rank], Vt[:rank, :].T / S[:rank] / norms[:, None]
-
-    def _padded(self, U: Array) -> Array:
-        return namespace(U).concat([U, full(U, (self.dominant.shape[0], U.shape[1]), 0.0)])
-
-    def _outside(self, U: Array) -> Array:
-        along: Array = self.basis @ (self.basis.T @ U)
-        return U - along
-
-    def residuals(self, b: Array) -> Array:
-        """What the dominant columns leave of the targets."""
-        return self._outside(self._outside(self._padded(b)))
-
-    def column_squares(self) -> Array:
-        """(d, 1): of the other columns as they were."""
-        return namespace(self.basis).where(self.is_other, self.A.column_squares(), 0.0)
+        self.basis = U[:, :rank]  # orthonormal, and spans the dominant columns
+        self.basis_to_x = Vt[:rank, :].T / S[:rank] / norms[:, None]
 
     def times(self, V: Array) -> Array:
-        """For coefficients that are 0 for the dominant columns."""
-        return self._outside(self._padded(self.A.times(V)))
+        """The product with vectors that are 0 for the dominant columns."""
+        return self._project_out(self._with_penalty_rows(self.A.times(V)))
 
     def transposed_times(self, U: Array) -> Array:
-        """With 0 for the dominant columns."""
-        products = self.A.transposed_times(self._outside(U)[: self.A.shape[0], :])
+        """The product with the transpose. It is 0 for the dominant columns."""
+        n = self.A.shape[0]
+        products = self.A.transposed_times(self._project_out(U)[:n, :])
         return namespace(U).where(self.is_other, products, 0.0)
 
-    def complete(self, coef: Array, b: Array) -> Array:
-        """Fill in the coefficients of the dominant columns."""
-        left = self._padded(b - self.A.times(coef))
-        ops.put(coef, self.dominant, self.to_coef @ (self.basis.T @ left))
-        return coef
+    def right_hand_side(self, b: Array) -> Array:
+        """What the dominant columns leave of b. A second projection removes the first's error."""
+        return self._project_out(self._project_out(self._with_penalty_rows(b)))
+
+    def back_substitute(self, x: Array, b: Array) -> None:
+        """Given the solution x for the other columns, write that for the dominant ones into it."""
+        residual = self._with_penalty_rows(b - self.A.times(x))
+        ops.put(x, self.dominant, self.basis_to_x @ (self.basis.T @ residual))
+
+    def _with_penalty_rows(self, U: Array) -> Array:
+        zeros = full(U, (self.dominant.shape[0], U.shape[1]), 0.0)
+        return namespace(U).concat([U, zeros])
+
+    def _project_out(self, U: Array) -> Array:
+        projection: Array = self.basis @ (self.basis.T @ U)
+        return U - projection

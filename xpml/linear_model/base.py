@@ -1,86 +1,113 @@
-"""What the linear regressors share: predicting from a plane, and following edits to it."""
+"""What the linear regressors share: the record of their coefficients, and predicting from it."""
 
-from typing import Any, Self
+import functools
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
+
+import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, astype, to_numpy
-from xpml.core.edits import read_edit
+from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace, to_numpy
+from xpml.core.attributes import Editable, read_edit
 from xpml.core.estimator import Regressor
-from xpml.core.layout import INPUT, Fields, Rules, Sizes, State
+from xpml.core.fields import Size, d, float64, real
+from xpml.core.fitted import Fields, Fitted, Record, Rules
+from xpml.core.remainders import with_remainder
 from xpml.core.rowwise import rowwise
-from xpml.core.untyped import DenseWhenRead, Untyped
-from xpml.core.validation import Table, float_type
-from xpml.linalg.centred import Plane
-from xpml.linalg.linear_functions import LinearFunctions
+from xpml.linalg.linear_functions import EditableLinearFunctions
+from xpml.linear_model import old_formats
 
-PLANE_FIELDS: Fields = INPUT | {
-    "_level": "float64[t]",
-    "_slopes": "float64[t, d] | sparse float64[t, d]",
-    "_shift": "float64[1, d] | sparse float64[1, d]",
-    "coef_": "shown[d] | shown[t, d] | sparse shown[t, d]",
-    "intercept_": "shown[] | shown[t]",
-}
+t = Size("t")  # targets
 
 
-def plane_rules(state: State, size: Sizes) -> Rules:
-    """What must hold between those fields."""
-    targets = state["intercept_"].shape
-    shape = (size["t"],) if isinstance(state["coef_"], CSR) else targets
-    return {
-        "intercept_ suits coef_": state["coef_"].shape[:-1] == shape,
-        "a flat coef_ has one target": targets or size["t"] == 1,
-        "_slopes and _shift are of one kind": type(state.get("_slopes"))
-        is type(state.get("_shift")),
-    }
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearFit(Fitted):
+    """y = x . coef_ + intercept_, which is evaluated about `origin`. See `coefficient_fields`."""
+
+    upgrades: ClassVar = {2: old_formats.ridge_from_version_1}
+
+    coef_: Annotated[Matrix, real(d), real(t, d)]  # in CSR form always (t, d)
+    intercept_: Annotated[Array, real(), real(t)]
+    origin: Annotated[Matrix, float64(1, d)]  # a central row; CSR if queries are to stay sparse
+    intercept_remainder: Annotated[Array, float64(t)]  # what rounding took from intercept_
+    coef_remainder: Annotated[Matrix | None, float64(t, d)] = None  # the same for a float32 coef_
+
+    def rules(self) -> Rules:
+        is_sparse = isinstance(self.coef_, CSR)
+        leading_shape = (self.n_targets,) if is_sparse else tuple(self.intercept_.shape)
+        return {
+            "intercept_ suits coef_": self.coef_.shape[:-1] == leading_shape,
+            "a flat coef_ has one target": not self.is_flat or self.n_targets == 1,
+            "a sparse coef_ has a sparse origin": not is_sparse or isinstance(self.origin, CSR),
+            "coef_remainder has the form of coef_": (
+                self.coef_remainder is None or _have_one_form(self.coef_, self.coef_remainder)
+            ),
+        }
+
+    @property
+    def n_targets(self) -> int:
+        """How many columns y had."""
+        return int(self.intercept_remainder.shape[0])
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether y was a vector."""
+        return self.intercept_.ndim == 0
+
+    def dense(self, name: str) -> Array:
+        coef = super().dense(name)
+        return coef[0, :] if self.is_flat else coef
+
+    def dense_coef(self) -> Array:
+        """(targets, d) in float64 on the working backend, with the remainder."""
+        coef = ops.as_dense(ops.as_row(ops.current_job().backend.place(self.coef_)))
+        if self.coef_remainder is None:
+            return as_float64(coef)
+        return with_remainder(coef, ops.as_dense(self.coef_remainder))
+
+    def coefficient_fields(self) -> Fields:
+        """The fields that this class declares, for another record that is to predict alike."""
+        names = ("coef_", "intercept_", "origin", "intercept_remainder", "coef_remainder")
+        return {name: getattr(self, name) for name in names}
+
+    @functools.cached_property
+    def functions(self) -> EditableLinearFunctions:
+        """They read ``coef_`` and ``intercept_`` at each call, and so follow edits in place."""
+        return EditableLinearFunctions(
+            self.coef_, self.intercept_, self.intercept_remainder, self.origin, self.coef_remainder
+        )
 
 
-class LinearModel(Untyped, Regressor):
+def _have_one_form(a: Matrix, b: Matrix) -> bool:
+    """Whether both are dense, or both sparse with their entries in the same places."""
+    if isinstance(a, CSR) and isinstance(b, CSR):
+        pairs = [(a.indptr, b.indptr), (a.indices, b.indices)]
+        return all(np.array_equal(to_numpy(p), to_numpy(q)) for p, q in pairs)
+    return not isinstance(a, CSR) and not isinstance(b, CSR)
+
+
+class LinearModel(Regressor):
     """For one target or several."""
 
     _many_targets = True
-    _editable = ("coef_", "intercept_")
-    _engine: LinearFunctions
-    _level: Array
-    coef_ = DenseWhenRead(is_vector=lambda model: model._is_flat)
-    intercept_: ArrayLike
+    _fitted: LinearFit
 
-    def _adopt_plane(self, table: Table, plane: Plane, flat: bool, **state: Any) -> Self:
-        """End a fit. It is `flat` if y was a vector."""
-        (slopes, origin, level), dtype = plane, float_type(table.values, ops.current_job().backend)
-        intercept = astype(level - ops.inner_products(slopes, origin)[:, 0], dtype)
-        coef = astype(slopes, dtype)
-        return self._commit(
-            table,
-            coef_=coef[0, :] if flat and not isinstance(coef, CSR) else coef,
-            intercept_=intercept[0] if flat else intercept,
-            _slopes=slopes,
-            _shift=origin,
-            _level=level,
-            **state,
-        )
-
-    def _derive(self, state: State) -> LinearFunctions:
-        return LinearFunctions(state["_slopes"], state["_shift"], state["_level"])
-
-    @property
-    def _is_flat(self) -> bool:
-        """Whether y was a vector."""
-        was = self._watched.get("intercept_")  # the user may have put a plain number in its place
-        return not (self.intercept_ if was is None else was.value).ndim
-
-    def _state_after_edits(self, edited: list[str]) -> State:
-        shapes = {name: tuple(self._watched[name].value.shape) for name in self._editable}
-        given = {name: read_edit(name, vars(self)[name], shapes[name]) for name in shapes}
-        w, origin = self._engine.w, self._engine.origin
-        assert origin is not None
-        if "coef_" in edited:
-            w = ops.stored_like(self._backend.asarray(given["coef_"].reshape(w.shape)), w)
-        at_origin = to_numpy(ops.inner_products(w, ops.as_row(origin)))[:, 0]
-        state = {"_level": given["intercept_"].ravel() + at_origin, "_slopes": w}
-        return state | {name: self._shown(name, given[name]) for name in edited}
+    coef_ = Editable()
+    intercept_ = Editable()
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row."""
-        values = self._engine.values(X, X.dtype)
-        return values[:, 0] if self._is_flat else values
+        values = self._fitted.functions.values(X, X.dtype)
+        return values[:, 0] if self._fitted.is_flat else values
+
+    def _edited(self, name: str, value: ArrayLike) -> Record:
+        fit = self._fitted
+        if name == "intercept_":
+            intercept = read_edit(name, value, like=fit.intercept_)
+            no_remainder = namespace(fit.intercept_remainder).zeros_like(fit.intercept_remainder)
+            return replace(fit, intercept_=intercept, intercept_remainder=no_remainder)
+
+        shape = (*fit.intercept_.shape, fit.n_features_in_)
+        coef = read_edit(name, value, like=fit.coef_, shape=shape)
+        return replace(fit, coef_=coef, coef_remainder=None)

@@ -1,24 +1,21 @@
 """The least squares estimator."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, astype, namespace, to_numpy
+from xpml.backend import CSR, Array, ArrayLike, Backend, astype, namespace, require_memory
+from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import misaligned, warn_if_misaligned
 from xpml.core.data.sources import open_rows
-from xpml.core.estimator import clone
-from xpml.core.layout import Layout, Rules, Sizes, State
-from xpml.core.parameters import (
-    check_choice,
-    check_flag,
-    check_integer,
-    check_number,
-)
+from xpml.core.fields import Size, d, float64, statistic
+from xpml.core.fitted import Rules
+from xpml.core.parameters import check_flag, check_number
 from xpml.core.validation import (
     Table,
     float_type,
@@ -28,54 +25,73 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
-from xpml.linalg import cgls as iterative
-from xpml.linalg.centred import RowProblem
-from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linalg.qr import Factor, central_row, factorise
-from xpml.linalg.solve import EPS, Fit, RankRule, without_negatives
-from xpml.linear_model.base import PLANE_FIELDS, LinearModel, plane_rules
-from xpml.linear_model.doubtful import explained, solve_testing_doubts, unexplained
-from xpml.linear_model.inference.covariances import COVARIANCES, residual_sums
+from xpml.linalg.qr import Factor, choose_origin, factorise
+from xpml.linear_model import old_formats
+from xpml.linear_model.base import LinearFit, LinearModel, t
+from xpml.linear_model.coefficients import coefficient_fields
+from xpml.linear_model.inference.options import column_names, read_options
 from xpml.linear_model.inference.report import Inference
-from xpml.linear_model.inference.statistics import Question, infer
+from xpml.linear_model.inference.residuals import residual_sums
+from xpml.linear_model.inference.statistics import infer
+from xpml.linear_model.iterative import is_factor_large, solve_iteratively
+from xpml.linear_model.rank import EPS, RankRule, explained_squares, residual_squares
 from xpml.linear_model.refinement import refine
+from xpml.linear_model.solve import Solution, solve, with_nonnegative_coef
 
-SAME_FIT = 1e-4  # relative; coefficients that differ by more came from other rows
-DIRECT_FIELDS = ("_coef", "_origin", "_factor", "singular_", "rank_")
+ITERATION_TOL = 1e-12  # the default `tol` of an iterative fit
+FACTOR_COPIES = 4  # that solving holds at once, at the least
+MAX_MISMATCH = 1e-4  # relative; fitted values that differ by more came from other rows
 
-
-def _rules(state: State, size: Sizes) -> Rules:
-    sparse = "_slopes" in state
-    found = {name in state for name in DIRECT_FIELDS} | {"_shift" not in state, not sparse}
-    return plane_rules(state, size) | {
-        "there is either a factor, or _slopes and _shift": len(found) == 1,
-        "_factor and rank_ suit the columns": max(size.get("r", 0) - 1, state.get("rank_", 0))
-        <= size["d"],
-    }
+factor_rows = Size("r")
+n_singular = Size("q", may_be_zero=True)
 
 
-def _column_names(table: Table, given: Sequence[str] | None) -> list[str]:
-    d, columns = table.values.shape[1], table.columns
-    if given is None:
-        return list(columns.names) if columns and columns.are_named else [f"x{j}" for j in range(d)]
-    if isinstance(given, str) or len(given) != d:
-        raise ValueError(f"names={given!r:.80}; give one name for each of the {d} columns")
-    return [str(name) for name in given]
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LeastSquaresFit(LinearFit):
+    """After a direct fit it has the factor too, from which `partial_fit` goes on."""
+
+    upgrades: ClassVar = {2: old_formats.least_squares_from_version_1}
+
+    n_samples_seen_: int
+    rank_: int | None = None
+    singular_: Annotated[Array | None, statistic(n_singular)] = None
+    # R of [1, X, y], with X about `origin` and y about `y_origin`.
+    factor: Annotated[Array | None, float64(factor_rows, d + t + 1)] = None
+    y_origin: Annotated[Array | None, float64(t)] = None
+    residual_squares: Annotated[Array | None, float64(t)] = None  # for float32's F test
+
+    def rules(self) -> Rules:
+        is_direct = not isinstance(self.origin, CSR)
+        direct_fields = (self.factor, self.y_origin, self.rank_, self.singular_)
+        n_factor_rows = 0 if self.factor is None else self.factor.shape[0]
+        return super().rules() | {
+            "there is either a factor, or a sparse origin": all(
+                (field is not None) == is_direct for field in direct_fields
+            ),
+            "factor and rank_ suit the columns": (
+                max(n_factor_rows - 1, self.rank_ or 0) <= self.n_features_in_
+            ),
+        }
+
+    def factor_so_far(self) -> Factor:
+        """The factor of all the rows that the model has seen."""
+        if self.factor is None:
+            raise ValueError(
+                "partial_fit cannot add rows to this model: fit solved its wide sparse X "
+                "iteratively, which leaves no factor to go on from; call fit on all the rows, or "
+                "give the first rows to partial_fit too, on a new model"
+            )
+        x_origin = ops.as_dense(self.origin)[0, :]
+        origin = namespace(x_origin).concat([x_origin, self.y_origin])
+        return Factor.of(self.factor, origin, self.n_features_in_)
 
 
-class FromTheFactor:
-    """An attribute that an iterative fit lacks, and gets by factorising after all."""
+class DirectFit(NamedTuple):
+    """What a fit from the factor finds."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type) -> Any:
-        if model is None:
-            return self
-        try:
-            return vars(model._factorised())[self.name]
-        except (MemoryError, ValueError) as error:
-            raise AttributeError(f"{self.name} is not available: {error}") from error
+    factor: Factor
+    rule: RankRule
+    solution: Solution
 
 
 class LinearRegression(LinearModel):
@@ -88,7 +104,7 @@ class LinearRegression(LinearModel):
     fit_intercept : bool, default True
         Whether the model has a constant term.
     tol : float, optional
-        Singular values of the centred columns, scaled to length 1, that are below this share of
+        Singular values of the centred columns, scaled to length 1, that are below this fraction of
         the largest count as zero. The default is the precision of the data. For a wide sparse X,
         which is solved iteratively, it is the relative error at which to stop, by default 1e-12.
     copy_X, n_jobs
@@ -105,7 +121,7 @@ class LinearRegression(LinearModel):
     intercept_ : array of shape () or (targets,)
         The constant term.
     rank_, singular_
-        Of the centred X. After an iterative fit, they are computed when they are first read.
+        The rank and the singular values of the centred X. An iterative fit has neither.
     n_samples_seen_
         How many rows the fit has counted.
     n_features_in_, feature_names_in_
@@ -119,27 +135,11 @@ class LinearRegression(LinearModel):
     (array([2.]), 1.0)
     """
 
-    rank_, singular_ = FromTheFactor(), FromTheFactor()
-    n_samples_seen_: int
-    _factor: Array
-    _origin: Array
-    _coef: Array
-    _saved = Layout(
-        PLANE_FIELDS
-        | {
-            "_coef": "float64[d, t] | absent",
-            "_origin": "float64[d+t] | absent",
-            "_factor": "float64[r, 1+d+t] | absent",
-            "_unexplained": "float64[t] | absent",
-            "_slopes": "sparse float64[t, d] | absent",
-            "_shift": "sparse float64[1, d] | absent",
-            "singular_": "shown[q] | absent",
-            "rank_": "count | absent",
-            "n_samples_seen_": "count",
-        },
-        _rules,
-        may_be_zero=("q",),
-    )
+    _fitted: LeastSquaresFit
+
+    rank_ = Attribute()
+    singular_ = Attribute()
+    n_samples_seen_ = Attribute()
 
     def __init__(
         self,
@@ -158,135 +158,105 @@ class LinearRegression(LinearModel):
         self.positive = positive
         self.backend = backend
 
-    def _open(self, table: Table, y: ArrayLike, weights: ArrayLike) -> Rows:
-        check_flag("fit_intercept", self.fit_intercept)
-        check_flag("positive", self.positive)
-        if self.tol is not None:
-            check_number("tol", self.tol)
-        require_target(y)
-        return open_rows(table, y, weights).densely()
-
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Minimise the weighted sum of squared residuals. Only a wide sparse X is kept."""
+        """Minimise the weighted sum of squared residuals."""
         with self._job_for(X, y, sample_weight):
             table = read_table(X)
             rows = self._open(table, y, sample_weight)
-            is_large = min(table.values.shape) * rows.n_features > iterative.MAX_FACTOR
-            if table.is_sparse and is_large and not self.positive:
-                return self._fit_iteratively(table, rows)
-            return self._fit_directly(table, rows)
+            record = None
+            if table.is_sparse and is_factor_large(*table.values.shape) and not self.positive:
+                record = self._fit_iteratively(table, rows)
+            if record is None:
+                record = _record_of(table, rows, self._least_squares(table, rows))
+            return self._set_fitted(table, record)
 
-    def _fit_directly(self, table: Table, rows: Rows) -> Self:
-        factor, fit = self._least_squares(table, rows)
-        # Only in float32 can a later `partial_fit` be in doubt about the rank.
-        left = {"_unexplained": unexplained(rows, factor)} if is_narrow(table.values) else {}
-        return self._adopt(table, rows, factor, fit, rows.n_present, **left)
+    def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
+        """The direct method: factorise, solve, refine."""
+        _require_memory_for_factor(rows, rows.n_present)
+        factor = factorise(rows, choose_origin(rows, self.fit_intercept))
+        rule = self._rank_rule(table, rows, factor, rows.n_present)
+        solution = self._solve(factor, rule)
+        if not self.positive:
+            solution = refine(rows, solution)
+        return DirectFit(factor, rule, solution)
 
-    def _fit_iteratively(self, table: Table, rows: Rows) -> Self:
-        tol = iterative.TOL if self.tol is None else float(self.tol)
-        present = rows.as_stored().whole()
-        problem, direct = (
-            RowProblem(present, bool(self.fit_intercept)),
-            clone(self).set_params(tol=None),
-        )
-        if (found := iterative.least_norm(problem, tol)) is None:
-            return self._fit_directly(table, rows)
-        return self._adopt_plane(
-            table,
-            problem.plane(found[0]),
-            not rows.target_shape,
-            n_samples_seen_=rows.n_present,
-            _refit=functools.cache(lambda: direct._fit_directly(table.dense(), rows)),
-        )
+    def _solve(self, factor: Factor, rule: RankRule) -> Solution:
+        solution = solve(factor, bool(self.fit_intercept), rule)
+        if self.positive:
+            solution = with_nonnegative_coef(solution, factor, bool(self.fit_intercept))
+        return solution.on(ops.current_job().backend)
 
-    def _factorised(self) -> "LinearRegression":
-        """This model, or after an iterative fit one of the same rows that has their factor."""
-        with self._job():
-            if "_factor" in vars(self):
-                return self
-            if "_refit" not in vars(self):
-                raise ValueError("this model was solved iteratively, and a copy lacks its rows")
-            model: LinearRegression = vars(self)["_refit"]()
-            return model
+    def _rank_rule(
+        self, table: Table, rows: Rows, factor: Factor, n: int, earlier_total: Array | float = 0.0
+    ) -> RankRule:
+        """The rule for a factor of n rows; see `residual_squares` for `earlier_total`."""
+        if self.tol is None:
+            rule = RankRule.default(table, n, rows.n_features)
+        else:
+            rule = RankRule(cutoff=float(self.tol), data_rounding=0.0, n_rows=n)
+        if is_narrow(table.values):  # even with a tol, since a later `partial_fit` may have none
+            rule = rule._replace(residual_squares=residual_squares(rows, factor, earlier_total))
+        return rule
 
-    def _host_state(self) -> State:
-        return {name: value for name, value in super()._host_state().items() if name != "_refit"}
-
-    def _shallow_copy(self) -> Self:
-        copy = super()._shallow_copy()
-        vars(copy).pop("_refit", None)
-        copy._fitted = tuple(name for name in self._fitted if name != "_refit")
-        return copy
+    def _fit_iteratively(self, table: Table, rows: Rows) -> LeastSquaresFit | None:
+        """None if the iteration falls short, and the factor is to be taken after all."""
+        tol = ITERATION_TOL if self.tol is None else float(self.tol)
+        no_penalty = np.zeros(_n_targets(rows))
+        found = solve_iteratively(rows, bool(self.fit_intercept), no_penalty, tol)
+        if found is None:
+            return None
+        dtype = float_type(table.values, rows.backend)
+        coefficients = coefficient_fields(found.functions, dtype, is_flat=not rows.target_shape)
+        return LeastSquaresFit(**coefficients, n_samples_seen_=rows.n_present)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Add rows to those seen so far. The result is that of one `fit` on all, to rounding."""
+        """Add rows to those seen so far. The result is that of one `fit` on all, to rounding.
+
+        It always keeps the factor, also for a wide sparse X. It cannot go on from a `fit` that
+        solved such an X iteratively.
+        """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
+            with self._job_for(X, y, sample_weight):
+                table = read_table(X)
+                rows = self._open(table, y, sample_weight)
+                fit = self._least_squares(table, rows)
+                return self._set_fitted(table, _record_of(table, rows, fit))
+
         warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            direct = self._factorised()
-            earlier = Factor.of(direct._factor, direct._origin, rows.n_features)
-            earlier = earlier if self.fit_intercept else earlier.about_zero()
-            factor, n = earlier.with_rows(rows), self.n_samples_seen_ + rows.n_present
-            before = rows.backend.asarray(explained(earlier)) + vars(direct).get(
-                "_unexplained", 0.0
-            )
-            residual = functools.cache(lambda: unexplained(rows, factor, before))
-            fit = self._solve(table, factor, n, residual)
-            left = {"_unexplained": residual()} if is_narrow(table.values) else {}
-            return self._adopt(table, rows, factor, fit, n, **left)
+            return self._set_fitted(table, _record_of(table, rows, self._add_rows(table, rows)))
 
-    def _least_squares(self, table: Table, rows: Rows) -> tuple[Factor, Fit]:
-        factor = factorise(rows, central_row(rows, self.fit_intercept))
-        fit = self._solve(table, factor, rows.n_present, lambda: unexplained(rows, factor))
-        return factor, fit if self.positive else refine(rows, fit)
+    def _add_rows(self, table: Table, rows: Rows) -> DirectFit:
+        """Update the factor and solve. There is no refinement, since the earlier rows are gone."""
+        earlier = self._fitted.factor_so_far()
+        if not self.fit_intercept:
+            earlier = earlier.about_zero()
+        earlier_total = rows.backend.asarray(explained_squares(earlier))
+        if self._fitted.residual_squares is not None:
+            earlier_total = earlier_total + self._fitted.residual_squares
 
-    def _solve(self, table: Table, factor: Factor, n: int, residual: Callable[[], Array]) -> Fit:
-        default = RankRule.for_rows(table, n, factor.n_features)
-        rule = default if self.tol is None else RankRule(float(self.tol), 0.0)
-        fit = solve_testing_doubts(factor, intercept := bool(self.fit_intercept), rule, n, residual)
-        fit = without_negatives(fit, factor, intercept) if self.positive else fit
-        return fit.on(ops.current_job().backend)
+        n = self._fitted.n_samples_seen_ + rows.n_present
+        _require_memory_for_factor(rows, n)
+        factor = earlier.with_rows(rows)
+        rule = self._rank_rule(table, rows, factor, n, earlier_total)
+        return DirectFit(factor, rule, self._solve(factor, rule))
 
-    def _adopt(
-        self, table: Table, rows: Rows, factor: Factor, fit: Fit, n: int, **state: Array
-    ) -> Self:
-        dtype, d = float_type(table.values, rows.backend), rows.n_features
-        coef, intercept = astype(fit.coef.T, dtype), astype(fit.intercept, dtype)
-        return self._commit(
-            table,
-            coef_=coef if rows.target_shape else coef[0, :],
-            intercept_=intercept if rows.target_shape else intercept[0],
-            rank_=int(fit.whitener.shape[1]),
-            singular_=astype(fit.singular[: min(n, d)], dtype),
-            n_samples_seen_=n,
-            _factor=rows.backend.asarray(factor.R),
-            _origin=rows.backend.asarray(factor.origin),
-            _coef=fit.coef,
-            _level=fit.level,
-            **state,
-        )
-
-    def _derive(self, state: State) -> LinearFunctions:
-        if "_slopes" in state:
-            return super()._derive(state)
-        d, origin = state["n_features_in_"], state["_origin"]
-        return LinearFunctions(state["_coef"].T, origin[:d], state["_level"] + origin[d:])
-
-    def _state_after_edits(self, edited: list[str]) -> State:
-        state = super()._state_after_edits(edited)
-        if "_slopes" in vars(self):
-            return state
-        coef, y_origin = state.pop("_slopes").T, to_numpy(self._origin)[self.n_features_in_ :]
-        return state | {"_coef": coef, "_level": state["_level"] - y_origin}
+    def _open(self, table: Table, y: ArrayLike, sample_weight: ArrayLike) -> Rows:
+        """The rows in dense blocks. The parameters are checked too."""
+        check_flag("fit_intercept", self.fit_intercept)
+        check_flag("positive", self.positive)
+        if self.tol is not None:
+            check_number("tol", self.tol)
+        require_target(y)
+        return open_rows(table, y, sample_weight).densely()
 
     def _check_targets(self, rows: Rows) -> None:
-        given, seen = (rows.target_shape or (1,))[0], self._level.shape[0]
-        if given != seen:
-            raise ValueError(f"y has {given} columns, but fit saw {seen}")
+        given = _n_targets(rows)
+        if given != self._fitted.n_targets:
+            raise ValueError(f"y has {given} columns, but fit saw {self._fitted.n_targets}")
 
     def inference(
         self,
@@ -295,7 +265,7 @@ class LinearRegression(LinearModel):
         sample_weight: ArrayLike = None,
         *,
         cov_type: str | None = None,
-        groups: Any = None,
+        groups: ArrayLike = None,
         maxlags: int | None = None,
         weight_type: str = "precision",
         alpha: float = 0.05,
@@ -332,61 +302,91 @@ class LinearRegression(LinearModel):
         >>> xpml.LinearRegression().fit(X, y).inference(X, y).std_err.round(3)
         array([0.725, 0.265])
         """
-        kind = cov_type or ("classical" if groups is None else "cluster")
-        if (check_choice("cov_type", kind, COVARIANCES) == "cluster") != (groups is not None):
-            raise ValueError(
-                'groups and cov_type="cluster" go together; with groups, give no other'
-            )
-        if (alpha := check_number("alpha", alpha, strictly=True)) >= 1:
-            raise ValueError(f"alpha={alpha}; use a number between 0 and 1, such as 0.05")
-        check_choice("weight_type", weight_type, ("precision", "frequency"))
-        if (kind == "HAC") != (maxlags is not None):
-            raise ValueError('maxlags and cov_type="HAC" go together; pass both or neither')
-        if (kind, weight_type) == ("HAC", "frequency"):
-            raise ValueError('cov_type="HAC" needs the rows in their order, not frequency weights')
+        options = read_options(
+            cov_type, groups, maxlags, weight_type, alpha, has_weights=sample_weight is not None
+        )
         if self.positive:
             raise ValueError("standard errors do not hold with positive=True; fit without it")
         if fault := misaligned(X, y=y, sample_weight=sample_weight, groups=groups):
             raise ValueError(fault)
-        lags = 0 if maxlags is None else check_integer("maxlags", maxlags, 0)
-        question = Question(kind, groups, "" if sample_weight is None else weight_type, alpha, lags)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            if self._level.shape[0] > 1:
+            if self._fitted.n_targets > 1:
                 raise ValueError("inference takes one target; fit a model to each column of y")
-            columns = _column_names(table, names)
-            factor, fit = self._least_squares(table, rows)
+            columns = column_names(table, names)
+
+            factor, _, solution = self._least_squares(table, rows)
             R = rows.backend.asarray(factor.R)
-            if not self._has_coefficients(R, fit):
+            if not self._has_fitted_values_of(solution, R):
                 raise ValueError(
                     "these rows give other coefficients than the model has; "
                     "pass the X, y and sample_weight that fit was given"
                 )
-            frozen = self.to(self._backend)  # so that a later fit does not change the result
-            without = functools.partial(frozen._squares_without, table, y, sample_weight, question)
+            snapshot = self._shallow_copy()  # so that a later fit does not change the result
+            squares_without = functools.partial(
+                snapshot._residual_squares_without, table, y, sample_weight, options.is_frequency
+            )
             return infer(
-                rows, R, fit, question, columns, table.input_device, frozen._read_query, without
+                rows,
+                R,
+                solution,
+                options,
+                columns=columns,
+                input_device=table.input_device,
+                read_query=snapshot._read_query,
+                squares_without=squares_without,
             )
 
-    def _squares_without(
-        self, table: Table, y: ArrayLike, sample_weight: ArrayLike, question: Question, row: int
+    def _has_fitted_values_of(self, solution: Solution, R: Array) -> bool:
+        """Whether the model agrees with `solution` on the rows whose factor is R."""
+        xp = namespace(R)
+        record = self._fitted
+        origin = solution.x_origin[None, :]
+        intercept_gap = solution.predict(origin) - record.functions.values(origin, xp.float64)
+        coef_gap = solution.coef - record.dense_coef().T
+        gap = xp.max(xp.abs(R[:, :-1] @ xp.concat([intercept_gap, coef_gap])))
+        offset_rounding = 4 * EPS * xp.abs(solution.y_origin[0] * R[0, 0])
+        return bool(gap <= MAX_MISMATCH * xp.max(xp.abs(R[:, -1])) + offset_rounding)
+
+    def _residual_squares_without(
+        self, table: Table, y: ArrayLike, sample_weight: ArrayLike, is_frequency: bool, row: int
     ) -> float:
         """The residual sum of squares of a fit that lacks one observation."""
         n = with_known_length(table.values).shape[0]
-        given = read_weights(sample_weight, n)
-        weights = np.ones(n) if given is None else given
-        weights[row] = max(weights[row] - 1, 0) if question.frequency else 0
+        weights = read_weights(sample_weight, n)
+        if weights is None:
+            weights = np.ones(n)
+        weights[row] = max(weights[row] - 1, 0) if is_frequency else 0
         rows = self._open(table, y, weights)
-        return residual_sums(rows, self._least_squares(table, rows)[1], False).residual
+        solution = self._least_squares(table, rows).solution
+        return residual_sums(rows, solution, is_frequency=False).squares
 
-    def _has_coefficients(self, R: Array, fit: Fit) -> bool:
-        """Whether the model's fitted values are those of `fit`, on the rows whose factor is R."""
-        xp, centre = namespace(R), fit.x_origin[None, :]
-        level = fit.predict(centre) - self._engine(centre)
-        apart = xp.max(
-            xp.abs(R[:, :-1] @ xp.concat([level, fit.coef - ops.as_dense(self._engine.w).T]))
-        )
-        rounding = 4 * EPS * xp.abs(fit.y_origin[0] * R[0, 0])  # of y's own offset
-        return bool(apart <= SAME_FIT * xp.max(xp.abs(R[:, -1])) + rounding)
+
+def _n_targets(rows: Rows) -> int:
+    return rows.target_shape[0] if rows.target_shape else 1
+
+
+def _require_memory_for_factor(rows: Rows, n: int) -> None:
+    width = rows.n_features
+    size = FACTOR_COPIES * 8 * min(n, width) * width
+    what = f"the factor of {n:,} rows and {width:,} columns"
+    remedy = "use fewer columns; for a sparse X, one call of fit on all the rows needs no factor"
+    require_memory(rows.backend, size, what, remedy)
+
+
+def _record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
+    factor, rule, solution = fit
+    dtype = float_type(table.values, rows.backend)
+    is_flat = not rows.target_shape
+    singular_values = solution.singular_values[: min(rule.n_rows, rows.n_features)]
+    return LeastSquaresFit(
+        **coefficient_fields(solution.functions(), dtype, is_flat, solution.refined_intercept),
+        n_samples_seen_=rule.n_rows,
+        rank_=solution.rank,
+        singular_=astype(singular_values, dtype),
+        factor=rows.backend.asarray(factor.R),
+        y_origin=solution.y_origin,
+        residual_squares=rule.residual_squares,
+    )

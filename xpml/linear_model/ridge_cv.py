@@ -1,29 +1,36 @@
 """Ridge regression that chooses its own penalty."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from xpml.backend import NUMPY, ArrayLike, Backend, to_numpy
-from xpml.core.estimator import Regressor
-from xpml.core.layout import Layout, State
+from xpml.backend import NUMPY, Array, ArrayLike, Backend
+from xpml.core.attributes import Attribute
+from xpml.core.fields import Size, statistic
 from xpml.core.parameters import check_choice, check_flag
-from xpml.core.validation import float_type, read_targets, read_weights
+from xpml.core.validation import float_type
 from xpml.exceptions import warn
-from xpml.linalg.centred import Plane
-from xpml.linalg.linear_functions import LinearFunctions
-from xpml.linear_model.base import PLANE_FIELDS, LinearModel, plane_rules
-from xpml.linear_model.paths import Path
-from xpml.linear_model.ridge import Ridge, Training, read_alphas
-from xpml.model_selection.scorers import read_scorer, takes_weights
+from xpml.linear_model.base import LinearFit, LinearModel, t
+from xpml.linear_model.leave_one_out import LeaveOneOut
+from xpml.linear_model.ridge import Ridge, read_alphas
+from xpml.linear_model.training import TrainingData
+from xpml.model_selection.scorers import read_scorer
 from xpml.model_selection.search import GridSearchCV
 
+n_rows = Size("n")
+n_alphas = Size("a")
 
-class _Predictions(Regressor):
-    """Lets a scorer judge predictions that have been made already."""
 
-    def predict(self, X: ArrayLike) -> ArrayLike:
-        return X
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RidgeCVFit(LinearFit):
+    """The record of `RidgeCV`."""
+
+    alpha_: Annotated[float | Array, statistic(t)]
+    best_score_: Annotated[float | Array, statistic(t)]
+    cv_results_: Annotated[
+        Array | None, statistic(n_rows, n_alphas), statistic(n_rows, t, n_alphas)
+    ] = None
 
 
 class RidgeCV(LinearModel):
@@ -65,12 +72,11 @@ class RidgeCV(LinearModel):
     0.1
     """
 
-    _saved = Layout(
-        PLANE_FIELDS
-        | dict.fromkeys(("alpha_", "best_score_"), "float | shown[t]")
-        | {"cv_results_": "shown[n, a] | shown[n, t, a] | absent"},
-        plane_rules,
-    )
+    _fitted: RidgeCVFit
+
+    alpha_ = Attribute()
+    best_score_ = Attribute()
+    cv_results_ = Attribute()
 
     def __init__(
         self,
@@ -96,90 +102,69 @@ class RidgeCV(LinearModel):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Score each penalty, and fit all rows with the best."""
         alphas = read_alphas("alphas", self.alphas, strictly=self.cv is None)
-        intercept = check_flag("fit_intercept", self.fit_intercept)
+        check_flag("fit_intercept", self.fit_intercept)
         check_choice("gcv_mode", self.gcv_mode or "auto", ("auto", "svd", "eigen"))
         read_scorer(self.scoring)
         for name in ("store_cv_results", "alpha_per_target"):
             if check_flag(name, getattr(self, name)) and self.cv is not None:
                 raise ValueError(f"{name}=True needs leave-one-out; use cv=None")
         with self._job_for(X, y, sample_weight):
-            training = Training(X, y, sample_weight)
+            data = TrainingData(X, y, sample_weight)
             if self.cv is None:
-                plane, state = self._by_leave_one_out(training, alphas)
+                record = self._by_leave_one_out(data, alphas)
             else:
-                ridge = Ridge(fit_intercept=intercept, backend=self.backend)
-                grid = {"alpha": alphas.tolist()}
-                search = GridSearchCV(ridge, grid, scoring=self.scoring, cv=self.cv)
-                weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-                best = search.fit(X, y, **weights).best_estimator_
-                plane = Plane(best._slopes, best._shift, best._level)
-                state = {"alpha_": best.alpha, "best_score_": float(search.best_score_)}
-            return self._adopt_plane(training.table, plane, training.is_flat, **state)
+                record = self._by_grid_search(X, y, sample_weight, alphas)
+            return self._set_fitted(data.table, record)
 
-    def _by_leave_one_out(self, training: Training, alphas: np.ndarray) -> tuple[Plane, State]:
-        if training.rows.n_present < 2:
-            raise ValueError("leaving one out needs at least 2 rows, but X has 1 sample")
-        path, state = training.path(bool(self.fit_intercept), alphas), dict[str, Any]()
-        separately = self.alpha_per_target and training.n_targets > 1
-        scores = np.full((1, len(alphas)), np.nan)
-        if self.scoring is None and not self.store_cv_results:
-            scores = -to_numpy(path.losses(alphas)) / training.rows.n_present
-        if np.isnan(scores).any():  # which includes the need for each row's own error
-            errors = self._errors(training, path, alphas)
-            scores, results = self._score_predictions(training, errors, separately)
-        scores = scores if separately else scores.mean(axis=0, keepdims=True)
-        if (lost := np.isnan(scores).any(axis=0)).any():
-            message = f"the score is NaN at alphas={alphas[lost].tolist()}; use another scoring"
-            if lost.all():
-                raise ValueError(message)
-            warn(message)
+    def _by_grid_search(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, alphas: np.ndarray
+    ) -> RidgeCVFit:
+        ridge = Ridge(fit_intercept=bool(self.fit_intercept), backend=self.backend)
+        search = GridSearchCV(ridge, {"alpha": alphas.tolist()}, scoring=self.scoring, cv=self.cv)
+        fit_params = {} if sample_weight is None else {"sample_weight": sample_weight}
+        best: Ridge = search.fit(X, y, **fit_params).best_estimator_
+        return RidgeCVFit(
+            **best._fitted.coefficient_fields(),
+            alpha_=best.alpha,
+            best_score_=float(search.best_score_),
+        )
+
+    def _by_leave_one_out(self, data: TrainingData, alphas: np.ndarray) -> RidgeCVFit:
+        loo = LeaveOneOut(data, bool(self.fit_intercept), alphas)
+        per_target = bool(self.alpha_per_target) and data.n_targets > 1
+        scores = self._scores(loo, per_target)
+        _check_scores(scores, alphas)
         best = np.argmax(np.nan_to_num(scores, nan=-np.inf), axis=1)
-        dtype = float_type(training.table.values, NUMPY)
-        for name, values in (
-            ("alpha_", alphas[best]),
-            ("best_score_", scores[np.arange(len(best)), best]),
-        ):
-            state[name] = values.astype(dtype) if separately else float(values[0])
+        best_alphas = alphas[best]
+        best_scores = scores[np.arange(len(best)), best]
+
+        dtype = float_type(data.table.values, NUMPY)
+        cv_results = None
         if self.store_cv_results:
-            state["cv_results_"] = (results[:, 0] if training.is_flat else results).astype(dtype)
-        return path.plane(np.resize(alphas[best], training.n_targets)), state
+            by_row = loo.squared_errors() if self.scoring is None else loo.predictions()
+            cv_results = (by_row[:, 0] if data.is_flat else by_row).astype(dtype)
+        functions = loo.path.solve(np.resize(best_alphas, data.n_targets))
+        return RidgeCVFit(
+            **data.coefficient_fields(functions),
+            alpha_=best_alphas.astype(dtype) if per_target else float(best_alphas[0]),
+            best_score_=best_scores.astype(dtype) if per_target else float(best_scores[0]),
+            cv_results_=cv_results,
+        )
 
-    def _errors(self, training: Training, path: Path, alphas: np.ndarray) -> np.ndarray:
-        """(rows, targets, alphas). A row that alone decides a coefficient takes a refit."""
-        errors, (y, weights) = np.array(to_numpy(path.errors(alphas))), training.given
-        weights = read_weights(weights, len(errors))
-        for row in np.flatnonzero(np.isnan(errors).any(axis=(1, 2))):
-            without = np.ones(len(errors)) if weights is None else weights.copy()
-            without[row] = 0
-            others = Training(training.table.values, y, without)
-            refit, own = (
-                others.path(bool(self.fit_intercept), alphas),
-                training.rows.pick(np.array([row])),
-            )
-            for i, alpha in enumerate(alphas):
-                predict = LinearFunctions(*refit.plane(np.full(training.n_targets, alpha)))
-                errors[row, :, i] = to_numpy(own.targets - predict(own.X))[0]
-        return errors
+    def _scores(self, loo: LeaveOneOut, per_target: bool) -> np.ndarray:
+        """(targets, alphas) if `per_target`, and else (1, alphas)."""
+        if self.scoring is not None:
+            return loo.scores(read_scorer(self.scoring), per_target)
+        scores = -loo.mean_squared_errors(keep_errors=bool(self.store_cv_results))
+        return scores if per_target else scores.mean(axis=0, keepdims=True)
 
-    def _score_predictions(
-        self, training: Training, errors: np.ndarray, separately: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The scores (targets or 1, alphas), and what ``cv_results_`` holds."""
-        y = to_numpy(read_targets(training.given[0], len(errors), NUMPY)).reshape(len(errors), -1)
-        weights = read_weights(training.given[1], len(errors))
-        if self.scoring is None:
-            squares = errors**2 * (1 if weights is None else weights[:, None, None])
-            return -squares.sum(axis=0) / training.rows.n_present, squares
-        scorer, predictions = read_scorer(self.scoring), y[:, :, None] - errors
-        more = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
-        parts = range(y.shape[1]) if separately or training.is_flat else [slice(None)]
-        scores = [
-            [
-                scorer(_Predictions(), predictions[:, j, i], y[:, j], **more)
-                if np.isfinite(errors[:, :, i]).all()
-                else np.nan
-                for i in range(errors.shape[2])
-            ]
-            for j in parts
-        ]
-        return np.array(scores, np.float64), predictions
+
+def _check_scores(scores: np.ndarray, alphas: np.ndarray) -> None:
+    """Warn of penalties whose score is NaN, and raise if that leaves none."""
+    is_nan = np.isnan(scores).any(axis=0)
+    if not is_nan.any():
+        return
+    message = f"the score is NaN at alphas={alphas[is_nan].tolist()}; use another scoring"
+    if is_nan.all():
+        raise ValueError(message)
+    warn(message)

@@ -1,204 +1,165 @@
-"""Standard errors and measures of fit. The algebra is done in `Fit`'s orthonormal columns."""
+"""The covariance of the effects, under each assumption about the errors.
+
+The whitened columns are orthonormal, so the outer factors of each sandwich estimator are the
+identity. A row's score is its whitened row times its weighted residual.
+"""
 
 import functools
-import math
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace, to_numpy, upload
+from xpml.backend import Array, ArrayLike, full, identity, namespace, upload
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.labels import present_values
 from xpml.core.validation import check_length
-from xpml.linalg.solve import EPS, Fit
+from xpml.linear_model.inference.lagged import PartialSum, join
+from xpml.linear_model.inference.options import Options
+from xpml.linear_model.inference.residuals import (
+    FULL_LEVERAGE,
+    ResidualSums,
+    leverages,
+    precisions,
+)
 from xpml.linear_model.refinement import exact_residuals
+from xpml.linear_model.solve import Solution
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
-FULL_LEVERAGE = 1 - 1e-9  # a row with more decides its own fitted value
-# A robust variance below this share of the classical one is rounding: the scores have cancelled.
-CANCELLED = 1e-12
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}  # a residual is divided by this power of 1 - leverage
 
 
-class Sums(NamedTuple):
-    """What the rows add up to."""
+class Covariance(NamedTuple):
+    """Of the constant column's effect, and then the others."""
 
-    n: float  # observations
-    residual: float  # weighted sum of squares
-    log_weights: float  # of precision weights, for the likelihood
-    y_varies: bool  # by more than its own rounding
-    jumps: float  # the sum of squared differences between consecutive residuals
+    matrix: Array  # (1 + rank, 1 + rank)
+    df: float  # the degrees of freedom of the tests that use it
 
 
-class _Series(NamedTuple):
-    """A sum over consecutive rows, and what it needs of both ends to be joined to the next."""
-
-    total: Array
-    head: Array
-    tail: Array
-
-
-def _join(within: Callable[[Array], Array], reach: int, a: _Series, b: _Series) -> _Series:
-    """`within` is the sum for some rows, in which those up to `reach` apart form terms."""
-    xp = namespace(a.total)
-    if not (a.tail.shape[0] and b.head.shape[0]):
-        return (a if a.tail.shape[0] else b)._replace(total=a.total + b.total)
-    across = within(xp.concat([a.tail, b.head])) - within(a.tail) - within(b.head)
-    head, tail = (
-        _ends(xp.concat([a.head, b.head]), reach)[0],
-        _ends(xp.concat([a.tail, b.tail]), reach)[1],
-    )
-    return _Series(a.total + b.total + across, head, tail)
+def covariance_of_effects(
+    rows: Rows, solution: Solution, options: Options, sums: ResidualSums, df_resid: float
+) -> Covariance:
+    """Of the kind that `options.cov_type` names."""
+    match options.cov_type:
+        case "classical":
+            error_variance = sums.squares / df_resid
+            return Covariance(identity(solution.coef, 1 + solution.rank) * error_variance, df_resid)
+        case "cluster":
+            matrix, n_groups = _clustered(rows, solution, options.groups)
+            return Covariance(matrix * ((sums.n_obs - 1) / df_resid), n_groups - 1)
+        case "HAC":
+            return Covariance(_newey_west(rows, solution, options.maxlags), df_resid)
+        case "HC1":
+            return Covariance(_white(rows, solution, options) * (sums.n_obs / df_resid), df_resid)
+        case _:
+            return Covariance(_white(rows, solution, options), df_resid)
 
 
-def _ends(rows: Array, reach: int) -> tuple[Array, Array]:
-    """Copies, so that the rows between them can be freed."""
-    n, count = rows.shape[0], min(reach, rows.shape[0])
-    return (1 * rows[:count, ...], 1 * rows[n - count :, ...]) if count else (rows[:0, ...],) * 2
-
-
-def leverages(block: Block, fit: Fit) -> Array:
-    """How much each row's target moves its own fitted value."""
-    return namespace(block.X).sum(fit.whiten(block.X) ** 2, axis=1) * block.row_weights()
-
-
-def residual_sums(rows: Rows, fit: Fit, frequency: bool) -> Sums:
-    """One pass, with exact residuals."""
-    first = rows.sample(1).y
-    assert first is not None
-
-    def jumps(residuals: Array) -> Array:
-        xp = namespace(residuals)
-        total = xp.sum((residuals[1:] - residuals[:-1]) ** 2)
-        return xp.concat([full(residuals, 4, 0.0), total[None]])
-
-    def summarise(block: Block) -> _Series:
-        block, xp = block.present(), namespace(block.X)
-        if not (w := block.row_weights()).shape[0]:
-            return _Series(full(w, 5, 0.0), w, w)
-        r = exact_residuals(block, fit, 0)[0]
-        differs = (xp.abs(block.y - first) > 2 * EPS * xp.abs(first))[:, 0]
-        count, logs = (w, 0 * w) if frequency else (xp.ones_like(w), xp.log(w))
-        sums = xp.stack(
-            [xp.sum(term) for term in (count, w * r * r, logs, as_float64(differs), 0 * w)]
-        )
-        r = r if frequency else r * xp.sqrt(w)
-        return _Series(sums + jumps(r), *_ends(r, 1))
-
-    total = rows.reduce(summarise, functools.partial(_join, jumps, 1)).total
-    n, residual, logs, differing, squared_jumps = to_numpy(total).tolist()
-    return Sums(n, residual, logs, differing > 0, squared_jumps)
-
-
-def slope_directions(R: np.ndarray, whitener: np.ndarray, condition: float) -> np.ndarray:
-    """For a fit without an intercept: orthonormal directions among the effects, (rank, slopes).
-
-    They are all of them, unless the columns can form a constant, which is then left out.
-    """
-    ones, basis = R[:, 0], R[:, 1:-1] @ whitener
-    constant, rank = basis.T @ ones, whitener.shape[1]
-    if np.linalg.norm(ones - basis @ constant) > min(1e3 * EPS * condition, 1e-6) * abs(ones[0]):
-        return np.eye(rank)
-    return np.linalg.qr(constant[:, None], mode="complete")[0][:, 1:]
-
-
-def robust_covariance(rows: Rows, fit: Fit, kind: str, frequency: bool) -> Array:
-    """White's sum of squared scores; for HC2 and HC3, each is raised for its row's leverage."""
-    power = {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)
+def _white(rows: Rows, solution: Solution, options: Options) -> Array:
+    """White's sum of the scores' outer products, for errors of unequal variance."""
+    power = LEVERAGE_POWERS.get(options.cov_type)
 
     def summarise(block: Block) -> Array:
-        xp, w, U = namespace(block.X), block.row_weights(), fit.whiten(block.X)
-        precision = as_float64(w > 0) if frequency else w
-        leverage = xp.sum(U * U, axis=1) * precision
-        if power and bool(xp.any(leverage > FULL_LEVERAGE)):
-            raise ValueError(
-                f"{kind} is undefined, since a row has leverage 1: it alone decides a "
-                "coefficient; use HC1, or drop that row's column"
-            )
-        sizes = exact_residuals(block, fit, 0)[0] * xp.sqrt(w * precision) / (1 - leverage) ** power
-        scores = U * sizes[:, None]
+        xp = namespace(block.X)
+        whitened = solution.whiten(block.X)
+        precision = precisions(block, options.is_frequency)
+        residuals = exact_residuals(block, solution) * xp.sqrt(block.row_weights() * precision)
+        if power is not None:
+            leverage = leverages(whitened, precision)
+            if bool(xp.any(leverage > FULL_LEVERAGE)):
+                raise ValueError(
+                    f"{options.cov_type} is undefined, since a row has leverage 1: it alone "
+                    "decides a coefficient; use HC1, or drop that row's column"
+                )
+            residuals = residuals / (1 - leverage) ** power
+        scores = whitened * residuals[:, None]
         return scores.T @ scores
 
     total: Array = rows.reduce(summarise, operator.add)
     return total
 
 
-def serial_covariance(rows: Rows, fit: Fit, lags: int) -> Array:
-    """Newey and West's sum of the scores' products, with Bartlett's weights.
+def _newey_west(rows: Rows, solution: Solution, max_lag: int) -> Array:
+    """Newey and West's sum of the products of scores up to `max_lag` rows apart."""
+    p = 1 + solution.rank
+    bartlett_sum = functools.partial(_bartlett_sum, max_lag)
 
-    That is the sum of the squared totals of all windows of lags + 1 rows, over lags + 1.
+    def summarise(block: Block) -> PartialSum:
+        block = block.present()
+        if block.X.shape[0] == 0:
+            no_scores = full(solution.coef, (0, p), 0.0)
+            return PartialSum.of(full(solution.coef, (p, p), 0.0), no_scores, max_lag)
+        residuals = exact_residuals(block, solution) * block.row_weights()
+        scores = solution.whiten(block.X) * residuals[:, None]
+        return PartialSum.of(bartlett_sum(scores), scores, max_lag)
+
+    whole: PartialSum = rows.reduce(summarise, functools.partial(join, bartlett_sum, max_lag))
+    return whole.total
+
+
+def _bartlett_sum(max_lag: int, scores: Array) -> Array:
+    """The sum of the scores' products, with the weight 1 - lag / (max_lag + 1).
+
+    That equals the sum of the squared totals of all windows of max_lag + 1 rows, over max_lag + 1.
     """
-
-    def within(scores: Array) -> Array:
-        xp, (n, p) = namespace(scores), scores.shape
-        reach = min(lags, n - 1)  # longer windows only repeat the total of all
-        before, after = full(scores, (reach + 1, p), 0.0), full(scores, (reach, p), 0.0)
-        running = xp.cumulative_sum(xp.concat([before, scores, after]), axis=0)
-        windows, whole = running[reach + 1 :, :] - running[: n + reach, :], running[-1:, :]
-        total: Array = (windows.T @ windows + (lags - reach) * (whole.T @ whole)) / (lags + 1)
-        return total
-
-    def summarise(block: Block) -> _Series:
-        block, p = block.present(), fit.whitener.shape[1] + 1
-        if not block.X.shape[0]:
-            return _Series(full(fit.coef, (p, p), 0.0), *[full(fit.coef, (0, p), 0.0)] * 2)
-        sizes = exact_residuals(block, fit, 0)[0] * block.row_weights()
-        scores = fit.whiten(block.X) * sizes[:, None]
-        return _Series(within(scores), *_ends(scores, lags))
-
-    series: _Series = rows.reduce(summarise, functools.partial(_join, within, lags))
-    return series.total
+    xp = namespace(scores)
+    n, p = scores.shape
+    lag = min(max_lag, n - 1)  # longer windows only repeat the total of all rows
+    padded = xp.concat([full(scores, (lag + 1, p), 0.0), scores, full(scores, (lag, p), 0.0)])
+    running = xp.cumulative_sum(padded, axis=0)
+    windows = running[lag + 1 :, :] - running[: n + lag, :]
+    total = running[-1:, :]
+    products: Array = windows.T @ windows + (max_lag - lag) * (total.T @ total)
+    return products / (max_lag + 1)
 
 
-def cluster_covariance(rows: Rows, fit: Fit, groups: Any) -> tuple[Array, int]:
-    """The sum of squared scores of whole groups, corrected for their number; and that number.
+def _clustered(rows: Rows, solution: Solution, groups: ArrayLike) -> tuple[Array, int]:
+    """The sum for errors that are correlated within groups, and the number of groups.
 
-    For two columns, their common cells are counted once (Cameron, Gelbach and Miller, 2011).
+    For two columns of labels, the cells that they have in common are counted once (Cameron, Gelbach
+    and Miller, 2011), and the number is that of the column with fewer groups.
     """
     labels = present_values(groups, "groups")
     check_length(labels, "groups", rows.n_rows)
     if labels.shape[1:] not in ((), (1,), (2,)):
         raise ValueError(f"groups has shape {labels.shape}; use one or two labels for each row")
-    ways = [np.unique(way, return_inverse=True)[1] for way in labels.reshape(len(labels), -1).T]
-    sums, counts = zip(*(_by_group(rows, fit, codes) for codes in ways), strict=True)
-    if len(ways) == 1:
-        return sums[0], counts[0]
-    cells = np.unique(ways[0] * len(labels) + ways[1], return_inverse=True)[1]
-    return sums[0] + sums[1] - _by_group(rows, fit, cells)[0], min(counts)
+    codes = [_codes(column) for column in labels.reshape(len(labels), -1).T]
+    by_first, n_first = _one_way(rows, solution, codes[0])
+    if len(codes) == 1:
+        return by_first, n_first
+    by_second, n_second = _one_way(rows, solution, codes[1])
+    by_cell, _ = _one_way(rows, solution, _codes(codes[0] * len(labels) + codes[1]))
+    return by_first + by_second - by_cell, min(n_first, n_second)
 
 
-def _by_group(rows: Rows, fit: Fit, codes: np.ndarray) -> tuple[Array, int]:
-    xp, rank = namespace(fit.coef), fit.whitener.shape[1]
-    totals = full(fit.coef, (int(codes.max()) + 1, rank + 3), 0.0)
+def _codes(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels, return_inverse=True)[1]
 
-    def summarise(block: Block) -> list[tuple[Array, Array]]:
-        mine = codes[block.start : block.start + block.X.shape[0]]
-        seen, local = np.unique(mine, return_inverse=True)
-        scores = fit.whiten(block.X) * exact_residuals(block, fit, 0)[0][:, None]
-        zero, labels = full(scores, rank + 1, 0.0), upload(scores, local)
-        return [
-            (seen, ops.segment_sums(scores, zero, labels, block.row_weights(), len(seen)).table)
-        ]
 
-    for seen, sums in rows.reduce(summarise, operator.add):
-        places = upload(totals, seen)
-        ops.put(totals, places, xp.take(totals, places, axis=0) + sums)
-    by_group = ops.SegmentSums(totals)
-    count = int(xp.count_nonzero(by_group.counts))
-    if count < 2:
+def _one_way(rows: Rows, solution: Solution, codes: np.ndarray) -> tuple[Array, int]:
+    """The sum of the outer products of the groups' scores, times g / (g - 1); and their count g."""
+    xp = namespace(solution.coef)
+    p = 1 + solution.rank
+
+    def summarise(block: Block) -> list[tuple[np.ndarray, Array]]:
+        """The groups that occur in this block, and their sums."""
+        block_codes = codes[block.start : block.start + block.X.shape[0]]
+        groups, positions = np.unique(block_codes, return_inverse=True)
+        scores = solution.whiten(block.X) * exact_residuals(block, solution)[:, None]
+        no_shift = full(scores, p, 0.0)
+        weights = block.row_weights()
+        sums = ops.segment_sums(scores, no_shift, upload(scores, positions), weights, len(groups))
+        return [(groups, sums.table)]
+
+    by_block = rows.reduce(summarise, operator.add)
+    table_width = by_block[0][1].shape[1]
+    table = full(solution.coef, (int(codes.max()) + 1, table_width), 0.0)
+    for groups, block_table in by_block:
+        places = upload(table, groups)
+        ops.put(table, places, xp.take(table, places, axis=0) + block_table)
+
+    sums = ops.SegmentSums(table)
+    n_groups = int(xp.count_nonzero(sums.counts))
+    if n_groups < 2:
         raise ValueError("groups has one value only; clustered errors need at least two groups")
-    return by_group.totals.T @ by_group.totals * (count / (count - 1)), count
-
-
-def wald_statistic(effects: np.ndarray, covariance: np.ndarray, error_variance: float) -> float:
-    """F for the hypothesis that all these effects are zero; NaN if that cannot be tested."""
-    if not len(effects):
-        return math.nan
-    if error_variance == 0:
-        return math.inf
-    spectrum = np.linalg.eigvalsh(covariance)
-    if spectrum[0] <= max(CANCELLED * error_variance, len(effects) * EPS * spectrum[-1]):
-        return math.nan
-    return float(effects @ np.linalg.solve(covariance, effects)) / len(effects)
+    return sums.totals.T @ sums.totals * (n_groups / (n_groups - 1)), n_groups

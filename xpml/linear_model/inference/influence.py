@@ -1,17 +1,18 @@
 """What each row does to a least squares fit."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from xpml.backend import Array, ArrayLike, Backend, as_float64, namespace, to_numpy
+from xpml.backend import Array, ArrayLike, Backend, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
-from xpml.linalg.solve import Fit
-from xpml.linear_model.inference.covariances import FULL_LEVERAGE
+from xpml.linear_model.inference.residuals import FULL_LEVERAGE, leverages, precisions
 from xpml.linear_model.refinement import exact_residuals
+from xpml.linear_model.solve import Solution
 
-CANCELLED = 1e-6  # a difference that is this share of its terms has too few digits
+MIN_DIFFERENCE = 1e-6  # a difference below this fraction of its terms has too few digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,40 +44,54 @@ class Influence:
 
 def influence(
     rows: Rows,
-    fit: Fit,
-    frequency: bool,
+    solution: Solution,
+    *,
+    is_frequency: bool,
     sigma: float,
-    df: float,
+    df_resid: float,
+    n_parameters: int,
     input_device: Backend,
     squares_without: Callable[[int], float],
 ) -> Influence:
-    """One pass over the rows that the fit saw, and a refit for a row that has all the error."""
+    """One pass over the rows that the fit saw.
+
+    `squares_without(row)` is the residual sum of squares of a refit without that row. It is called
+    only for a row that has nearly all the error.
+    """
     from scipy import special
 
-    def figures(block: Block) -> Array:
-        xp, weights = namespace(block.X), block.row_weights()
-        precision = as_float64(weights > 0) if frequency else weights
-        leverage = xp.sum(fit.whiten(block.X) ** 2, axis=1) * precision
-        residuals = exact_residuals(block, fit, 0)[0]
-        return xp.stack([block.targets[:, 0] - residuals, residuals, leverage, precision], axis=1)
+    by_row = rows.collect(functools.partial(_row_statistics, solution, is_frequency))
+    fitted, residuals, leverage, precision = to_numpy(by_row).T
+    is_defined = (leverage < FULL_LEVERAGE) & (precision > 0)
+    one_less_leverage = np.where(is_defined, 1 - leverage, np.nan)
+    internal = residuals * np.sqrt(precision / one_less_leverage) / sigma
 
-    fitted, residuals, leverage, precision = to_numpy(rows.collect(figures)).T
-    left = np.where((leverage < FULL_LEVERAGE) & (precision > 0), 1 - leverage, np.nan)
-    internal = residuals * np.sqrt(precision / left) / sigma
-    others = df - internal**2  # the other rows' sum of squares, in units of sigma^2
-    for row in np.flatnonzero(others < CANCELLED * df).tolist() if df > 1 else ():
-        others[row] = squares_without(row) / sigma**2
-    external = internal * np.sqrt((df - 1) / np.maximum(others, 0))
-    p = fit.whitener.shape[1] + bool(fit.constant > 0)
-    distance = internal**2 * leverage / left / p
-    arrays = (
-        fitted,
-        residuals,
-        leverage,
-        internal,
-        external,
-        distance,
-        special.fdtrc(p, df, distance),
+    other_squares = df_resid - internal**2  # of all the other rows, in units of sigma^2
+    if df_resid > 1:
+        for row in np.flatnonzero(other_squares < MIN_DIFFERENCE * df_resid).tolist():
+            other_squares[row] = squares_without(row) / sigma**2
+    external = internal * np.sqrt((df_resid - 1) / np.maximum(other_squares, 0))
+
+    distance = internal**2 * leverage / one_less_leverage / n_parameters
+    p_values = special.fdtrc(n_parameters, df_resid, distance)
+
+    def place(values: np.ndarray) -> Array:
+        return input_device.asarray(np.ascontiguousarray(values))
+
+    return Influence(
+        fittedvalues=place(fitted),
+        resid=place(residuals),
+        hat_matrix_diag=place(leverage),
+        resid_studentized_internal=place(internal),
+        resid_studentized_external=place(external),
+        cooks_distance=(place(distance), place(p_values)),
     )
-    moved = [input_device.asarray(np.ascontiguousarray(a)) for a in arrays]
-    return Influence(moved[0], moved[1], moved[2], moved[3], moved[4], (moved[5], moved[6]))
+
+
+def _row_statistics(solution: Solution, is_frequency: bool, block: Block) -> Array:
+    """(rows, 4): the fitted value, the residual, the leverage and the precision."""
+    precision = precisions(block, is_frequency)
+    leverage = leverages(solution.whiten(block.X), precision)
+    residuals = exact_residuals(block, solution)
+    fitted = block.targets[:, 0] - residuals
+    return namespace(block.X).stack([fitted, residuals, leverage, precision], axis=1)

@@ -2,25 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import (
-    Array,
-    ArrayLike,
-    astype,
-    backend_of,
-    to_numpy,
-)
-from xpml.core.edits import read_edit
+from xpml.backend import ArrayLike, to_numpy
+from xpml.core.attributes import read_edit
 from xpml.core.tables import format_table
-from xpml.core.validation import Table, as_numbers, check_finite, read_weights
-from xpml.linalg.solve import Fit
-from xpml.linear_model.inference import covariances as inference
+from xpml.core.validation import as_numbers, check_finite
 from xpml.linear_model.inference.influence import Influence
+from xpml.linear_model.inference.intervals import Intervals
+from xpml.linear_model.inference.wald import FTest, WaldTests
+
+COLUMN_FORMATS = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")  # of the printed table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +34,7 @@ class Inference:
     cov : array of shape (p, p)
         The covariance of the coefficients.
     collinear : list of str
-        Columns that the data cannot tell apart, whose own figures therefore mean little.
+        Columns that the data cannot tell apart, whose own statistics therefore mean little.
     n_obs, df_model, df_resid, sigma, r_squared, adj_r_squared, f_statistic, f_p_value : float
         As in statsmodels.
     centred : bool
@@ -80,13 +76,13 @@ class Inference:
     bic: float
     cov_type: str
     alpha: float
-    _band: "Band" = field(compare=False)
-    centred: bool = True
-    variance_inflation_factor: ArrayLike = None
-    durbin_watson: float = math.nan
-    weight_type: str | None = None
-    _tests: "Tests | None" = field(default=None, compare=False)
-    _influence: Callable[[], Influence] | None = field(default=None, compare=False)
+    centred: bool
+    variance_inflation_factor: ArrayLike
+    durbin_watson: float
+    weight_type: str | None
+    _tests: WaldTests
+    _intervals: Intervals
+    _influence: Callable[[], Influence] | None  # None in a pickled copy
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the rows, which only `get_influence` needs."""
@@ -98,9 +94,11 @@ class Inference:
 
         columns = ["coef", "std_err", "t", "p", "lower", "upper"]
         frame = pandas.DataFrame(self._numbers(), index=self.names, columns=columns)
-        return frame.assign(collinear=frame.index.isin(self.collinear)) if self.collinear else frame
+        if self.collinear:
+            frame["collinear"] = frame.index.isin(self.collinear)
+        return frame
 
-    def f_test(self, r_matrix: Any, q: ArrayLike = 0.0) -> "FTest":
+    def f_test(self, r_matrix: ArrayLike, q: ArrayLike = 0.0) -> FTest:
         """Wald's test that several combinations of the coefficients all have given values.
 
         Parameters
@@ -122,21 +120,26 @@ class Inference:
         >>> round(test.fvalue, 1), test.df_num
         (123.5, 2)
         """
-        assert self._tests is not None
-        given = [r_matrix] if isinstance(r_matrix, str) else r_matrix
-        if (
-            (names := to_numpy(given)).dtype.kind in "OUT"
-            and names.size
-            and isinstance(names.flat[0], str)
-        ):
-            if unknown := [name for name in names.ravel().tolist() if name not in self.names]:
+        R = self._read_combinations(r_matrix)
+        estimates = R @ to_numpy(self.coef)
+        departures = estimates - to_numpy(read_edit("q", q, like=estimates))
+        return self._tests.of_combinations(R, departures)
+
+    def _read_combinations(self, r_matrix: ArrayLike) -> np.ndarray:
+        """One row of factors for each hypothesis."""
+        if isinstance(r_matrix, str):
+            r_matrix = [r_matrix]
+        entries = to_numpy(r_matrix).ravel()
+        if entries.size and isinstance(entries[0], str):
+            unknown = [name for name in entries.tolist() if name not in self.names]
+            if unknown:
                 raise ValueError(f"{unknown} are not among the coefficients {self.names}")
-            given = names.reshape(-1, 1) == np.array(self.names)
-        R: np.ndarray = np.atleast_2d(to_numpy(as_numbers(given, "r_matrix"))).astype(np.float64)
+            r_matrix = entries[:, None] == np.array(self.names)
+        R: np.ndarray = np.atleast_2d(to_numpy(as_numbers(r_matrix, "r_matrix"))).astype(np.float64)
         if R.shape[1:] != (len(self.names),):
             raise ValueError(f"r_matrix has shape {R.shape}; use a column for each of {self.names}")
         check_finite(R, "r_matrix")
-        return self._tests(R, R @ to_numpy(self.coef) - read_edit("q", q, (len(R),)))
+        return R
 
     def get_influence(self) -> Influence:
         """Each row's leverage, studentised residuals and Cook's distance.
@@ -145,102 +148,45 @@ class Inference:
         """
         if self._influence is None:
             raise ValueError("a copy of this result lacks its rows; call model.inference again")
-        with ops.job(backend_of(self._band.covariance)):
+        with ops.job(self._intervals.backend):
             return self._influence()
 
     def confidence_interval(self, X: ArrayLike) -> ArrayLike:
         """For each row of X, the bounds (rows, 2) on the mean of y."""
-        return self._band(X, 0.0, None)
+        return self._intervals.bounds(X, error_variance=0.0, sample_weight=None)
 
     def prediction_interval(self, X: ArrayLike, sample_weight: ArrayLike = None) -> ArrayLike:
         """For each row of X, the bounds (rows, 2) on one new y, of precision `sample_weight`."""
-        return self._band(X, self.sigma**2, sample_weight)
+        return self._intervals.bounds(X, self.sigma**2, sample_weight)
 
     def _numbers(self) -> np.ndarray:
         columns = (self.coef, self.std_err, self.t_values, self.p_values, self.conf_int)
         return np.column_stack([to_numpy(column) for column in columns])
 
     def __repr__(self) -> str:
-        ends = [f"{100 * share:g}%" for share in (self.alpha / 2, 1 - self.alpha / 2)]
-        body = [
-            [name + " *" * (name in self.collinear), *map(format, row, _FORMATS)]
-            for name, row in zip(self.names, self._numbers(), strict=True)
-        ]
-        overall = f"F {self.f_statistic:.4g} (p {self.f_p_value:.3g})"
-        if np.isnan(self.f_statistic):
-            overall = "no F test (no slopes, or no variance against which to test them all)"
         weighting = f" with {self.weight_type} weights" if self.weight_type else ""
+        r_squared = "R-squared" if self.centred else "uncentred R-squared"
+        if math.isnan(self.f_statistic):
+            f_test = "no F test (no slopes, or no variance against which to test them all)"
+        else:
+            f_test = f"F {self.f_statistic:.4g} (p {self.f_p_value:.3g})"
         lines = [
             f"Least squares on {self.n_obs:,.10g} observations{weighting}, "
             f"{self.cov_type} standard errors",
-            format_table(["", "coef", "std err", "t", "p", *ends], body),
-            f"{'' if self.centred else 'uncentred '}R-squared {self.r_squared:.4f}, adjusted "
-            f"{self.adj_r_squared:.4f}; residual standard deviation {self.sigma:.4g} on "
+            self._table(),
+            f"{r_squared} {self.r_squared:.4f}, adjusted {self.adj_r_squared:.4f}; "
+            f"residual standard deviation {self.sigma:.4g} on "
             f"{self.df_resid:,.10g} degrees of freedom",
-            f"{overall}; AIC {self.aic:.1f}; BIC {self.bic:.1f}",
+            f"{f_test}; AIC {self.aic:.1f}; BIC {self.bic:.1f}",
         ]
         if self.collinear:
             lines.append("* collinear or constant: drop one, since these figures mean little")
         return "\n".join(lines)
 
-
-_FORMATS = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")
-
-
-class FTest(NamedTuple):
-    """The result of `Inference.f_test`, under statsmodels' names.
-
-    Attributes
-    ----------
-    fvalue, pvalue : float
-        The statistic, and the chance of one as large under the hypothesis.
-    df_num, df_denom : int, float
-        Its degrees of freedom.
-    """
-
-    fvalue: float
-    pvalue: float
-    df_num: int
-    df_denom: float
-
-
-class Tests(NamedTuple):
-    to_coef: np.ndarray  # from the effects
-    covariance: np.ndarray  # of the effects
-    error_variance: float
-    df: float
-
-    def __call__(self, R: np.ndarray, misses: np.ndarray) -> FTest:
-        """In orthonormal combinations of the effects, so that units do not matter."""
-        from scipy import special
-
-        combinations = R @ self.to_coef
-        lengths = np.linalg.norm(combinations, axis=1)
-        U, S, Vt = np.linalg.svd(combinations / np.where(lengths > 0, lengths, 1)[:, None], False)
-        if len(S) < len(R) or S[-1] <= 1e-14:
-            raise ValueError(
-                "these combinations repeat each other, or involve collinear columns; drop some"
-            )
-        effects = U.T @ (misses / lengths) / S
-        value = inference.wald_statistic(effects, Vt @ self.covariance @ Vt.T, self.error_variance)
-        return FTest(value, float(special.fdtrc(len(R), self.df, value)), len(R), self.df)
-
-
-@dataclass(frozen=True)
-class Band:
-    fit: Fit
-    covariance: Array  # of the effects
-    quantile: float
-    read_query: Callable[[Array], Table]
-
-    def __call__(self, X: ArrayLike, noise: float, sample_weight: ArrayLike) -> ArrayLike:
-        with ops.job(backend := backend_of(self.covariance)):
-            table = self.read_query(X)
-            weights = read_weights(sample_weight, table.values.shape[0])
-            rows, xp = table.load(backend), backend.xp
-            U = self.fit.whiten(rows)
-            variance = xp.maximum(xp.sum((U @ self.covariance) * U, axis=1), 0.0)
-            variance += noise if weights is None else backend.asarray(noise / weights)
-            middle, half = self.fit.predict(rows)[:, 0], self.quantile * xp.sqrt(variance)
-            bounds = xp.stack([middle - half, middle + half], axis=1)
-            return table.input_device.asarray(astype(bounds, rows.dtype))
+    def _table(self) -> str:
+        percentiles = [f"{100 * level:g}%" for level in (self.alpha / 2, 1 - self.alpha / 2)]
+        body = []
+        for name, numbers in zip(self.names, self._numbers(), strict=True):
+            label = f"{name} *" if name in self.collinear else name
+            body.append([label, *map(format, numbers, COLUMN_FORMATS)])
+        return format_table(["", "coef", "std err", "t", "p", *percentiles], body)

@@ -1,0 +1,39 @@
+"""The fields of linear models in files and pickles of earlier format versions."""
+
+import numpy as np
+
+from xpml.core.fitted import Fields
+from xpml.linalg.linear_functions import LinearFunctions
+from xpml.linear_model.coefficients import coefficient_fields
+
+
+def ridge_from_version_1(state: Fields) -> Fields:
+    """Version 1 predicted from private fields in float64, of which the public ones were copies."""
+    functions = LinearFunctions(state.pop("_slopes"), state.pop("_shift"), state.pop("_level"))
+    return state | _fields_like(state, functions)
+
+
+def least_squares_from_version_1(state: Fields) -> Fields:
+    """An iterative fit had the fields of ridge regression, and a direct one had its own."""
+    if "_slopes" in state:
+        return ridge_from_version_1(state)
+    d = state["n_features_in_"]
+    origin = state.pop("_origin")
+    y_origin = origin[d:]
+    at_origin = y_origin + state.pop("_level")
+    functions = LinearFunctions(state.pop("_coef").T, origin[None, :d], at_origin)
+    factor = {
+        "factor": state.pop("_factor"),
+        "y_origin": y_origin,
+        "residual_squares": state.pop("_unexplained", None),
+    }
+    return state | factor | _fields_like(state, functions)
+
+
+def _fields_like(state: Fields, functions: LinearFunctions) -> Fields:
+    """The coefficients' fields, in the precision and the shape of the old public ones."""
+    intercept = state["intercept_"]
+    if intercept.shape not in ((), functions.intercept.shape):
+        raise ValueError("expected that intercept_ suits coef_")
+    exact = intercept.reshape(-1) if intercept.dtype == np.float64 else None
+    return coefficient_fields(functions, state["coef_"].dtype, intercept.ndim == 0, exact)
