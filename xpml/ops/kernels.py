@@ -1,6 +1,10 @@
-"""Kernel values between two sets of embedded rows, and their products with coefficients."""
+"""Kernel values between two sets of rows, and their products with coefficients.
 
-from typing import Any, NamedTuple
+The rows are the two factors of a `FactoredKernel`: arrays (batch, rows, width), or CSR matrices,
+which count as a batch of one.
+"""
+
+from typing import NamedTuple, cast
 
 from xpml.backend import CSR, Array, Matrix, as_float64, contiguous, full, namespace
 from xpml.ops.distances import minkowski_tile
@@ -27,18 +31,15 @@ class KernelForm(NamedTuple):
     degree: int = 1
 
 
-FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "linear")]
-
-
-def batch_of_one(X: Matrix) -> Any:
-    """Rows as the two primitives below take them. Sparse rows always count as such a batch."""
+def batch_of_one(X: Matrix) -> Matrix:
+    """Rows as `kernel_tile` and `kernel_times` take them."""
     return X if isinstance(X, CSR) else X[None, ...]
 
 
 @primitive
-def kernel_tile(A: Any, B: Any, form: KernelForm) -> Array:
+def kernel_tile(A: Matrix, B: Matrix, form: KernelForm) -> Array:
     """All values form(a . b) for rows A (batch, m, w) and B (batch, c, w): (batch, m, c)."""
-    return kernel_values(*_products(A, _transposed(B), form))
+    return kernel_values(*_products(cast(Array, A), _transposed(cast(Array, B)), form))
 
 
 @kernel_tile.for_sparse
@@ -50,29 +51,35 @@ def _sparse_tile(A: CSR, B: CSR, form: KernelForm) -> Array:
 
 
 @primitive
-def kernel_times(A: Any, B: Any, weights: Array, form: KernelForm) -> Array:
+def kernel_times(A: Matrix, B: Matrix, weights: Array, form: KernelForm) -> Array:
     """`kernel_tile` times weights (batch, c, t) of the same type: (batch, m, t) in float64."""
+    assert not isinstance(A, CSR)
+    assert not isinstance(B, CSR)
     batch, m, _ = A.shape
     total = full(A, (batch, m, weights.shape[2]), 0.0)
-    for part in spans(B.shape[1], tuning().kernel_columns):
-        columns, some = _transposed(B[:, part, :]), weights[:, part, :]
-        for span in spans(m, tile_rows(batch * some.shape[1], at_least=64)):
+    for columns in spans(B.shape[1], tuning().kernel_columns):
+        right = _transposed(B[:, columns, :])
+        for rows in spans(m, tile_rows(batch * right.shape[2], at_least=64)):
             stop_if_cancelled()
-            products, function = _products(A[:, span, :], columns, form)
-            total[:, span, :] += kernel_sums(products, some, function)
+            products, function = _products(A[:, rows, :], right, form)
+            total[:, rows, :] += kernel_sums(products, weights[:, columns, :], function)
     return total
 
 
 @kernel_times.for_sparse
 def _sparse_times(A: CSR, B: CSR, weights: Array, form: KernelForm) -> Array:
+    n_sums = weights.shape[2]
+    if B.shape[0] == 0:
+        return full(A, (1, A.shape[0], n_sums), 0.0)
     width = min(B.shape[0], tuning().kernel_columns)
 
     def tile(span: slice) -> Array:
-        rows, total = A[span, :], full(A, (1, span.stop - span.start, weights.shape[2]), 0.0)
-        for part in spans(B.shape[0], width) if width else ():
+        rows = A[span, :]
+        total = full(A, (1, rows.shape[0], n_sums), 0.0)
+        for columns in spans(B.shape[0], width):
             stop_if_cancelled()
-            products, function = _sparse_products(rows, B[part, :], form)
-            total += kernel_sums(products[None, ...], weights[:, part, :], function)
+            products, function = _sparse_products(rows, B[columns, :], form)
+            total += kernel_sums(products[None, ...], weights[:, columns, :], function)
         return total[0, ...]
 
     return map_tiles(tile, A.shape[0], _sparse_height(width))[None, ...]
@@ -82,17 +89,17 @@ def _transposed(B: Array) -> Array:
     return contiguous(B.mT) if B.shape[2] < FEW_COLUMNS else B.mT
 
 
-def _products(A: Array, columns: Array, form: KernelForm) -> tuple[Array, KernelForm]:
-    """What the kernel is a function of, and that function."""
+def _products(A: Array, right: Array, form: KernelForm) -> tuple[Array, KernelForm]:
+    """What the kernel is a function of, and that function. `right` is B, transposed."""
     if form.name not in OF_DISTANCES:
-        return A @ columns, form
+        return A @ right, form
     p, power = OF_DISTANCES[form.name]
-    each = [minkowski_tile(A[i, ...], columns[i, ...].T, p) for i in range(A.shape[0])]
-    return _power(namespace(A).stack(each), power), form._replace(name="rbf")
+    distances = [minkowski_tile(A[b, ...], right[b, ...].T, p) for b in range(A.shape[0])]
+    return _power(namespace(A).stack(distances), power), form._replace(name="rbf")
 
 
 def _sparse_height(width: int) -> int:
-    """Tall tiles, since each lists the other side's entries by column."""
+    """Tiles are tall, since each has to transpose the other side's entries."""
     return tile_rows(width // 2, at_least=256)
 
 
@@ -124,7 +131,9 @@ def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
 
 def _power(base: Array, degree: int) -> Array:
     """By squaring, which is many times quicker than ``pow``."""
-    if degree <= 1:
-        return base if degree else namespace(base).ones_like(base)
-    half = _power(base * base, degree // 2)
-    return half * base if degree % 2 else half
+    if degree == 0:
+        return namespace(base).ones_like(base)
+    if degree == 1:
+        return base
+    even_part = _power(base * base, degree // 2)
+    return even_part * base if degree % 2 else even_part

@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy
 from xpml.core.data.medians import typical_size
-from xpml.svm.dual.batches import pad
+from xpml.svm.dual.padding import pad
 from xpml.svm.probability import sigmoid
 from xpml.svm.problems import Problem, Solution
 

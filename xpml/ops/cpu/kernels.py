@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
+from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
 from xpml.ops.cpu.vectors import (
     LANES,
@@ -25,19 +25,21 @@ from xpml.ops.runtime.registry import decline
 _TERMS_64 = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _TERMS_32 = _TERMS_64[-8:]
 # ln(2) in two parts, the first so short that its product with n is exact.
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058277e-4
+_LN2_HIGH = 0.693359375
+_LN2_LOW = -2.1219444005469058277e-4
 _LOG2_E = 1 / math.log(2)
 FUSE = ("contract", "nnan", "nsz")  # reordering would undo the two parts of ln(2)
-CALL_STRIPS = 16  # in one compiled call, which Ctrl-C cannot interrupt
+MAX_STRIPS_PER_CALL = 16  # in one compiled call, which Ctrl-C cannot interrupt
 STRIP_BYTES = 2**17  # of packed columns, which stay in the cache while all the rows pass
+MAX_STRIP = 1024  # columns; a sum in the kernel's precision runs over no more
 
 
 @helper(*FUSE)
-def _rbf(squares: Array, factor: Array, narrow: bool) -> Array:
+def _rbf(squares: Array, factor: Array, is_float32: bool) -> Array:
     x = max(min(squares * factor, 0.0), LOWEST_EXPONENT)
     n = nearest_whole(x * _LOG2_E)
     r = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    series = polynomial(r, _TERMS_32) if narrow else polynomial(r, _TERMS_64)
+    series = polynomial(r, _TERMS_32) if is_float32 else polynomial(r, _TERMS_64)
     return times_power_of_two(series, n)
 
 
@@ -53,12 +55,14 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
 
 @compiled(*FUSE)
 def _exponentiate(values: Array, factor: float, rest: Array) -> None:
-    whole, narrow = len(values) - len(values) % LANES, np.finfo(values.dtype).bits == 32
+    """The values beyond the last whole vector pass through `rest`."""
+    whole = len(values) - len(values) % LANES
+    is_float32 = np.finfo(values.dtype).bits == 32
     for i in range(whole, len(values)):
         rest[i - whole] = values[i]
     for at in range(0, whole, LANES):
-        store(values, at, _rbf(load(values, at, LANES), factor, narrow))
-    store(rest, 0, _rbf(load(rest, 0, LANES), factor, narrow))
+        store(values, at, _rbf(load(values, at, LANES), factor, is_float32))
+    store(rest, 0, _rbf(load(rest, 0, LANES), factor, is_float32))
     for i in range(whole, len(values)):
         values[i] = rest[i - whole]
 
@@ -84,46 +88,56 @@ def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
 
 
 def _run(A: Array, B: Array, weights: Array, form: KernelForm, sums: Array, out: Array) -> None:
-    width, outputs = A.shape[2], weights.shape[2]
-    # Sums in the kernel's precision run over no more columns than the definition's do.
-    count = max(1, min(STRIP_BYTES // (width * A.itemsize), 1024, B.shape[1] + LANES - 1) // LANES)
-    shapes = (count, width, LANES), (outputs, count * LANES), (HEIGHT, count * LANES)
-    room = *(aligned(shape, A.dtype) for shape in shapes), np.empty((count, width + 1), np.int64)
-    arrays = *map(frozen, (A, B, weights)), sums, out
-    for span in ops.spans(B.shape[1], CALL_STRIPS * count * LANES):
+    n_columns = B.shape[1]
+    width = A.shape[2]
+    strip = min(STRIP_BYTES // (width * A.itemsize), MAX_STRIP, n_columns + LANES - 1)
+    n_panels = max(1, strip // LANES)
+    strip = n_panels * LANES
+    packed = aligned((n_panels, width, LANES), A.dtype)
+    vectors_and_values = aligned((weights.shape[2] + HEIGHT, strip), A.dtype)
+    vectors = vectors_and_values[:-HEIGHT]
+    values = vectors_and_values[-HEIGHT:]
+    kept = np.empty((n_panels, width + 1), np.int64)
+    A, B, weights = map(np.ascontiguousarray, (A, B, weights))
+    factor = -float(form.gamma)
+    for span in ops.spans(n_columns, MAX_STRIPS_PER_CALL * strip):
         ops.stop_if_cancelled()
-        _strips(*arrays, span.start, span.stop, -float(form.gamma), *room)
+        _strips(
+            A, B, weights, sums, out, span.start, span.stop, factor, packed, vectors, values, kept
+        )
 
 
 @compiled(*FUSE)
 def _strips(
     A: Array, B: Array, weights: Array, sums: Array, out: Array, begin: int, end: int,
-    factor: float, packed: Array, vectors: Array, values: Array, steps: Array,
+    factor: float, packed: Array, vectors: Array, values: Array, kept: Array,
 ) -> None:  # fmt: skip
     """Add the values for B's rows from `begin` to `end` into `sums`, or store them in `out`.
 
-    A panel's row of `steps` lists the columns that it holds, and ends with their number.
+    A strip of B's rows is packed into panels of LANES rows each. A panel's row of `kept` lists
+    the columns that it holds, and ends with their number.
     """
-    strip, narrow = values.shape[1], np.finfo(A.dtype).bits == 32
+    strip = values.shape[1]
+    is_float32 = np.finfo(A.dtype).bits == 32
     for b in range(len(A)):
         for start in range(begin, end, strip):
             count = min(strip, end - start)
             padded = count + -count % LANES
             for panel in range(padded // LANES):
-                some = B[b, start + panel * LANES : min(start + (panel + 1) * LANES, end)]
-                steps[panel, -1] = _pack(some, packed[panel], steps[panel])
+                panel_rows = B[b, start + panel * LANES : min(start + (panel + 1) * LANES, end)]
+                kept[panel, -1] = _pack(panel_rows, packed[panel], kept[panel])
             for t in range(len(vectors)):
                 for i in range(padded):
                     vectors[t, i] = weights[b, start + i, t] if i < count else 0
             for first in range(0, A.shape[1], HEIGHT):
                 rows = A[b, first : first + HEIGHT]
                 for panel in range(padded // LANES):
-                    held = steps[panel, : steps[panel, -1]]
-                    multiply_tile(rows, packed[panel], values[:, panel * LANES :], held)
+                    columns = kept[panel, : kept[panel, -1]]
+                    multiply_tile(rows, packed[panel], values[:, panel * LANES :], columns)
                 for i in range(len(rows)):
                     row = values[i]
                     for at in range(0, padded, LANES):
-                        store(row, at, _rbf(load(row, at, LANES), factor, narrow))
+                        store(row, at, _rbf(load(row, at, LANES), factor, is_float32))
                     if len(out):
                         stored = out[b, first + i, start:]
                         for at in range(count):
@@ -136,7 +150,7 @@ def _strips(
 
 
 @helper(*FUSE)
-def _pack(rows: Array, panel: Array, steps: Array) -> int:
+def _pack(rows: Array, panel: Array, kept: Array) -> int:
     """Up to LANES rows along the lanes, without the columns in which all of them are zero.
 
     In images and one-hot data, that is about half. Returns how many columns are left.
@@ -145,10 +159,10 @@ def _pack(rows: Array, panel: Array, steps: Array) -> int:
         row = rows[min(i, len(rows) - 1)]
         for j in range(len(row)):
             panel[j, i] = row[j]
-    held = 0
+    n_kept = 0
     for j in range(len(panel)):
         column = load(panel, j * LANES, LANES)
-        store(panel, held * LANES, column)
-        steps[held] = j
-        held += bits(column != 0) != 0
-    return held
+        store(panel, n_kept * LANES, column)
+        kept[n_kept] = j
+        n_kept += bits(column != 0) != 0
+    return n_kept

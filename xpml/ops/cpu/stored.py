@@ -1,67 +1,72 @@
 """Twins of `xpml.ops.stored`, which read K where it lies."""
 
 import numpy as np
-from numpy import uint64 as index
 
 from xpml import ops
 from xpml.ops.cpu.compiling import Array, compiled, frozen
-from xpml.ops.stored import SCATTERED
+from xpml.ops.stored import SCATTERED_COST
 
 TASK_READS = 2**17  # scattered entries in one task
 
 
 @ops.stored_values.twin("cpu")
 def stored_values(K: Array, rows: Array, columns: Array) -> Array:
-    """With no array of places."""
-    out, (K, columns) = (
-        np.empty((*rows.shape, columns.shape[1]), K.dtype),
-        map(frozen, (K, columns)),
-    )
+    """With no array of flat indices."""
+    out = np.empty((*rows.shape, columns.shape[1]), K.dtype)
+    K, rows, columns = map(frozen, (K, rows, columns))
 
     def task(span: slice) -> None:
-        _gather(K, frozen(rows), columns, span.start, span.stop, out)
+        _gather(K, rows, columns, span.start, span.stop, out)
 
     list(ops.parallel_map(task, ops.spans(rows.shape[1], 1 + TASK_READS // columns.size)))
     return out
 
 
 @compiled()
-def _gather(K: Array, rows: Array, columns: Array, first: int, stop: int, out: Array) -> None:
+def _gather(K: Array, rows: Array, columns: Array, start: int, stop: int, out: Array) -> None:
     for b in range(len(rows)):
-        for i in range(first, stop):
-            row, wanted, found = K[rows[b, i]], columns[b], out[b, i]
+        wanted = columns[b]
+        for i in range(start, stop):
+            row = K[rows[b, i]]
+            found = out[b, i]
             for j in range(len(wanted)):
-                found[j] = row[index(wanted[j])]
+                found[j] = row[np.uint64(wanted[j])]  # unsigned, so that no wraparound is tested
 
 
 @ops.stored_sums.twin("cpu")
 def stored_sums(K: Array, rows: Array, columns: Array, weights: Array) -> Array:
     """With no copy of the rows, and all in float64."""
-    batch, whole = len(rows), SCATTERED * columns.shape[1] > K.shape[1]
-    width, reads = (K.shape[1], SCATTERED * TASK_READS) if whole else (columns.shape[1], TASK_READS)
-    arrays = *map(frozen, (K, rows, columns, weights.astype(np.float64))), whole
+    batch = len(rows)
+    reads_whole_rows = SCATTERED_COST * columns.shape[1] > K.shape[1]
+    width = K.shape[1] if reads_whole_rows else columns.shape[1]
+    task_reads = SCATTERED_COST * TASK_READS if reads_whole_rows else TASK_READS
+    arrays = [*map(frozen, (K, rows, columns, weights.astype(np.float64)))]
 
-    def share(span: slice) -> Array:
-        _add_rows(*arrays, span.start, span.stop, sums := np.zeros((batch, width)))
+    def partial_sum(span: slice) -> Array:
+        sums = np.zeros((batch, width))
+        _add_rows(*arrays, reads_whole_rows, span.start, span.stop, sums)
         return sums
 
-    total = ops.sum_tiles(share, rows.shape[1], max(64, reads // (batch * width)))
-    return ops.take_along(total, columns) if whole else total
+    total = ops.sum_tiles(partial_sum, rows.shape[1], max(64, task_reads // (batch * width)))
+    return ops.take_along(total, columns) if reads_whole_rows else total
 
 
 @compiled("contract")
 def _add_rows(
-    K: Array, rows: Array, columns: Array, weights: Array, whole: bool,
-    first: int, stop: int, out: Array,
+    K: Array, rows: Array, columns: Array, weights: Array, reads_whole_rows: bool,
+    start: int, stop: int, out: Array,
 ) -> None:  # fmt: skip
     for b in range(len(rows)):
-        for i in range(first, stop):
-            row, weight, wanted, sums = K[rows[b, i]], weights[b, i], columns[b], out[b]
+        wanted = columns[b]
+        sums = out[b]
+        for i in range(start, stop):
+            row = K[rows[b, i]]
+            weight = weights[b, i]
             if weight == 0:
                 continue
-            if whole:
+            if reads_whole_rows:
                 for j in range(len(sums)):
                     sums[j] += weight * row[j]
             else:
                 for j in range(len(sums)):
-                    sums[j] += weight * row[index(wanted[j])]
+                    sums[j] += weight * row[np.uint64(wanted[j])]

@@ -5,13 +5,14 @@ struct Form {
     Int kind;
     T gamma, coef0;
     Int degree;
-    T lowest_exponent;
+    T min_exponent;
 
     __device__ T operator()(T product) const {
-        if (kind == RBF) return exp(fmax(fmin(product * -gamma, (T)0), lowest_exponent));
+        if (kind == RBF) return exp(fmax(fmin(product * -gamma, (T)0), min_exponent));
         if (kind == SIGMOID) return tanh(product * gamma + coef0);
         if (kind != POLY) return product;
-        T base = product * gamma + coef0, power = 1;
+        T base = product * gamma + coef0;
+        T power = 1;
         for (Int left = degree; left > 0; left /= 2, base *= base) {
             if (left % 2) power *= base;
         }

@@ -1,15 +1,18 @@
-// One block for each share of each problem. `out` is (2, batch, shares).
+// One block for each part of each problem. `out` is (2, batch, n_parts).
 #include "projection.cuh"
 
 extern "C" __global__ void gradient_extremes(
     const double* x, const double* gradient, const double* low, const double* high, double* out,
-    Int batch, Int n, Int shares
+    Int batch, Int n, Int n_parts
 ) {
-    EACH_BLOCK(task, batch * shares) {
-        const Share share(n, task % shares, shares);
-        const Int first = task / shares * n + share.begin;
-        const Box box = {low + first, high + first, share.end - share.begin};
+    EACH_BLOCK(task, batch * n_parts) {
+        const Share part(n, task % n_parts, n_parts);
+        const Int first = task / n_parts * n + part.begin;
+        const Box box = {low + first, high + first, part.end - part.begin};
         const Range range = box.extremes(x + first, gradient + first);
-        if (threadIdx.x == 0) out[task] = range.least, out[batch * shares + task] = range.largest;
+        if (threadIdx.x == 0) {
+            out[task] = range.least;
+            out[batch * n_parts + task] = range.largest;
+        }
     }
 }

@@ -3,9 +3,9 @@
 
 extern "C" __global__ void kernel_sums(
     const T* products, const T* weights, double* out, Int batch, Int rows, Int width,
-    Int kind, double gamma, double coef0, Int degree, double lowest
+    Int kind, double gamma, double coef0, Int degree, double min_exponent
 ) {
-    const Form form = {kind, (T)gamma, (T)coef0, degree, (T)lowest};
+    const Form form = {kind, (T)gamma, (T)coef0, degree, (T)min_exponent};
     EACH_BLOCK(line, batch * rows) {
         T total = 0;
         EACH_IN_BLOCK(j, width) {

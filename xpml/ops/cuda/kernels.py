@@ -1,52 +1,53 @@
 """Twins of `xpml.ops.kernels`."""
 
 import math
-from typing import Any
 
 from xpml import ops
-from xpml.backend import Array, contiguous, namespace
-from xpml.ops import OF_DISTANCES, KernelForm, kernels
+from xpml.backend import Array, Matrix, contiguous, namespace
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, room, start, twin
+from xpml.ops.kernels import LOWEST_EXPONENT, OF_DISTANCES, KernelForm
 from xpml.ops.runtime.registry import decline
 
-KINDS = {"rbf": 0, "poly": 1, "sigmoid": 2}
-SHARE_ROWS = 256  # a smaller share would not repay summing its results
+KINDS = {"rbf": 0, "poly": 1, "sigmoid": 2}  # as in forms.cuh
+MIN_PART_ROWS = 256  # of B, for one block; fewer would not repay summing the parts
 
 
-def _of_form(form: KernelForm) -> tuple[Any, ...]:
-    numbers = float(form.gamma), float(form.coef0), int(form.degree), kernels.LOWEST_EXPONENT
-    return KINDS.get(form.name, -1), *numbers
+def _form_arguments(form: KernelForm) -> tuple[int, float, float, int, float]:
+    kind = KINDS.get(form.name, -1)
+    return kind, float(form.gamma), float(form.coef0), int(form.degree), LOWEST_EXPONENT
 
 
 @twin(ops.kernel_values)
 def kernel_values(products: Array, form: KernelForm) -> Array:
     """In place, in one pass."""
-    values, count = contiguous(products), math.prod(products.shape)
-    start("kernel_values", values.dtype, count / THREADS, values, count, *_of_form(form))
+    values = contiguous(products)
+    count = math.prod(products.shape)
+    start("kernel_values", values.dtype, count / THREADS, values, count, *_form_arguments(form))
     return values
 
 
-@twin(kernels.kernel_sums)
+@twin(ops.kernel_sums)
 def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
     """One read of the products, for one vector of weights."""
     if weights.shape[2] > 1:
         decline()
     batch, rows, _ = products.shape
     out = room(products, batch, rows, 1, dtype=DOUBLE)
-    arguments = products, weights, out, *products.shape, *_of_form(form)
+    arguments = products, weights, out, *products.shape, *_form_arguments(form)
     start("kernel_sums", products.dtype, batch * rows, *arguments)
     return out
 
 
 @twin(ops.kernel_times)
-def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
+def kernel_times(A: Matrix, B: Matrix, weights: Array, form: KernelForm) -> Array:
     """For narrow rows and one vector of weights: no product is stored."""
-    (batch, m, width), (_, c, outputs) = A.shape, weights.shape
-    if width > NARROW or outputs > 1 or form.name in OF_DISTANCES:
+    batch, c, n_sums = weights.shape
+    m, width = A.shape[1:]
+    if width > NARROW or n_sums > 1 or form.name in OF_DISTANCES:
         decline()
     bands = batch * math.ceil(m / THREADS)
-    shares = max(1, min(FULL_CARD // max(bands, 1), c // SHARE_ROWS))
-    out = room(A, shares, batch, m, 1, dtype=DOUBLE)
-    arguments = A, B, weights, out, batch, m, c, width, shares, *_of_form(form)
-    start("kernel_times", A.dtype, bands * shares, *arguments)
-    return out[0, ...] if shares == 1 else namespace(A).sum(out, axis=0)
+    n_parts = max(1, min(FULL_CARD // max(bands, 1), c // MIN_PART_ROWS))
+    out = room(weights, n_parts, batch, m, 1, dtype=DOUBLE)
+    arguments = A, B, weights, out, batch, m, c, width, n_parts, *_form_arguments(form)
+    start("kernel_times", A.dtype, bands * n_parts, *arguments)
+    return out[0, ...] if n_parts == 1 else namespace(A).sum(out, axis=0)

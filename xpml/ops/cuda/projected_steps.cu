@@ -1,27 +1,38 @@
-// One block takes one problem through all its steps, which are those of `_steps` in projection.py.
-// Thread t owns the entries t, t + THREADS, ... The points, gradients and lengths change in place.
+// One block takes one problem through all its steps, as svm/dual/projected_gradient.py defines them.
+// Thread t owns the entries t, t + THREADS, ... The points and the gradients change in place.
 #include "projection.cuh"
 
 const int OWN = LARGEST_PROBLEM / THREADS;  // entries of a thread
 
-// change = move K for the thread's entries, from only the rows of K that count.
+// change = move K for the thread's entries, from only the rows of K whose entry has moved.
 __device__ void times_matrix(const T* K, Int q, const double (&move)[OWN], T (&change)[OWN]) {
     __shared__ int counts[THREADS], rows[LARGEST_PROBLEM];
-    __shared__ T sizes[LARGEST_PROBLEM];
-    int mine = 0, place = 0, count = 0;
-    for (int u = 0; u < OWN; u++) mine += move[u] != 0, change[u] = 0;
-    counts[threadIdx.x] = mine;
-    __syncthreads();
-    for (int t = 0; t < THREADS; t++) place += t < threadIdx.x ? counts[t] : 0, count += counts[t];
+    __shared__ T factors[LARGEST_PROBLEM];
+    int own_count = 0;
     for (int u = 0; u < OWN; u++) {
-        if (move[u] != 0) rows[place] = threadIdx.x + u * THREADS, sizes[place++] = move[u];
+        own_count += move[u] != 0;
+        change[u] = 0;
+    }
+    counts[threadIdx.x] = own_count;
+    __syncthreads();
+    int slot = 0;  // of this thread's first entry in the list
+    int count = 0;
+    for (int t = 0; t < THREADS; t++) {
+        slot += t < threadIdx.x ? counts[t] : 0;
+        count += counts[t];
+    }
+    for (int u = 0; u < OWN; u++) {
+        if (move[u] != 0) {
+            rows[slot] = threadIdx.x + u * THREADS;
+            factors[slot++] = move[u];
+        }
     }
     __syncthreads();
 #pragma unroll 8
     for (int r = 0; r < count; r++) {
         for (int u = 0; u < OWN; u++) {
             const int j = threadIdx.x + u * THREADS;
-            if (j < q) change[u] = fma(sizes[r], K[rows[r] * q + j], change[u]);
+            if (j < q) change[u] = fma(factors[r], K[rows[r] * q + j], change[u]);
         }
     }
 }
@@ -30,49 +41,64 @@ __device__ void times_matrix(const T* K, Int q, const double (&move)[OWN], T (&c
 
 extern "C" __global__ void projected_steps(
     const T* K, const double* low, const double* high, const double* goal,
-    double* points, double* gradients, double* lengths, Int batch, Int q,
-    Int most, Int first_look, Int look, double longest, double short_share
+    double* points, double* gradients, Int batch, Int q,
+    Int max_steps, Int first_check, Int check_interval,
+    double first_length, double max_length, double short_fraction
 ) {
     __shared__ double target[LARGEST_PROBLEM];
     EACH_BLOCK(b, batch) {
         const Box box = {low + b * q, high + b * q, q};
-        double *x = points + b * q, *g = gradients + b * q;
-        double length = lengths[b];
-        double level = 0;  // the last projection's shift over its length, which foretells the next
-        for (Int step = 0; step < most; step++) {
-            if (step >= first_look && step % look == 0) {
+        double* x = points + b * q;
+        double* g = gradients + b * q;
+        double length = first_length;
+        double shift_rate = 0;  // the last projection's shift over its length; it predicts the next
+        for (Int step = 0; step < max_steps; step++) {
+            if (step >= first_check && step % check_interval == 0) {
                 const Range range = box.extremes(x, g);
                 if (range.largest - range.least <= goal[b]) break;
             }
+
+            // Step against the gradient, and project.
             EACH_OWN(u, i) target[i] = x[i] - length * g[i];
-            const double t = box.find_shift(target, level * length);
-            level = t / length;
+            const double t = box.find_shift(target, shift_rate * length);
+            shift_rate = t / length;
             double move[OWN] = {};
-            EACH_OWN(u, i) target[i] = box.clip(target[i] - t, i), move[u] = target[i] - x[i];
+            EACH_OWN(u, i) {
+                target[i] = box.clip(target[i] - t, i);
+                move[u] = target[i] - x[i];
+            }
             T change[OWN];
             times_matrix(K + b * q * q, q, move, change);
 
+            // Where the objective would rise, stop at its minimum along the move.
             Sums<5> sums = {};
             EACH_OWN(u, i) {
-                sums.of[0] += move[u] * move[u], sums.of[1] += move[u] * change[u];
+                sums.of[0] += move[u] * move[u];
+                sums.of[1] += move[u] * change[u];
                 sums.of[2] -= move[u] * g[i];
-                if (move[u] != 0) sums.of[3] += change[u], sums.of[4] += 1;
+                if (move[u] != 0) {
+                    sums.of[3] += change[u];
+                    sums.of[4] += 1;
+                }
             }
             sums = sum_across_block(sums);
-            const auto [squared, curvature, descent, total_change, moved] = sums.of;
-            const double slope = fmax(descent, squared / length), mean = total_change / moved;
+            const auto [squared_move, curvature, descent, total_change, n_moved] = sums.of;
+            const double slope = fmax(descent, squared_move / length);
             const double overshoot = curvature > 2 * slope ? 1 - slope / curvature : 0;
-            Sums<1> spread = {};
+            const double mean = total_change / n_moved;
+            Sums<1> squared_change = {};
             EACH_OWN(u, i) {
-                x[i] = target[i] - overshoot * move[u], g[i] += (1 - overshoot) * change[u];
-                if (move[u] != 0) spread.of[0] += (change[u] - mean) * (change[u] - mean);
+                x[i] = target[i] - overshoot * move[u];
+                g[i] += (1 - overshoot) * change[u];
+                if (move[u] != 0) squared_change.of[0] += (change[u] - mean) * (change[u] - mean);
             }
-            const double long_one = squared / curvature;
-            const double short_one = curvature / sum_across_block(spread).of[0];
-            const double chosen = short_one < short_share * long_one ? short_one : long_one;
-            length = fmin(curvature > 0 ? chosen : 2 * length, longest);
+
+            // Choose the next length.
+            const double long_one = squared_move / curvature;
+            const double short_one = curvature / sum_across_block(squared_change).of[0];
+            const double chosen = short_one < short_fraction * long_one ? short_one : long_one;
+            length = fmin(curvature > 0 ? chosen : 2 * length, max_length);
         }
-        __syncthreads();  // all have read the first length
-        if (threadIdx.x == 0) lengths[b] = length;
+        __syncthreads();  // before the next problem reuses the shared arrays
     }
 }

@@ -1,4 +1,4 @@
-// What the kernels of projection.py share. A block works on one problem. All its threads get the
+// What the kernels of the SVM's dual share. A block works on one problem. All its threads get the
 // same sums, so they take the same steps and meet at every barrier.
 const int MAX_STEPS = 2200;  // bisection alone would pin down any double within this many
 
@@ -41,13 +41,16 @@ struct Box {
             Sums<3> sums = {};
             EACH_IN_BLOCK(i, size) {
                 const double clipped = clip(v[i] - t, i);
-                sums.of[0] += clipped, sums.of[1] += fabs(clipped), sums.of[2] += clipped == v[i] - t;
+                sums.of[0] += clipped;
+                sums.of[1] += fabs(clipped);
+                sums.of[2] += clipped == v[i] - t;
             }
             sums = sum_across_block(sums);
-            const auto [excess, mass, inside] = sums.of;
-            if (!(fabs(excess) > 1e-15 * mass)) break;
-            (excess > 0 ? left : right) = t;
-            double next = t + excess / inside;
+            const auto [excess, l1_norm, n_free] = sums.of;
+            if (!(fabs(excess) > 1e-15 * l1_norm)) break;
+            if (excess > 0) left = t;
+            else right = t;
+            double next = t + excess / n_free;
             if (next == t) break;
             if (!(left < next && next < right)) {
                 next = (left + right) / 2;

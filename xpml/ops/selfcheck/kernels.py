@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from xpml.ops.kernels import FORMS, kernel_sums, kernel_tile, kernel_times, kernel_values
+from xpml.ops.kernels import KernelForm, kernel_sums, kernel_tile, kernel_times, kernel_values
 from xpml.ops.runtime.registry import Maker
+
+FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "linear")]
 
 
 @kernel_tile.examples()

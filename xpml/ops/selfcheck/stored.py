@@ -15,5 +15,9 @@ def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @stored_sums.examples()
 def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for rows, columns in ((1, 50), (11, 50), (11, 3)):
-        places = make.indices(30, 2, rows), make.indices(41, 2, columns)
-        yield make.data(30, 41), *places, make.data(2, rows)
+        yield (
+            make.data(30, 41),
+            make.indices(30, 2, rows),
+            make.indices(41, 2, columns),
+            make.data(2, rows),
+        )

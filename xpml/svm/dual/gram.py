@@ -1,23 +1,33 @@
 """The kernel matrix of the training rows, of which the solver only ever asks for parts."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import Array, DType, arange, as_float64, astype, full, namespace
+from xpml.backend import Array, DType, arange, as_float64, astype, namespace
 from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
-GATHERED_TILES = 16  # the most embedded rows that are taken out at once, in tiles
-SYMMETRY_SAMPLE = 512  # rows; a matrix that is no kernel shows it nearly everywhere
+GATHERED_TILES = 16  # the most rows of the factor that are copied out at once, in tiles
+MIN_TILE_ROWS = 64  # fewer make a slow matrix product
+SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
 
 
 class Gram(ABC):
-    """All row numbers have a leading batch axis."""
+    """All row numbers have a leading batch axis. Several threads may share one."""
 
-    max_value: float  # a bound on the values
-    rounding: float  # their rounding error
-    width: int  # the entries that one row takes while it is in use
+    def __init__(self, dtype: DType, max_value: float, rounding: float, width: int) -> None:
+        self.dtype = dtype  # of a block
+        self.max_value = max_value  # a bound on the values
+        self.rounding = rounding  # their rounding error
+        self.width = width  # the entries that one row takes while it is in use
+        self._true_positions = ops.true_positions.bind()
+
+    @property
+    @abstractmethod
+    def exact(self) -> "Gram":
+        """The same matrix in float64."""
 
     @abstractmethod
     def block(self, rows: Array) -> Array:
@@ -27,92 +37,110 @@ class Gram(ABC):
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         """K[rows, columns] @ weights, in float64."""
 
-    @abstractmethod
-    def exact(self) -> "Gram":
-        """The same matrix in float64."""
+    def times_nonzero(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """The same, skipping the weights that are zero. On a device that takes a host sync."""
+        used = self._true_positions(weights != 0)
+        return self.times(rows, ops.take_along(columns, used), ops.take_along(weights, used))
 
 
 class ComputedGram(Gram):
     """Values are computed as they are needed."""
 
-    def __init__(self, X: Array, embedding: FactoredKernel, dtype: DType) -> None:
-        self.X, self.embedding, self.dtype = X, embedding, dtype
-        self.max_value, self.rounding, self.width = (
-            embedding.max_value,
-            embedding.rounding_error(dtype),
-            X.shape[1],
-        )
-        # In float64, rows are embedded as they are needed, which spares a second copy of X.
-        self.factor = None if dtype == namespace(X).float64 else embedding.right(X, dtype)
+    def __init__(self, X: Array, kernel: FactoredKernel, dtype: DType) -> None:
+        super().__init__(dtype, kernel.max_value, kernel.rounding_error(dtype), X.shape[1])
+        self.X = X
+        self.kernel = kernel
+        self.is_float64 = dtype == namespace(X).float64
+        # In float64 the factor's rows are made as they are needed, which spares a copy of X.
+        self.factor = None if self.is_float64 else kernel.right(X, dtype)
+        self._kernel_tile = ops.kernel_tile.bind()
+        self._kernel_times = ops.kernel_times.bind()
+        self._tuning = ops.tuning()
 
+    @property
     def exact(self) -> Gram:
-        return ComputedGram(self.X, self.embedding, namespace(self.X).float64)
+        return self if self.is_float64 else self._in_float64
 
-    def _rows(self, rows: Array) -> Array:
+    @functools.cached_property
+    def _in_float64(self) -> Gram:
+        return ComputedGram(self.X, self.kernel, namespace(self.X).float64)
+
+    def _right(self, rows: Array) -> Array:
+        """These rows of the right factor, (batch, rows, width)."""
+        if self.factor is not None:
+            return ops.gather(self.factor, rows)
         xp = namespace(rows)
-        flat = xp.reshape(rows, (-1,))
-        if self.factor is None:
-            found = self.embedding.right(xp.take(self.X, flat, axis=0), self.dtype)
-        else:
-            found = xp.take(self.factor, flat, axis=0)
-        return xp.reshape(found, (*rows.shape, found.shape[1]))
+        factor = self.kernel.right(ops.gather(self.X, xp.reshape(rows, (-1,))), self.dtype)
+        return xp.reshape(factor, (*rows.shape, factor.shape[1]))
 
     def block(self, rows: Array) -> Array:
-        right = self._rows(rows)
-        return ops.kernel_tile(right, self.embedding.left(right), self.embedding.function)
+        right = self._right(rows)
+        return self._kernel_tile(right, self.kernel.left(right), self.kernel.function)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        if self.embedding.form.name == "linear":
-            return self._through_w(rows, columns, weights)
-        batch, n = rows.shape[0], self.X.shape[0]
-        if rows.shape[1] > n:  # in regression, each row has two multipliers
-            every = namespace(rows).broadcast_to(arange(rows, n), (batch, n))
-            return ops.take_along(self.times(every, columns, weights), rows)
-        total = full(rows, rows.shape, 0.0)
-        for part in ops.spans(
-            columns.shape[1], GATHERED_TILES * ops.tile_rows(batch * self.width, 64)
-        ):
-            self._add_products(total, rows, columns[:, part], weights[:, part])
+        if self.kernel.form.name == "linear":
+            return self._times_through_w(rows, columns, weights)
+        batch, n_rows = rows.shape
+        n = self.X.shape[0]
+        if n_rows > n:  # in regression, each row has two multipliers
+            each_once = namespace(rows).broadcast_to(arange(rows, n), (batch, n))
+            return ops.take_along(self.times(each_once, columns, weights), rows)
+
+        max_columns = GATHERED_TILES * max(MIN_TILE_ROWS, self._tuning.tile // (batch * self.width))
+        first, *others = ops.spans(columns.shape[1], max_columns)
+        total = self._times_gathered(rows, columns[:, first], weights[:, first])
+        for span in others:
+            total += self._times_gathered(rows, columns[:, span], weights[:, span])
         return total
 
-    def _add_products(self, total: Array, rows: Array, columns: Array, weights: Array) -> None:
-        left, vector = (
-            self.embedding.left(self._rows(columns)),
-            astype(weights, self.dtype)[:, :, None],
-        )
+    def _times_gathered(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """The columns' factor is copied out once, and tiles of the rows are multiplied by it."""
+        batch, n_rows = rows.shape
+        left = self.kernel.left(self._right(columns))
+        vector = astype(weights, self.dtype)[:, :, None]
 
-        def add(span: slice) -> None:
-            right = self._rows(rows[:, span])
-            total[:, span] += ops.kernel_times(right, left, vector, self.embedding.function)[
-                :, :, 0
-            ]
+        def tile(span: slice) -> Array:
+            right = self._right(rows[:, span])
+            return self._kernel_times(right, left, vector, self.kernel.function)[:, :, 0]
 
-        per_row = max(min(columns.shape[1], ops.tuning().kernel_columns), self.width)
-        height = TILES_PER_TASK * ops.tile_rows(rows.shape[0] * per_row, at_least=64)
-        list(ops.parallel_map(add, ops.spans(rows.shape[1], height)))
+        row_entries = batch * max(min(columns.shape[1], self._tuning.kernel_columns), self.width)
+        height = TILES_PER_TASK * max(MIN_TILE_ROWS, self._tuning.tile // row_entries)
+        if n_rows <= height:
+            return tile(slice(None))
+        tiles = ops.parallel_map(tile, ops.spans(n_rows, height))
+        return namespace(rows).concat(list(tiles), axis=1)
 
-    def _through_w(self, rows: Array, columns: Array, weights: Array) -> Array:
-        height, weights = ops.tile_rows(rows.shape[0] * self.width), astype(weights, self.dtype)
+    def _times_through_w(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """For the linear kernel: X[rows] @ w, with w = weights @ X[columns]."""
+        height = max(1, self._tuning.tile // (rows.shape[0] * self.width))
+        weights = astype(weights, self.dtype)
 
-        def share(span: slice) -> Array:
-            return as_float64(weights[:, None, span] @ self._rows(columns[:, span]))
+        def part_of_w(span: slice) -> Array:
+            return as_float64(weights[:, None, span] @ self._right(columns[:, span]))
 
-        w = ops.sum_tiles(share, columns.shape[1], height)
-        w = astype(w, self.dtype).mT
-        scores = ops.map_tiles(
-            lambda span: (self._rows(rows[:, span]) @ w)[:, :, 0].T, rows.shape[1], height
-        )
-        return as_float64(scores.T)
+        w = astype(ops.sum_tiles(part_of_w, columns.shape[1], height), self.dtype).mT
+
+        def scores(span: slice) -> Array:
+            return (self._right(rows[:, span]) @ w)[:, :, 0].T
+
+        return as_float64(ops.map_tiles(scores, rows.shape[1], height).T)
 
 
 class StoredGram(Gram):
     """Values are read from a matrix: a user's, or one that many problems share."""
 
-    def __init__(self, K: Array, dtype: DType, size: float, source: Gram | None = None) -> None:
+    def __init__(
+        self, K: Array, dtype: DType, max_value: float, source: Gram | None = None
+    ) -> None:
         """`source` is where K came from, if it can give more digits."""
-        self.K, self.dtype, self.max_value, self.source, self.width = K, dtype, size, source, 1
-        stored = float(namespace(K).finfo(dtype).eps) * size
-        self.rounding = stored if source is None else max(stored, source.rounding)
+        rounding = float(namespace(K).finfo(dtype).eps) * max_value
+        if source is not None:
+            rounding = max(rounding, source.rounding)
+        super().__init__(dtype, max_value, rounding, width=1)
+        self.K = K
+        self.source = source
+        self._stored_values = ops.stored_values.bind(K)
+        self._stored_sums = ops.stored_sums.bind(K)
 
     @classmethod
     def given(cls, K: Array) -> "StoredGram":
@@ -122,40 +150,32 @@ class StoredGram(Gram):
             raise ValueError(
                 f'with kernel="precomputed", X must be square, but its shape is {tuple(K.shape)}'
             )
-        size = float(xp.maximum(xp.max(K), -xp.min(K))) or 1.0
-        step = math.ceil(K.shape[0] / SYMMETRY_SAMPLE)
-        sample = K[::step, ::step]
-        if (skew := float(xp.max(xp.abs(sample - sample.T)))) > 1e-3 * size:
+        max_value = float(xp.maximum(xp.max(K), -xp.min(K))) or 1.0
+        stride = math.ceil(K.shape[0] / SYMMETRY_SAMPLE)
+        sample = K[::stride, ::stride]
+        asymmetry = float(xp.max(xp.abs(sample - sample.T)))
+        if asymmetry > 1e-3 * max_value:
             raise ValueError(
-                f"the kernel matrix is not symmetric: K[i, j] and K[j, i] differ by {skew:.3g}; "
-                "use (K + K.T) / 2"
+                "the kernel matrix is not symmetric: K[i, j] and K[j, i] differ by "
+                f"{asymmetry:.3g}; use (K + K.T) / 2"
             )
-        return cls(K, xp.result_type(K.dtype, ops.current_job().product_dtype), size)
+        return cls(K, xp.result_type(K.dtype, ops.current_job().product_dtype), max_value)
 
+    @property
     def exact(self) -> Gram:
-        if self.source is not None:
-            return self.source.exact()
+        return self._in_float64 if self.source is None else self.source.exact
+
+    @functools.cached_property
+    def _in_float64(self) -> Gram:
         return StoredGram(self.K, namespace(self.K).float64, self.max_value)
 
     def values(self, rows: Array, columns: Array) -> Array:
         """K[rows, columns]."""
-        return astype(ops.stored_values(self.K, rows, columns), self.dtype)
+        return astype(self._stored_values(rows, columns), self.dtype)
 
     def block(self, rows: Array) -> Array:
         return self.values(rows, rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        return ops.stored_sums(self.K, columns, rows, astype(weights, self.dtype))
-
-
-def kernel_sum(gram: Gram, rows: Array, columns: Array, weights: Array) -> Array:
-    """K[rows, columns] @ weights, skipping the weights that are zero."""
-    used = first_where(weights != 0)
-    return gram.times(rows, ops.take_along(columns, used), ops.take_along(weights, used))
-
-
-def first_where(wanted: Array) -> Array:
-    """For each problem the wanted positions, filled up with others to a common length."""
-    xp = namespace(wanted)
-    count = max(1, int(xp.max(xp.count_nonzero(wanted, axis=1))))
-    return xp.argsort(xp.astype(~wanted, xp.int8), axis=1, stable=True)[:, :count]
+        # K is symmetric, and its rows are quicker to read than its columns.
+        return self._stored_sums(columns, rows, astype(weights, self.dtype))

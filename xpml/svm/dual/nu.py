@@ -1,188 +1,122 @@
-"""The nu-SVMs fix the multipliers' mass, the sum of their sizes, in place of the margin.
+"""The nu-SVMs fix the L1 norm of the multipliers, in place of the margin.
 
 With one class that is the solver's own constraint, and only the start has to meet it. With two
-sides it is a second one, s'b = mass for the signs s. Its Lagrange multiplier is the epsilon of an
-ordinary machine, and is found by an augmented Lagrangian, whose penalty is one more kernel term.
+sides it is a second constraint, which `augmented_lagrangian` meets.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, astype, namespace, to_numpy
-from xpml.svm.dual.gram import Gram, first_where, kernel_sum
-from xpml.svm.dual.precision import gradient_rounding, solve_dual
-from xpml.svm.dual.problem import Dual
-from xpml.svm.dual.solver import Run, descend
+from xpml.backend import Array, namespace, to_numpy
+from xpml.svm.dual.augmented_lagrangian import NormConstraint, solve_with_norm, typical_values
+from xpml.svm.dual.padding import Batch, pad
+from xpml.svm.dual.solver import PATIENCE, Run, solve_dual
+from xpml.svm.problems import Problem, Solution
 
-DENSITY_ROWS = 256  # enough to tell the outer rows from the inner ones
-DIAGONAL_ROWS = 32
-COARSE = 1e-3  # of a typical kernel value; float32 that outliers make coarser leads nowhere
-EXACT, NEARLY = 1e-11, 1e-7  # shares of the mass that may be missing
-WIDEST = 1e11  # times a typical kernel value; beside a larger one, steps cannot be long enough
-FIRST_PENALTY, GROWTH, MAX_PENALTY = 2.0**-8, 4.0, 16.0  # in units of the kernel's size
-ROUGH = 0.1  # the first round's gap, in margins; it only serves to find epsilon
-AIM = 0.7  # of the tolerance, which leaves room for putting the mass right
-USUAL_ROUNDS, MAX_ROUNDS = 20, 60
-# Of the gradient that one multiplier typically causes. A THIN margin may be none at all.
-THIN, MIN_MARGIN = 1e-2, 1e-9
-FAINTEST = 1e-10  # of the kernel's values; a tolerance for less variation would be lost to rounding
+DENSITY_SAMPLE = 256  # rows; enough to tell the outer rows from the inner ones
+SCORE_ROUNDING = 4e-15  # of a one-class score, relative
+# Of the gradient that one multiplier typically causes. A margin below this may be none at all.
+THIN_MARGIN = 1e-2
+# In the search for the least nu with a margin, C rises tenfold at most so often. It goes on while
+# nu falls by MIN_FALL of itself, or by MIN_PROGRESS of its distance from the nu that was asked for.
+MAX_DECADES = 8
+MIN_FALL = 0.04
+MIN_PROGRESS = 1 / 3
 
 
-class Typical(NamedTuple):
-    """Medians over some rows, which unlike the largest kernel value no outlier sways."""
-
-    value: float  # on K's diagonal
-    distance: float  # squared, between two rows in the kernel's space: what its values vary by
-
-
-def typical_values(gram: Gram, rows: Array) -> Typical:
-    """From a sample of the first problem's rows."""
-    K = to_numpy(gram.exact().block(rows[:1, :: 1 + rows.shape[1] // DIAGONAL_ROWS]))[0]
-    value = float(np.median(np.abs(diagonal := K.diagonal()))) or gram.max_value
-    distances = np.abs(diagonal + diagonal[:, None] - 2 * K)
-    distances = distances[np.triu_indices(len(K), 1)]
-    distance = float(np.median(distances)) if len(distances) else value
-    return Typical(value, max(distance, FAINTEST * value))
+def solve_one_class(batch: Batch, tol: float, run: Run) -> list[Solution]:
+    """Each intercept is raised by the tolerance, so that the rows on the boundary are inside."""
+    dual = batch.dual(_one_class_start(batch))
+    # The decision values have no unit but that of the weights and the kernel.
+    typical = typical_values(batch.gram, batch.rows)
+    tol *= min(1.0, float(batch.multipliers.limits.max()) * typical.distance)
+    l1_norm = max(problem.mass for problem in batch.problems)
+    tol = max(tol, SCORE_ROUNDING * typical.value * l1_norm)
+    solve_dual(batch.gram, dual, batch.linear, tol * batch.tolerance_units(), run)
+    solutions = batch.solutions(dual, batch.linear, run.sets)
+    return [solution._replace(intercept=solution.intercept + tol) for solution in solutions]
 
 
-def one_class_start(gram: Gram, rows: Array, high: Array, mass: Array) -> Array:
-    """The mass is given to the rows that lie farthest from the others."""
-    xp, sample = namespace(high), slice(None, None, 1 + rows.shape[1] // DENSITY_ROWS)
-    density = kernel_sum(gram, rows, rows[:, sample], high[:, sample])
-    order, coef = xp.argsort(density, axis=1, stable=True), xp.zeros_like(high)
-    limits = ops.take_along(high, order)
-    left = mass - (xp.cumulative_sum(limits, axis=1) - limits)
-    ops.put_along(coef, order, xp.minimum(xp.maximum(left, 0.0), limits))
+def _one_class_start(batch: Batch) -> Array:
+    """The rows that lie farthest from the others are filled first, until the L1 norm is met."""
+    rows = batch.rows
+    xp = namespace(rows)
+    sample = slice(None, None, 1 + rows.shape[1] // DENSITY_SAMPLE)
+    density = batch.gram.times_nonzero(rows, rows[:, sample], batch.bounds[:, sample])
+    order = xp.argsort(density, axis=1, stable=True)
+    limits = ops.take_along(batch.bounds, order)
+    remaining = batch.l1_norms() - (xp.cumulative_sum(limits, axis=1) - limits)
+    coef = xp.zeros_like(limits)
+    ops.put_along(coef, order, xp.minimum(xp.maximum(remaining, 0.0), limits))
     return coef
 
 
-class PenalisedGram(Gram):
-    """K + penalty ss'. Row 2i stands for K's row i with the sign +1, and 2i + 1 with -1."""
-
-    def __init__(self, gram: Gram, penalty: float) -> None:
-        self.gram, self.penalty, self.width = gram, penalty, gram.width
-        self.max_value, self.rounding = gram.max_value + penalty, gram.rounding
-
-    def exact(self) -> Gram:
-        return PenalisedGram(self.gram.exact(), self.penalty)
-
-    def block(self, rows: Array) -> Array:
-        K = self.gram.block(rows // 2)
-        signs = astype(_signs(rows), K.dtype)
-        K += (self.penalty * signs[:, :, None]) * signs[:, None, :]
-        return K
-
-    def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        added = self.penalty * ops.batch_dot(_signs(columns), weights) * _signs(rows)
-        return self.gram.times(rows // 2, columns // 2, weights) + added
-
-
-def _signs(rows: Array) -> Array:
-    return 1 - 2 * as_float64(rows % 2)
+def solve_nu(
+    batch: Batch, tol: float, run: Run, thin_margin: float = THIN_MARGIN
+) -> list[Solution]:
+    """For classification or regression. A margin below `thin_margin` is looked into further."""
+    signs = pad(batch.multipliers.signs, batch.sizes)
+    is_classifier = batch.problems[0].epsilon < 0
+    constraint = NormConstraint(
+        batch.l1_norms(), signs, batch.tolerance_units(), is_classifier, thin_margin
+    )
+    result = solve_with_norm(batch.gram, batch.dual(), batch.linear, constraint, tol, run)
+    ordinary = batch.solutions(result.dual, batch.linear + result.epsilon * signs, run.sets)
+    epsilons = to_numpy(result.epsilon)[:, 0].tolist()
+    is_met = to_numpy(result.is_met)[:, 0]
+    is_thin = to_numpy(result.is_thin)[:, 0]
+    return [
+        _with_any_margin(batch, problem, tol, run)
+        if is_thin[i]
+        else _as_nu_solution(ordinary[i], problem, epsilons[i], is_met[i])
+        for i, problem in enumerate(batch.problems)
+    ]
 
 
-class Masses(NamedTuple):
-    """What is asked of a batch of problems."""
-
-    wanted: Array  # (batch, 1)
-    signs: Array  # (batch, m), those of held-out rows too
-    units: Array  # (batch, 1): of the tolerance in regression
-    in_margins: bool  # whether gaps count in units of the margin, which is minus epsilon
-    thin: float  # a problem whose margin falls below this is given up
-
-
-class Solved(NamedTuple):
-    """The dual's gradient includes epsilon times the signs."""
-
-    dual: Dual
-    epsilon: Array  # (batch, 1)
-    has_mass: Array  # (batch, 1): whether the constraint was met before the rounds ran out
-    is_thin: Array  # (batch, 1): whether it was given up
+def _as_nu_solution(ordinary: Solution, problem: Problem, epsilon: float, is_met: bool) -> Solution:
+    """From the solution of the ordinary machine with this epsilon."""
+    solution = ordinary._replace(
+        objective=ordinary.objective - epsilon * problem.mass,
+        gap=ordinary.gap if is_met else math.inf,
+    )
+    return solution.in_units_of(abs(epsilon) or 1.0) if problem.epsilon < 0 else solution
 
 
-def solve_with_mass(
-    gram: Gram, dual: Dual, linear: Array, masses: Masses, tol: float, run: Run
-) -> Solved:
-    """Each round solves the penalised problem, and then moves epsilon by the excess of mass."""
-    xp, (wanted, signs, units, in_margins, thin) = namespace(linear), masses
-    rows, typical = 2 * dual.rows + xp.astype(signs < 0, xp.int64), typical_values(gram, dual.rows)
-    size = min(typical.value, typical.distance)
-    if gram.max_value > WIDEST * typical.value:
-        raise ValueError(
-            f"some kernel values are {gram.max_value / typical.value:.0e} times the typical one; "
-            "remove the outlying rows of X, or use the RBF kernel"
-        )
-    gram = gram.exact() if gram.rounding > COARSE * size else gram
-    limit = xp.max(dual.high - dual.low, axis=1, keepdims=True)
-    unit = size * limit if in_margins else units
-    thinnest, is_thin = thin * unit, xp.zeros_like(limit, dtype=xp.bool)
-    # Epsilon may have to grow as large as the targets, from the excess of one multiplier.
-    most = MAX_PENALTY * max(typical.value, float(xp.max(xp.abs(linear) / limit)))
-    penalty, epsilon = FIRST_PENALTY * size, xp.zeros_like(wanted)
-    excess = ops.batch_dot(signs, dual.coef) - wanted
-    for done in range(MAX_ROUNDS):
-        gradient = dual.gradient + (epsilon + penalty * excess) * signs
-        relaxed = dual._replace(rows=rows, gradient=gradient)
-        penalised = PenalisedGram(gram, penalty)
-        if done:
-            shifted = linear + (epsilon - penalty * wanted) * signs
-            solve_dual(
-                penalised, relaxed, shifted, xp.where(is_thin, math.inf, AIM * tol * unit), run
-            )
-        else:
-            descend(penalised, relaxed, max(ROUGH, tol) * unit, run)
-        excess = ops.batch_dot(signs, dual.coef) - wanted
-        epsilon = epsilon + penalty * excess
-        dual = dual._replace(gradient=relaxed.gradient - epsilon * signs)
-        if in_margins:
-            # Near to `thinnest`, a rough solution is enough to tell that a margin is below it.
-            is_near = -epsilon < thinnest
-            is_thin |= is_near & (xp.abs(penalty * excess) < thinnest) & bool(done)
-            unit = xp.maximum(-epsilon, MIN_MARGIN * size * limit)
-            unit = xp.where(is_near, xp.maximum(unit, thinnest * ROUGH / tol), unit)
-        if (spent := run.sets >= run.most_sets) or done:
-            goal = tol * unit + gradient_rounding(gram.exact(), dual)
-            solved, found = _levelled(_with_exact_mass(gram, dual, signs, excess), signs)
-            has_mass = xp.abs(ops.batch_dot(signs, solved.coef) - wanted) <= EXACT * wanted
-            # The least move of an outlier's multiplier spoils the gap, so a tiny excess may stay.
-            is_tiny = done >= USUAL_ROUNDS and bool(xp.all(xp.abs(excess) <= NEARLY * wanted))
-            if is_tiny and bool(xp.any(solved.gap() > goal)):
-                (solved, found), has_mass = _levelled(dual, signs), xp.ones_like(has_mass)
-            is_solved = has_mass & (solved.gap() <= goal)
-            is_solved = is_solved & ~is_near if in_margins else is_solved
-            if spent or bool(xp.all(is_solved | is_thin)):
-                break
-        penalty = min(penalty * GROWTH, most)
-    return Solved(solved, found, has_mass, is_thin)
+def _with_any_margin(batch: Batch, problem: Problem, tol: float, run: Run) -> Solution:
+    """For a nu-classifier whose margin is thin or gone. Ordinary machines of rising C tell which.
+
+    Each has a nu of its own. Once that has all but stopped falling, it is the least with a margin.
+    """
+    gram = batch.gram
+    rows = ops.current_job().backend.asarray(problem.rows[None, :])
+    C = 1 / (THIN_MARGIN * typical_values(gram, rows).distance * float(problem.limits.max()))
+    start = None
+    previous_norm = math.inf
+    for _ in range(MAX_DECADES):
+        ordinary = batch.of_one(problem._replace(limits=C * problem.limits, share=None))
+        found = _solve_ordinary(ordinary, start, tol, _restarted(run))
+        norm = found.mass / C
+        if norm <= problem.mass:
+            return solve_nu(batch.of_one(problem), tol, _restarted(run), thin_margin=0.0)[0]
+        if previous_norm - norm < min(MIN_FALL * norm, MIN_PROGRESS * (norm - problem.mass)):
+            break
+        C *= 10
+        start = 10 * found.coef
+        previous_norm = norm
+    return found._replace(
+        objective=found.objective + found.mass,  # a nu-machine's has no linear term
+        raised_share=norm / float(problem.limits[problem.rows].sum()),
+    )
 
 
-def _side(dual: Dual, members: Array) -> Dual:
-    """With all other multipliers held where they are."""
-    low, high = (namespace(members).where(members, a, dual.coef) for a in (dual.low, dual.high))
-    return dual._replace(low=low, high=high)
+def _solve_ordinary(batch: Batch, start: np.ndarray | None, tol: float, run: Run) -> Solution:
+    dual = batch.dual(None if start is None else batch.padded(start))
+    solve_dual(batch.gram, dual, batch.linear, tol * batch.tolerance_units(), run)
+    return batch.solutions(dual, batch.linear, run.sets)[0]
 
 
-def _with_exact_mass(gram: Gram, dual: Dual, signs: Array, excess: Array) -> Dual:
-    """The free multipliers of each side give up half the excess, as far as they can."""
-    xp, places = namespace(signs), first_where(dual.free())
-    part, signs = dual.entries(places), ops.take_along(signs, places)
-    move = zero = xp.zeros_like(signs)
-    for sign in (1.0, -1.0):
-        _, low, high, coef, _ = _side(part, part.free() & (signs == sign))
-        # A further entry takes the amount, so that the projection's sum is zero.
-        amount = sign * excess / 2
-        low = xp.concat([low - coef, xp.minimum(amount, 0.0)], axis=1)
-        high = xp.concat([high - coef, xp.maximum(amount, 0.0)], axis=1)
-        move = move + ops.project(xp.concat([zero, 4 * amount], axis=1), low, high)[:, :-1]
-    ops.put_along(coef := 1 * dual.coef, places, moved := part.moved(move))
-    change = gram.times(dual.rows, part.rows, moved - part.coef)
-    return dual._replace(coef=coef, gradient=dual.gradient + change)
-
-
-def _levelled(dual: Dual, signs: Array) -> tuple[Dual, Array]:
-    """With the epsilon that brings both sides' gradients to one level; and that epsilon."""
-    epsilon = (_side(dual, signs < 0).middle() - _side(dual, signs > 0).middle()) / 2
-    return dual._replace(gradient=dual.gradient + epsilon * signs), epsilon
+def _restarted(run: Run) -> Run:
+    return replace(run, sets=0, uses_proximal_steps=False, patience=PATIENCE)

@@ -7,12 +7,15 @@ than one that may rise. The most by which that fails is LIBSVM's KKT gap.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xpml import ops
-from xpml.backend import Array, namespace
+from xpml.backend import Array, as_float64, full, namespace
 
 SNAP = 1e-13  # relative; a multiplier this near to its bound has missed it only by rounding
+
+# The least gradient that may rise and the largest that may fall, both (batch, 1).
+Extremes: TypeAlias = tuple[Array, Array]
 
 
 class Dual(NamedTuple):
@@ -27,39 +30,38 @@ class Dual(NamedTuple):
     coef: Array  # b
     gradient: Array
 
-    @property
-    def size(self) -> int:
-        """How many multipliers each problem has."""
-        return int(self.coef.shape[1])
-
     def entries(self, chosen: Array) -> "Dual":
         """Some multipliers of each problem, the others being held where they are."""
-        return Dual(*(ops.take_along(field, chosen) for field in self))
+        return Dual(*[ops.take_along(field, chosen) for field in self])
 
     def problems(self, chosen: Array) -> "Dual":
         """Some problems of the batch."""
-        return Dual(*(namespace(field).take(field, chosen, axis=0) for field in self))
+        return Dual(*[ops.gather(field, chosen) for field in self])
 
     def set_problems(self, chosen: Array, solved: "Dual") -> None:
         """Write back what `problems` took."""
         ops.put(self.coef, chosen, solved.coef)
         ops.put(self.gradient, chosen, solved.gradient)
 
-    def displacement(self) -> "Dual":
-        """The problem for the move from here, which sums to zero even if a block's b does not."""
+    def displacement(self, rho: Array) -> "Dual":
+        """The problem for the move from here, which sums to zero even if a block's b does not.
+
+        `rho` is taken from the gradient. That changes no move, and keeps its digits.
+        """
         rows, low, high, coef, gradient = self
-        zero = namespace(coef).zeros_like(coef)
-        return Dual(rows, low - coef, high - coef, zero, gradient - self.level())
+        return Dual(rows, low - coef, high - coef, full(coef, coef.shape, 0.0), gradient - rho)
 
     def moved(self, move: Array) -> Array:
         """b + move. One that reaches its bound must be exactly there, or it would count as free."""
-        xp, (_, low, high, coef, _) = namespace(move), self
-        moved, scale = coef + move, xp.max(xp.abs(coef) + xp.abs(move), axis=1, keepdims=True)
+        _, low, high, coef, _ = self
+        xp = namespace(coef)
+        moved = coef + move
+        scale = xp.max(xp.abs(coef) + xp.abs(move), axis=1, keepdims=True)
         near = SNAP * xp.minimum(high - low, scale)
         return xp.where(moved <= low + near, low, xp.where(moved >= high - near, high, moved))
 
-    def extremes(self) -> tuple[Array, Array]:
-        """The least gradient that may rise and the largest that may fall, both (batch, 1)."""
+    def extremes(self) -> Extremes:
+        """The two gradients whose difference is the KKT gap."""
         return ops.gradient_extremes(self.coef, self.gradient, self.low, self.high)
 
     def gap(self) -> Array:
@@ -67,28 +69,34 @@ class Dual(NamedTuple):
         least, largest = self.extremes()
         return largest - least
 
-    def level(self) -> Array:
-        """The gradient that free multipliers tend to: minus the intercept. (batch, 1)."""
+    def rho(self, extremes: Extremes) -> Array:
+        """LIBSVM's rho, which is minus the intercept: the mean gradient of the free multipliers.
+
+        If none is free, it is the midpoint of the extremes. (batch, 1).
+        """
         xp = namespace(self.coef)
-        free = self.free()
-        count = xp.sum(xp.astype(free, xp.float64), axis=1, keepdims=True)
-        total = xp.sum(xp.where(free, self.gradient, 0.0), axis=1, keepdims=True)
-        return xp.where(count > 0, total / count, self.middle())
+        is_free = self.is_free()
+        count = xp.sum(as_float64(is_free), axis=1, keepdims=True)
+        total = xp.sum(xp.where(is_free, self.gradient, 0.0), axis=1, keepdims=True)
+        return xp.where(count > 0, total / count, midpoint(extremes))
 
-    def middle(self) -> Array:
-        """Between the extremes, (batch, 1); or the one that there is."""
-        xp, (least, largest) = namespace(self.coef), self.extremes()
-        either = xp.where(least < math.inf, least, xp.where(largest > -math.inf, largest, 0.0))
-        return xp.where(xp.isfinite(largest - least), (least + largest) / 2, either)
-
-    def free(self) -> Array:
+    def is_free(self) -> Array:
         """Which multipliers are at neither bound."""
-        return namespace(self.coef).logical_and(self.coef > self.low, self.coef < self.high)
+        return (self.coef > self.low) & (self.coef < self.high)
 
-    def slack(self, least: Array, largest: Array) -> Array:
-        """How far each gradient is from forming a violating pair with one of these extremes."""
+    def slack(self, extremes: Extremes) -> Array:
+        """How far each gradient is from forming a violating pair with one of the extremes."""
         xp = namespace(self.coef)
+        least, largest = extremes
         return xp.minimum(
             xp.where(self.coef < self.high, self.gradient - largest, math.inf),
             xp.where(self.coef > self.low, least - self.gradient, math.inf),
         )
+
+
+def midpoint(extremes: Extremes) -> Array:
+    """(batch, 1). If no multiplier may rise, or none may fall, it is the extreme that there is."""
+    least, largest = extremes
+    xp = namespace(least)
+    either = xp.where(least < math.inf, least, xp.where(largest > -math.inf, largest, 0.0))
+    return xp.where(xp.isfinite(largest - least), (least + largest) / 2, either)

@@ -1,7 +1,6 @@
-"""The dual is solved a working set at a time, and rows that are firmly at a bound are set aside."""
+"""The dual is solved a working set at a time: in float32 if that serves, and checked in float64."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,24 +9,22 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.core.progress import Report
-from xpml.svm.dual.gram import Gram, kernel_sum
-from xpml.svm.dual.problem import Dual
-from xpml.svm.dual.projected_gradient import solve_block
+from xpml.svm.dual.gram import Gram
+from xpml.svm.dual.precision import recompute_ambiguous
+from xpml.svm.dual.problem import Dual, Extremes
+from xpml.svm.dual.projected_gradient import bind_projected_steps
+from xpml.svm.dual.proximal_point import proximal_steps
+from xpml.svm.dual.shrinking import ACTIVE_VIOLATION, is_worth_shrinking, shrink, unshrink
 from xpml.svm.dual.working_set import choose_working_set
 
-BLOCK_GAP_RATIO = 5  # a block is solved until its gap is this many times below the problem's
-MAX_UNSOLVED = 0.75  # solved problems leave a batch once at most this share is unsolved
-# Shrinking. A multiplier is active if it violates the KKT conditions by this share of the gap.
-ACTIVE_SHARE = 0.25
-MAX_ACTIVE = 0.6  # the others are set aside only if less than this share is active
-MIN_ACTIVE = 64  # multipliers; a smaller part takes as many calls, and is outgrown sooner
-ASIDE_GAP_RATIO = 15  # they come back once the gap has fallen this many times
-# If under half of this share is active, and it exceeds a working set, then this share of the
-# multipliers, the worst violators, is solved to the final goal.
-LIKELY_ACTIVE = 0.25
-# Implicit steps are proximal-point steps, solved by Newton's method: see steps.py.
-PATIENCE = 25  # they are tried at this many working sets without the gap halving
-FEW_FREE = 0.4  # they go on while at most this share of a working set is free, and so are cheap
+GOAL_FRACTION = 0.9  # of the tolerance, which leaves a margin for float32's rounding
+# Each gains about a digit in float32. Steps in float64, at half the speed, do the rest.
+MAX_REFINEMENTS = 3
+MAX_STEPS = 300  # projected ones in one block; after these, a new working set gains more
+BLOCK_GAP_REDUCTION = 5  # a block is solved until its gap is this many times below the problem's
+MAX_UNSOLVED_FRACTION = 0.75  # solved problems leave a batch once no more than this is unsolved
+PATIENCE = 25  # proximal steps are tried after this many working sets without the gap halving
+MAX_FREE_FRACTION = 0.4  # they go on while no more of a block is free, since they are then cheap
 PATIENCE_GROWTH = 3  # each time that they have proved too dear
 
 
@@ -35,132 +32,195 @@ PATIENCE_GROWTH = 3  # each time that they have proved too dear
 class Run:
     """The limits and the progress of one batch of problems."""
 
-    most_sets: int
+    max_sets: int
     shrinking: bool
-    largest_mass: float  # with a hard margin, this much shows that the classes overlap
+    max_l1_norm: float  # of the multipliers; with a hard margin, this much shows an overlap
     report: Report
     sets: int = 0  # working sets solved so far
-    implicit: bool = False  # whether the blocks have proved ill-conditioned
+    uses_proximal_steps: bool = False  # since the blocks have proved ill-conditioned
     patience: int = PATIENCE
 
 
 class Status(NamedTuple):
-    """Where each problem of a batch stands; on the host, each (batch,)."""
+    """Where each problem of a batch stands. The NumPy arrays are on the host."""
 
+    extremes: Extremes
     gap: np.ndarray
     goal: np.ndarray  # the one asked for, or the kernel's rounding if that is larger
-    active: np.ndarray  # how many multipliers violate the KKT conditions by ACTIVE_SHARE or more
-    mass: np.ndarray  # the sum of the multipliers' sizes
-    checksum: np.ndarray  # b'g, which changes with any progress
-
-    @property
-    def unsolved(self) -> np.ndarray:
-        """The positions of the problems whose gap is above their goal."""
-        return np.flatnonzero(self.gap > self.goal)
+    unsolved: np.ndarray  # the positions of the problems whose gap is above their goal
+    n_active: int  # the most that any of those has
+    fingerprint: bytes  # it changes with any progress
 
 
 @dataclass
-class Subproblem:
-    """The whole batch; or some of its problems or multipliers, while the others stay fixed."""
+class History:
+    """Of the working sets of one call of `descend`."""
 
-    dual: Dual
-    goal: Array  # (batch, 1): the gap to reach
-    write_back: Callable[[], None] = lambda: None  # into the subproblem that it was taken from
-    last_status: Status | None = None
-    working_set: Array | None = None  # the last one
+    working_set: Array | None = None  # the last one, unless it was the whole problem
+    sets: int = 0
     halved_gap: float = math.inf  # the gap when it had last fallen by half
     sets_since_halved: int = 0
 
 
-def descend(gram: Gram, dual: Dual, goal: Array, run: Run) -> None:
-    """Improve `dual` in place until its gap meets the goal, or is lost in the kernel's rounding."""
-    stack = [Subproblem(dual, goal)]  # each is a part of the one before it
-    while stack:
-        ops.stop_if_cancelled()
-        part = stack[-1]
-        status = _measure(gram, part, run)
-        stalled = part.last_status is not None and np.array_equal(status, part.last_status)
-        part.last_status = status
-        if len(status.unsolved) == 0 or stalled or run.sets >= run.most_sets:
-            stack.pop().write_back()
-        elif len(status.unsolved) <= MAX_UNSOLVED * len(status.gap):
-            stack.append(_unsolved_problems(part, status))
-        elif run.shrinking and _count_active(status) < MAX_ACTIVE * part.dual.size:
-            stack.append(_active_multipliers(gram, part, status))
+def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> None:
+    """Bring `dual`, whose linear term is `linear`, to a float64 gap of at most `tol`, in place.
+
+    There is one tolerance for each problem, (batch, 1).
+    """
+    goal = GOAL_FRACTION * tol
+    solver = Solver(gram, dual, run)
+    solver.descend(dual, goal)
+    if gram.rounding == gram.exact.rounding:
+        return
+    recompute_ambiguous(gram, dual, linear)
+    failed = namespace(tol).nonzero((dual.gap() > tol)[:, 0])[0]
+    if failed.shape[0]:
+        rest = dual.problems(failed)
+        _refine(solver, rest, ops.gather(linear, failed), ops.gather(goal, failed))
+        dual.set_problems(failed, rest)
+
+
+class Solver:
+    """The steps, bound once for `dual` and all its parts. One thread at a time may use it."""
+
+    def __init__(self, gram: Gram, dual: Dual, run: Run) -> None:
+        tuning = ops.tuning()
+        self.gram = gram
+        self.run = run
+        self.working_set_size = tuning.working_set
+        self.steps_before_proximal = tuning.explicit_steps
+        block_size = min(dual.coef.shape[1], tuning.working_set)
+        self.projected_steps = bind_projected_steps(gram.dtype, block_size, gram.max_value)
+        self.kkt_statistics = ops.kkt_statistics.bind()
+        self.gradient_extremes = ops.gradient_extremes.bind()
+        self.lowest = ops.lowest.bind()
+
+    def descend(self, dual: Dual, goal: Array) -> None:
+        """Improve `dual` in place until its gap meets `goal`, or is lost in the kernel's rounding.
+
+        It calls itself on parts that are smaller by a fixed factor, so the depth is logarithmic.
+        """
+        run = self.run
+        batch, size = dual.coef.shape
+        history = History()
+        fingerprint = b""
+        while True:
+            ops.stop_if_cancelled()
+            status = self._measure(dual, goal)
+            has_stalled = status.fingerprint == fingerprint
+            fingerprint = status.fingerprint
+            if len(status.unsolved) == 0 or has_stalled or run.sets >= run.max_sets:
+                return
+
+            if len(status.unsolved) <= MAX_UNSOLVED_FRACTION * batch:
+                chosen = upload(goal, status.unsolved)
+                unsolved = dual.problems(chosen)
+                self.descend(unsolved, ops.gather(goal, chosen))
+                dual.set_problems(chosen, unsolved)
+            elif run.shrinking and is_worth_shrinking(status.n_active, size):
+                shrunk = shrink(
+                    dual, goal, status.extremes, status.gap, status.n_active, self.working_set_size
+                )
+                self.descend(shrunk.dual, shrunk.goal)
+                unshrink(self.gram, dual, shrunk)
+            else:
+                self._solve_working_set(dual, status, history)
+
+    def _solve_working_set(self, dual: Dual, status: Status, history: History) -> None:
+        """Choose a block of multipliers, solve for it, and update every gradient."""
+        run = self.run
+        is_whole = dual.coef.shape[1] <= self.working_set_size
+        gap = float(status.gap.max())
+        if _is_slow(history, gap, run.patience) or (is_whole and history.sets > 0):
+            run.uses_proximal_steps = True
+
+        if is_whole:
+            block = dual
+            coef = self._solve_block(block, status.extremes, status.goal)
+            move = coef - block.coef
+            dual.coef[...] = coef
         else:
-            _improve_working_set(gram, part, status, run)
+            history.working_set = choose_working_set(
+                dual, status.extremes, history.working_set, self.working_set_size, self.lowest
+            )
+            block = dual.entries(history.working_set)
+            extremes = self.gradient_extremes(block.coef, block.gradient, block.low, block.high)
+            goal = np.maximum(status.goal / 2, status.gap / BLOCK_GAP_REDUCTION)
+            coef = self._solve_block(block, extremes, goal)
+            move = coef - block.coef
+            ops.put_along(dual.coef, history.working_set, coef)
+        dual.gradient[...] += self.gram.times_nonzero(dual.rows, block.rows, move)
 
+        if run.uses_proximal_steps and _free_fraction(block, coef) > MAX_FREE_FRACTION:
+            run.uses_proximal_steps = False
+            run.patience *= PATIENCE_GROWTH
+        history.sets += 1
+        run.sets += 1
+        run.report(f"KKT gap {gap:.2g}", 1)
 
-def _measure(gram: Gram, part: Subproblem, run: Run) -> Status:
-    """On a device this is one wait."""
-    _, low, high, coef, gradient = part.dual
-    found = ops.kkt_figures(coef, gradient, low, high, ACTIVE_SHARE)
-    goal, gap, coef_norm, active, mass, checksum = to_numpy(
-        namespace(coef).concat([part.goal, *found], axis=1)
-    ).T
-    if mass.max() >= run.largest_mass:
-        raise ValueError(
-            "C=inf asks for a hard margin, but this kernel cannot separate the classes "
-            "(or fit the targets within epsilon); use a finite C"
+    def _solve_block(self, block: Dual, extremes: Extremes, goals: np.ndarray) -> Array:
+        """Multipliers that are no worse, and whose gaps meet their goals if the steps allow."""
+        gram = self.gram
+        goal = upload(block.coef, goals[:, None])
+        K = gram.block(block.rows)
+        rows, low, high, start, gradient = block.displacement(block.rho(extremes))
+        max_steps = self.steps_before_proximal if self.run.uses_proximal_steps else MAX_STEPS
+        move, gradient = self.projected_steps(K, low, high, start, gradient, goal, max_steps)
+        if not self.run.uses_proximal_steps:
+            return block.moved(move)
+
+        reached = Dual(rows, low, high, move, gradient)
+        unsolved = namespace(goal).nonzero((reached.gap() > goal)[:, 0])[0]
+        if unsolved.shape[0]:
+            rest = reached.problems(unsolved)
+            K = gram.exact.block(rest.rows)
+            rest = proximal_steps(K, rest, ops.gather(goal, unsolved), gram.max_value)
+            reached.set_problems(unsolved, rest)
+        return block.moved(reached.coef)
+
+    def _measure(self, dual: Dual, goal: Array) -> Status:
+        """On a device this is one host sync."""
+        least, largest, statistics = self.kkt_statistics(
+            dual.coef, dual.gradient, dual.low, dual.high, ACTIVE_VIOLATION
         )
-    return Status(gap, np.maximum(goal, gram.rounding * coef_norm), active, mass, checksum)
+        table = to_numpy(namespace(goal).concat([goal, statistics], axis=1))
+        asked, gap, l2_norm, n_active, l1_norm, _ = table.T
+        if max(l1_norm.tolist()) >= self.run.max_l1_norm:
+            raise ValueError(
+                "C=inf asks for a hard margin, but this kernel cannot separate the classes "
+                "(or fit the targets within epsilon); use a finite C"
+            )
+        reachable = np.maximum(asked, self.gram.rounding * l2_norm)
+        unsolved = (gap > reachable).nonzero()[0]
+        most_active = int(max(n_active[unsolved].tolist(), default=0))
+        return Status((least, largest), gap, reachable, unsolved, most_active, table.tobytes())
 
 
-def _count_active(status: Status) -> int:
-    return max(int(status.active[status.unsolved].max()), MIN_ACTIVE)
-
-
-def _unsolved_problems(whole: Subproblem, status: Status) -> Subproblem:
-    chosen = upload(whole.goal, status.unsolved)
-    dual, goal = whole.dual.problems(chosen), namespace(chosen).take(whole.goal, chosen, axis=0)
-    return Subproblem(dual, goal, lambda: whole.dual.set_problems(chosen, dual))
-
-
-def _active_multipliers(gram: Gram, whole: Subproblem, status: Status) -> Subproblem:
-    """Shrinking: the multipliers that are nearest to violating, and a goal for them."""
-    dual, count = whole.dual, _count_active(status)
-    xp, likely = namespace(dual.coef), int(LIKELY_ACTIVE * dual.size)
-    goal = xp.maximum(whole.goal, upload(whole.goal, status.gap[:, None] / ASIDE_GAP_RATIO))
-    if likely > max(2 * count, ops.tuning().working_set):
-        count, goal = likely, whole.goal
-    order = xp.argsort(dual.slack(*dual.extremes()), axis=1, stable=False)
-    active, aside = order[:, :count], order[:, count:]
-    part = dual.entries(active)
-
-    def write_back() -> None:
-        change = part.coef - ops.take_along(dual.coef, active)
-        ops.put_along(dual.coef, active, part.coef)
-        ops.put_along(dual.gradient, active, part.gradient)
-        gradient_change = kernel_sum(gram, ops.take_along(dual.rows, aside), part.rows, change)
-        ops.put_along(dual.gradient, aside, ops.take_along(dual.gradient, aside) + gradient_change)
-
-    return Subproblem(part, goal, write_back)
-
-
-def _improve_working_set(gram: Gram, part: Subproblem, status: Status, run: Run) -> None:
-    """Choose a block of multipliers, solve for it, and update every gradient."""
-    dual, fits_one_block = part.dual, part.dual.size <= ops.tuning().working_set
-    repeats_block = fits_one_block and part.working_set is not None
-    run.implicit |= _count_slow_set(part, status, run.patience) or repeats_block
-    part.working_set = chosen = choose_working_set(dual, part.working_set)
-    goal = (
-        status.goal if fits_one_block else np.maximum(status.goal / 2, status.gap / BLOCK_GAP_RATIO)
-    )
-    block = dual.entries(chosen)
-    coef = solve_block(gram, block, upload(dual.coef, goal[:, None]), run.implicit)
-    ops.put_along(dual.coef, chosen, coef)
-    dual.gradient[...] += kernel_sum(gram, dual.rows, block.rows, coef - block.coef)
-    if run.implicit:
-        free = as_float64(block._replace(coef=coef).free())
-        run.implicit = float(namespace(free).mean(free)) <= FEW_FREE
-        run.patience *= 1 if run.implicit else PATIENCE_GROWTH
-    run.sets += 1
-    run.report(f"KKT gap {status.gap.max():.2g}", 1)
-
-
-def _count_slow_set(part: Subproblem, status: Status, patience: int) -> bool:
+def _is_slow(history: History, gap: float, patience: int) -> bool:
     """Count one more working set, and say so each time that so many have not halved the gap."""
-    part.sets_since_halved += 1
-    if status.gap.max() < part.halved_gap / 2:
-        part.halved_gap, part.sets_since_halved = status.gap.max(), 0
-    return part.sets_since_halved % patience == patience - 1
+    history.sets_since_halved += 1
+    if gap < history.halved_gap / 2:
+        history.halved_gap = gap
+        history.sets_since_halved = 0
+    return history.sets_since_halved % patience == patience - 1
+
+
+def _free_fraction(block: Dual, coef: Array) -> float:
+    return float(namespace(coef).mean(as_float64(block._replace(coef=coef).is_free())))
+
+
+def _refine(solver: Solver, dual: Dual, linear: Array, goal: Array) -> None:
+    """Iterative refinement: from a float64 gradient, float32's error grows only with the move."""
+    xp = namespace(goal)
+    exact = solver.gram.exact
+    dual.gradient[...] = exact.times_nonzero(dual.rows, dual.rows, dual.coef) + linear
+    for _ in range(MAX_REFINEMENTS):
+        least, largest = dual.extremes()
+        if not bool(xp.any(largest - least > goal)):
+            break
+        move = dual.displacement(dual.rho((least, largest)))
+        solver.descend(move, goal)
+        coef = dual.moved(move.coef)
+        dual.gradient[...] += exact.times_nonzero(dual.rows, dual.rows, coef - dual.coef)
+        dual.coef[...] = coef
+    Solver(exact, dual, solver.run).descend(dual, goal)

@@ -1,5 +1,6 @@
 """The kernel matrix of sparse rows. They have no batch axis, so problems take their turns."""
 
+import functools
 import itertools
 import math
 
@@ -15,91 +16,116 @@ from xpml.svm.dual.gram import Gram, StoredGram
 class SparseGram(Gram):
     """Values are computed as they are needed, in float64."""
 
-    def __init__(self, X: CSR, embedding: FactoredKernel) -> None:
-        self.embedding, self.is_linear = embedding, embedding.form.name == "linear"
-        self.max_value, self.rounding = (
-            embedding.max_value,
-            embedding.rounding_error(namespace(X).float64),
-        )
-        rows, self.width = embedding.right(X, namespace(X).float64), ops.row_size(X)
-        self.factor: CSR = ColumnCompaction.of(rows)(rows) if self.is_linear else rows
+    def __init__(self, X: CSR, kernel: FactoredKernel) -> None:
+        float64 = namespace(X).float64
+        super().__init__(float64, kernel.max_value, kernel.rounding_error(float64), ops.row_size(X))
+        self.kernel = kernel
+        self.is_linear = kernel.form.name == "linear"
+        self.factor: CSR = kernel.right(X, float64)
+        if self.is_linear:  # so that w, which is dense, has no entry for an unused column
+            self.factor = ColumnCompaction.of(self.factor)(self.factor)
 
+    @property
     def exact(self) -> Gram:
         return self
 
     def values(self, A: CSR, B: CSR) -> Array:
-        """Between embedded rows."""
-        return ops.kernel_tile(self.embedding.left(A), B, self.embedding.function)[0, ...]
+        """Between two sets of the factor's rows."""
+        return ops.kernel_tile(self.kernel.left(A), B, self.kernel.function)[0, ...]
 
     def whole(self, dtype: DType) -> Array:
         """All of K, from the tiles on and above its diagonal."""
-        n, side = self.factor.shape[0], 2 * math.isqrt(ops.tile_rows(1))
-        K = namespace(self.factor).empty((n, n), dtype=dtype, device=self.factor.device)
+        factor = self.factor
+        n = factor.shape[0]
+        K = namespace(factor).empty((n, n), dtype=dtype, device=factor.device)
 
         def fill(tile: tuple[slice, slice]) -> None:
             rows, columns = tile
-            values = astype(self.values(self.factor[rows, :], self.factor[columns, :]), dtype)
-            K[rows, columns], K[columns, rows] = values, values.T
+            values = astype(self.values(factor[rows, :], factor[columns, :]), dtype)
+            K[rows, columns] = values
+            K[columns, rows] = values.T
 
-        tiles = itertools.combinations_with_replacement(ops.spans(n, side), 2)
-        list(ops.parallel_map(fill, list(tiles)))
+        spans = ops.spans(n, 2 * math.isqrt(ops.tile_rows(1)))
+        list(ops.parallel_map(fill, list(itertools.combinations_with_replacement(spans, 2))))
         return K
 
     def block(self, rows: Array) -> Array:
-        each = (ops.take_rows(self.factor, rows[b, :]) for b in range(rows.shape[0]))
-        return namespace(rows).stack([self.values(some, some) for some in each])
+        blocks = []
+        for problem in range(rows.shape[0]):
+            own = ops.take_rows(self.factor, rows[problem, :])
+            blocks.append(self.values(own, own))
+        return namespace(rows).stack(blocks)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        def one(b: int) -> Array:
-            A, B = (ops.take_rows(self.factor, side[b, :]) for side in (rows, columns))
-            if self.is_linear:
-                return ops.times(A, ops.weighted_sum(weights[b, :], B)[:, None])[:, 0]
-            left, vector = self.embedding.left(B), weights[b : b + 1, :, None]
-            return ops.kernel_times(A, left, vector, self.embedding.function)[0, :, 0]
+        products = [
+            self._one_product(rows[problem, :], columns[problem, :], weights[problem, :])
+            for problem in range(rows.shape[0])
+        ]
+        return namespace(rows).stack(products)
 
-        return namespace(rows).stack([one(b) for b in range(rows.shape[0])])
+    def _one_product(self, rows: Array, columns: Array, weights: Array) -> Array:
+        A = ops.take_rows(self.factor, rows)
+        B = ops.take_rows(self.factor, columns)
+        if self.is_linear:
+            return ops.times(A, ops.weighted_sum(weights, B)[:, None])[:, 0]
+        vector = weights[None, :, None]
+        return ops.kernel_times(A, self.kernel.left(B), vector, self.kernel.function)[0, :, 0]
 
 
 class CachedGram(Gram):
-    """Keeps the rows of K that one problem asks for, until its room is used up.
+    """Keeps the rows of K that one problem asks for, until it is full. It serves one thread.
 
     Working sets return to the same support vectors, whose values are dear to compute.
     """
 
     def __init__(self, source: SparseGram, dtype: DType, capacity: int) -> None:
-        X, n = source.factor, source.factor.shape[0]
-        K = namespace(X).empty((min(capacity, n), n), dtype=dtype, device=X.device)
-        self.source, self.kept = source, StoredGram(K, dtype, source.max_value, source)
-        self.max_value, self.rounding, self.width = source.max_value, self.kept.rounding, 1
-        self.places, self.used = np.full(n, -1), 0  # each row's place in the cache, or -1
+        factor = source.factor
+        n = factor.shape[0]
+        K = namespace(factor).empty((min(capacity, n), n), dtype=dtype, device=factor.device)
+        self.source = source
+        self.cache = StoredGram(K, dtype, source.max_value, source)
+        self.slots = np.full(n, -1)  # each row's slot in the cache, or -1
+        self.n_cached = 0
+        super().__init__(dtype, source.max_value, self.cache.rounding, width=1)
 
+    @property
     def exact(self) -> Gram:
         return self.source
 
-    def _fetch(self, rows: Array) -> Array | None:
-        """Their places, after computing those that are missing; None if they do not fit."""
-        wanted, X, K = to_numpy(rows), self.source.factor, self.kept.K
-        missing = np.unique(wanted[self.places[wanted] < 0])
-        if self.used + len(missing) > K.shape[0]:
-            return None
-        for part in ops.spans(len(missing), ops.tuning().working_set) if len(missing) else ():
-            some = ops.take_rows(X, upload(X, missing[part]))
-            new = slice(self.used + part.start, self.used + part.stop)
-
-            def fill(span: slice, some: CSR = some, new: slice = new) -> None:
-                K[new, span] = astype(self.source.values(some, X[span, :]), K.dtype)
-
-            list(ops.parallel_map(fill, ops.spans(X.shape[0], ops.tile_rows(some.shape[0]))))
-        self.places[missing] = self.used + np.arange(len(missing))
-        self.used += len(missing)
-        return upload(rows, self.places[wanted])
-
     def block(self, rows: Array) -> Array:
-        if (places := self._fetch(rows)) is None:
-            return astype(self.source.block(rows), self.kept.dtype)
-        return self.kept.values(places, rows)
+        slots = self._fetch(rows)
+        if slots is None:
+            return astype(self.source.block(rows), self.dtype)
+        return self.cache.values(slots, rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
-        if (places := self._fetch(columns)) is None:
+        slots = self._fetch(columns)
+        if slots is None:
             return self.source.times(rows, columns, weights)
-        return self.kept.times(rows, places, weights)
+        return self.cache.times(rows, slots, weights)
+
+    def _fetch(self, rows: Array) -> Array | None:
+        """Their slots, after computing those that are missing; None if they do not fit."""
+        wanted = to_numpy(rows)
+        missing = np.unique(wanted[self.slots[wanted] < 0])
+        if self.n_cached + len(missing) > self.cache.K.shape[0]:
+            return None
+        if len(missing):
+            for span in ops.spans(len(missing), ops.tuning().working_set):
+                self._append(missing[span])
+        return upload(rows, self.slots[wanted])
+
+    def _append(self, rows: np.ndarray) -> None:
+        factor = self.source.factor
+        start = self.n_cached
+        stop = start + len(rows)
+        fill = functools.partial(
+            self._fill, ops.take_rows(factor, upload(factor, rows)), slice(start, stop)
+        )
+        list(ops.parallel_map(fill, ops.spans(factor.shape[0], ops.tile_rows(len(rows)))))
+        self.slots[rows] = np.arange(start, stop)
+        self.n_cached = stop
+
+    def _fill(self, rows: CSR, slots: slice, columns: slice) -> None:
+        values = self.source.values(rows, self.source.factor[columns, :])
+        self.cache.K[slots, columns] = astype(values, self.dtype)

@@ -1,34 +1,41 @@
 """Choosing the block of multipliers to solve for next."""
 
 import math
+from collections.abc import Callable
 
 from xpml import ops
-from xpml.backend import Array, arange, as_float64, full, namespace
-from xpml.svm.dual.problem import Dual
+from xpml.backend import Array, arange, as_float64, astype, full, namespace
+from xpml.svm.dual.problem import Dual, Extremes
 
-KEPT = 0.4  # of a set may stay for the next; with none, the sets undo each other's work
+# Of a working set, which may stay for the next. With none, the sets undo each other's work.
+MAX_KEPT_FRACTION = 0.4
 
 
-def choose_working_set(dual: Dual, last: Array | None) -> Array:
-    """Positions (batch, q): the worst violators from both ends, and the last set's free ones."""
-    xp, gradient, q = namespace(dual.coef), dual.gradient, ops.tuning().working_set
-    positions = xp.broadcast_to(arange(gradient, dual.size), gradient.shape)
-    if dual.size <= q:
-        return positions
-    least, largest = dual.extremes()
-    free = dual.free()
-    rising = xp.where(free, gradient < (least + largest) / 2, dual.coef < dual.high)
-    falling = ~rising & (dual.coef > dual.low)
-    # Each multiplier's place in the queue for the set; q is the back of it.
-    place = full(gradient, gradient.shape, q, xp.int64)
-    for side, key in ((rising, gradient), (falling, -gradient)):
-        worst = ops.lowest(xp.where(side, key, math.inf), q)
-        ranked = xp.where(
-            ops.take_along(side, worst), positions[:, :q], ops.take_along(place, worst)
-        )
-        ops.put_along(place, worst, ranked)
-    if last is not None:  # these come after the worst q / 4 of each end
-        still_free = ops.take_along(free, last)
-        kept = still_free & (xp.cumulative_sum(as_float64(still_free), axis=1) <= q * KEPT)
-        ops.put_along(place, last, xp.where(kept, q // 4, ops.take_along(place, last)))
-    return xp.argsort(xp.astype(place, xp.int16), axis=1, stable=True)[:, :q]
+def choose_working_set(
+    dual: Dual, extremes: Extremes, last: Array | None, size: int, lowest: Callable[..., Array]
+) -> Array:
+    """Positions (batch, size): the worst violators from both ends, and the last set's free ones.
+
+    `lowest` is `ops.lowest`, bound.
+    """
+    gradient = dual.gradient
+    xp = namespace(gradient)
+    least, largest = extremes
+    is_free = dual.is_free()
+    rises = xp.where(is_free, gradient < (least + largest) / 2, dual.coef < dual.high)
+    falls = ~rises & (dual.coef > dual.low)
+
+    # Each multiplier's rank among the violators of its end; `size` for all that have none.
+    rank = full(gradient, gradient.shape, size, xp.int64)
+    in_order = arange(gradient, size)
+    for is_of_end, key in ((rises, gradient), (falls, -gradient)):
+        worst = lowest(xp.where(is_of_end, key, math.inf), size)
+        ranks = xp.where(ops.take_along(is_of_end, worst), in_order, ops.take_along(rank, worst))
+        ops.put_along(rank, worst, ranks)
+
+    if last is not None:  # these come after the worst size / 4 of each end
+        is_still_free = ops.take_along(is_free, last)
+        count = xp.cumulative_sum(as_float64(is_still_free), axis=1)
+        is_kept = is_still_free & (count <= size * MAX_KEPT_FRACTION)
+        ops.put_along(rank, last, xp.where(is_kept, size // 4, ops.take_along(rank, last)))
+    return xp.argsort(astype(rank, xp.int16), axis=1, stable=True)[:, :size]

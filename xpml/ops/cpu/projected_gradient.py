@@ -1,0 +1,187 @@
+"""Twin of `projected_steps`, which ``svm/dual/projected_gradient.py`` defines."""
+
+import numpy as np
+
+from xpml.backend import DType
+from xpml.ops.cpu.compiling import FAST, Array, compiled, helper
+from xpml.ops.cpu.kkt import extremes
+from xpml.ops.cpu.projection import clip, find_shift
+from xpml.ops.cpu.tiles import aligned
+from xpml.ops.cpu.vectors import LANES, copies, load, store, total
+from xpml.ops.projection import CHECK_INTERVAL, FIRST_CHECK, Minimiser
+from xpml.ops.runtime.registry import PRIMITIVES
+
+WIDTH = LANES // 2  # the float32 in one register
+MIN_PACKED = 128  # rows; a smaller K stays in the cache without being packed
+
+
+@PRIMITIVES["projected_steps"].twin("cpu")
+def projected_steps(
+    dtype: DType, max_size: int, first_length: float, max_length: float, short_fraction: float
+) -> Minimiser:
+    """One problem at a time, so that its K stays in the cache."""
+    target, move = np.empty((2, max_size))
+    moved_rows = np.empty(max_size + 4, np.int64)
+    change, factors = aligned((2, max_size + -max_size % WIDTH + WIDTH), dtype)
+    triangle = aligned((_triangle_size(max_size),), dtype)
+
+    def minimise(
+        K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
+    ) -> tuple[Array, Array]:
+        q = x.shape[1]
+        assert q <= max_size  # the compiled loop checks no index
+        x = np.array(x, order="C")
+        gradient = np.array(gradient, order="C")
+        _minimise(
+            *map(np.ascontiguousarray, (K, low, high, goal)), x, gradient,
+            max_steps, first_length, max_length, short_fraction,
+            target[:q], move[:q], change, moved_rows, factors, triangle[: _triangle_size(q)],
+        )  # fmt: skip
+        return x, gradient
+
+    return minimise
+
+
+def _triangle_size(q: int) -> int:
+    """The entries that `_pack_triangle` writes; 0 if K is not to be packed."""
+    padded = q + -q % WIDTH
+    return padded * (padded + WIDTH) // 2 if q >= MIN_PACKED else 0
+
+
+@compiled(*FAST)
+def _minimise(
+    K: Array, low: Array, high: Array, goal: Array, x: Array, g: Array,
+    max_steps: int, first_length: float, max_length: float, short_fraction: float,
+    target: Array, move: Array, change: Array, moved_rows: Array, factors: Array, triangle: Array,
+) -> None:  # fmt: skip
+    """x and g change in place. The last six arrays are scratch buffers."""
+    q = x.shape[1]
+    for b in range(x.shape[0]):
+        length = first_length
+        shift_rate = 0.0  # the last projection's shift over its length, which predicts the next
+        is_packed = False
+        for step in range(max_steps):
+            if step >= FIRST_CHECK and step % CHECK_INTERVAL == 0:
+                least, largest = extremes(x[b], g[b], low[b], high[b])
+                if largest - least <= goal[b, 0]:
+                    break
+
+            # Step against the gradient, and project.
+            for i in range(q):
+                target[i] = x[b, i] - length * g[b, i]
+            t = find_shift(target, low[b], high[b], shift_rate * length)
+            shift_rate = t / length
+            n_moved = 0
+            for i in range(q):
+                target[i] = clip(target[i] - t, low[b, i], high[b, i])
+                move[i] = target[i] - x[b, i]
+                change[i] = 0
+                n_moved += move[i] != 0
+
+            # change = K move. Packing repays only if many entries move, and for many steps.
+            if 3 * n_moved > q and len(triangle) and step >= FIRST_CHECK:
+                if not is_packed:
+                    _pack_triangle(K[b], triangle)
+                    is_packed = True
+                _symmetric_times(triangle, move, step % 2 == 1, factors, change)
+            else:
+                _sparse_times(K[b], move, moved_rows, factors, change[:q])
+
+            # Where the objective would rise, stop at its minimum along the move.
+            squared_move = 0.0
+            curvature = 0.0
+            slope = 0.0
+            total_change = 0.0
+            for i in range(q):
+                squared_move += move[i] * move[i]
+                curvature += move[i] * change[i]
+                slope -= move[i] * g[b, i]
+                total_change += change[i] * (move[i] != 0)
+            slope = max(slope, squared_move / length)
+            overshoot = 1 - slope / curvature if curvature > 2 * slope else 0.0
+            mean = total_change / max(n_moved, 1)
+            squared_change = 0.0
+            for i in range(q):
+                x[b, i] = target[i] - overshoot * move[i]
+                g[b, i] += (1 - overshoot) * change[i]
+                squared_change += (change[i] - mean) * (change[i] - mean) * (move[i] != 0)
+
+            # Choose the next length.
+            length *= 2
+            if curvature > 0:
+                length = squared_move / curvature
+                if curvature < short_fraction * length * squared_change:
+                    length = curvature / squared_change
+            length = min(length, max_length)
+
+
+@helper(*FAST)
+def _sparse_times(K: Array, v: Array, rows: Array, factors: Array, out: Array) -> None:
+    """out += v K, from the rows of K at which v is not zero, four at a time."""
+    count = 0
+    for i in range(len(v)):
+        rows[count] = i
+        factors[count] = v[i]
+        count += v[i] != 0
+    for i in range(count, count + 4):
+        rows[i] = 0
+        factors[i] = 0
+    for i in range(0, count, 4):
+        r0, r1, r2, r3 = K[rows[i]], K[rows[i + 1]], K[rows[i + 2]], K[rows[i + 3]]
+        s0, s1, s2, s3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(len(out)):
+            out[j] += s0 * r0[j] + s1 * r1[j] + s2 * r2[j] + s3 * r3[j]
+
+
+@helper(*FAST)
+def _pack_triangle(K: Array, triangle: Array) -> None:
+    """K's lower blocks of 4 x WIDTH, in the order of use. Those on the diagonal are halved."""
+    q = len(K)
+    at = 0
+    for i in range(0, q + -q % WIDTH, 4):
+        diagonal = i - i % WIDTH
+        for j in range(0, diagonal + WIDTH, WIDTH):
+            for row in range(i, i + 4):
+                if j < diagonal and row < q:
+                    store(triangle, at, load(K[row], j, WIDTH))
+                else:
+                    for column in range(j, j + WIDTH):
+                        is_inside = row < q and column < q
+                        triangle[at + column - j] = K[row, column] / 2 if is_inside else 0
+                at += WIDTH
+
+
+@helper(*FAST)
+def _symmetric_times(
+    triangle: Array, v: Array, backwards: bool, factors: Array, out: Array
+) -> None:
+    """out += v K, where each entry of the triangle serves its row and its column.
+
+    Every other step goes backwards, and so begins with what is still in the cache.
+    """
+    padded = len(v) + -len(v) % WIDTH
+    at = len(triangle) if backwards else 0
+    for i in range(padded):
+        factors[i] = v[i] if i < len(v) else 0
+    for done in range(0, padded, 4):
+        i = padded - 4 - done if backwards else done
+        columns = i - i % WIDTH + WIDTH
+        blocks = triangle[at - 4 * columns :] if backwards else triangle[at:]
+        at += -4 * columns if backwards else 4 * columns
+        s0, s1, s2, s3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        d0 = d1 = d2 = d3 = copies(factors.dtype.type(0), WIDTH)
+        for j in range(0, columns, WIDTH):
+            k0 = load(blocks, 4 * j, WIDTH)
+            k1 = load(blocks, 4 * j + WIDTH, WIDTH)
+            k2 = load(blocks, 4 * j + 2 * WIDTH, WIDTH)
+            k3 = load(blocks, 4 * j + 3 * WIDTH, WIDTH)
+            store(out, j, load(out, j, WIDTH) + k0 * s0 + k1 * s1 + k2 * s2 + k3 * s3)
+            w = load(factors, j, WIDTH)
+            d0 = d0 + k0 * w
+            d1 = d1 + k1 * w
+            d2 = d2 + k2 * w
+            d3 = d3 + k3 * w
+        out[i] += total(d0)
+        out[i + 1] += total(d1)
+        out[i + 2] += total(d2)
+        out[i + 3] += total(d3)

@@ -1,0 +1,110 @@
+"""Problems are padded to one length, so that they can be solved together as one `Dual`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xpml import ops
+from xpml.backend import Array, full, namespace, to_numpy, upload
+from xpml.metrics.pairwise.kernels.forms import OVERFLOW
+from xpml.svm.dual.gram import Gram
+from xpml.svm.dual.multipliers import Duplicates, list_multipliers
+from xpml.svm.dual.precision import gradient_rounding
+from xpml.svm.dual.problem import Dual
+from xpml.svm.problems import Problem, Solution
+
+
+def pad(flat: np.ndarray, sizes: np.ndarray) -> Array:
+    """Segments of these sizes as the rows of one array on the job's backend, padded with zeros."""
+    is_used = np.arange(max(sizes.tolist())) < sizes[:, None]
+    table = np.zeros(is_used.shape, flat.dtype)
+    table[is_used] = flat
+    return ops.current_job().backend.asarray(table)
+
+
+class Batch:
+    """Problems of one kind on one kernel. The arrays are (batch, m), on the working backend."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        problems: Sequence[Problem],
+        first_equal: np.ndarray | None,
+        max_limit: float,
+    ) -> None:
+        """`first_equal` is each row's lowest equal, or None if all rows differ."""
+        multipliers = list_multipliers(problems, max_limit)
+        self.gram = gram
+        self.problems = problems
+        self.first_equal = first_equal
+        self.max_limit = max_limit
+        self.duplicates = None if first_equal is None else Duplicates(multipliers, first_equal)
+        self.multipliers = multipliers if self.duplicates is None else self.duplicates.merged
+        self.sizes = np.bincount(self.multipliers.sides // 2, minlength=len(problems))
+        self.rows = pad(self.multipliers.rows, self.sizes)
+        # Each multiplier lies between 0 and its bound.
+        self.bounds = pad(self.multipliers.signs * self.multipliers.limits, self.sizes)
+        self.linear = pad(self.multipliers.linear, self.sizes)
+
+    def of_one(self, problem: Problem) -> "Batch":
+        """Another problem on the same kernel."""
+        return Batch(self.gram, [problem], self.first_equal, self.max_limit)
+
+    def tolerance_units(self) -> Array:
+        """`Problem.unit` for each, (batch, 1)."""
+        if self.problems[0].epsilon < 0:
+            return upload(self.rows, [[1.0]] * len(self.problems))
+        return upload(self.rows, [[problem.unit] for problem in self.problems])
+
+    def l1_norms(self) -> Array:
+        """Those that nu asks of the multipliers, (batch, 1)."""
+        return upload(self.rows, [[problem.mass] for problem in self.problems])
+
+    def padded(self, coef: np.ndarray) -> Array:
+        """From the problems' own multipliers, one problem after another."""
+        return pad(coef if self.duplicates is None else self.duplicates.merge(coef), self.sizes)
+
+    def dual(self, start: Array | None = None) -> Dual:
+        """The problems at feasible multipliers; by default at zero."""
+        bounds = self.bounds
+        xp = namespace(bounds)
+        if start is None:
+            coef = full(bounds, bounds.shape, 0.0)
+            gradient = self.linear + 0.0  # a copy
+        else:
+            # A start that was scaled to new bounds may have missed them by a rounding.
+            coef = xp.where(xp.abs(start) >= xp.abs(bounds) * (1 - 1e-14), bounds, start)
+            gradient = self.linear + self.gram.times_nonzero(self.rows, self.rows, coef)
+        return Dual(self.rows, xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0), coef, gradient)
+
+    def solutions(self, dual: Dual, linear: Array, sets: int) -> list[Solution]:
+        """Each problem's, from a `dual` whose linear term is `linear`. It takes one host sync."""
+        xp = namespace(linear)
+        least, largest = dual.extremes()
+        intercept = -dual.rho((least, largest))
+        scalars = {
+            "intercept": intercept,
+            "objective": xp.sum(dual.coef * (dual.gradient + linear), axis=1, keepdims=True) / 2,
+            "gap": xp.maximum(largest - least, 0.0),
+            "rounding": gradient_rounding(self.gram.exact, dual),
+        }
+        decision_values = dual.gradient - linear + intercept
+        table = to_numpy(xp.concat([dual.coef, decision_values, *scalars.values()], axis=1))
+        if not np.isfinite(table).all():
+            raise ValueError(OVERFLOW)
+
+        m = linear.shape[1]
+        is_used = np.arange(m) < self.sizes[:, None]
+        coef = table[:, :m][is_used]
+        values = table[:, m : 2 * m][is_used]
+        if self.duplicates is not None:
+            coef = self.duplicates.split(coef)
+            values = values[self.duplicates.groups]
+        solutions = []
+        start = 0
+        for problem, own in zip(self.problems, table[:, 2 * m :].tolist(), strict=True):
+            span = slice(start, start + len(problem.up) + len(problem.down))
+            named = dict(zip(scalars, own, strict=True))
+            solutions.append(Solution(coef[span], values[span], sets=sets, **named))
+            start = span.stop
+        return solutions
