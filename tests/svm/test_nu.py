@@ -27,8 +27,12 @@ def values(model, X):
     ],
 )
 def test_like_libsvm(name, params, kernel, device):
-    (X, y), weights = labelled(90, 5), 1 + np.arange(90) % 4 / 3
-    X, y = X + (name == "OneClassSVM"), y + 0.3 * X[:, 0] ** 2 if name == "NuSVR" else y
+    X, y = labelled(90, 5)
+    weights = 1 + np.arange(90) % 4 / 3
+    if name == "OneClassSVM":
+        X = X + 1
+    if name == "NuSVR":
+        y = y + 0.3 * X[:, 0] ** 2
     params = params | {"kernel": kernel, "gamma": 0.2, "tol": 1e-9}
     theirs = getattr(svm, name)(**params).fit(X, y, sample_weight=weights)
     ours = getattr(xpml, name)(**params).fit(device.asarray(X), y, sample_weight=weights)
@@ -71,13 +75,12 @@ def test_nu_bounds_the_outliers_and_the_support(nu, quick_device):
     assert_allclose(values(model, X), scores - xpml.to_numpy(model.offset_), atol=1e-3)
 
 
-def test_the_mass_is_exact_and_the_objective_is_libsvms():
+def test_the_l1_norm_is_exact_and_the_objective_is_libsvms():
     X, y = labelled(1500, 3, 2)
-    model = xpml.NuSVR(nu=0.3, C=2, gamma=0.5).fit(X, targets := y + X[:, 0] ** 2)
-    coef, K = (
-        model.dual_coef_[0],
-        np.exp(-0.5 * plain_distances(*[model.support_vectors_] * 2) ** 2),
-    )
+    targets = y + X[:, 0] ** 2
+    model = xpml.NuSVR(nu=0.3, C=2, gamma=0.5).fit(X, targets)
+    coef = model.dual_coef_[0]
+    K = np.exp(-0.5 * plain_distances(*[model.support_vectors_] * 2) ** 2)
     assert [coef.sum(), np.abs(coef).sum()] == pytest.approx([0, 0.3 * 2 * 1500], abs=1e-8)
     assert model.objective_ == pytest.approx(coef @ K @ coef / 2 - coef @ targets[model.support_])
 
@@ -91,7 +94,8 @@ def test_a_nu_machine_is_that_of_some_c():
 
 @pytest.mark.parametrize(("multiclass", "most"), [("ovo", 0.3333), ("ovr", 0.2222)])
 def test_an_infeasible_nu_is_refused_with_the_largest(multiclass, most):
-    X, y = normal(90, 3), np.repeat([0, 1, 2], [10, 30, 50])
+    X = normal(90, 3)
+    y = np.repeat([0, 1, 2], [10, 30, 50])
     with pytest.raises(ValueError, match=f"nu=0.5 is infeasible.*at most {most}"):
         xpml.NuSVC(multiclass=multiclass).fit(X, y)
     assert xpml.NuSVC(nu=most, multiclass=multiclass).fit(X, y).fit_status_ == 0
@@ -131,7 +135,8 @@ def test_a_search_gives_the_scores_of_separate_fits(model, grid):
 def test_kernels_of_distances(kernel, p, device, always_sparse):
     from scipy.sparse import csr_array
 
-    (X, y), Q = labelled(), normal(7, 4)
+    X, y = labelled()
+    Q = normal(7, 4)
 
     def plain(A, B):
         return np.exp(-0.3 * plain_distances(A, B, p))
@@ -149,14 +154,15 @@ def test_kernels_of_distances(kernel, p, device, always_sparse):
 @pytest.mark.parametrize(("scale", "C"), [(1e6, 1), (1, 1e-6)])
 def test_targets_that_are_large_beside_c(scale, C):
     X = normal(150, 3)
-    y, params = scale * (X[:, 0] + normal(150, seed=1)), {"nu": 0.21, "C": C}
+    y = scale * (X[:, 0] + normal(150, seed=1))
+    params = {"nu": 0.21, "C": C}
     ours, theirs = (m.NuSVR(tol=1e-7, **params).fit(X, y) for m in (xpml, svm))
     assert np.abs(ours.dual_coef_).sum() == pytest.approx(0.21 * C * 150)
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-3 * C, rtol=1e-9)
 
 
-def test_a_mass_that_is_not_met_is_reported(monkeypatch):
-    monkeypatch.setattr("xpml.svm.dual.nu.MAX_ROUNDS", 2)
+def test_an_l1_norm_that_is_not_met_is_reported(monkeypatch):
+    monkeypatch.setattr("xpml.svm.dual.augmented_lagrangian.MAX_ROUNDS", 2)
     with pytest.warns(xpml.ConvergenceWarning, match="gap of inf"):
         xpml.NuSVR().fit(normal(50, 2), 1e6 * normal(50))
 
@@ -171,5 +177,6 @@ def test_an_outlier_does_not_hide_the_margin():
 
 
 def test_the_outliers_do_not_depend_on_the_weights_unit():
-    X, model = normal(300, 4), xpml.OneClassSVM(nu=0.1)
+    X = normal(300, 4)
+    model = xpml.OneClassSVM(nu=0.1)
     assert_array_equal(model.fit_predict(X, None, np.full(300, 2.0**-14)), model.fit_predict(X))

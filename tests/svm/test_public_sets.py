@@ -35,9 +35,11 @@ def test_a1a(quick_device):
 
 
 def test_svmguide1():
-    (X, y), (Q, truth) = libsvm("svmguide1"), libsvm("svmguide1.t")
+    X, y = libsvm("svmguide1")
+    Q, truth = libsvm("svmguide1.t")
     assert right(xpml.SVC(gamma="auto").fit(X, y), Q, truth) == 2677
-    X, Q = to_unit_range(X), to_unit_range(Q, X)
+    Q = to_unit_range(Q, X)
+    X = to_unit_range(X)
     # The published 3846 counts a row whose score, 2e-4, is within LIBSVM's tolerance of the border.
     # Solved further, LIBSVM gets that row wrong too.
     for library in (xpml, svm):
@@ -46,10 +48,12 @@ def test_svmguide1():
 
 
 def libsvm_objective(theirs, ours, X, y):
-    K, coef = kernel_of(ours, X[theirs.support_], X[theirs.support_]), theirs.dual_coef_
+    K = kernel_of(ours, X[theirs.support_], X[theirs.support_])
+    coef = theirs.dual_coef_
     if isinstance(ours, xpml.SVR):
         return coef[0] @ (K @ coef[0] / 2 - y[theirs.support_]) + 0.1 * np.abs(coef).sum()
-    owner, total = np.repeat(np.arange(len(theirs.classes_)), theirs.n_support_), 0.0
+    owner = np.repeat(np.arange(len(theirs.classes_)), theirs.n_support_)
+    total = 0.0
     for i, j in zip(*np.triu_indices(len(theirs.classes_), 1), strict=True):
         b = coef[j - 1] * (owner == i) + coef[i] * (owner == j)
         total += b @ K @ b / 2 - np.abs(b).sum()

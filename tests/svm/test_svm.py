@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.svm.dual import solver
+from xpml.svm.dual import shrinking
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*probability.*deprecated:FutureWarning")
 
@@ -23,18 +23,22 @@ def kernel_of(model, A, B):
 
 def true_gap(model, X, y, weights=1.0):
     """The KKT gap of a fitted two-class or regression model, from its public attributes alone."""
-    support, coef = xpml.to_numpy(model.support_), np.zeros(len(X))
+    support = xpml.to_numpy(model.support_)
+    coef = np.zeros(len(X))
     coef[support] = xpml.to_numpy(model.dual_coef_)[0]
-    limit, f = model.C * weights * np.ones(len(X)), kernel_of(model, X, X[support]) @ coef[support]
+    limit = model.C * weights * np.ones(len(X))
+    f = kernel_of(model, X, X[support]) @ coef[support]
     assert abs(coef.sum()) <= 1e-9 * np.abs(coef).sum()
     if isinstance(model, xpml.SVR):
-        low, high = -limit, limit
+        low = -limit
+        high = limit
         rising, falling = (
             f - y + model.epsilon * np.where(up, 1, -1) for up in (coef >= 0, coef > 0)
         )
     else:
         sign = np.where(y == model.classes_[1], 1, -1)
-        low, high = np.minimum(sign * limit, 0), np.maximum(sign * limit, 0)
+        low = np.minimum(sign * limit, 0)
+        high = np.maximum(sign * limit, 0)
         rising = falling = f - sign
     assert np.all((low <= coef) & (coef <= high))
     return falling[coef > low].max() - rising[coef < high].min()
@@ -42,14 +46,14 @@ def true_gap(model, X, y, weights=1.0):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_reported_gap_is_true(device, seed, monkeypatch, tune):
-    tune(working_set=32)  # so that sets change, and rows are set aside
-    monkeypatch.setattr(solver, "MIN_ACTIVE", 32)
-    random, (X, y) = np.random.default_rng(seed), labelled(90, 3, 2, seed)
-    X, weights = (
-        X[random.integers(90, size=90)] if seed % 3 == 0 else X,
-        random.integers(3, size=90),
-    )
-    kind, kernel = (xpml.SVC, xpml.SVR)[seed // 4], ("rbf", "linear", "poly", "sigmoid")[seed % 4]
+    tune(working_set=32)  # so that sets change, and problems are shrunk
+    monkeypatch.setattr(shrinking, "MIN_ACTIVE", 32)
+    random = np.random.default_rng(seed)
+    X, y = labelled(90, 3, 2, seed)
+    X = X[random.integers(90, size=90)] if seed % 3 == 0 else X
+    weights = random.integers(3, size=90)
+    kind = (xpml.SVC, xpml.SVR)[seed // 4]
+    kernel = ("rbf", "linear", "poly", "sigmoid")[seed % 4]
     model = kind(kernel=kernel, C=10.0 ** random.integers(-1, 2), shrinking=seed != 1)
     model.fit(device.asarray(X), y, sample_weight=weights)
     assert model.kkt_gap_ <= 1e-3
@@ -66,7 +70,8 @@ def test_attributes_have_sklearns_layout_and_signs(device, classes, kernel):
         "class_weight": {0: 2},
         "decision_function_shape": "ovo",
     }
-    ours, theirs = xpml.SVC(**params).fit(device.asarray(X), y), svm.SVC(**params).fit(X, y)
+    ours = xpml.SVC(**params).fit(device.asarray(X), y)
+    theirs = svm.SVC(**params).fit(X, y)
     names = [
         "support_",
         "n_support_",
@@ -94,7 +99,8 @@ def test_one_against_the_rest(device):
 
 @pytest.mark.parametrize("kind", [xpml.SVC, xpml.SVR])
 def test_four_ways_to_give_one_kernel(device, kind):
-    (X, y), Q = labelled(), normal(9, 4)
+    X, y = labelled()
+    Q = normal(9, 4)
 
     def function(A, B):
         return rbf_kernel(host(A, device), host(B, device), gamma=0.125)
@@ -113,10 +119,8 @@ def test_four_ways_to_give_one_kernel(device, kind):
 def test_svr_matches_sklearn(device):
     X = normal(70, 3)
     y = np.sin(X[:, 0]) + 1000
-    ours, theirs = (
-        xpml.SVR(C=5, tol=1e-8).fit(device.asarray(X), y),
-        svm.SVR(C=5, tol=1e-8).fit(X, y),
-    )
+    ours = xpml.SVR(C=5, tol=1e-8).fit(device.asarray(X), y)
+    theirs = svm.SVR(C=5, tol=1e-8).fit(X, y)
     for name in ("support_", "dual_coef_", "intercept_"):
         assert_allclose(host(getattr(ours, name), device), getattr(theirs, name), atol=1e-4)
 
@@ -148,8 +152,10 @@ def test_unscaled_polynomial(device):
 
 def test_a_far_outlier_costs_the_other_rows_no_digits(device):
     X, y = labelled()
-    near, far = X.copy(), X.copy()
-    near[0], far[0] = 100, 1e12
+    near = X.copy()
+    far = X.copy()
+    near[0] = 100
+    far[0] = 1e12
     models = [xpml.SVC(gamma=0.5, tol=1e-8).fit(device.asarray(rows), y) for rows in (near, far)]
     assert_allclose(models[1].decision_function(far), models[0].decision_function(near), atol=1e-6)
 
@@ -171,7 +177,9 @@ def test_tiny_calibration_sets(device):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "precomputed"])
 def test_zero_weights(device, kernel):
-    X, y, Q = column(50, 60, -2, -1, 1, 2), np.array([0, 1, 0, 0, 1, 1]), column(-0.5, 3)
+    X = column(50, 60, -2, -1, 1, 2)
+    y = np.array([0, 1, 0, 0, 1, 1])
+    Q = column(-0.5, 3)
     whole, part = (
         ((X @ X.T, Q @ X.T), (X[2:] @ X[2:].T, Q @ X[2:].T))
         if kernel == "precomputed"
@@ -292,7 +300,8 @@ def test_a_label_near_the_boundary_does_not_depend_on_the_batch(quick_device):
     for _ in range(30):
         middle = (low + high) / 2
         above = model.predict(middle)[:, None] == 1
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
+        low = np.where(above, low, middle)
+        high = np.where(above, middle, high)
     Q = middle.astype(np.float32)
     assert_array_equal(model.predict(Q), model.predict(Q.astype(np.float64)))
     assert_array_equal(model.predict(Q), [model.predict(row[None])[0] for row in Q])

@@ -34,6 +34,7 @@ from xpml.ops.dendrogram import (
 )
 from xpml.ops.distances import minkowski_tile, pair_distances
 from xpml.ops.edges import merge_along_edges
+from xpml.ops.gathering import gather, true_positions
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.kdtree import (
     KdNodes,
@@ -49,10 +50,12 @@ from xpml.ops.kernels import (
     RBF_OF_DIFFERENCES,
     KernelForm,
     batch_of_one,
+    kernel_sums,
     kernel_tile,
     kernel_times,
     kernel_values,
 )
+from xpml.ops.kkt import gradient_extremes, kkt_statistics
 from xpml.ops.label_sums import SegmentSums, segment_sums
 from xpml.ops.linalg import (
     column_dots,
@@ -88,15 +91,7 @@ from xpml.ops.newton.line_search import (
 from xpml.ops.newton.loss import Margins, UnitLoss, loss_derivatives, loss_terms, slope_sums
 from xpml.ops.newton.systems import JITTER, Grams, solve_newton_systems, weighted_grams
 from xpml.ops.points import SLACK, Points, pair_costs
-from xpml.ops.projection import (
-    Iterate,
-    batch_dot,
-    batch_times,
-    gradient_extremes,
-    kkt_figures,
-    project,
-    projected_steps,
-)
+from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
 from xpml.ops.runtime.jobs import current_job, definitions_on_host, host_job, job, tuning
 from xpml.ops.runtime.registry import Forms
@@ -169,7 +164,6 @@ __all__ = [
     "Derivatives",
     "Forms",
     "Grams",
-    "Iterate",
     "KdNodes",
     "KernelForm",
     "LineStep",
@@ -179,6 +173,7 @@ __all__ = [
     "PackedCentres",
     "Parabola",
     "Points",
+    "Projection",
     "Ranked",
     "Scorer",
     "SegmentSums",
@@ -211,6 +206,7 @@ __all__ = [
     "exact_moments",
     "for_algebra",
     "from_entries",
+    "gather",
     "gradient_extremes",
     "host_job",
     "inner_products",
@@ -221,10 +217,11 @@ __all__ = [
     "join_rows",
     "kdtree_tags",
     "keep_smallest",
+    "kernel_sums",
     "kernel_tile",
     "kernel_times",
     "kernel_values",
-    "kkt_figures",
+    "kkt_statistics",
     "lance_williams",
     "largest_sizes",
     "left_factor",
@@ -265,7 +262,6 @@ __all__ = [
     "places_among",
     "product_scorer",
     "project",
-    "projected_steps",
     "put",
     "put_along",
     "rerank",
@@ -305,6 +301,7 @@ __all__ = [
     "transposed",
     "transposed_times",
     "triangular_factor",
+    "true_positions",
     "tuned_status",
     "tuning",
     "two_sum",

@@ -162,7 +162,7 @@ class FittedMachine(FittedSVM):
 
     @property
     def offset_(self) -> Array:
-        return -self.intercept_
+        return namespace(self.intercept).negative(self.intercept_)
 
     def _kernel_machines(self) -> KernelMachines:
         machines = KernelMachines(self._columns(), Expansion(self.dual_coef, None), self.intercept)

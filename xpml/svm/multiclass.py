@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, as_float64, namespace
+from xpml.backend import Array, as_float64, namespace, upload
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.svm.calibration import Calibration
 from xpml.svm.fitted import FittedClassifier
@@ -70,7 +70,7 @@ class ClassificationTask:
         of_folds = solutions[len(self.machines) :]
         self._warn_if_nu_was_raised(of_machines)
         coef = self._dual_coef(of_machines)
-        is_support = coef.any(axis=0)
+        is_support = np.asarray(coef.any(axis=0))
         by_class = [rows[is_support[rows]] for rows in classes.members]
         rows = np.concatenate(by_class)
         counts = np.array([len(own) for own in by_class], np.int32)
@@ -85,7 +85,7 @@ class ClassificationTask:
             n_support_=counts,
             n_iter_=np.array([max(solution.sets, 1) for solution in of_machines], np.int32),
             one_vs_one=classes.one_vs_one,
-            sigmoids=sigmoids,
+            sigmoids=upload(data.X, sigmoids),
         )
 
     def _dual_coef(self, solutions: Sequence[Solution]) -> np.ndarray:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
+from xpml.backend import to_numpy
 from xpml.core.estimator import clone
 from xpml.core.folds import Fold
 from xpml.core.progress import progress
@@ -185,7 +186,7 @@ class _RegularisationPath:
         n = len(request.train)
         number_in_fold = np.zeros(self.training.X.shape[0], np.int32)
         number_in_fold[request.train] = np.arange(n)
-        record = replace(record, support_=number_in_fold[record.support_], n_samples=n)
+        record = replace(record, support_=number_in_fold[to_numpy(record.support_)], n_samples=n)
         table = self.training.table
         if model._takes_pairs():
             table = Table(table.values[:1, :n], table.input_device)

@@ -83,11 +83,12 @@ class TrainingSet:
         if kernel.rounding_error(job.product_dtype) > MAX_FLOAT32_ERROR * kernel.max_value:
             return ComputedGram(X, kernel, job.backend.xp.float64)
         computed = ComputedGram(X, kernel, job.product_dtype)
-        if computed.factor is None or d < MIN_STORED_COLUMNS or n_matrices < 1:
+        if computed.is_float64 or d < MIN_STORED_COLUMNS or n_matrices < 1:
             return computed
         uses = sum(problem.size**2 for problem in problems) / n**2
         if uses < MIN_STORED_USES:
             return computed
+        assert computed.factor is not None
         values = self._all_values(kernel, computed.factor, keep_products=n_matrices >= 2)
         return StoredGram(values, computed.dtype, computed.max_value, computed)
 

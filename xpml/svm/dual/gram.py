@@ -11,6 +11,8 @@ from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
 GATHERED_TILES = 16  # the most rows of the factor that are copied out at once, in tiles
 MIN_TILE_ROWS = 64  # fewer make a slow matrix product
+# Entries. The rows of a larger one are made as they are needed, which spares a copy of X.
+MAX_FLOAT64_FACTOR = 2**16
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
 
 
@@ -51,8 +53,8 @@ class ComputedGram(Gram):
         self.X = X
         self.kernel = kernel
         self.is_float64 = dtype == namespace(X).float64
-        # In float64 the factor's rows are made as they are needed, which spares a copy of X.
-        self.factor = None if self.is_float64 else kernel.right(X, dtype)
+        keeps_factor = not self.is_float64 or math.prod(X.shape) <= MAX_FLOAT64_FACTOR
+        self.factor = kernel.right(X, dtype) if keeps_factor else None
         self._kernel_tile = ops.kernel_tile.bind()
         self._kernel_times = ops.kernel_times.bind()
         self._tuning = ops.tuning()

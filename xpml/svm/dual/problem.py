@@ -82,7 +82,8 @@ class Dual(NamedTuple):
 
     def is_free(self) -> Array:
         """Which multipliers are at neither bound."""
-        return (self.coef > self.low) & (self.coef < self.high)
+        is_free: Array = (self.coef > self.low) & (self.coef < self.high)
+        return is_free
 
     def slack(self, extremes: Extremes) -> Array:
         """How far each gradient is from forming a violating pair with one of the extremes."""
