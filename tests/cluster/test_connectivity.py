@@ -1,6 +1,7 @@
 """Linkage along a graph, against scikit-learn and by replay."""
 
 import functools
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -36,10 +37,8 @@ GRID = grid_to_graph(6, 10)
     ],
 )
 def test_the_tree_is_sklearns(method, metric, graph, device):
-    rows, params = (
-        cdist(X, X) if metric == "precomputed" else X,
-        {"linkage": method, "metric": metric, "connectivity": graph},
-    )
+    rows = cdist(X, X) if metric == "precomputed" else X
+    params = {"linkage": method, "metric": metric, "connectivity": graph}
     ours = xpml.AgglomerativeClustering(4, **params).fit(device.asarray(rows))
     theirs = cluster.AgglomerativeClustering(
         4, compute_full_tree=True, compute_distances=True, **params
@@ -51,14 +50,14 @@ def test_the_tree_is_sklearns(method, metric, graph, device):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_pieces_are_joined_last(method, device):
+def test_connected_components_are_joined_last(method, device):
     near = np.array([[0], [5], [5.1], [11]]), np.kron(np.eye(2), np.ones((2, 2)))
     for rows, graph in (near, (X, xpml.kneighbors_graph(X, 1))):
-        count, pieces = connected_components(graph, directed=False)
+        count, components = connected_components(graph, directed=False)
         model = xpml.AgglomerativeClustering(count, linkage=method, connectivity=graph)
         with pytest.warns(UserWarning, match="joined last"):
             labels = model.fit_predict(device.asarray(rows))
-        assert_array_equal(xpml.to_numpy(labels), pieces)
+        assert_array_equal(xpml.to_numpy(labels), components)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -70,26 +69,34 @@ def test_a_complete_graph_constrains_nothing(method, device):
 @pytest.mark.parametrize("method", ["ward", "single", "complete", "centroid"])
 def test_replay_under_ties(method, device):
     """Each merge is the lowest among the clusters that an edge joins."""
-    rows, joined = np.round(X), GRID.toarray() > 0
-    D, members = cdist(rows, rows), {i: [i] for i in range(60)}
+    rows = np.round(X)
+    joined = GRID.toarray() > 0
+    D = cdist(rows, rows)
+    members = {i: [i] for i in range(60)}
 
-    def height(a, b):
+    @functools.cache
+    def height(i, j):
+        a = members[i]
+        b = members[j]
         edges = D[np.ix_(a, b)][joined[np.ix_(a, b)]]
         if not len(edges):
             return np.inf
         apart = np.linalg.norm(rows[a].mean(axis=0) - rows[b].mean(axis=0))
         ward = apart * np.sqrt(2 / (1 / len(a) + 1 / len(b)))
-        return {"single": edges.min(), "complete": edges.max(), "centroid": apart, "ward": ward}[
-            method
-        ]
+        heights = {"single": edges.min(), "complete": edges.max(), "centroid": apart, "ward": ward}
+        return heights[method]
 
-    model = xpml.AgglomerativeClustering(linkage=method, connectivity=GRID).fit(
-        device.asarray(rows)
-    )
-    for node, (a, b, level, _) in enumerate(model.linkage_matrix_, 60):
-        lowest = min(height(members[i], members[j]) for i in members for j in members if i < j)
-        assert [height(members[a], members[b]), lowest] == pytest.approx([level] * 2, abs=1e-12)
+    model = xpml.AgglomerativeClustering(linkage=method, connectivity=GRID)
+    for node, (a, b, level, _) in enumerate(model.fit(device.asarray(rows)).linkage_matrix_, 60):
+        lowest = min(height(i, j) for i, j in itertools.combinations(members, 2))
+        assert [height(a, b), lowest] == pytest.approx([level] * 2, abs=1e-12)
         members[node] = members.pop(a) + members.pop(b)
+
+
+def test_equal_edges_keep_their_height_under_the_average(device):
+    distances = device.asarray(0.1 * (1 - np.eye(60)))
+    model = xpml.AgglomerativeClustering(linkage="average", metric="precomputed", connectivity=GRID)
+    assert_array_equal(model.fit(distances).linkage_matrix_[:, 2], 0.1)
 
 
 def test_other_input_gives_the_same_tree(always_sparse):
@@ -130,7 +137,8 @@ def test_a_whole_photo():
     from scipy.ndimage import label
 
     pixels = datasets.photo("chelsea")
-    rows, grid = pixels.reshape(-1, 3), grid_to_graph(*pixels.shape[:2])
+    rows = pixels.reshape(-1, 3)
+    grid = grid_to_graph(*pixels.shape[:2])
     xpml.AgglomerativeClustering(connectivity=GRID).fit(X)  # which compiles
     tracemalloc.start()
     labels = xpml.AgglomerativeClustering(30, connectivity=grid).fit_predict(rows)

@@ -6,15 +6,15 @@ Each loop here is plain Python that allocates nothing, and its twin is the same 
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpml.backend import Array
+from xpml.backend.protocols import Namespace
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 
-V = TypeVar("V", Array, np.ndarray, float)
+Values: TypeAlias = Any  # one number, or an array of any library
 ENTRIES_PER_CALL = 2**22  # rows with so many entries are searched between two checks for Ctrl-C
 
 
@@ -42,34 +42,38 @@ ON_CENTROIDS = (
 
 
 def lance_williams(
-    xp: Any, method: LinkageMethod, ac: V, bc: V, ab: Any, na: Any, nb: Any, nc: Any
-) -> V:
+    xp: Namespace,
+    method: LinkageMethod,
+    ac: Values,
+    bc: Values,
+    ab: Values,
+    na: Values,
+    nb: Values,
+    nc: Values,
+) -> Values:
     """The height between the union of the clusters a and b, and a third cluster c.
 
     `ac`, `bc` and `ab` are the heights between the three, and `na`, `nb` and `nc` their sizes.
     All are numbers, or arrays of the namespace `xp`. `ac` and `bc` may be overwritten.
     """
-    height: V
     if method == SINGLE:
-        height = xp.minimum(ac, bc)
-    elif method == COMPLETE:
-        height = xp.maximum(ac, bc)
-    elif method == WARD:
+        return xp.minimum(ac, bc)
+    if method == COMPLETE:
+        return xp.maximum(ac, bc)
+    if method == WARD:
         squares = ((na + nc) * ac * ac + (nb + nc) * bc * bc - nc * ab * ab) / (na + nb + nc)
-        height = xp.sqrt(xp.maximum(squares, 0.0))
-    elif method in (CENTROID, MEDIAN):
+        return xp.sqrt(xp.maximum(squares, 0.0))
+    if method in (CENTROID, MEDIAN):
         t = part_of_union(method, nb, na)
         squares = (1 - t) * ac * ac + t * bc * bc - t * (1 - t) * ab * ab
-        height = xp.sqrt(xp.maximum(squares, 0.0))
-    else:
-        ac *= part_of_union(method, na, nb)
-        bc *= part_of_union(method, nb, na)
-        ac += bc
-        height = ac
-    return height
+        return xp.sqrt(xp.maximum(squares, 0.0))
+    ac *= part_of_union(method, na, nb)
+    bc *= part_of_union(method, nb, na)
+    ac += bc
+    return ac
 
 
-def part_of_union(method: LinkageMethod, size: Any, other_size: Any) -> Any:
+def part_of_union(method: LinkageMethod, size: Values, other_size: Values) -> Values:
     """The weight of a cluster in its union with another."""
     return 0.5 if method in (WEIGHTED, MEDIAN) else size / (size + other_size)
 
@@ -132,6 +136,7 @@ def closest_pairs(
     """Go on after `count` merges. Returns their new count, and whether no more are to be made.
 
     A row is searched only when its lower bound is the lowest of all (Müllner, 2011).
+    The last argument of each NumPy call is its output, which Numba takes only by position.
     """
     D, sizes, bounds, mask, row, pairs, heights = state
     for _ in range(max_searches):
@@ -156,7 +161,7 @@ def closest_pairs(
         row[a] = mask[b] = bounds[b] = math.inf
         np.add(row, mask, D[a])
         np.add(row, mask, D[:, a])
-        np.minimum(bounds, D[a], bounds)
+        np.fmin(bounds, D[a], bounds)
         bounds[a] = D[a, D[a].argmin()]
     return count, False
 

@@ -154,9 +154,10 @@ def move_edges(
         if parallel != NO_EDGE and method not in ON_CENTROIDS:
             ac = queue.heights[parallel]
             bc = queue.heights[edge]
-            # These four rules need neither the height between a and b nor the size of c.
-            height = lance_williams(np, method, ac, bc, 0.0, sizes[a], sizes[b], 0.0)
-            set_height(queue, parallel, height)
+            if ac != bc:  # the mean of equal heights might round, and break a tie
+                # These four rules need neither the height between a and b nor the size of c.
+                height = lance_williams(np, method, ac, bc, 0.0, sizes[a], sizes[b], 0.0)
+                set_height(queue, parallel, height)
         detach(graph, end ^ 1)
         set_height(queue, edge, math.inf)
 

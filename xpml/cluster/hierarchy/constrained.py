@@ -128,7 +128,8 @@ def _edge_lengths(X: Matrix, edges: np.ndarray, metric: Metric) -> np.ndarray:
 
     def lengths_in(span: slice) -> Array:
         tile = metric.between(ops.take_rows(rows, first[span]), ops.take_rows(rows, second[span]))
-        return xp.linalg.diagonal(tile)
+        lengths: Array = xp.linalg.diagonal(tile)
+        return lengths
 
     return to_numpy(ops.map_tiles(lengths_in, len(edges), EDGES_PER_TILE))
 

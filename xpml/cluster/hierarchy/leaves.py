@@ -66,7 +66,7 @@ class Leaves:
     def height_matrix(self, method: LinkageMethod) -> tuple[Array, float]:
         """A new float64 matrix of the heights between the leaves, and its unit."""
         if not self.are_rows:
-            return square_matrix(self.X, self.rows)
+            return square_matrix(ops.as_dense(self.X), self.rows)
         _require_matrix(len(self.rows), method)
         X = self._own_rows()
         xp = namespace(X)

@@ -94,7 +94,7 @@ class DistanceMatrix:
             own_nb = nb[span, None]
             ac = xp.take(D, a[span], axis=0)
             bc = xp.take(D, b[span], axis=0)
-            rows = ops.lance_williams(
+            rows: Array = ops.lance_williams(
                 xp, self.method, ac, bc, ab[span, None], own_na, own_nb, sizes
             )
             # The heights to the batch's other unions follow by the same rule, along the new rows.
