@@ -2,7 +2,8 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xpml.backend import (
     Array,
     ArrayLike,
     Backend,
+    Matrix,
     arange,
     as_float64,
     astype,
@@ -27,11 +29,12 @@ from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.validation import place_of, read_table
 from xpml.metrics.pairwise.distances import DistanceTiles, check_no_overflow, tile_side
+from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.names import read_metric
 from xpml.metrics.pairwise.precomputed import ROUNDING, check_dense, check_distances
 
 
-def _read_clusters(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_clusters(labels: ArrayLike, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's cluster, numbered from 0, and the clusters' sizes."""
     names, codes = encode_labels(labels, n)
     if not 2 <= len(names) < n:
@@ -70,35 +73,14 @@ def silhouette_samples(
     """
     check_dense(X, metric)
     measure = read_metric(metric, p, options)
-    with ops.job(place := place_of(X, backend)):
-        table, xp = read_table(X), place.xp
-        codes, sizes = _read_clusters(labels, n := table.values.shape[0])
-        order = np.argsort(codes, kind="stable")
+    place = place_of(X, backend)
+    with ops.job(place):
+        table = read_table(X)
+        codes, sizes = _read_clusters(labels, table.values.shape[0])
         rows = table.load(place)
-        ranked, counts, places = (upload(rows, a) for a in (codes[order], sizes * 1.0, order))
-        if measure.name == "precomputed":
-            check_distances(rows, square=True)
-            tiles: DistanceTiles | _GivenTiles = _GivenTiles(rows, places)
-        else:
-            ordered = ops.take_rows(rows, places)
-            tiles = DistanceTiles(ordered, ordered, measure.fitted(table))
-        # Rows are sorted by cluster, so a tile's columns belong to a short run of clusters.
-        runs = []
-        for span in ops.spans(n, 2 * tile_side()):
-            first, last = codes[order[[span.start, span.stop - 1]]].tolist()
-            runs.append((span, slice(first, last + 1), arange(rows, last + 1 - first) + first))
-
-        def band(span: slice) -> Array:
-            distances, own = tiles.band(span), ranked[span, None]
-            sums = full(rows, (span.stop - span.start, len(sizes)), 0.0)
-            for columns, run, clusters in runs:
-                sums[:, run] += distances(columns) @ as_float64(ranked[columns, None] == clusters)
-            a = ops.take_along(sums / xp.maximum(counts - 1, 1.0), own)[:, 0]
-            b = xp.min(xp.where(own == arange(own, len(sizes)), math.inf, sums / counts), axis=1)
-            defined = (xp.take(counts, own[:, 0]) > 1) & (a + b != 0)
-            return xp.where(defined, (b - a) / xp.maximum(a, b), 0.0)
-
-        scores = ops.map_tiles(band, n, min(tile_side(), 8 * ops.tile_rows(len(sizes))))
+        order = np.argsort(codes, kind="stable")
+        tiles = _distance_tiles(rows, upload(rows, order), measure.fitted(table))
+        scores = _silhouettes(tiles, codes[order], upload(rows, sizes.astype(np.float64)))
         check_no_overflow(scores)
         return table.input_device.asarray(astype(take_rows(scores, np.argsort(order)), rows.dtype))
 
@@ -108,16 +90,63 @@ class _GivenTiles:
 
     def __init__(self, D: Array, order: Array) -> None:
         xp = namespace(D)
+        check_distances(D, square=True)
         if float(xp.max(xp.linalg.diagonal(D))) > ROUNDING * float(xp.max(D)):
             raise ValueError("precomputed distances must have zeros on the diagonal")
-        self.D, self.order = D, order
+        self.D = D
+        self.order = order
 
-    def band(self, span: slice) -> Any:
+    def band(self, span: slice) -> Callable[[slice], Array]:
         xp = namespace(self.D)
         rows = xp.take(self.D, self.order[span], axis=0)
-        return lambda columns: xp.maximum(
-            as_float64(xp.take(rows, self.order[columns], axis=1)), 0.0
-        )
+
+        def tile(columns: slice) -> Array:
+            return xp.maximum(as_float64(xp.take(rows, self.order[columns], axis=1)), 0.0)
+
+        return tile
+
+
+def _distance_tiles(X: Matrix, order: Array, metric: Metric) -> DistanceTiles | _GivenTiles:
+    """Between the rows in this order."""
+    if metric.name == "precomputed":
+        return _GivenTiles(ops.as_dense(X), order)
+    ordered = ops.take_rows(X, order)
+    return DistanceTiles(ordered, ordered, metric)
+
+
+class _Columns(NamedTuple):
+    """Those of one tile. Rows are sorted by cluster, so they belong to a few consecutive ones."""
+
+    span: slice
+    clusters: slice
+    cluster_numbers: Array  # the same on the device
+
+
+def _silhouettes(tiles: DistanceTiles | _GivenTiles, codes: np.ndarray, sizes: Array) -> Array:
+    """Of rows whose clusters `codes` ascend. The clusters' `sizes` are float64, on the device."""
+    xp = namespace(sizes)
+    n = len(codes)
+    k = sizes.shape[0]
+    labels = upload(sizes, codes)
+    clusters = arange(sizes, k)
+    all_columns = []
+    for span in ops.spans(n, 2 * tile_side()):
+        present = slice(int(codes[span.start]), int(codes[span.stop - 1]) + 1)
+        all_columns.append(_Columns(span, present, clusters[present]))
+
+    def of_band(span: slice) -> Array:
+        distances = tiles.band(span)
+        sums = full(sizes, (span.stop - span.start, k), 0.0)  # of the distances to each cluster
+        for columns in all_columns:
+            indicators = as_float64(labels[columns.span, None] == columns.cluster_numbers)
+            sums[:, columns.clusters] += distances(columns.span) @ indicators
+        own = labels[span, None]
+        a = ops.take_along(sums / xp.maximum(sizes - 1, 1.0), own)[:, 0]
+        b = xp.min(xp.where(own == clusters, math.inf, sums / sizes), axis=1)
+        is_defined = (xp.take(sizes, own[:, 0]) > 1) & (a + b != 0)
+        return xp.where(is_defined, (b - a) / xp.maximum(a, b), 0.0)
+
+    return ops.map_tiles(of_band, n, min(tile_side(), 8 * ops.tile_rows(k)))
 
 
 def silhouette_score(
@@ -148,11 +177,14 @@ def silhouette_score(
     """
     if sample_size is not None:
         check_dense(X, metric)
-        X, size = read_table(X).values, check_integer("sample_size", sample_size)
-        codes = encode_labels(labels, X.shape[0])[1]
+        X = read_table(X).values
+        size = check_integer("sample_size", sample_size)
+        _, codes = encode_labels(labels, X.shape[0])
         chosen = random_generator(random_state).permutation(len(codes))[:size]
-        X, labels = take_rows(X, chosen), codes[chosen]
-        X = take_rows(X, chosen, axis=1) if metric == "precomputed" else X
+        labels = codes[chosen]
+        X = take_rows(X, chosen)
+        if metric == "precomputed":
+            X = take_rows(X, chosen, axis=1)
     scores = silhouette_samples(X, labels, metric=metric, p=p, backend=backend, **options)
     return float(np.mean(to_numpy(scores), dtype=np.float64))
 
@@ -177,12 +209,16 @@ def calinski_harabasz_score(
         table = read_table(X)
         rows = ColumnCompaction.around(table.values).open(table)
         codes, sizes = _read_clusters(labels, rows.n_rows)
-        xp, n, k = rows.backend.xp, rows.n_rows, len(sizes)
+        xp = rows.backend.xp
+        n = rows.n_rows
+        k = len(sizes)
 
         def labels_of(block: Block) -> Array:
             return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
         sample = rows.sample(SAMPLE_ROWS).X
+        # Sums are taken about the median, so that an offset costs no digits. Compacting the columns
+        # of sparse rows has removed their offset already.
         shift = full(sample, rows.n_features, 0.0) if rows.is_sparse else sample_median(sample)
         sums = rows.reduce(
             lambda b: ops.segment_sums(b.X, shift, labels_of(b), b.row_weights(), k), operator.add
@@ -196,7 +232,8 @@ def calinski_harabasz_score(
             return xp.sum(distances**2)
 
         within = rows.reduce(squared_errors, operator.add)
-        between = xp.sum(sums.weights[:, None] * (means - xp.sum(sums.totals, axis=0) / n) ** 2)
+        overall_mean = xp.sum(sums.totals, axis=0) / n
+        between = xp.sum(sums.weights[:, None] * (means - overall_mean) ** 2)
         return float(between * (n - k) / (within * (k - 1))) if float(within) else 1.0
 
 
@@ -216,13 +253,18 @@ def adjusted_rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float
     """
     truth = present_values(labels_true, "labels_true")
     n = len(truth)
-    a, b = encode_labels(truth, n)[1], encode_labels(labels_pred, n)[1]
+    _, first = encode_labels(truth, n)
+    _, second = encode_labels(labels_pred, n)
+    in_first = _count_pairs(first)
+    in_second = _count_pairs(second)
+    in_both = _count_pairs(first * n + second)
+    all_pairs = n * (n - 1) // 2
+    numerator = 2 * (all_pairs * in_both - in_first * in_second)
+    denominator = all_pairs * (in_first + in_second) - 2 * in_first * in_second
+    return numerator / denominator if denominator else 1.0
 
-    def pairs(codes: np.ndarray) -> int:
-        sizes = np.unique(codes, return_counts=True)[1]
-        return int(np.sum(sizes * (sizes - 1) // 2))
 
-    # In Python's integers, since products of pair counts overflow int64.
-    both, first, second, every = pairs(a * n + b), pairs(a), pairs(b), n * (n - 1) // 2
-    room = every * (first + second) - 2 * first * second
-    return 2 * (every * both - first * second) / room if room else 1.0
+def _count_pairs(codes: np.ndarray) -> int:
+    """Of rows in the same cluster. It is a Python integer, since products of two overflow int64."""
+    _, sizes = np.unique(codes, return_counts=True)
+    return int(np.sum(sizes * (sizes - 1) // 2))
