@@ -1,7 +1,9 @@
+import contextlib
 import itertools
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist, squareform
@@ -10,17 +12,18 @@ from sklearn import cluster, metrics
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
-from xpml.cluster.hierarchy import reciprocal, spanning
+from xpml import ops
+from xpml.cluster.hierarchy import reciprocal, routes, spanning
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
 
-@pytest.fixture(params=["rounds", "chains", "matrix"])
+@pytest.fixture(params=["reciprocal", "lowest", "closest"])
 def merging(request, monkeypatch):
     """Few rows would otherwise merge on their matrix alone."""
-    if request.param != "matrix":
+    if request.param != "closest":
         monkeypatch.setattr(reciprocal, "LAST_CLUSTERS", 1)
-        monkeypatch.setattr(reciprocal, "FEW_PAIRS", 0 if request.param == "rounds" else 24)
+        monkeypatch.setattr(reciprocal, "FEW_PAIRS", 0 if request.param == "reciprocal" else 24)
         monkeypatch.setattr(reciprocal, "LOWEST_CLUSTERS", 12)
 
 
@@ -28,11 +31,16 @@ def replay(Z, D, method):
     """Check that each merge joins a closest pair of the clusters that exist at its time."""
     n = len(D)
     table = np.full((2 * n - 1, 2 * n - 1), np.inf)
-    table[:n, :n], sizes = D + np.diag(np.full(n, np.inf)), np.ones(2 * n - 1)
+    table[:n, :n] = D + np.diag(np.full(n, np.inf))
+    sizes = np.ones(2 * n - 1)
     for new, (a, b, height, size) in enumerate(Z, n):
-        a, b = int(a), int(b)
+        a = int(a)
+        b = int(b)
         assert_allclose([table[a, b], table.min()], height, rtol=1e-9, atol=1e-12)
-        u, v, na, nb = table[a], table[b], sizes[a], sizes[b]
+        u = table[a]
+        v = table[b]
+        na = sizes[a]
+        nb = sizes[b]
         row = {
             "single": np.minimum(u, v),
             "complete": np.maximum(u, v),
@@ -47,7 +55,9 @@ def replay(Z, D, method):
                 / (size + sizes)
             ),
         }[method]
-        table[new], table[:, new], sizes[new] = row, row, na + nb
+        table[new] = row
+        table[:, new] = row
+        sizes[new] = na + nb
         table[[a, b]] = table[:, [a, b]] = np.inf
         assert size == na + nb
 
@@ -129,10 +139,45 @@ def test_a_chain_takes_few_rounds(method, monkeypatch):
 
 
 def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds(monkeypatch):
-    calls, roots = [], spanning.roots
+    calls = []
+    roots = spanning.roots
     monkeypatch.setattr(spanning, "roots", lambda parents: calls.append(1) or roots(parents))
     assert_array_equal(xpml.linkage(np.arange(3000.0)[:, None])[:, 2], np.ones(2999))
     assert len(calls) < 30
+
+
+@pytest.mark.parametrize(
+    ("given", "method", "metric", "route"),
+    [
+        (normal(20, 3), "single", "cosine", "SPANNING_TREE"),
+        (normal(20, 3), "single", "canberra", "MATRIX"),
+        (pdist(normal(20, 3)), "single", "euclidean", "MATRIX"),
+        (normal(20, 30), "ward", "euclidean", "CENTROIDS"),
+        (sp.csr_array(normal(20, 3)), "ward", "euclidean", "CENTROIDS"),
+        (sp.csr_array(normal(20, 30)), "ward", "euclidean", "MATRIX"),
+        (pdist(normal(20, 3)), "ward", "euclidean", "MATRIX"),
+        (normal(20, 3), "median", "euclidean", "CLOSEST_PAIRS"),
+    ],
+)
+def test_the_route_follows_the_method_and_the_input(
+    given, method, metric, route, monkeypatch, always_sparse
+):
+    chosen = []
+    choose = routes.choose_route
+    monkeypatch.setattr(routes, "choose_route", lambda *a: chosen.append(choose(*a)) or chosen[0])
+    Z = xpml.linkage(given, method, metric)
+    assert chosen == [routes.Route[route]]
+    assert_allclose(
+        Z, hierarchy.linkage(given.toarray() if sp.issparse(given) else given, method, metric)
+    )
+
+
+def test_twins_are_not_chosen_again_in_each_round(monkeypatch):
+    choices = []
+    choose = ops.merge_closest.current_twin
+    monkeypatch.setattr(ops.merge_closest, "current_twin", lambda: choices.append(1) or choose())
+    xpml.linkage(1.001 ** np.arange(1000.0)[:, None], "average")
+    assert len(choices) == 1
 
 
 def test_cutting():
@@ -177,6 +222,31 @@ def test_the_estimator_matches_sklearn(device, cut):
     assert len(set(hierarchy.fcluster(ours.linkage_matrix_, 4, "maxclust"))) == 4
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_tree_is_kept_once_and_cannot_be_edited(device, dtype):
+    model = xpml.AgglomerativeClustering().fit(device.asarray(normal(9, 2).astype(dtype)))
+    Z = model.linkage_matrix_.copy()
+    assert not {"children_", "distances_"} & model._stored().state.keys()
+    for name in ("children_", "distances_", "linkage_matrix_"):
+        with pytest.raises(AttributeError, match="cannot be edited"):
+            setattr(model, name, None)
+        with contextlib.suppress(ValueError):  # only NumPy has read-only arrays
+            getattr(model, name)[...] = 0
+    assert_array_equal(model.linkage_matrix_, Z)
+    assert_array_equal(host(model.children_, device), Z[:, :2].astype(np.int64), strict=True)
+    assert_array_equal(host(model.distances_, device), Z[:, 2].astype(dtype), strict=True)
+
+
+def test_a_float32_tree_of_version_1_stays_float32():
+    model = xpml.AgglomerativeClustering().fit(normal(9, 2).astype(np.float32))
+    pickled = model.__getstate__() | {"version": 1}
+    del pickled["state"]["dtype"]
+    pickled["state"] |= {"children_": model.children_, "distances_": model.distances_}
+    old = xpml.AgglomerativeClustering()
+    old.__setstate__(pickled)
+    assert_array_equal(old.distances_, model.distances_, strict=True)
+
+
 @pytest.mark.parametrize("method", ["ward", "average"])
 def test_two_stages_weigh_clusters_by_size(device, method):
     X = np.repeat(normal(6, 2), [1, 5, 2, 9, 3, 1], axis=0)
@@ -210,7 +280,8 @@ def test_nci60(device):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "precomputed"])
 def test_silhouette(device, small_tiles, metric):
     X, labels = labelled(80, 10, classes=7)
-    X, labels[0] = squareform(pdist(X)) if metric == "precomputed" else X, 99
+    X = squareform(pdist(X)) if metric == "precomputed" else X
+    labels[0] = 99
     expected = metrics.silhouette_samples(X, labels, metric=metric)
     assert_allclose(
         host(xpml.silhouette_samples(device.asarray(X), labels, metric=metric), device),
@@ -253,9 +324,8 @@ def test_methods_with_inversions(device, method):
     for given in (X, pdist(X), X * 1e200):
         Z = xpml.linkage(device.asarray(given), method)
         assert_allclose(Z / [1, 1, Z[-1, 2] / expected[-1, 2], 1], expected)
-    replay(
-        xpml.linkage(device.asarray(tied := np.round(X[:, :2])), method), cdist(tied, tied), method
-    )
+    tied = np.round(X[:, :2])
+    replay(xpml.linkage(device.asarray(tied), method), cdist(tied, tied), method)
     assert xpml.cut_tree(expected).max(axis=0).tolist() == [*range(79, -1, -1)]
     for height in expected[:-1, 2] + 1e-9:
         model = xpml.AgglomerativeClustering(None, linkage=method, distance_threshold=height)

@@ -85,7 +85,7 @@ def test_the_eigenvectors_of_a_long_chain():
         (4, [0, 1, 2, 3], "are the clusters"),
     ],
 )
-def test_a_graph_in_pieces(k, expected, outcome, given):
+def test_a_disconnected_graph(k, expected, outcome, given):
     A = sp.block_diag([np.ones((size, size)) for size in (9, 7, 3, 1)])
     with pytest.warns(UserWarning, match=f"falls into 4 pieces.*{outcome}"):
         model = xpml.SpectralClustering(k, affinity="precomputed").fit(given(A))
@@ -93,7 +93,7 @@ def test_a_graph_in_pieces(k, expected, outcome, given):
     assert model.n_connected_components_ == 4
 
 
-def test_more_clusters_than_pieces(route, quick_device):
+def test_more_clusters_than_connected_components(route, quick_device):
     A = sp.block_diag([np.ones((30, 30))] * 3 + [np.zeros((1, 1))]).tolil()
     A[0, 30] = A[30, 0] = 1
     with pytest.warns(UserWarning, match="3 pieces, which no cluster spans"):
@@ -147,14 +147,23 @@ def test_public_sets(name):
 
 
 def test_too_narrow_a_kernel_is_said_to_be_so_at_once(monkeypatch):
-    products, times = [], ops.times
+    products = []
+    times = ops.times
     monkeypatch.setattr(ops, "times", lambda *a: products.append(1) or times(*a))
     with pytest.warns(UserWarning, match="weights sum to.*lower gamma"):
         xpml.SpectralClustering(4, gamma=1, random_state=0).fit(2 * normal(700, 12))
     assert len(products) < 200
 
 
-def test_rows_too_far_apart_for_the_kernel_are_each_a_piece(device):
+def test_rows_too_far_apart_for_the_kernel_are_each_a_component(device):
     X = device.asarray(100.0 * np.arange(30)[:, None])
     with pytest.warns(UserWarning, match="Graph is not fully connected"):
         assert xpml.SpectralClustering(3, gamma=1).fit(X).n_connected_components_ == 30
+
+
+def test_the_degrees_are_summed_once(monkeypatch):
+    widths = []
+    times = ops.times
+    monkeypatch.setattr(ops, "times", lambda A, V: widths.append(V.shape[1]) or times(A, V))
+    xpml.SpectralClustering(3, gamma=0.3, assign_labels="cluster_qr").fit(X)
+    assert widths.count(1) == 1

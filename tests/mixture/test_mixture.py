@@ -1,5 +1,7 @@
 """Gaussian mixtures against scikit-learn, and where that fails against the truth."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,6 +10,7 @@ from sklearn import mixture
 import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
+from xpml import ops
 from xpml.mixture import densities, gaussians
 
 X, y = labelled(200, 3)
@@ -25,13 +28,11 @@ FIELDS = [
 
 def start(kind):
     matrix = np.eye(3) + 0.2
-    precisions = {"full": [matrix] * 3, "tied": matrix, "diag": matrix, "spherical": [1, 2, 3]}[
-        kind
-    ]
+    precisions = {"full": [matrix] * 3, "tied": matrix, "diag": matrix, "spherical": [1, 2, 3]}
     given = {
         "weights_init": [0.2, 0.3, 0.5],
         "means_init": X[:3],
-        "precisions_init": np.array(precisions),
+        "precisions_init": np.array(precisions[kind]),
     }
     return given | {"n_components": 3, "covariance_type": kind, "reg_covar": 1e-6}
 
@@ -61,7 +62,8 @@ def test_components_far_apart_keep_their_digits(kind, device):
 
 @pytest.mark.parametrize("init", ["kmeans", "k-means++", "random", "random_from_data"])
 def test_blocks_and_chunks_change_nothing(init, tmp_path, request):
-    model, weights = xpml.GaussianMixture(3, init_params=init, random_state=0), np.arange(200) % 3
+    model = xpml.GaussianMixture(3, init_params=init, random_state=0)
+    weights = np.arange(200) % 3
     expected = model.fit(X, None, weights).means_
     request.getfixturevalue("small_tiles")
     np.save(tmp_path / "X.npy", X)
@@ -84,10 +86,8 @@ def test_samples_follow_the_mixture(kind):
 
 @pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
 def test_a_collapse_gets_a_message(kind):
-    rows, params = (
-        np.vstack([X, np.full((5, 3), 99.0)]),
-        {"covariance_type": kind, "random_state": 0},
-    )
+    rows = np.vstack([X, np.full((5, 3), 99.0)])
+    params = {"covariance_type": kind, "random_state": 0}
     with pytest.raises(ValueError, match=r"collapsed.*raise reg_covar"):
         xpml.GaussianMixture(2, reg_covar=0, **params).fit(rows)
     with pytest.warns(xpml.ConvergenceWarning, match="1 of the components.*collapsed"):
@@ -111,8 +111,81 @@ def test_restarts_keep_the_likeliest():
     assert bound(1) <= bound(2) <= bound(12) > bound(1)
 
 
+@every_kind
+def test_the_parameters_are_kept_once_and_cannot_be_edited(kind, device):
+    model = xpml.GaussianMixture(**start(kind)).fit(device.asarray(X))
+    assert not set(FIELDS) & model._stored().state.keys()
+    for name in FIELDS[:5]:
+        before = xpml.to_numpy(getattr(model, name)).copy()
+        with pytest.raises(AttributeError, match="cannot be edited"):
+            setattr(model, name, None)
+        with contextlib.suppress(ValueError):  # only NumPy has read-only arrays
+            getattr(model, name)[...] = 0.0
+        assert_array_equal(xpml.to_numpy(getattr(model, name)), before)
+
+
+@every_kind
+def test_a_float32_mixture_of_version_1(kind):
+    rows = (X + 1000).astype(np.float32)
+    model = xpml.GaussianMixture(2, covariance_type=kind, random_state=0).fit(rows)
+    fitted = model._fitted
+    state = {name: getattr(model, name) for name in [*FIELDS, "lower_bound_", "converged_"]}
+    state |= {
+        "n_features_in_": 3,
+        "_kind": kind,
+        "_origin": fitted.origin,
+        "_weights": fitted.weights,
+        "_means": fitted.means,
+        "_covariances": fitted.covariances,
+        "_roots": fitted.cholesky,
+    }
+    old = xpml.GaussianMixture()
+    old.__setstate__(model.__getstate__() | {"version": 1, "state": state})
+    for name in FIELDS:
+        assert_array_equal(getattr(old, name), getattr(model, name), strict=True)
+    assert_array_equal(old.score_samples(rows), model.score_samples(rows))
+
+
+def test_without_iterations_the_given_parameters_are_the_model():
+    given = start("full")
+    model = xpml.GaussianMixture(max_iter=0, n_init=2, **given).fit(X)
+    for name in ("weights", "means", "precisions"):
+        assert_allclose(getattr(model, f"{name}_"), given[f"{name}_init"])
+    assert (model.n_iter_, model.lower_bound_) == (0, -np.inf)
+
+
+def test_tiles_are_chosen_before_the_loop(monkeypatch):
+    choices = []
+    tile_rows = ops.tile_rows
+    monkeypatch.setattr(ops, "tile_rows", lambda *a, **k: choices.append(1) or tile_rows(*a, **k))
+
+    def count(max_iter):
+        choices.clear()
+        with pytest.warns(xpml.ConvergenceWarning):
+            xpml.GaussianMixture(max_iter=max_iter, tol=0, **start("full")).fit(X)
+        return len(choices)
+
+    assert count(2) == count(6)
+
+
+def test_weights_in_another_order_than_the_frame_give_a_warning():
+    pd = pytest.importorskip("pandas")
+    weights = pd.Series(1.0 + np.arange(200) % 3)
+    with pytest.warns(UserWarning, match="sample_weight"):
+        xpml.GaussianMixture().fit(pd.DataFrame(X), sample_weight=weights[::-1])
+
+
 @pytest.mark.data
-@pytest.mark.parametrize("name", ["sipu/s2", "sipu/a1", "sipu/unbalance", "sipu/d31", "fcps/lsun"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sipu/s2",
+        "sipu/a1",
+        "sipu/unbalance",
+        "fcps/lsun",
+        pytest.param("sipu/d31", marks=pytest.mark.slow),
+    ],
+)
 def test_public_sets(name):
     rows, truth = datasets.clustering(name)
     ours, theirs = (

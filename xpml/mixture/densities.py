@@ -160,7 +160,7 @@ class DiagonalByProducts(Diagonal):
         return first, second
 
 
-FORMS = (Full, Diagonal, DiagonalByProducts)
+FORMS: tuple[type[Densities], ...] = (Full, Diagonal, DiagonalByProducts)
 
 
 def densities_of(mixture: Mixture, origin: Array, backend: Backend) -> Densities:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +106,13 @@ def _expected_statistics(densities: Densities, tile_rows: int, block: Block) -> 
         responsibilities, log_densities = posterior(densities.log_joint(Z))
         return densities.statistics(Z, responsibilities, weights[span], log_densities)
 
+    return sum_over_tiles(of_tile, block, tile_rows)
+
+
+def sum_over_tiles(
+    of_tile: Callable[[slice], Statistics], block: Block, tile_rows: int
+) -> Statistics:
+    """In parallel, and in a fixed order."""
     tiles = ops.spans(block.X.shape[0], tile_rows)
     total: Statistics = functools.reduce(operator.add, ops.parallel_map(of_tile, tiles))
     return total

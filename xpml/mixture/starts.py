@@ -7,13 +7,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from xpml import ops
 from xpml.backend import Array, ArrayLike, arange, as_float64, to_numpy, upload
 from xpml.cluster.kmeans.partition import initial_partition
 from xpml.core.data.blocks import Block
 from xpml.core.validation import as_numbers, check_finite
 from xpml.mixture.densities import Densities, Diagonal, Full, Statistics
-from xpml.mixture.em import EM, on_host, tile_of
+from xpml.mixture.em import EM, on_host, sum_over_tiles, tile_of
 from xpml.mixture.gaussians import Mixture, has_matrices, precision_cholesky, public_shape
 
 INIT_METHODS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -128,9 +127,7 @@ def _assigned_statistics(
         log_densities = 0 * weights[span]
         return densities.statistics(Z, responsibilities_of(span), weights[span], log_densities)
 
-    tiles = ops.spans(block.X.shape[0], tile_rows)
-    total: Statistics = functools.reduce(operator.add, ops.parallel_map(of_tile, tiles))
-    return total
+    return sum_over_tiles(of_tile, block, tile_rows)
 
 
 def _read_array(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -155,5 +152,5 @@ def _covariances_from(value: ArrayLike, covariance_type: str, k: int, d: int) ->
         if np.allclose(precisions, precisions.mT) and np.linalg.eigvalsh(precisions).min() > 0:
             return np.linalg.inv(precisions)
     elif precisions.min() > 0:
-        return 1 / np.broadcast_to(precisions.reshape(k, -1), (k, d))
+        return np.asarray(1 / np.broadcast_to(precisions.reshape(k, -1), (k, d)))
     raise ValueError("precisions_init must be symmetric and positive definite")
