@@ -12,6 +12,8 @@ from xpml.backend import is_array, to_numpy
 
 def plain_number(value: Any) -> Any:
     """A Python number for an array without axes, such as ``y.max()`` gives on a GPU."""
+    if type(value) in (bool, int, float, str):
+        return value
     return to_numpy(value).item() if is_array(value) and value.ndim == 0 else value
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace, require_memory
 from xpml.ops.runtime.jobs import tuning
-from xpml.ops.runtime.threads import parallel_map
+from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
 
 SIDE_BY_SIDE = 2**14  # columns that keep all of a GPU busy
 
@@ -20,7 +20,9 @@ def tile_rows(width: int, at_least: int = 1) -> int:
 
 def spans(count: int, most: int) -> list[slice]:
     """Cut range(count) into the fewest slices of at most `most` items, as evenly as can be."""
-    parts = max(1, -(-count // most))
+    if count <= most:
+        return [slice(0, count)]
+    parts = -(-count // most)
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
 
@@ -37,11 +39,12 @@ def map_tiles(
     function: Callable[[slice], Array], count: int, rows: int, at_once: int | None = None
 ) -> Array:
     """Stack function(span) over the spans of range(count), in parallel, with no second copy."""
+    if count <= rows:
+        stop_if_cancelled()
+        return function(slice(0, count))
     parts = spans(count, rows)
     tiles = parallel_map(function, parts, at_once)
     first = next(tiles)
-    if len(parts) == 1:
-        return first
     result = room_for_rows(count, first)
     for span, tile in zip(parts, itertools.chain([first], tiles), strict=True):
         result[span, ...] = tile
@@ -50,6 +53,9 @@ def map_tiles(
 
 def sum_tiles(function: Callable[[slice], Array], count: int, rows: int) -> Array:
     """Add up function(span) over the spans of range(count), in parallel and in a fixed order."""
+    if count <= rows:
+        stop_if_cancelled()
+        return function(slice(0, count))
     return functools.reduce(operator.add, parallel_map(function, spans(count, rows)))
 
 
