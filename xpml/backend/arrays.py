@@ -137,6 +137,13 @@ def as_float64(x: M) -> M:
     return astype(x, namespace(x).float64)
 
 
+def is_contiguous(x: ArrayLike) -> bool:
+    """Whether `contiguous` would return x itself."""
+    if hasattr(x, "flags"):
+        return bool(x.flags.c_contiguous)
+    return not compat.is_torch_array(x) or bool(x.is_contiguous())
+
+
 def contiguous(x: ArrayLike) -> Array:
     """x with its rows laid out one after another, copied only if they are not."""
     if isinstance(x, np.ndarray):

@@ -21,6 +21,7 @@ from xpml.backend import (
     format_bytes,
     get_backend,
     is_array,
+    is_contiguous,
     namespace,
     require_memory,
     to_numpy,
@@ -64,8 +65,9 @@ class Table(NamedTuple):
     def is_ready_for(self, backend: Backend) -> bool:
         """Whether `load` needs no copy."""
         X = self.values
-        in_order = not hasattr(X, "flags") or X.flags.c_contiguous
-        return backend == self.input_device and X.dtype == float_type(X, backend) and in_order
+        return (
+            backend == self.input_device and X.dtype == float_type(X, backend) and is_contiguous(X)
+        )
 
     def load(self, backend: Backend) -> Any:
         """The whole table on `backend`, as floats in C order or as sparse rows."""
