@@ -68,10 +68,8 @@ class Estimator:
 
     @classmethod
     @functools.cache
-    def _editable_names(cls) -> list[str]:
-        return [
-            name for name in dir(cls) if isinstance(inspect.getattr_static(cls, name), Editable)
-        ]
+    def _attribute_names(cls, kind: type[Attribute] = Attribute) -> list[str]:
+        return [name for name in dir(cls) if isinstance(inspect.getattr_static(cls, name), kind)]
 
     @classmethod
     @functools.cache
@@ -114,7 +112,11 @@ class Estimator:
     def _repr_html_(self) -> str:
         public = None
         if self.__sklearn_is_fitted__():
-            public = {name: value for name, value in self._fitted.items() if name.endswith("_")}
+            with self._job():
+                values = {
+                    name: getattr(self._fitted, name, None) for name in self._attribute_names()
+                }
+            public = {name: value for name, value in values.items() if value is not None}
         return as_html(repr(self), self.get_params(deep=False), public)
 
     def to(self, backend: str | Backend) -> Self:
@@ -190,7 +192,7 @@ class Estimator:
         """Another estimator with this record, which later fits and edits of either leave alone."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
-        if self.__sklearn_is_fitted__() and self._editable_names():
+        if self.__sklearn_is_fitted__() and self._attribute_names(Editable):
             other._fitted = replace(self._fitted, **self._editable_copies(self._fitted))
         return other
 
@@ -221,7 +223,7 @@ class Estimator:
 
     def _editable_copies(self, record: Record) -> Fields:
         """An edit in place must reach no other model, and none of the user's arrays."""
-        return {name: copied(getattr(record, name)) for name in self._editable_names()}
+        return {name: copied(getattr(record, name)) for name in self._attribute_names(Editable)}
 
     def _edited(self, name: str, value: Any) -> Record:
         """The record after `value` has been assigned to this `Editable` attribute."""
