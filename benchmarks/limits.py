@@ -151,11 +151,10 @@ def pruning():
         def search(X=X, Q=Q):
             return xpml.NearestNeighbors(n_neighbors=10).fit(X).kneighbors(Q)
 
-        no_directions = mock.patch.object(
-            tuning, "CPU", tuning.CPU._replace(principal_pairs=np.inf)
+        no_pruning = mock.patch.object(
+            tuning, "CPU", tuning.CPU._replace(principal_pairs=np.inf, tree_pairs=np.inf)
         )
-        no_tree = mock.patch.object(xpml.ops, "tree_pays", return_value=False)
-        beside(label, search, no_directions(no_tree(search)), 9)
+        beside(label, search, no_pruning(search), 9)
 
 
 def hard_cases():

@@ -116,7 +116,7 @@ def test_linkage_walks_the_tree_in_few_columns(mock_gpu, tune, method):
     ops.tuned_status(mock_gpu)  # which launches every twin
     with hostcuda.counted(lambda name, *_: launched.add(name)):
         found = xpml.linkage(mock_gpu.asarray(X), method)
-    assert "nearest_in_tree" in launched
+    assert "nearest_in_boxes" in launched
     np.testing.assert_allclose(found, xpml.linkage(X, method), rtol=1e-12)
 
 
@@ -178,7 +178,7 @@ def thin_launches(call, monkeypatch):
 
     def own_launch(name, dtype, blocks, arguments):
         # Of the rows that these kernels look up, they read only a few.
-        looks_up = name in ("pair_distances", "rank_candidates", "nearest_in_tree")
+        looks_up = name in ("pair_distances", "rerank", "nearest_in_boxes")
         observe(name, blocks, 0 if looks_up else sum(a.nbytes for a in arguments if a is not None))
         launch(name, dtype, blocks, arguments)
 

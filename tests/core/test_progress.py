@@ -57,7 +57,7 @@ def test_an_interrupt_stops_the_workers_and_leaves_the_model_as_it_was(monkeypat
         teams.append(threads._workers.get())
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(xpml.ops, "nearest_centres", interrupt)
+    monkeypatch.setattr("xpml.cluster.kmeans.lloyd.BlockSteps.reassign", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert teams[0].is_cancelled

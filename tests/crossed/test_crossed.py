@@ -22,8 +22,7 @@ LOWERED = {
     "decomposition.components.FEW_DIRECTIONS": 0.2,
     "linalg.eigen.SPARE_BLOCKS": 2,
     "svm.linear.directions.MAX_FORMED": 20,
-    "svm.linear.fitting.MAX_FORMED": 20,
-    "cluster.spectral.embedding.SMALL": 0,
+    "cluster.spectral.embedding.MAX_FACTORISED": 0,
     "neighbors.search.index.STORE_QUERIES": 0,
 }
 ROUTES = {  # what some table must then lead each judge through
@@ -32,13 +31,22 @@ ROUTES = {  # what some table must then lead each judge through
     "ridge-cv": ["linear_model.ridge.ByRows", "linalg.gram._with_second_pass"],
     "pca": ["linalg.eigen._combined", "linalg.deflation.Complement"],
     "pca-all": ["decomposition.components._by_svd", "decomposition.components._across"],
-    "linear-svc": ["svm.linear.directions._by_products", "svm.linear.fitting.SpanOfRows"],
-    "linear-svr": ["svm.linear.directions._by_products", "svm.linear.newton.gradient_rounding"],
+    "linear-svc": [
+        "svm.linear.conjugate_gradients.conjugate_gradients",
+        "svm.linear.solver.SpanOfRows",
+    ],
+    "linear-svr": [
+        "svm.linear.conjugate_gradients.conjugate_gradients",
+        "svm.linear.newton.gradient_rounding",
+    ],
     "svc-linear": ["svm.primal._kkt_gap"],
-    "svc": ["svm.dual.solver._active_multipliers", "svm.training.CachedGram"],
-    "nu-svc": ["svm.dual.batches._with_any_margin"],
-    "k-means": ["cluster.kmeans.bounds.MovingCentres.unsure_rows"],
-    "spectral": ["cluster.spectral.embedding._iterate", "cluster.spectral.strays._among"],
+    "svc": ["svm.dual.solver.shrink", "svm.training.CachedGram"],
+    "nu-svc": ["svm.dual.nu._with_any_margin"],
+    "k-means": ["cluster.kmeans.bounds.CentreDrift.ambiguous_rows"],
+    "spectral": [
+        "cluster.spectral.embedding.iterate_subspace",
+        "cluster.spectral.graph.DenseGraph.subgraph",
+    ],
 }
 ON_TARGETS = ("ols", "ridge", "ridge-cv", "linear-svr", "svr-linear", "svr", "nu-svr")
 ON_LABELS = ("linear-svc", "linear-hinge", "svc-linear", "svc", "svc-chances", "nu-svc")

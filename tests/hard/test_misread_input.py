@@ -34,7 +34,7 @@ def test_neighbours_keep_sparse_rows_and_frames_too(form, always_sparse):
 def test_neighbours_use_read_only_rows_in_place():
     X = normal(30, 3)
     X.flags.writeable = False
-    assert np.shares_memory(xpml.NearestNeighbors().fit(X)._X, X)
+    assert np.shares_memory(xpml.NearestNeighbors().fit(X)._fitted.rows, X)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

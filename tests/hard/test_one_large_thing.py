@@ -232,7 +232,7 @@ def test_a_far_landmark_hides_no_other(device):
 
 
 def test_one_raw_column_leaves_a_linear_svm_to_conjugate_gradients(monkeypatch):
-    monkeypatch.setattr("xpml.svm.linear.directions.by_rows", None)
+    monkeypatch.setattr("xpml.svm.linear.conjugate_gradients.solve_by_qr_of_rows", None)
     X = one_hot(1500, 1300)
     y = X @ normal(1300) + 0.3 * normal(1500, seed=1)
     X = beside(X, 18 + uniform(1500, 60))

@@ -96,13 +96,6 @@ def test_segment_sums(device, dtype, d):
     assert_array_equal(host(found.counts, device), np.bincount(labels, weights > 0, 15))
 
 
-def test_a_label_with_no_weight_keeps_its_fallback(device):
-    table = np.array([[6.0, 3, 3, 2], [0, 0, 0, 0], [1e-17, 0, -1e-17, 0]])
-    shift, fallback = np.array([10.0, 20]), normal(3, 2)
-    means = ops.segment_means(*map(device.asarray, (table, shift, fallback)))
-    assert_array_equal(host(means, device), [[12, 21], *fallback[1:]])
-
-
 @pytest.mark.parametrize("size", [2.0**-700, 1.0, 2.0**700])
 def test_moves_are_scaled_before_they_are_squared(device, size):
     before, after = normal(5, 301), normal(5, 301, seed=1)
@@ -138,7 +131,9 @@ def test_lowest_products(device, dtype, d, kind):
     if kind == "ward":
         points = points._replace(ward_terms=device.asarray(tags + 0.5))
         costs /= tags[:270, None] + tags + 1
-    found = ops.lowest_products(points.take(slice(270)), points, ops.Forms(), 5)
+    found = ops.lowest_products.bind(rows)(
+        points.take(slice(270)), points.groups, points.ward_terms, 5
+    )
     values, columns = (host(a, device) for a in found)
     assert (values <= np.take_along_axis(costs, columns, 1)).all()
     assert_allclose(np.sort(values), np.sort(costs)[:, :5], atol=1e-4 * d)

@@ -69,13 +69,13 @@ def test_truncated(refused):
 
 def test_a_changed_byte_is_refused_or_harmless(load):
     data = (FOLDER / "NearestNeighbors.xpml").read_bytes()
-    rows = load(data)._X
+    rows = load(data)._fitted.rows
     for place in range(len(data)):
         try:
             model = load(data[:place] + bytes([data[place] ^ 0x81]) + data[place + 1 :])
         except ValueError:
             continue
-        np.testing.assert_array_equal(model._X, rows)
+        np.testing.assert_array_equal(model._fitted.rows, rows)
 
 
 def test_foreign(refused):

@@ -94,7 +94,6 @@ from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
 from xpml.ops.runtime.jobs import current_job, definitions_on_host, host_job, job, tuning
-from xpml.ops.runtime.registry import Forms
 from xpml.ops.runtime.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import (
     down_columns,
@@ -162,7 +161,6 @@ __all__ = [
     "Candidates",
     "CentreSearch",
     "Derivatives",
-    "Forms",
     "Grams",
     "KdNodes",
     "KernelForm",

@@ -118,7 +118,7 @@ def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, always_sparse
         answers(model.fit(rows, y), rows)
         answers(model.set_params(backend=mock_gpu).fit(sparse, y), sparse)
     # Those take wide rows, millions of rows, and an ill-conditioned SVM; their checks run now.
-    assert set(KERNELS) - launched <= {"two_lowest", "nearest_in_tree", "project"}
+    assert set(KERNELS) - launched <= {"two_lowest", "nearest_in_boxes", "project"}
     ops.tuned_status(mock_gpu)
     assert launched == set(KERNELS)
 

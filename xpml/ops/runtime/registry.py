@@ -287,26 +287,3 @@ def load_twins(package: str) -> str:
 def _warn_of_portable_path(cause: str) -> None:
     message = f"{cause}, so xpml uses its slower portable path; XPML_TUNED=0 chooses that quietly"
     warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-
-class Forms:
-    """What primitives have prepared from one fixed set of rows, such as a packed copy or a tree.
-
-    Whoever holds the rows keeps one of these beside them, and passes both.
-    """
-
-    def __init__(self) -> None:
-        self._made: dict[Any, Any] = {}
-        self._lock = threading.RLock()
-
-    def get(self, key: Any, make: Callable[[], F]) -> F:
-        """The form of this key, made on first use."""
-        with self._lock:
-            if key not in self._made:
-                self._made[key] = make()
-            form: F = self._made[key]
-            return form
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process prepares its own."""
-        return Forms, ()
