@@ -1,4 +1,4 @@
-"""The two passes of least squares, a Gram matrix and a triangular factor, and dense algebra."""
+"""Dense linear algebra: the Gram matrix of a regression, factorisations and column products."""
 
 import math
 from collections.abc import Callable
@@ -18,54 +18,61 @@ from xpml.ops.sparse.segments import spread
 
 T = TypeVar("T")
 
-BRIEF_WORK = 2**26  # rows x columns x the lesser of the two; LAPACK needs a tenth of a second
+# Rows x columns x the lesser of the two. LAPACK does so much in about a tenth of a second.
+BRIEF_WORK = 2**26
 
 
 def weighted_columns(
     X: Array, y: Array, weights: Array | None, origin: Array, span: slice
 ) -> tuple[Array, Array, Array]:
     """Some rows of the columns 1, X and y: about the origin, and times the root of the weights."""
-    xp, d = namespace(origin), X.shape[1]
-    X, y = as_float64(X[span, :]) - origin[:d], y[span, :] - origin[d:]
+    xp = namespace(origin)
+    d = X.shape[1]
+    X = as_float64(X[span, :]) - origin[:d]
+    y = y[span, :] - origin[d:]
     if weights is None:
         return xp.ones_like(y[:, :1]), X, y
-    root = xp.sqrt(weights[span, None])
-    return root, X * root, y * root
+    roots = xp.sqrt(weights[span, None])
+    return roots, X * roots, y * roots
 
 
 @primitive
 def shifted_gram(X: Any, y: Array, weights: Array | None, origin: Array) -> Array:
-    """[1, X]'[1, X, y] of the `weighted_columns`, in float64."""
-    xp, (n, d) = namespace(origin), X.shape
-    total = full(origin, (d + 1, origin.shape[0] + 1), 0.0)
+    """[1, X]'[1, X, y] of the `weighted_columns`, in float64. X may be dense or sparse."""
+    xp = namespace(origin)
+    n, d = X.shape
+    total = full(origin, (1 + d, 1 + origin.shape[0]), 0.0)
     for span in spans(n, tile_rows(4 * d, at_least=512)):
         ones, A, targets = weighted_columns(X, y, weights, origin, span)
-        thin = xp.concat([ones, targets], axis=1)  # apart from A, which spares a copy of that
-        total += _bordered(A.T @ A, A.T @ thin, ones.T @ thin)
+        border = xp.concat([ones, targets], axis=1)  # joining A too would copy it
+        total += _bordered(A.T @ A, A.T @ border, ones.T @ border)
     return total
 
 
 @shifted_gram.for_sparse
 def _sparse_gram(X: CSR, y: Array, weights: Array | None, origin: Array) -> Array:
-    xp, (n, d) = namespace(origin), X.shape
-    X, roots = minus(X, origin[:d]), full(X, n, 1.0) if weights is None else xp.sqrt(weights)
+    xp = namespace(origin)
+    n, d = X.shape
+    X = minus(X, origin[:d])
+    roots = full(X, n, 1.0) if weights is None else xp.sqrt(weights)
     columns = transposed(X.with_data(X.data * spread(roots, X.indptr)))
-    thin = xp.concat([roots[:, None], (y - origin[d:]) * roots[:, None]], axis=1)
+    border = xp.concat([roots[:, None], (y - origin[d:]) * roots[:, None]], axis=1)
     inner = sparse_products(columns, columns)
-    return _bordered(inner, sparse_times(columns, thin), roots[None, :] @ thin)
+    return _bordered(inner, sparse_times(columns, border), roots[None, :] @ border)
 
 
 def _bordered(inner: Array, across: Array, corner: Array) -> Array:
     """[1, X]'[1, X, y] from X'X, X'[1, y] and 1'[1, y]."""
     xp = namespace(inner)
-    first = xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
-    return xp.concat([first, xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)])
+    first_row = xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
+    other_rows = xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)
+    return xp.concat([first_row, other_rows])
 
 
 def for_algebra(matrix: Array) -> Array:
-    """The matrix, on the host if it is so small that a GPU would only wait for its factors."""
-    small = math.prod(matrix.shape) <= tuning().host_entries
-    moved: Array = to_numpy(matrix) if small else matrix
+    """The matrix, on the host if it is so small that a GPU would factorise it more slowly."""
+    is_small = math.prod(matrix.shape) <= tuning().host_entries
+    moved: Array = to_numpy(matrix) if is_small else matrix
     return moved
 
 
@@ -85,11 +92,12 @@ def triangular_factor(A: Array) -> Array:
     if compat.is_cupy_array(A):
         import cupy
 
-        R = cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper mangles this mode
+        R = cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper fails in this mode
     elif isinstance(A, np.ndarray):
         R = np.asarray(decompose(np.linalg.qr, A, mode="r"))
     else:
-        R = namespace(A).linalg.qr(A, mode="r" if compat.is_torch_array(A) else "reduced")[1]
+        mode = "r" if compat.is_torch_array(A) else "reduced"
+        _, R = namespace(A).linalg.qr(A, mode=mode)
     return R
 
 

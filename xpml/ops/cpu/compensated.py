@@ -13,8 +13,11 @@ _two_product = helper()(compensated.two_product)
 @ops.exact_moments.twin("cpu")
 def exact_moments(Z: Array, shift: Array, v: Array, weights: Array) -> tuple[Array, Array, Array]:
     """One pass, with no temporaries."""
-    residuals, high, low = np.empty(len(Z)), np.zeros(len(v)), np.zeros(len(v))
-    _moments(*map(frozen, (Z, shift, v, weights)), residuals, high, low, np.empty((2, len(v))))
+    residuals = np.empty(len(Z))
+    high = np.zeros(len(v))
+    low = np.zeros(len(v))
+    scratch = np.empty((2, len(v)))
+    _moments(*map(frozen, (Z, shift, v, weights)), residuals, high, low, scratch)
     return residuals, high, low
 
 
@@ -27,24 +30,28 @@ def _moments(
     residuals: Array,
     high: Array,
     low: Array,
-    room: Array,
+    scratch: Array,
 ) -> None:
-    terms, errors = room[0], room[1]
+    terms = scratch[0]
+    term_errors = scratch[1]
     for i in range(Z.shape[0]):
+        # The products have a loop of their own, which can be vectorised as their sum cannot.
         for j in range(len(v)):
             c, c_low = _two_sum(np.float64(Z[i, j]), -shift[j])
-            terms[j], lost = _two_product(c, v[j])
-            errors[j] = lost + c_low * v[j]
-        r = r_low = 0.0
+            terms[j], error = _two_product(c, v[j])
+            term_errors[j] = error + c_low * v[j]
+        r = 0.0
+        r_low = 0.0
         for j in range(len(v)):
-            r, lost = _two_sum(r, terms[j])
-            r_low += lost + errors[j]
+            r, error = _two_sum(r, terms[j])
+            r_low += error + term_errors[j]
         r, r_low = _two_sum(r, r_low)
         residuals[i] = r
+
         weighted, weighted_low = _two_product(r, weights[i])
         weighted_low += r_low * weights[i]
         for j in range(len(v)):
             c, c_low = _two_sum(np.float64(Z[i, j]), -shift[j])
-            term, error = _two_product(c, weighted)
-            high[j], lost = _two_sum(high[j], term)
-            low[j] += lost + (error + (c * weighted_low + c_low * weighted))
+            term, product_error = _two_product(c, weighted)
+            high[j], sum_error = _two_sum(high[j], term)
+            low[j] += sum_error + (product_error + (c * weighted_low + c_low * weighted))

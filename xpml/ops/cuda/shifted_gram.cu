@@ -6,8 +6,10 @@ extern "C" __global__ void shifted_gram(
     const Floats X = {rows, row_bytes};
     const Int width = 1 + d + targets;
     EACH_IN_GRID(place, n * width) {
-        const Int row = place / width, j = place % width - 1;
-        const double entry = j < 0 ? 1 : (j < d ? X[row * d + j] : y[row * targets + j - d]) - origin[j];
+        const Int row = place / width;
+        const Int j = place % width - 1;  // the column of [X, y]; -1 for the column of ones
+        double entry = 1;
+        if (j >= 0) entry = (j < d ? X[row * d + j] : y[row * targets + j - d]) - origin[j];
         out[place] = weights ? entry * sqrt(weights[row]) : entry;
     }
 }
