@@ -2,7 +2,7 @@
 
 from xpml import ops
 from xpml.backend import CSR, DType, Matrix, as_float64, astype
-from xpml.core.attributes import dense_if_affordable
+from xpml.core.attributes import copied, dense_if_affordable
 from xpml.core.fitted import Fields
 from xpml.decomposition.corrections import rounding_correction
 
@@ -26,7 +26,7 @@ def editable_fields(directions: Matrix, origin: Matrix, mean: Matrix, dtype: DTy
         "components_correction": correction,
         "mean_": public_mean,
         "mean_remainder": remainder,
-        "origin": origin,
+        "origin": copied(origin),  # a median is a view that keeps its sample of rows alive
     }
 
 

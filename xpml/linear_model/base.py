@@ -4,17 +4,15 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
-import numpy as np
-
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace, to_numpy
+from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace
 from xpml.core.attributes import Editable, read_edit
 from xpml.core.estimator import Regressor
 from xpml.core.fields import Size, d, float64, real
 from xpml.core.fitted import Fields, Fitted, Record, Rules
 from xpml.core.remainders import with_remainder
 from xpml.core.rowwise import rowwise
-from xpml.linalg.linear_functions import EditableLinearFunctions
+from xpml.linalg.linear_functions import EditableLinearFunctions, is_remainder_of
 from xpml.linear_model import old_formats
 
 t = Size("t")  # targets
@@ -39,8 +37,8 @@ class LinearFit(Fitted):
             "intercept_ suits coef_": self.coef_.shape[:-1] == leading_shape,
             "a flat coef_ has one target": not self.is_flat or self.n_targets == 1,
             "a sparse coef_ has a sparse origin": not is_sparse or isinstance(self.origin, CSR),
-            "coef_remainder has the form of coef_": (
-                self.coef_remainder is None or _have_one_form(self.coef_, self.coef_remainder)
+            "coef_remainder has the form of coef_": is_remainder_of(
+                self.coef_remainder, self.coef_
             ),
         }
 
@@ -76,14 +74,6 @@ class LinearFit(Fitted):
         return EditableLinearFunctions(
             self.coef_, self.intercept_, self.intercept_remainder, self.origin, self.coef_remainder
         )
-
-
-def _have_one_form(a: Matrix, b: Matrix) -> bool:
-    """Whether both are dense, or both sparse with their entries in the same places."""
-    if isinstance(a, CSR) and isinstance(b, CSR):
-        pairs = [(a.indptr, b.indptr), (a.indices, b.indices)]
-        return all(np.array_equal(to_numpy(p), to_numpy(q)) for p, q in pairs)
-    return not isinstance(a, CSR) and not isinstance(b, CSR)
 
 
 class LinearModel(Regressor):

@@ -1,9 +1,9 @@
 """From the functions that a solver finds to the fields of a linear model's record."""
 
-from xpml.backend import CSR, Array, DType, as_float64, astype
-from xpml.core.attributes import dense_if_affordable
+from xpml.backend import Array, DType, as_float64, astype
+from xpml.core.attributes import copied, dense_if_affordable
 from xpml.core.fitted import Fields
-from xpml.linalg.linear_functions import LinearFunctions, public_coefficients
+from xpml.linalg.linear_functions import LinearFunctions, as_vector, public_coefficients
 
 
 def coefficient_fields(
@@ -22,9 +22,11 @@ def coefficient_fields(
         intercept = astype(exact_intercept, intercept.dtype)
         intercept_remainder = (implied - as_float64(intercept)) + intercept_remainder
     return {
-        "coef_": coef[0, :] if is_flat and not isinstance(coef, CSR) else coef,
+        "coef_": as_vector(coef) if is_flat else coef,
         "intercept_": intercept[0] if is_flat else intercept,
-        "origin": functions.origin,
+        "origin": copied(
+            functions.origin
+        ),  # a median is a view that keeps its sample of rows alive
         "coef_remainder": coef_remainder,
         "intercept_remainder": intercept_remainder,
     }

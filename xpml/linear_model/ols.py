@@ -9,7 +9,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import CSR, Array, ArrayLike, Backend, astype, namespace, require_memory
-from xpml.core.attributes import Attribute
+from xpml.core.attributes import Attribute, copied
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import misaligned, warn_if_misaligned
 from xpml.core.data.sources import open_rows
@@ -387,6 +387,6 @@ def _record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
         rank_=solution.rank,
         singular_=astype(singular_values, dtype),
         factor=rows.backend.asarray(factor.R),
-        y_origin=solution.y_origin,
+        y_origin=copied(solution.y_origin),
         residual_squares=rule.residual_squares,
     )
