@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import xpml
 from benchmarks import datasets
 from tests.support import normal, sparse_rows
 from xpml import ops
+from xpml.core.stored import Stored
 from xpml.decomposition import components
 from xpml.linalg.lanczos import lanczos
 
@@ -103,12 +104,80 @@ def test_dask_and_memory_maps(tmp_path, small_tiles):
         )
 
 
-def test_edits_are_followed():
-    model, X = xpml.PCA(2), normal(30, 4)
-    before = model.fit_transform(X)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_edits_in_place_are_followed(dtype, sparse, device, always_sparse):
+    X = sparse_rows(30, 6).astype(dtype)
+    model = xpml.PCA(2, backend=device).fit(X if sparse else X.toarray())
+    rows = X.toarray().astype(float)
+    before = model.transform(rows)
     model.components_[0] *= -1
-    model.mean_ = model.mean_ + 1
-    assert_allclose(model.transform(X + 1), before * [-1, 1])
+    assert_allclose(model.transform(rows), before * [-1, 1], atol=1e-14)
+    model.mean_[...] = 0
+    assert_array_equal(model.transform(np.zeros((1, 6))), 0)
+    assert_array_equal(model.inverse_transform(np.zeros((1, 2))), 0)
+
+
+@pytest.mark.parametrize("max_cells", [0, 12, 24], ids=["neither", "the mean", "both"])
+def test_which_of_a_sparse_fit_are_arrays(max_cells, device, always_sparse, monkeypatch, tmp_path):
+    monkeypatch.setattr("xpml.core.attributes.MAX_DENSE", max_cells)
+    monkeypatch.setattr("xpml.core.attributes.MIN_FILL", 2)
+    X = sparse_rows(30, 12).toarray()
+    X[:, 2] += 2**30
+    expected = xpml.PCA(2).fit(X)
+    xpml.save(xpml.PCA(2).fit(scipy.sparse.csr_array(X)), tmp_path / "model.xpml")
+    model = xpml.load(tmp_path / "model.xpml", device)
+    assert model.mean_.flags.writeable == (max_cells >= 12)
+    assert model.components_.flags.writeable == (max_cells >= 24)
+    assert_allclose(model.mean_, expected.mean_, atol=1e-14)
+    assert_allclose(model.transform(X), expected.transform(X), atol=1e-12)
+    assert_allclose(model.score_samples(X), expected.score_samples(X), rtol=1e-12)
+    model.mean_ = X[0]
+    model.components_ = np.eye(12)[[2, 5]]
+    assert_allclose(model.transform(X), (X - X[0])[:, [2, 5]], atol=1e-14)
+
+
+@pytest.mark.parametrize("name", [*FIELDS.split()[2:], "noise_variance_", "n_components_"])
+def test_the_variances_cannot_be_edited(name):
+    model = xpml.PCA(2).fit(normal(30, 4))
+    with pytest.raises(AttributeError, match="follows from the fit"):
+        setattr(model, name, 1)
+    if np.ndim(getattr(model, name)):
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(model, name)[0] = 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_mean_keeps_its_digits_under_an_offset(dtype, device):
+    X = (normal(30, 3) + 0.001 / np.finfo(dtype).eps).astype(dtype)
+    scores = xpml.PCA(backend=device).fit(X).transform(X.astype(float))
+    assert_allclose(scores.mean(axis=0), 0, atol=1e-14)
+
+
+def test_a_float32_model_of_version_1_works_from_its_private_fields():
+    one = np.ones(1, np.float32)
+    state = {
+        "n_features_in_": 2,
+        "n_components_": 1,
+        "n_samples_": 5,
+        "components_": np.float32([[0.6, 0.8]]),
+        "mean_": np.float32([1e9, 0.1]),
+        "explained_variance_": 4 * one,
+        "explained_variance_ratio_": one,
+        "singular_values_": 4 * one,
+        "noise_variance_": 0.0,
+        "_directions": np.array([[0.6, 0.8]]),
+        "_origin": np.array([[1e9, 0]]),
+        "_mean": np.array([[0.5, 0.1]]),
+        "_variances": np.array([4.0]),
+        "_scales": np.array([2.0]),
+    }
+    model = xpml.PCA()
+    numpy = xpml.get_backend("numpy")
+    model._restore(model._upgraded(Stored(1, {}, state)), numpy, numpy)
+    for name in FIELDS.split():
+        assert_array_equal(getattr(model, name), state[name], strict=True)
+    assert_allclose(model.transform([[1e9 + 3.5, 4.1]]), [[2.5]], rtol=1e-14)
 
 
 @pytest.mark.data

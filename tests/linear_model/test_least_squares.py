@@ -40,9 +40,9 @@ def test_nist(device, name):
     data = np.loadtxt(lines[60:])
     y, X, intercept = data[:, 0], data[:, 1:], not name.startswith("NoInt")
     X = X ** np.arange(1, len(coef) + 1 - intercept) if X.shape[1] == 1 else X
-    slopes, level, model = fitted(device, X, y, fit_intercept=intercept)
+    found, constant, model = fitted(device, X, y, fit_intercept=intercept)
     assert_allclose(
-        np.append(level, slopes)[1 - intercept :], coef, rtol=1e-7 if name == "Filip" else 1e-10
+        np.append(constant, found)[1 - intercept :], coef, rtol=1e-7 if name == "Filip" else 1e-10
     )
     result = model.inference(X, y)
     assert_allclose(result.std_err, errors, rtol=1e-6, atol=0 if errors.any() else 1e-10)
@@ -110,9 +110,9 @@ def test_least_norm_against_the_pseudoinverse(device, small_tiles, shape, interc
     means = [np.average(a, axis=0, weights=w) * intercept for a in (X, y)]
     A, b = ((a - mean) * np.sqrt(w)[:, None] for a, mean in zip((X, y), means, strict=True))
     expected = np.linalg.pinv(A, rtol=1e-10) @ b
-    coef, level, model = fitted(device, X, y, w, fit_intercept=intercept)
+    coef, constant, model = fitted(device, X, y, w, fit_intercept=intercept)
     assert_allclose(coef, expected.T, atol=1e-10)
-    assert_allclose(level, means[1] - means[0] @ expected, atol=1e-10)
+    assert_allclose(constant, means[1] - means[0] @ expected, atol=1e-10)
     assert_allclose(host(model.singular_, device), np.linalg.svdvals(A), atol=1e-10)
 
 

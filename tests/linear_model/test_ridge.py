@@ -9,6 +9,7 @@ from sklearn import linear_model
 import xpml
 from benchmarks import datasets
 from tests.support import normal, sparse_rows
+from xpml.linalg.centred import SparseCentredRows
 from xpml.linear_model import iterative
 from xpml.linear_model.paths import primal
 
@@ -161,3 +162,15 @@ def test_leverages_near_one(d):
     X[:, 0] *= 1e6
     expected = max(xpml.cross_val_score(xpml.Ridge(a), X, y, **options).mean() for a in alphas)
     assert xpml.RidgeCV(alphas).fit(X, y).best_score_ == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [xpml.LinearRegression, xpml.Ridge])
+def test_an_iterative_fit_measures_the_columns_once(kind, always_sparse, monkeypatch):
+    calls = []
+    measure = SparseCentredRows._column_squares
+    monkeypatch.setattr(
+        SparseCentredRows, "_column_squares", lambda A: calls.append(1) or measure(A)
+    )
+    monkeypatch.setattr(iterative, "MAX_FACTOR", 0)
+    kind().fit(sparse_rows(40, 9), normal(40))
+    assert len(calls) == 1
