@@ -118,8 +118,8 @@ def test_edits_in_place_are_followed(dtype, sparse, device, always_sparse):
     assert_array_equal(model.inverse_transform(np.zeros((1, 2))), 0)
 
 
-@pytest.mark.parametrize("max_cells", [0, 12, 24], ids=["neither", "the mean", "both"])
-def test_which_of_a_sparse_fit_are_arrays(max_cells, device, always_sparse, monkeypatch, tmp_path):
+@pytest.mark.parametrize("max_cells", [12, 24])
+def test_a_sparse_fit_in_either_form(max_cells, device, always_sparse, monkeypatch, tmp_path):
     monkeypatch.setattr("xpml.core.attributes.MAX_DENSE", max_cells)
     monkeypatch.setattr("xpml.core.attributes.MIN_FILL", 2)
     X = sparse_rows(30, 12).toarray()
@@ -127,7 +127,7 @@ def test_which_of_a_sparse_fit_are_arrays(max_cells, device, always_sparse, monk
     expected = xpml.PCA(2).fit(X)
     xpml.save(xpml.PCA(2).fit(scipy.sparse.csr_array(X)), tmp_path / "model.xpml")
     model = xpml.load(tmp_path / "model.xpml", device)
-    assert model.mean_.flags.writeable == (max_cells >= 12)
+    assert model.mean_.flags.writeable == (max_cells >= 24)
     assert model.components_.flags.writeable == (max_cells >= 24)
     assert_allclose(model.mean_, expected.mean_, atol=1e-14)
     assert_allclose(model.transform(X), expected.transform(X), atol=1e-12)

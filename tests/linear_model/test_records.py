@@ -161,17 +161,8 @@ def test_a_float32_factor_of_version_1_can_be_continued():
     X = (normal(48, 3) + 100).astype(np.float32)
     expected = xpml.LinearRegression().fit(X[:30], Y[:30])
     fit = expected._fitted
-    state = {
-        name: getattr(fit, name)
-        for name in [
-            "n_features_in_",
-            "coef_",
-            "intercept_",
-            "rank_",
-            "singular_",
-            "n_samples_seen_",
-        ]
-    }
+    public = ["n_features_in_", "coef_", "intercept_", "rank_", "singular_", "n_samples_seen_"]
+    state = {name: getattr(fit, name) for name in public}
     state["_coef"] = (fit.coef_ + fit.coef_remainder).T
     state["_level"] = expected.predict(fit.origin)[0] - fit.y_origin
     state["_origin"] = np.append(fit.origin, fit.y_origin)

@@ -20,7 +20,7 @@ from xpml.backend import (
     namespace,
     to_numpy,
 )
-from xpml.core.attributes import Attribute, Editable, dense_if_affordable, read_edit
+from xpml.core.attributes import Attribute, Editable, read_edit
 from xpml.core.fitted import Record
 from xpml.core.parameters import (
     check_choice,
@@ -151,13 +151,14 @@ class PCA(Transformer):
 
     def _edited(self, name: str, value: ArrayLike) -> Record:
         fit = self._fitted
+        before = getattr(fit, name)
+        shape = (fit.n_features_in_,) if name == "mean_" else None
+        edited: Matrix = read_edit(name, value, like=before, shape=shape)
+        if isinstance(before, CSR):  # as an array, each call would have to read all of it
+            edited = ops.as_sparse(ops.as_row(self._backend.asarray(edited)))
         if name == "mean_":
-            mean = read_edit(name, value, like=fit.mean_, shape=(fit.n_features_in_,))
-            return replace(fit, mean_=mean, mean_remainder=None)
-        components: Matrix = read_edit(name, value, like=fit.components_)
-        if isinstance(fit.components_, CSR):  # as an array, each call would read all of it
-            components = dense_if_affordable(ops.as_sparse(self._backend.place(components)))
-        return replace(fit, components_=components, components_correction=None)
+            return replace(fit, mean_=edited, mean_remainder=None)
+        return replace(fit, components_=edited, components_correction=None)
 
     def _n_features_out(self) -> int:
         return self._fitted.n_components_

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, namespace
+from xpml.backend import CSR, Array, DType, Matrix, arange, as_float64, astype, namespace
 from xpml.core.fields import Size, d, float64, real
 from xpml.core.fitted import Fitted, Rules
 from xpml.core.remainders import valid_remainder
@@ -34,26 +34,20 @@ class PCAFit(Fitted):
     scales: Annotated[Array, float64(k)]  # that divide the scores; 0 for a direction without any
     origin: Annotated[Matrix, float64(1, d)]  # a central row; CSR after a sparse fit
     components_correction: Annotated[Array | None, float64(k, d)] = None  # see `corrections`
-    mean_remainder: Annotated[Matrix | None, float64(d)] = None  # what rounding took from mean_
+    mean_remainder: Annotated[Matrix | None, float64(1, d)] = None  # what rounding took from mean_
 
     def rules(self) -> Rules:
-        has_sparse_components = isinstance(self.components_, CSR)
-        has_sparse_mean = isinstance(self.mean_, CSR)
+        is_sparse = isinstance(self.components_, CSR)
+        is_sparse_fit = isinstance(self.origin, CSR)
+        remainder = self.origin if self.mean_remainder is None else self.mean_remainder
+        correction = self.components_correction
         return {
             "noise_variance_ is finite and at least 0": 0 <= self.noise_variance_ < math.inf,
-            "only a sparse fit has sparse fields": (
-                isinstance(self.origin, CSR) or not (has_sparse_components or has_sparse_mean)
-            ),
-            "mean_remainder is of the kind of mean_": (
-                self.mean_remainder is None
-                or isinstance(self.mean_remainder, CSR) == has_sparse_mean
-            ),
-            "sparse components_ have no correction": (
-                self.components_correction is None or not has_sparse_components
-            ),
-            "components_correction only undoes rounding": is_only_rounding(
-                self.components_correction
-            ),
+            "mean_ is sparse if components_ is": isinstance(self.mean_, CSR) == is_sparse,
+            "sparse components_ have a sparse origin": is_sparse_fit or not is_sparse,
+            "mean_remainder is sparse if origin is": isinstance(remainder, CSR) == is_sparse_fit,
+            "sparse components_ have no correction": correction is None or not is_sparse,
+            "components_correction only undoes rounding": is_only_rounding(correction),
         }
 
     @property
@@ -90,9 +84,21 @@ class PCAFit(Fitted):
 
     def mean_about_origin(self) -> Matrix:
         """(1, d) in float64 on the working backend: ``mean_`` as it is now, less the origin."""
-        mean = ops.as_row(ops.current_job().backend.place(self.mean_))
-        remainder = None if self.mean_remainder is None else ops.as_row(self.mean_remainder)
-        return _about_origin(mean, remainder, self.origin)
+        mean: Matrix = ops.current_job().backend.place(self.mean_)
+        remainder = self.mean_remainder
+        # The origin goes first, since the remainder is too small to add to the whole mean.
+        if isinstance(mean, CSR):  # which cannot have been edited in place
+            difference = ops.minus(mean, self.origin)
+            return difference if remainder is None else add_rows(difference, remainder)
+
+        xp = namespace(mean)
+        result = xp.astype(mean, xp.float64, copy=True)
+        columns, offsets = _stored_entries(self.origin)
+        _add_to(result, columns, -offsets)
+        if remainder is not None:
+            columns, remainders = _stored_entries(remainder)
+            _add_to(result, columns, valid_remainder(xp.take(mean, columns), remainders))
+        return result[None, :]
 
     def scores(self, X: Matrix, dtype: DType, divisors: Array | None = None) -> Array:
         """(rows, k): the coordinates of X along the components, over the `divisors`."""
@@ -108,37 +114,25 @@ class PCAFit(Fitted):
 
     def _projection(self) -> tuple[DenseWeights | SparseWeights, Array]:
         """The components as a factor, and their products (1, k) with the mean about the origin."""
-        if not isinstance(self.components_, CSR):
-            directions = ops.as_dense(self.directions())
-            return DenseWeights(directions), ops.as_dense(self.mean_about_origin()) @ directions.T
-
-        # Only the columns that the components use are read, so that the width costs nothing.
-        weights = self._sparse_weights
-        mean = _in_columns(ops.current_job().backend.place(self.mean_), weights.used)
-        origin = _in_columns(self.origin, weights.used)
-        remainder = None
-        if self.mean_remainder is not None:
-            remainder = _in_columns(self.mean_remainder, weights.used)
-        return weights, ops.as_dense(_about_origin(mean, remainder, origin)) @ weights.transposed
+        if isinstance(self.components_, CSR):
+            return self._sparse_projection
+        directions = ops.as_dense(self.directions())
+        return DenseWeights(directions), ops.as_dense(self.mean_about_origin()) @ directions.T
 
     @functools.cached_property
-    def _sparse_weights(self) -> SparseWeights:
-        """Users cannot reach a CSR matrix, so what derives from it may be kept."""
-        return SparseWeights(ops.as_sparse(self.components_))
+    def _sparse_projection(self) -> tuple[SparseWeights, Array]:
+        """Users cannot edit a CSR matrix in place, so what derives from it may be kept."""
+        weights = SparseWeights(ops.as_sparse(self.components_))
+        mean = self.mean_about_origin()
+        return weights, weights.product_for(mean)(mean)
 
 
-def _about_origin(mean: Matrix, remainder: Matrix | None, origin: Matrix) -> Matrix:
-    """mean - origin + remainder, for single rows. In that order the remainder is not lost."""
-    difference = ops.minus(mean, origin)
-    if remainder is None:
-        return difference
-    if isinstance(mean, CSR):  # which cannot have been edited in place
-        return add_rows(difference, remainder)
-    return ops.as_dense(difference) + valid_remainder(mean, ops.as_dense(remainder))
-
-
-def _in_columns(row: Matrix, columns: Array) -> Array:
-    """Some entries of a vector or a sparse row, as one dense row."""
+def _stored_entries(row: Matrix) -> tuple[Array, Array]:
+    """The columns and the values of one row's entries. Those that a CSR row lacks cost nothing."""
     if isinstance(row, CSR):
-        return ops.as_dense(ops.take_columns(row, columns))
-    return namespace(row).take(ops.as_row(row), columns, axis=1)
+        return row.indices, row.data
+    return arange(row, row.shape[1]), row[0, :]
+
+
+def _add_to(vector: Array, places: Array, values: Array) -> None:
+    ops.put(vector, places, namespace(vector).take(vector, places) + values)

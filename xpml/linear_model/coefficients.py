@@ -21,12 +21,11 @@ def coefficient_fields(
         implied = as_float64(intercept)
         intercept = astype(exact_intercept, intercept.dtype)
         intercept_remainder = (implied - as_float64(intercept)) + intercept_remainder
+    origin = copied(functions.origin)  # a median is a view, and keeps its sample of rows alive
     return {
         "coef_": as_vector(coef) if is_flat else coef,
         "intercept_": intercept[0] if is_flat else intercept,
-        "origin": copied(
-            functions.origin
-        ),  # a median is a view that keeps its sample of rows alive
+        "origin": origin,
         "coef_remainder": coef_remainder,
         "intercept_remainder": intercept_remainder,
     }
