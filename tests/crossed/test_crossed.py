@@ -15,22 +15,25 @@ from xpml.core.estimator import clone
 
 # With these, a small table takes the routes that are meant for large ones.
 LOWERED = {
-    "linalg.cgls.MAX_FACTOR": 0,
+    "linear_model.iterative.MAX_FACTOR": 0,
     "linalg.gram.MIN_WORK": 0,
     "decomposition.components.MAX_DENSE": 0,
     "decomposition.components.MAX_SPARSE": 0,
-    "decomposition.components.FEW_DIRECTIONS": 0.2,
-    "linalg.eigen.SPARE_BLOCKS": 2,
+    "decomposition.solvers.FEW_DIRECTIONS": 0.2,
+    "linalg.lanczos.SPARE_BLOCKS": 2,
     "svm.linear.directions.MAX_FORMED": 20,
     "cluster.spectral.embedding.MAX_FACTORISED": 0,
     "neighbors.search.index.STORE_QUERIES": 0,
 }
 ROUTES = {  # what some table must then lead each judge through
-    "ols": ["linalg.cgls._iterate", "linalg.cgls.WithoutDominant"],
-    "ridge": ["linalg.cgls._iterate", "linear_model.ridge.ByCompressedColumns"],
-    "ridge-cv": ["linear_model.ridge.ByRows", "linalg.gram._with_second_pass"],
-    "pca": ["linalg.eigen._combined", "linalg.deflation.Complement"],
-    "pca-all": ["decomposition.components._by_svd", "decomposition.components._across"],
+    "ols": ["linear_model.iterative.cgls", "linear_model.iterative.WithoutDominant"],
+    "ridge": ["linear_model.iterative.cgls", "linear_model.training.CompressedPath"],
+    "ridge-cv": ["linear_model.training.DualPath", "linalg.gram._with_second_pass"],
+    "pca": ["linalg.lanczos._combine", "linalg.deflation.Complement"],
+    "pca-all": [
+        "decomposition.components._from_factor",
+        "decomposition.solvers._right_singular_vectors",
+    ],
     "linear-svc": [
         "svm.linear.conjugate_gradients.conjugate_gradients",
         "svm.linear.solver.SpanOfRows",

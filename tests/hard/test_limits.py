@@ -46,7 +46,7 @@ def test_too_many_directions_or_targets_are_refused(quick_device, little_memory)
 def test_targets_are_solved_in_batches(quick_device, small_tiles, monkeypatch):
     X, y, alpha = text(60, 4000), normal(60, 20), np.arange(1.0, 21)
     expected = xpml.Ridge(alpha).fit(X, y).predict(X)
-    monkeypatch.setattr("xpml.linalg.cgls.MAX_FACTOR", 0)
+    monkeypatch.setattr("xpml.linear_model.iterative.MAX_FACTOR", 0)
     model = xpml.Ridge(alpha, tol=1e-9, backend=quick_device).fit(X, y)
     assert_allclose(model.predict(X), expected, atol=1e-7)
 

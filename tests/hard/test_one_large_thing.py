@@ -66,8 +66,8 @@ def test_sparse_least_squares_beside_nanoseconds(model, quick_device):
 
 
 def test_sparse_least_squares_on_columns_of_all_sizes(quick_device, monkeypatch):
-    for name in ("MAX_FACTOR", "LAST_RESORT"):
-        monkeypatch.setattr(f"xpml.linalg.cgls.{name}", 0)
+    for name in ("MAX_FACTOR", "MAX_FALLBACK_FACTOR"):
+        monkeypatch.setattr(f"xpml.linear_model.iterative.{name}", 0)
     X = sp.random_array((2000, 300), density=0.02, format="csr", rng=0)
     y = X @ normal(300) + normal(2000, seed=1)
     expected = plain.ridge(X.toarray(), y, 0)(X.toarray())

@@ -14,7 +14,7 @@ from xpml.core.folds import make_folds
 from xpml.model_selection.scorers import SCORERS
 from xpml.neighbors.search.reference import Reference
 from xpml.svm import sharing
-from xpml.svm.problems import Plan, Problem, Solution
+from xpml.svm.problems import Problem, Solution
 from xpml.svm.sharing import Solved
 
 X, y = labelled(45)
@@ -193,10 +193,10 @@ def test_failed_fits():
 
 def test_starts_are_feasible_when_other_rows_are_held_out():
     rows, limits = np.arange(4), np.array([1.0, 0, 1, 1])
-    plan = Plan([Problem(rows[:2], rows[2:], limits, limits, -1)] * 2, None)
+    problems = [Problem(rows[:2], rows[2:], limits, limits, -1)] * 2
     coefs = np.array([[0.5, 0, -0.5, 0], [0, 0.5, -0.5, 0]])
     solved = Solved(0.5, [Solution(coef, *[None] * 6) for coef in coefs])
-    assert_array_equal(list(solved.starts(plan, 1)), [[1, 0, -1, 0], [0, 0, 0, 0]])
+    assert_array_equal(list(solved.starts(problems, 1)), [[1, 0, -1, 0], [0, 0, 0, 0]])
 
 
 @pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")

@@ -5,21 +5,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import brentq
 
 from tests.support import host, normal, plain_distances
-from xpml import ops, to_numpy
+from xpml import ops
 from xpml.ops.centres import two_lowest
-from xpml.ops.kernels import kernel_sums
-from xpml.ops.runtime.registry import Maker
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-KERNELS = [
-    (ops.KernelForm("rbf", 9.0), lambda t: np.exp(np.clip(-9 * t, -60, 0))),
-    (ops.KernelForm("poly", 0.5, 1.0, 5), lambda t: (t / 2 + 1) ** 5),
-    (ops.KernelForm("sigmoid", 0.5, -1.0), lambda t: np.tanh(t / 2 - 1)),
-    (ops.KernelForm("linear"), lambda t: t),
-]
 
 
 @pytest.fixture(autouse=True)
@@ -139,30 +130,6 @@ def test_lowest_products(device, dtype, d, kind):
     assert_allclose(np.sort(values), np.sort(costs)[:, :5], atol=1e-4 * d)
 
 
-@DTYPES
-@pytest.mark.parametrize("width", [1, 68, 69])
-def test_kernel_times(device, dtype, width):
-    A, B = (normal(2, n, width, seed=n) * (normal(width) > -0.5) for n in (270, 600))
-    B[:, :400] *= normal(400, width) > 1.8  # so that a twin may skip some columns
-    weights, values = normal(2, 600, 1), np.exp(np.minimum(A @ B.mT * -0.1, 0))
-    *factors, w = (device.asarray(a.astype(dtype)) for a in (A, B, weights))
-    form, tolerance = ops.KernelForm("rbf", 0.1), 1000 * np.finfo(dtype).eps
-    assert_allclose(host(ops.kernel_tile(*factors, form), device), values, atol=tolerance)
-    found = host(ops.kernel_times(*factors, w, form), device)
-    assert_allclose(found, values @ weights, atol=tolerance)
-
-
-def test_kkt_figures(device):
-    x, g = np.round(normal(2, 2500)).clip(-1, 1), normal(2, 2500, seed=1)
-    found = ops.kkt_figures(*map(device.asarray, (x, g, 0 * x - 1, 0 * x + 1)), 0.75)
-    for b, (gap, norm, active, mass, checksum) in enumerate(np.hstack([*map(to_numpy, found)])):
-        violations = g[b, x[b] > -1] - g[b, x[b] < 1, None]
-        rising, falling = (violations >= 0.75 * violations.max()).nonzero()
-        assert gap == violations.max()
-        assert active == len(set(rising)) + len(set(falling))
-        assert_allclose([norm**2, mass, checksum], [x[b] @ x[b], abs(x[b]).sum(), x[b] @ g[b]])
-
-
 @pytest.mark.parametrize("n", [3, 10_000, 2**14])
 def test_down_columns(device, n):
     X = np.round(normal(n, 8) * 1e6)
@@ -178,56 +145,6 @@ def test_shifted_gram_of_rows_with_runs_of_zeros(device, d):
     A = np.column_stack([np.ones(300), X, y])
     found = ops.shifted_gram(*map(device.asarray, (X, y)), None, device.asarray(np.zeros(d + 1)))
     assert_allclose(host(found, device), A[:, :-1].T @ A, atol=1e-11)
-
-
-@DTYPES
-@pytest.mark.parametrize(("form", "function"), KERNELS)
-def test_kernel_sums(device, dtype, form, function):
-    products, weights = (normal(2, 9, 77) ** 2 - 0.01).astype(dtype), normal(2, 77).astype(dtype)
-    values, tolerance = function(products.astype(float)), 100 * np.finfo(dtype).eps
-    found = ops.kernel_values(device.asarray(products.copy()), form)
-    assert_allclose(host(found, device), values, rtol=tolerance, atol=tolerance / 20)
-    found = kernel_sums(*map(device.asarray, (products.copy(), weights[:, :, None])), form)[:, :, 0]
-    assert_allclose(
-        host(found, device), np.einsum("bij,bj->bi", values, weights), atol=tolerance * values.max()
-    )
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_projection_against_a_root_finder(device, seed):
-    random = np.random.default_rng(seed)
-    shape = (4, random.choice([1, 2, 9, 300]))
-    v = np.round(random.normal(size=shape) * 10.0 ** random.integers(-1, 4), seed % 3)
-    low, high = (s * random.choice([0, 0, 1, 2, 1e6], shape) for s in (-1, 1))
-    found = host(ops.project(*map(device.asarray, (v, low, high))), device)
-    for x, *problem in zip(found, v, low, high, strict=True):
-
-        def clipped(t, problem=problem):
-            return np.clip(problem[0] - t, *problem[1:])
-
-        t = brentq(lambda t: clipped(t).sum(), -1e7, 1e7, xtol=1e-14, maxiter=500)
-        assert_allclose(x, clipped(t), atol=1e-8)
-
-
-@DTYPES
-@pytest.mark.parametrize("definite", [True, False])
-def test_projected_steps_never_raise_the_objective(device, dtype, definite):
-    A, c = normal(2, 30, 30), normal(2, 30, seed=1)
-    K = (A @ A.mT / 30 if definite else (A + A.mT) / 8).astype(dtype)
-    at = ops.Iterate(*map(device.asarray, (0 * c, c, np.full((2, 1), 0.1))))
-    problem, values = (
-        [device.asarray(a) for a in (K, -np.ones_like(c), np.ones_like(c))],
-        [np.zeros(2)],
-    )
-    for _ in range(8):
-        at = ops.projected_steps(*problem, at, 0 * at.length, 1e6, 3)
-        x, g = host(at.point, device), host(at.gradient, device)
-        assert_allclose(g, np.einsum("bij,bj->bi", K, x) + c, atol=1e-5)
-        assert_allclose(x.sum(axis=1), 0, atol=1e-9)
-        assert np.abs(x).max() <= 1
-        values.append(np.sum(x * (g + c), axis=1) / 2)
-    assert np.diff(values, axis=0).max() < 1e-5
-    assert values[-1].max() < -5
 
 
 def test_exact_moments(device):
@@ -252,28 +169,3 @@ def test_pair_distances_of_a_twin_have_numpys_very_bits(device, dtype, d):
     for p in (1, 2):
         found = ops.pair_distances(*map(device.asarray, (A, B, rows, rows)), p)
         assert_allclose(host(found, device), plain_distances(A, B, p).diagonal(), rtol=tolerance)
-
-
-def test_projected_steps_reach_their_goal_in_few_steps(device):
-    """With only the long one of the two lengths, this takes over twice as many."""
-    X, signs = normal(150, 2), np.sign(normal(1, 150, seed=1))
-    K = np.exp(-(plain_distances(X, X) ** 2))[None]
-    arrays = K, np.minimum(10 * signs, 0), np.maximum(10 * signs, 0), 0 * signs, -signs
-    K, low, high, x, g = map(device.asarray, arrays)
-    one = x[:, :1] + 1
-    at = ops.projected_steps(K, low, high, ops.Iterate(x, g, one), one / 20, 1e12, 300)
-    least, largest = ops.gradient_extremes(at.point, at.gradient, low, high)
-    assert float((largest - least)[0, 0]) <= 1 / 20
-
-
-@DTYPES
-@pytest.mark.parametrize("count", [3, 90])
-def test_parts_of_a_stored_matrix(device, dtype, count):
-    K, make = normal(70, 101).astype(dtype), Maker(dtype)
-    rows, columns = make.indices(70, 2, 150), make.indices(101, 2, count)
-    weights, part = make.data(2, 150) * (rows > 9), K[rows[:, :, None], columns[:, None, :]]
-    given = [*map(device.asarray, (K, rows, columns, weights))]
-    assert_array_equal(host(ops.stored_values(*given[:3]), device), part)
-    expected = np.einsum("br,brc->bc", weights, part, dtype=np.float64)
-    found = host(ops.stored_sums(*given), device)
-    assert_allclose(found, expected, rtol=0, atol=200 * np.finfo(dtype).eps)

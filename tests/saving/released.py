@@ -62,7 +62,7 @@ def models_and_queries():
     wide = scipy.sparse.csr_array((rows.data, rows.indices * 9, rows.indptr), (24, 108))
     for estimator in [*every_estimator(), clone(linear).set_params(class_weight=None)]:
         name = name_of(estimator) + "-linear" * (getattr(estimator, "kernel", "") == "linear")
-        with mock.patch("xpml.linalg.cgls.MAX_FACTOR", 0):
+        with mock.patch("xpml.linear_model.iterative.MAX_FACTOR", 0):
             estimator.fit(wide, y)
         yield f"{name}-sparse", estimator, wide.toarray()[::4] + 0.1
 

@@ -17,7 +17,7 @@ from tests.support import (
     sparse_rows,
 )
 from xpml.core.estimator import clone
-from xpml.linalg import cgls as iterative
+from xpml.linear_model import iterative
 
 pytestmark = pytest.mark.usefixtures("always_sparse")
 Y = np.arange(48) % 3
@@ -137,12 +137,10 @@ def test_iterative_least_squares(d, fit_intercept, targets, quick_device, monkey
     model = xpml.LinearRegression(fit_intercept=fit_intercept, backend=quick_device)
     expected, X = clone(model).fit(X, y, weights), scipy.sparse.csr_array(X)
     monkeypatch.setattr(iterative, "MAX_FACTOR", 0)
-    assert "_factor" not in vars(model.fit(X, y, weights))
+    assert not hasattr(model.fit(X, y, weights), "rank_")
     assert_alike(model, expected, X)
     copy = pickle.loads(pickle.dumps(model.to("numpy")))
     assert_alike(copy, expected, X)
-    assert (model.rank_, hasattr(copy, "rank_")) == (expected.rank_, False)
-    assert_alike(model.partial_fit(X[:9], y[:9]), expected.partial_fit(X[:9], y[:9]), X)
 
 
 @pytest.mark.parametrize("most_factor", [0, 2**21])

@@ -12,6 +12,7 @@ import pytest
 import xpml
 from tests.hostcuda.sanitizer import KERNELS, PRECISIONS, KernelFailure, Sanitized, check_signature
 from tests.ops import test_primitives as cases
+from tests.ops import test_svm_steps as svm_cases
 from tests.support import answers, every_estimator, labelled, normal, sparse_rows
 from xpml import ops
 from xpml.backend import NUMPY, tuning_of
@@ -87,13 +88,13 @@ def test_twins_pass_the_primitives_own_tests(program, dtype, monkeypatch):
             cases.test_minkowski(NUMPY, dtype, p, 19)
         for d in (7, 141, 784):
             cases.test_pair_distances_of_a_twin_have_numpys_very_bits(NUMPY, dtype, d)
-        for form, function in cases.KERNELS:
-            cases.test_kernel_sums(NUMPY, dtype, form, function)
+        for form, function in svm_cases.KERNELS:
+            svm_cases.test_kernel_sums(NUMPY, dtype, form, function)
         for seed in range(3) if dtype == np.float32 else range(3, 6):
-            cases.test_projection_against_a_root_finder(NUMPY, seed)
+            svm_cases.test_projection_against_a_root_finder(NUMPY, seed)
         cases.test_lowest_products(NUMPY, dtype, 66, "groups")
-        cases.test_kernel_times(NUMPY, dtype, 68)
-        cases.test_kkt_figures(NUMPY)
+        svm_cases.test_kernel_times(NUMPY, dtype, 68)
+        svm_cases.test_kkt_statistics(NUMPY)
         cases.test_segment_sums_of_the_rows_that_moved(NUMPY, dtype)
 
 
