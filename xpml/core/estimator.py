@@ -148,8 +148,6 @@ class Estimator:
         defaults = {k: v for k, v in cls._defaults().items() if v is not inspect.Parameter.empty}
         params = {k: v for k, v in stored.params.items() if k not in cls._retired_parameters}
         state = stored.state
-        if hasattr(cls, "_saved"):
-            return Stored(1, defaults | params, state)
         if state is not None and stored.version < FORMAT_VERSION:
             state = upgrade_state(cls._record_class(), stored.version, state)
         return Stored(FORMAT_VERSION, defaults | params, state)

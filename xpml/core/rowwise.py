@@ -70,9 +70,7 @@ def _chunk(table: Table, span: slice, backend: Backend) -> Any:
 def _for_workers(model: E) -> E:
     """The model as it is now, without what only its user needs."""
     snapshot = model._shallow_copy()
-    if hasattr(model, "_saved"):
-        vars(snapshot).update(labels_=None, _watched={})
-    elif hasattr(model._fitted, "labels_"):
+    if hasattr(model._fitted, "labels_"):
         without_labels: Fields = {"labels_": None}
         snapshot._fitted = replace(snapshot._fitted, **without_labels)
     return snapshot

@@ -14,7 +14,6 @@ from xpml.core.fields import ArraySpec, Entries, Length, Size, SizeSum
 from xpml.core.fitted import Record
 from xpml.core.stored import Stored, build_record
 from xpml.core.validation import is_compact
-from xpml.saving import untyped
 from xpml.saving.sklearn_objects import is_fitted, is_model
 
 FLOATS = (np.float32, np.float64)
@@ -30,8 +29,6 @@ class Known:
 
 def check_model(kind: type[Estimator], stored: Stored) -> None:
     """Raise ValueError unless these are the parameters and the fitted state of a `kind`."""
-    if hasattr(kind, "_saved"):
-        return untyped.check_model(kind, stored.params, stored.state)
     name = kind.__name__
     params = stored.params
     if odd := sorted((params.keys() ^ kind._defaults().keys()) - {"backend"}):
