@@ -15,7 +15,7 @@ from xpml.cluster.spectral.affinity import GRAPHS, KERNELS, PRECOMPUTED, Affinit
 from xpml.cluster.spectral.cut import Cutter
 from xpml.cluster.spectral.graph import Graph, without_loops
 from xpml.cluster.spectral.outliers import cut_without_outliers, join_heaviest, join_nearest
-from xpml.core.attributes import Attribute
+from xpml.core.attributes import Attribute, read_only
 from xpml.core.data.sparse_input import is_sparse
 from xpml.core.estimator import Clusterer
 from xpml.core.fields import Size, int32, real
@@ -154,11 +154,11 @@ class SpectralClustering(Clusterer):
         return self.affinity in PRECOMPUTED
 
     @property
-    def affinity_matrix_(self) -> Any:
+    def affinity_matrix_(self) -> ArrayLike:
         """The graph that was cut."""
         self._check_fitted()
         A = self._fitted.affinity
-        return to_scipy(A) if isinstance(A, CSR) else self._input_device.asarray(A)
+        return to_scipy(A) if isinstance(A, CSR) else read_only(self._input_device.asarray(A))
 
     def _check_parameters(self, n: int) -> tuple[int, int, float]:
         """The number of clusters, that of eigenvectors, and their tolerance."""
