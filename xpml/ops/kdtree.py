@@ -11,7 +11,7 @@ import numpy as np
 
 from xpml.backend import NUMPY, Array
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.points import SLACK, Points
+from xpml.ops.points import NO_POINT_GROUP, NO_QUERY_GROUP, SLACK, Points
 from xpml.ops.runtime.registry import primitive, step
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.selection import Ranked
@@ -20,9 +20,6 @@ LEAF_POINTS = 32  # at most
 # Arrays are padded, so that compiled code can read this many points, or sides of a box, at once.
 POINT_LANES = 8
 SIDE_LANES = 4
-# The groups of queries and of points that have none. They differ, so no pair is excluded.
-NO_QUERY_GROUP = -1
-NO_POINT_GROUP = -2
 
 
 class KdNodes(NamedTuple):

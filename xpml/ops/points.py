@@ -11,6 +11,9 @@ from xpml.ops.distances import pair_distances
 from xpml.ops.sparse.matrices import take_rows
 
 SLACK = 1e-9  # covers the float64 rounding of a lower bound and of the cost that it is held against
+# Compiled code gives these groups to queries and points that have none, so it excludes no pair.
+NO_QUERY_GROUP = -1
+NO_POINT_GROUP = -2
 
 
 class Points(NamedTuple):

@@ -103,8 +103,8 @@ class BruteForceFilter(LowerBoundFilter):
         return other
 
 
-class ProductFilter(BruteForceFilter):
-    """Euclidean bounds from one matrix product, with the augmented points stored."""
+class EuclideanFilter(BruteForceFilter):
+    """Bounds on squared Euclidean distances, from one matrix product of augmented rows."""
 
     p = 2.0
     power = 2
@@ -114,12 +114,25 @@ class ProductFilter(BruteForceFilter):
         self.shift_scale = shift_scale
         self.scale = shift_scale.scale
         self.dtype = dtype
-        self.augmented = self.augment(points.X)
-        self._lowest_products = ops.lowest_products.bind(self.augmented)
 
     def augment(self, X: Matrix) -> Matrix:
         """The rows whose products are the scores."""
         return self.shift_scale.augment(X, self.dtype)
+
+    def tighter(self) -> LowerBoundFilter | None:
+        float64 = namespace(self.points.X).float64
+        if self.dtype == float64:
+            return None
+        return StreamedProductFilter(self.points, self.shift_scale, float64)
+
+
+class ProductFilter(EuclideanFilter):
+    """Stores the augmented points."""
+
+    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
+        super().__init__(points, shift_scale, dtype)
+        self.augmented = self.augment(points.X)
+        self._lowest_products = ops.lowest_products.bind(self.augmented)
 
     def scorer(self, Q: Matrix) -> ops.Scorer:
         return ops.product_scorer(self.augment(Q), self.augmented)
@@ -128,40 +141,16 @@ class ProductFilter(BruteForceFilter):
         augmented = queries._replace(X=self.augment(queries.X))
         return self._lowest_products(augmented, self.points.groups, self.points.ward_terms, count)
 
-    def tighter(self) -> LowerBoundFilter | None:
-        return _in_float64(self)
 
-
-class StreamedProductFilter(BruteForceFilter):
-    """The same bounds with no copy of the points: each tile of them is augmented when needed."""
-
-    p = 2.0
-    power = 2
-
-    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
-        self.points = points
-        self.shift_scale = shift_scale
-        self.scale = shift_scale.scale
-        self.dtype = dtype
+class StreamedProductFilter(EuclideanFilter):
+    """Keeps no copy of the points, but augments each tile of them when it is needed."""
 
     def scorer(self, Q: Matrix) -> ops.Scorer:
-        X = self.points.X
-        left = ops.left_factor(self.shift_scale.augment(Q, self.dtype))
-        return lambda span: left @ self.shift_scale.augment(X[span, :], self.dtype).T
+        left = ops.left_factor(self.augment(Q))
+        return lambda span: ops.inner_products(left, self.augment(self.points.X[span, :]))
 
     def lowest_scores(self, queries: Points, count: int) -> Ranked:
         return ops.lowest_scores(self.scorer(queries.X), queries, self.points, count, self.dtype)
-
-    def tighter(self) -> LowerBoundFilter | None:
-        return _in_float64(self)
-
-
-def _in_float64(products: ProductFilter | StreamedProductFilter) -> LowerBoundFilter | None:
-    """The filter in float64, unless it is so already."""
-    float64 = namespace(products.points.X).float64
-    if products.dtype == float64:
-        return None
-    return StreamedProductFilter(products.points, products.shift_scale, float64)
 
 
 class MinkowskiFilter(BruteForceFilter):

@@ -14,7 +14,6 @@ from xpml.ops.cpu.distances import TOTALS
 from xpml.ops.cpu.kdtree_build import MAX_DEPTH
 from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, total
 from xpml.ops.kdtree import (
-    NO_QUERY_GROUP,
     POINT_LANES,
     SIDE_LANES,
     KdNodes,
@@ -24,7 +23,7 @@ from xpml.ops.kdtree import (
     placeholders,
     tag_columns,
 )
-from xpml.ops.points import SLACK, Points
+from xpml.ops.points import NO_QUERY_GROUP, SLACK, Points
 from xpml.ops.runtime.registry import decline
 
 POWERS = (1, 2, math.inf)

@@ -16,9 +16,8 @@ from xpml.ops.cpu.quantising import MAX_COLUMNS, Ball, Box, Quantised
 from xpml.ops.cpu.selection import replace_largest
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile, panels
 from xpml.ops.cpu.vectors import LANES, bits, convert, load, lowest_bit
-from xpml.ops.kdtree import NO_POINT_GROUP, NO_QUERY_GROUP
 from xpml.ops.lower_bounds import TERM_MARGIN, LowestScores
-from xpml.ops.points import Points
+from xpml.ops.points import NO_POINT_GROUP, NO_QUERY_GROUP, Points
 from xpml.ops.runtime.registry import decline
 from xpml.ops.selection import Ranked
 

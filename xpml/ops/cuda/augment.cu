@@ -9,7 +9,8 @@ extern "C" __global__ void augment(
         if (out_bytes == 4) return ((float*)out)[i] = value;
         return ((double*)out)[i] = value;
     };
-    const Int lane = threadIdx.x % lanes, together = THREADS / lanes;
+    const Int lane = threadIdx.x % lanes;
+    const Int together = THREADS / lanes;
     EACH_BLOCK(task, parts(n, together)) {
         const Int row = task * together + threadIdx.x / lanes;
         double norm = 0;

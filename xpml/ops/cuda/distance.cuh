@@ -21,12 +21,16 @@ __device__ double pairwise_sum(Term term, Int count) {
     for (int depth = 0;;) {
         while (count > RUN) {
             const Int half = count / 2 - count / 2 % TOTALS;
-            right[depth++] = count - half, count = half;
+            right[depth++] = count - half;
+            count = half;
         }
         double sum = sum_run(term, start, start + count);
         while (depth > 0 && right[depth - 1] == 0) sum = left[--depth] + sum;
         if (depth == 0) return sum;
-        start += count, left[depth - 1] = sum, count = right[depth - 1], right[depth - 1] = 0;
+        start += count;
+        left[depth - 1] = sum;
+        count = right[depth - 1];
+        right[depth - 1] = 0;
     }
 }
 

@@ -10,7 +10,8 @@ extern "C" __global__ void keep_smallest(
     EACH_BLOCK(task, rows * n_parts) {
         const Int row = task / n_parts;
         const Share part(width, task % n_parts, n_parts);
-        const Int count = old + part.end - part.begin, first = row * width + part.begin - old;
+        const Int count = old + part.end - part.begin;
+        const Int first = row * width + part.begin - old;
         const Entry<T> none = {(T)INFINITE, count};
         const auto entry = [&](Int p) {
             return Entry<T>{p < old ? old_values[row * k + p] : scores[first + p], p};
@@ -19,7 +20,8 @@ extern "C" __global__ void keep_smallest(
         EACH_IN_BLOCK(p, count) if (entry(p) < mine) mine = entry(p);
         for (Int rank = 0; rank < k; rank++) {
             const Entry<T> best = least_across_block(mine);
-            const Int p = best.position, owner = p % THREADS;
+            const Int p = best.position;
+            const Int owner = p % THREADS;
             Entry<T> next = none;
             for (Int i = owner + (Int)threadIdx.x * THREADS; i < count; i += THREADS * THREADS) {
                 if (best < entry(i) && entry(i) < next) next = entry(i);

@@ -8,7 +8,8 @@ extern "C" __global__ void lowest_products(
     T* values, Int* columns, Int count, Int n, Int width, Int k, Int n_parts
 ) {
     EACH_BLOCK(task, parts(count, THREADS) * n_parts) {
-        const Int query = task / n_parts * THREADS + threadIdx.x, part = task % n_parts;
+        const Int query = task / n_parts * THREADS + threadIdx.x;
+        const Int part = task % n_parts;
         const Int own = query < count ? query : count - 1;
         const T* augmented = Q + own * width;
         Row left;
@@ -18,8 +19,8 @@ extern "C" __global__ void lowest_products(
         Entry<T> kept[MAX_LISTED];
         for (int rank = 0; rank < k; rank++) kept[rank] = {(T)INFINITE, 0};
         T worst = (T)INFINITE;
-        // Enlarged by more than float32's rounding, so that scores stay lower bounds.
-        const T own_term = query_terms ? query_terms[own] : 0, enlarged = 1 + 1e-6;
+        const T own_term = query_terms ? query_terms[own] : 0;
+        const T enlarged = 1 + 1e-6;  // as TERM_MARGIN in lower_bounds.py
         left.each_product(X, width, Share(n, part, n_parts), [&](Int point, T score) {
             if (query_terms) score /= (own_term + (T)terms[point]) * enlarged;
             if (!(score < worst) || (query_groups && groups[point] == query_groups[own])) return;

@@ -11,17 +11,20 @@ extern "C" __global__ void rerank(
     const Points queries = {{Q, Q_bytes}, query_groups, query_terms};
     const Points points = {{X, X_bytes}, groups, terms};
     EACH_BLOCK(task, parts(count, together)) {
-        const Int first = task * together * width, left = count * width - first;
+        const Int first = task * together * width;
+        const Int left = count * width - first;
         const Int size = left < together * width ? left : together * width;
         EACH_IN_BLOCK(i, size) {
-            const Int at = first + i, point = candidates[at];
+            const Int at = first + i;
+            const Int point = candidates[at];
             const double cost =
                 point < 0 ? INFINITE : pair_cost(queries, at / width, points, point, d, p);
             costs[at] = fmin(cost, INFINITE);  // a NaN would have no rank
         }
         __syncthreads();
         EACH_IN_BLOCK(i, size) {
-            const Int at = first + i, query = at / width;
+            const Int at = first + i;
+            const Int query = at / width;
             const Entry<double> mine = {costs[at], candidates[at]};
             Int rank = 0;
             for (Int other = query * width; other < (query + 1) * width; other++) {
