@@ -61,7 +61,8 @@ class DistanceTiles:
 
         def distances(columns: slice) -> Array:
             ops.stop_if_cancelled()
-            return self.metric.finish(in_unit(norms(columns), 1 / self.unit))
+            tile: Array = self.metric.finish(in_unit(norms(columns), 1 / self.unit))
+            return tile
 
         return distances
 
