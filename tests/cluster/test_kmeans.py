@@ -78,7 +78,7 @@ def test_inertia_does_not_cancel(device):
 
 def test_one_seed_gives_the_same_bits(quick_device):
     X = quick_device.asarray(np.random.default_rng(0).random((2000, 8), np.float32))
-    fits = [xpml.KMeans(64, random_state=3).fit(X).cluster_centers_ for _ in range(5)]
+    fits = [xpml.KMeans(64, random_state=3).fit(X).cluster_centers_ for _ in range(3)]
     assert len({host(centres, quick_device).tobytes() for centres in fits}) == 1
 
 

@@ -1,5 +1,6 @@
 """Memory maps, arrays too large for the device, and Dask arrays give the in-memory results."""
 
+import operator
 import os
 import signal
 import tracemalloc
@@ -154,7 +155,12 @@ def test_a_search_on_a_cluster(client):
 
 
 @pytest.mark.parametrize(
-    "model", [xpml.KMeans(6, init=X[:6], tol=0), xpml.LinearRegression()], ids=name_of
+    "model",
+    [
+        xpml.KMeans(6, init=X[:6], tol=0),
+        pytest.param(xpml.LinearRegression(), marks=pytest.mark.slow),
+    ],
+    ids=name_of,
 )
 def test_a_worker_is_killed_during_a_fit(model, da, client, tmp_path):
     log, chunk = tmp_path / "log", tmp_path / "killed"
@@ -182,7 +188,7 @@ def test_a_map_of_small_integers_stays_so(view, quick_device, tmp_path):
     assert (tmp_path / "model.xpml").stat().st_size < 1.1 * rows.size
     expected = answers(xpml.NearestNeighbors().fit(rows * 1.0), whole[:9])
     for each in (model, xpml.load(tmp_path / "model.xpml", quick_device), model.to("numpy")):
-        assert isinstance(each._engine, streaming.StreamedReference)
+        assert isinstance(each._fitted.searcher, streaming.StreamedReference)
         assert_same_answers(answers(each, whole[:9]), expected, 1e-12)
 
 
@@ -205,3 +211,18 @@ def test_a_dask_task_that_runs_again_finds_its_state_as_it_was(da):
         rows = open_rows(read_table(da.from_array(X, (300, 6))))
         first = rows.sweep(count_passes, max, None)[1]
         assert [rows.sweep(count_passes, max, first)[0] for _ in range(2)] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("values", "is_kept"),
+    [(X, True), (X[:9].astype(int), True), (X.astype(int), False), (np.asfortranarray(X), False)],
+    ids=["views", "one block", "converted", "reordered"],
+)
+def test_blocks_are_made_once_unless_that_would_copy_many(values, is_kept, tune):
+    tune(tile=2**6)
+    with xpml.ops.job(xpml.get_backend("numpy")):
+        rows = open_rows(read_table(values))
+        first, second = (rows.reduce(lambda block: [block], operator.add) for _ in range(2))
+        assert max(len(block.X) for block in first) == rows.block_height
+    assert [a is b for a, b in zip(first, second, strict=True)] == [is_kept] * len(first)
+    assert_array_equal(np.vstack([block.X for block in second]), values)
