@@ -47,8 +47,9 @@ class Codebook(NamedTuple):
     ) -> "Codebook":
         """The same, where `shift` holds the rows' offsets. The columns of `more` are kept too."""
         if isinstance(centres, CSR) or more:
-            compaction = ColumnCompaction.of(ops.as_sparse(centres), *more, shift=shift)
-            compacted = ops.as_dense(compaction(centres))
+            sparse = ops.as_sparse(centres)
+            compaction = ColumnCompaction.of(sparse, *more, shift=shift)
+            compacted = ops.as_dense(compaction(sparse))
         else:
             compaction, compacted = _compact_dense_centres(centres, shift)
         points = _prepared(compacted, metric, dtype)

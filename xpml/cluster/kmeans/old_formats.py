@@ -7,7 +7,7 @@ predicted. Dense `_centres` had one more column under the cosine.
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Matrix, as_float64
+from xpml.backend import CSR, Matrix, as_float64, to_numpy
 from xpml.core.fitted import Fields
 
 
@@ -18,12 +18,12 @@ def centres_from_version_1(state: Fields) -> Fields:
     if exact.shape != public.shape:
         raise ValueError("expected that _centres have the shape of cluster_centers_")
     public = ops.stored_like(public, exact)
-    if not np.isfinite(ops.entries(public)).all():  # float32 has overflowed
+    if not _is_finite(public):  # float32 has overflowed
         public = exact
     state["cluster_centers_"] = public
     if public.dtype != exact.dtype:
         remainder = _difference(exact, public)
-        if ops.entries(remainder).any():
+        if to_numpy(ops.entries(remainder)).any():
             state["remainder"] = remainder
     return state
 
@@ -52,7 +52,7 @@ def _pop_centres(state: Fields) -> Matrix:
     state["metric"] = state.pop("_metric")
     if isinstance(centres, CSR) != ("_shift" in state):
         raise ValueError("expected that just sparse _centres have a _shift")
-    if centres.dtype != np.float64 or not np.isfinite(ops.entries(centres)).all():
+    if centres.dtype != np.float64 or not _is_finite(centres):
         raise ValueError("expected that _centres are finite and float64")
     if isinstance(centres, CSR):
         state["shift"] = state.pop("_shift")
@@ -61,6 +61,10 @@ def _pop_centres(state: Fields) -> Matrix:
     if centres.shape[1] != state["n_features_in_"]:
         raise ValueError("expected that _centres suit the metric")
     return centres
+
+
+def _is_finite(centres: Matrix) -> bool:
+    return bool(np.isfinite(to_numpy(ops.entries(centres))).all())
 
 
 def _difference(exact: Matrix, public: Matrix) -> Matrix:

@@ -24,6 +24,7 @@ from xpml.ops.runtime.registry import decline
 # Ctrl-C cannot interrupt a compiled call, so one takes at most so many products or differences.
 MAX_PRODUCTS = 2**32
 MAX_DIFFERENCES = 2**28
+PAIR_OVERHEAD = 8  # differences that take as long as the rest of one distance
 
 
 @nearest_centres.twin("cpu")
@@ -154,7 +155,7 @@ def bind_rerank(search: CentreSearch) -> Rerank:
     d = search.X.shape[1]
     if d > RUN or search.unit != 1:
         decline()
-    height = max(1, MAX_DIFFERENCES // (search.k * d))
+    height = max(1, MAX_DIFFERENCES // (search.k * (d + PAIR_OVERHEAD)))
     group_size = int(search.group_size)
 
     def rerank(X: Array, centres: Array, found: Assignment) -> Assignment:
