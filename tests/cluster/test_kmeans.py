@@ -13,6 +13,7 @@ from xpml.cluster.kmeans import seeding
 from xpml.cluster.kmeans.sampling import priority_sample
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import read_table
+from xpml.metrics.pairwise.metrics import Metric
 
 REFERENCE_ERRORS = {
     "s1": 8.917616e12,
@@ -52,6 +53,16 @@ def test_labels_are_the_exact_nearest_centres(quick_device, small_tiles, kind, d
     assert_allclose(distances[np.arange(300), model.labels_], distances.min(axis=1), rtol=1e-14)
     assert_array_equal(model.predict(X), model.labels_)
     assert model.inertia_ == pytest.approx(np.sum(distances.min(axis=1) ** 2), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("d", [2, 70])
+def test_bounds_skip_most_rows(device, tune, monkeypatch, d):
+    tune(bounded_work=0)
+    scored = []
+    monkeypatch.setattr(Metric, "prepare", lambda self, X: scored.append(X.shape[0]) or X)
+    X = np.pad(normal(2000, 2), ((0, 0), (0, d - 2)))
+    model = xpml.KMeans(9, init=X[:9], tol=0).fit(device.asarray(X))
+    assert sum(scored) < len(X) * model.n_iter_ / 2
 
 
 def test_too_few_distinct_rows(device):

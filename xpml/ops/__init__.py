@@ -19,7 +19,6 @@ from xpml.ops.centres import (
     Assignment,
     CentreSearch,
     PackedCentres,
-    ambiguous_rows,
     centre_packer,
     nearest_centres,
     rerank_centres,
@@ -33,6 +32,7 @@ from xpml.ops.dendrogram import (
     number_merges,
 )
 from xpml.ops.distances import minkowski_tile, pair_distances
+from xpml.ops.drift import CentreDrift, stale_rows, store_bounds
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.gathering import gather, true_positions
 from xpml.ops.indexing import put, put_along, take_along
@@ -159,6 +159,7 @@ __all__ = [
     "SLACK",
     "Assignment",
     "Candidates",
+    "CentreDrift",
     "CentreSearch",
     "Derivatives",
     "Grams",
@@ -177,7 +178,6 @@ __all__ = [
     "SegmentSums",
     "UnitLoss",
     "add_at",
-    "ambiguous_rows",
     "as_dense",
     "as_row",
     "as_sparse",
@@ -283,10 +283,12 @@ __all__ = [
     "split_at_medians",
     "spread",
     "squared_norms",
+    "stale_rows",
     "starts_of",
     "step_lengths",
     "stood_down",
     "stop_if_cancelled",
+    "store_bounds",
     "stored_like",
     "stored_sums",
     "stored_values",

@@ -12,16 +12,16 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, full, namespace, to_numpy
-from xpml.cluster.kmeans.bounds import CentreDrift, bounds_group_size, bounds_repay
+from xpml.cluster.kmeans.bounds import bounds_group_size, bounds_repay, drift_after, no_drift
 from xpml.cluster.kmeans.empty import with_empty_clusters_filled
 from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, where_present
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import Block, BlockStates
 from xpml.core.progress import Report, silent
 from xpml.metrics.pairwise.metrics import Metric
-from xpml.ops import Assignment, CentreSearch, PackedCentres, SegmentSums
+from xpml.ops import Assignment, CentreDrift, CentreSearch, PackedCentres, SegmentSums
 
-MAX_GATHERED = 0.75  # of a block; with more ambiguous rows, assigning all is quicker
+MAX_GATHERED = 0.75  # of a block; with more stale rows, assigning all is quicker
 # The variance that `tol` is a fraction of counts as at most so many times that within the clusters.
 # Otherwise one far row or group would end the iteration for all the others.
 MAX_VARIANCE_RATIO = 300
@@ -75,7 +75,7 @@ class Lloyd:
         k, d = centres.shape
         sums = SegmentSums.zeros(centres, k, d).table
         assignments: BlockStates[Assignment] | None = None
-        drift = CentreDrift.at_start(self.search) if self.keeps_bounds else None
+        drift = no_drift(self.search) if self.keeps_bounds else None
 
         for n_iter in range(1, max_iter + 1):  # noqa: B007
             # The assignment step.
@@ -95,7 +95,7 @@ class Lloyd:
                 del filled
             centres = means
             if drift is not None:
-                drift = drift.after(statistics[1, :])
+                drift = drift_after(drift, statistics[1, :], self.search.group_size)
 
             if self.report is not silent:
                 self.report(f"inertia {self._inertia_from(sums):.5g}", 1)
@@ -109,7 +109,8 @@ class Lloyd:
         final = centres if has_empty else self._exact_means(centres, assignments)
         final = self.problem.rounded(final)
         if drift is not None:
-            drift = drift.after(ops.move_lengths(centres, final, self.search.scale))
+            last_moves = ops.move_lengths(centres, final, self.search.scale)
+            drift = drift_after(drift, last_moves, self.search.group_size)
         last_move = 0.0 if converged else squared_move / (self.variance or 1.0)
         return self._measure(final, drift, assignments, n_iter, last_move)
 
@@ -168,6 +169,8 @@ class BlockSteps:
         self.metric = metric
         self.search = search
         self.assign_and_sum = ops.lloyd_step.bind(search)
+        self.stale_rows = ops.stale_rows.bind()
+        self.store_bounds = ops.store_bounds.bind()
 
     def reassign(
         self,
@@ -178,13 +181,15 @@ class BlockSteps:
     ) -> tuple[Array, Assignment]:
         """Bring the assignment up to date, and give the change in the clusters' sums."""
         if drift is not None and stored is not None:
-            ambiguous = drift.ambiguous_rows(stored)
-            if ambiguous.shape[0] <= MAX_GATHERED * block.X.shape[0]:
-                return self._reassign_rows(ambiguous, centres, drift, block, stored), stored
+            stale = self.stale_rows(stored, drift)
+            if stale.shape[0] <= MAX_GATHERED * block.X.shape[0]:
+                return self._reassign_rows(stale, centres, drift, block, stored)
         X = self.metric.prepare(block.X)
         before = None if stored is None else stored.labels
         found, changes = self.assign_and_sum(X, block.weights, centres, before)
-        return changes, found if drift is None else drift.to_store(found)
+        if drift is None:
+            return changes, found
+        return changes, self.store_bounds(found, drift, None, None)
 
     def _reassign_rows(
         self,
@@ -193,17 +198,15 @@ class BlockSteps:
         drift: CentreDrift,
         block: Block,
         stored: Assignment,
-    ) -> Array:
+    ) -> tuple[Array, Assignment]:
         """The same for these rows alone. `stored` is updated in place."""
         if rows.shape[0] == 0:
-            return SegmentSums.zeros(rows, *centres.values.shape).table
+            return SegmentSums.zeros(rows, *centres.values.shape).table, stored
         some = block.take(rows)
         X = self.metric.prepare(some.X)
         before = ops.take_rows(stored.labels, rows)
         found, changes = self.assign_and_sum(X, some.weights, centres, before)
-        for field, values in zip(stored, drift.to_store(found), strict=True):
-            ops.put(field, rows, values)
-        return changes
+        return changes, self.store_bounds(found, drift, stored, rows)
 
     def sum_anew(self, block: Block, stored: Assignment) -> tuple[Array, Assignment]:
         """The clusters' sums over all the block's rows."""
