@@ -45,7 +45,7 @@ ROUTES = {  # what some table must then lead each judge through
     "svc-linear": ["svm.primal._kkt_gap"],
     "svc": ["svm.dual.solver.shrink", "svm.training.CachedGram"],
     "nu-svc": ["svm.dual.nu._with_any_margin"],
-    "k-means": ["cluster.kmeans.bounds.CentreDrift.ambiguous_rows"],
+    "k-means": ["cluster.kmeans.lloyd.BlockSteps._reassign_rows"],
     "spectral": [
         "cluster.spectral.embedding.iterate_subspace",
         "cluster.spectral.graph.DenseGraph.subgraph",

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from xpml.backend import (
     CSR,
     Array,
@@ -143,6 +145,8 @@ def take_rows(X: M, rows: Array) -> M:
     """The rows of these numbers, which lie beside X."""
     if isinstance(X, CSR):
         return sparse_take(X, rows)
+    if isinstance(X, np.ndarray):  # on small arrays, the wrapper costs more than the work
+        return X.take(np.asarray(rows), axis=0)
     return namespace(X).take(X, rows, axis=0)
 
 
