@@ -155,6 +155,8 @@ def test_a_ridge_of_version_1_predicts_from_its_private_fields(dtype, form):
     assert_allclose(model.predict([[1e9 + 10, 2]]), [5.7], rtol=1e-14)
     with pytest.raises(ValueError, match="unknown fields: _novelty"):
         opened(xpml.Ridge, state | {"_novelty": 1})
+    with pytest.raises(ValueError, match="same targets and columns"):
+        opened(xpml.Ridge, state | {"_shift": form([1e9])})
 
 
 def test_a_float32_factor_of_version_1_can_be_continued():

@@ -72,9 +72,8 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
 def _of_sparse(X: CSR, k: int, tol: float, tie_tolerance: float) -> Components:
     """Work in the columns that X uses, and in the first k, so that k directions exist."""
     backend = ops.current_job().backend
-    first_k = CSR(
-        full(X, k, 1.0), upload(X, np.arange(k, dtype=np.int32)), upload(X, [0, k]), X.width
-    )
+    columns = upload(X, np.arange(k, dtype=np.int32))
+    first_k = CSR(full(X, k, 1.0), columns, upload(X, [0, k]), X.width)
     compaction = ColumnCompaction.of(X, first_k, shift=column_offsets(X))
     rows = as_float64(compaction(X))
     rows = replace(rows, width=rows.width - 1)  # the column for unused ones is empty here
@@ -97,9 +96,8 @@ def _from_covariance(table: Table, k: int, tol: float) -> Components:
     """One pass of Gram products; and the triangular factor too, if small variances are wanted."""
     n, d = table.values.shape
     rows = open_rows(table, np.broadcast_to(0.0, n))  # `factorise` needs some target
-    require_memory(
-        rows.backend, COPIES * 8 * d * d, f"the covariance of {d:,} columns", "use fewer"
-    )
+    what = f"the covariance of {d:,} columns"
+    require_memory(rows.backend, COPIES * 8 * d * d, what, "use fewer")
     origin, mean, scatter = scatter_matrix(rows)
     xp = namespace(scatter)
     total = xp.linalg.trace(scatter)

@@ -83,9 +83,8 @@ def _right_singular_vectors(A: Operator, left: Eigenpairs) -> Eigenpairs:
     def outside_strong(vectors: Array) -> Array:
         return vectors - strong @ (strong.T @ vectors)
 
-    weak, singular, _ = ops.decompose(
-        xp.linalg.svd, outside_strong(V[:, n_strong:]), full_matrices=False
-    )
+    images = outside_strong(V[:, n_strong:])
+    weak, singular, _ = ops.decompose(xp.linalg.svd, images, full_matrices=False)
     # Directions without variance are arbitrary. Random ones do not lie in the others' span.
     random = upload(weak, np.random.default_rng(0).standard_normal(weak.shape))
     weak = xp.where(singular**2 > SVD_ROUNDING * squares[0], weak, random)

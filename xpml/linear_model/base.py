@@ -33,13 +33,12 @@ class LinearFit(Fitted):
     def rules(self) -> Rules:
         is_sparse = isinstance(self.coef_, CSR)
         leading_shape = (self.n_targets,) if is_sparse else tuple(self.intercept_.shape)
+        remainder_suits_coef = is_remainder_of(self.coef_remainder, self.coef_)
         return {
             "intercept_ suits coef_": self.coef_.shape[:-1] == leading_shape,
             "a flat coef_ has one target": not self.is_flat or self.n_targets == 1,
             "a sparse coef_ has a sparse origin": not is_sparse or isinstance(self.origin, CSR),
-            "coef_remainder has the form of coef_": is_remainder_of(
-                self.coef_remainder, self.coef_
-            ),
+            "coef_remainder has the form of coef_": remainder_suits_coef,
         }
 
     @property

@@ -20,7 +20,7 @@ def least_squares_from_version_1(state: Fields) -> Fields:
     d = state["n_features_in_"]
     origin = state.pop("_origin")
     y_origin = origin[d:]
-    at_origin = y_origin + state.pop("_level")
+    at_origin = y_origin + state.pop("_level").reshape(y_origin.shape)
     functions = LinearFunctions(state.pop("_coef").T, origin[None, :d], at_origin)
     factor = {
         "factor": state.pop("_factor"),
@@ -32,8 +32,15 @@ def least_squares_from_version_1(state: Fields) -> Fields:
 
 def _fields_like(state: Fields, functions: LinearFunctions) -> Fields:
     """The coefficients' fields, in the precision and the shape of the old public ones."""
+    w = functions.w
+    origin = functions.origin
+    n_targets, d = w.shape
+    if origin is None or functions.intercept.shape != (n_targets,) or origin.shape != (1, d):
+        raise ValueError("expected that the private fields have the same targets and columns")
+    if type(w) is not type(origin):
+        raise ValueError("expected that _slopes and _shift are of one kind")
     intercept = state["intercept_"]
-    if intercept.shape not in ((), functions.intercept.shape):
+    if intercept.shape not in ((), (n_targets,)) or intercept.size != n_targets:
         raise ValueError("expected that intercept_ suits coef_")
     exact = intercept.reshape(-1) if intercept.dtype == np.float64 else None
     return coefficient_fields(functions, state["coef_"].dtype, intercept.ndim == 0, exact)

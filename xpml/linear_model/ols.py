@@ -63,14 +63,12 @@ class LeastSquaresFit(LinearFit):
     def rules(self) -> Rules:
         is_direct = not isinstance(self.origin, CSR)
         direct_fields = (self.factor, self.y_origin, self.rank_, self.singular_)
+        are_present = {field is not None for field in direct_fields}
         n_factor_rows = 0 if self.factor is None else self.factor.shape[0]
+        min_columns = max(n_factor_rows - 1, self.rank_ or 0)
         return super().rules() | {
-            "there is either a factor, or a sparse origin": all(
-                (field is not None) == is_direct for field in direct_fields
-            ),
-            "factor and rank_ suit the columns": (
-                max(n_factor_rows - 1, self.rank_ or 0) <= self.n_features_in_
-            ),
+            "there is either a factor, or a sparse origin": are_present == {is_direct},
+            "factor and rank_ suit the columns": min_columns <= self.n_features_in_,
         }
 
     def factor_so_far(self) -> Factor:
@@ -302,12 +300,12 @@ class LinearRegression(LinearModel):
         >>> xpml.LinearRegression().fit(X, y).inference(X, y).std_err.round(3)
         array([0.725, 0.265])
         """
-        options = read_options(
-            cov_type, groups, maxlags, weight_type, alpha, has_weights=sample_weight is not None
-        )
+        has_weights = sample_weight is not None
+        options = read_options(cov_type, groups, maxlags, weight_type, alpha, has_weights)
         if self.positive:
             raise ValueError("standard errors do not hold with positive=True; fit without it")
-        if fault := misaligned(X, y=y, sample_weight=sample_weight, groups=groups):
+        fault = misaligned(X, y=y, sample_weight=sample_weight, groups=groups)
+        if fault:
             raise ValueError(fault)
         with self._job():
             table = self._read_query(X)

@@ -1,9 +1,9 @@
 """Deciding the rank: which singular values of the scaled columns count.
 
 A direction is dropped if the factorisation cannot resolve it, or if rounding in the data could
-have made it. In float32 that leaves a doubt, since the cube of a year and the rounding error of a
-total are of one size. But rounding is unrelated to the target, so such an ambiguous direction is
-kept if it explains far more of a target than chance would.
+have made it. In float32 the size cannot tell: the cube of a year adds a direction as small as the
+rounding error of a total does. But rounding is unrelated to the target, so such an ambiguous
+direction is kept if it explains far more of a target than chance would.
 """
 
 import functools

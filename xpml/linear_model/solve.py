@@ -51,9 +51,8 @@ class Solution(NamedTuple):
 
     def on(self, backend: Backend) -> "Solution":
         """With its arrays beside the rows."""
-        return Solution._make(
-            backend.asarray(value) if is_array(value) else value for value in self
-        )
+        moved = [backend.asarray(value) if is_array(value) else value for value in self]
+        return Solution._make(moved)
 
     def functions(self) -> LinearFunctions:
         """The fitted function of each target."""
@@ -162,9 +161,8 @@ def _with_least_norm(
     rank = collinear.shape[0] - nullity  # of the collinear columns alone
     rows = xp.take(whitener, collinear, axis=0)
     if rank > 0:
-        basis, _, _ = ops.decompose(
-            xp.linalg.svd, xp.take(V, collinear, axis=0), full_matrices=False
-        )
+        collinear_V = xp.take(V, collinear, axis=0)
+        basis, _, _ = ops.decompose(xp.linalg.svd, collinear_V, full_matrices=False)
         Q, _ = ops.decompose(xp.linalg.qr, basis[:, :rank] * xp.take(norms, collinear)[:, None])
         rows = Q @ (Q.T @ rows)
     else:

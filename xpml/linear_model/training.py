@@ -46,14 +46,13 @@ class TrainingData:
     def path(self, fit_intercept: bool, alphas: np.ndarray) -> Path:
         """The quickest path that is accurate for these penalties."""
         n, d = self.shape
+        rows = self.rows
         if 1 < n <= d + 1:
-            dual = DualPath(self.rows, fit_intercept, alphas)
+            dual = DualPath(rows, fit_intercept, alphas)
             if dual.is_accurate():
                 return dual
             if d > MIN_COMPRESSION * n:
-                return CompressedPath(
-                    self.rows, dual.problem, fit_intercept, alphas, self.rank_rule
-                )
+                return CompressedPath(rows, dual.problem, fit_intercept, alphas, self.rank_rule)
         return self.primal_path(fit_intercept, alphas)
 
     def primal_path(self, fit_intercept: bool, alphas: np.ndarray) -> PrimalPath:

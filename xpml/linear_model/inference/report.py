@@ -30,7 +30,7 @@ class Inference:
     coef, std_err, t_values, p_values : arrays of shape (p,)
         The p values are two-sided, from Student's t.
     conf_int : array of shape (p, 2)
-        At the level 1 - `alpha`.
+        At the confidence level 1 - `alpha`.
     cov : array of shape (p, p)
         The covariance of the coefficients.
     collinear : list of str
