@@ -58,6 +58,15 @@ def test_merging_stops_above_the_ceiling(device):
     assert_array_equal(merge_closest(LinkageMethod.AVERAGE, heights[5])[0], pairs[:6])
 
 
+def test_heights_below_zero_are_in_order_too(device):
+    """A metric of the user's own may give those."""
+    pairs, heights = merge_closest(LinkageMethod.AVERAGE)
+    with ops.host_job():
+        found = ops.merge_closest(LinkageMethod.AVERAGE, D - 2, np.ones(len(X)), math.inf)
+    assert_array_equal(found[0], pairs)
+    assert_allclose(found[1], heights - 2)
+
+
 def test_the_loop_resumes_after_each_check_for_ctrl_c(device, monkeypatch):
     pairs, _ = merge_closest(LinkageMethod.CENTROID)
     checks = []

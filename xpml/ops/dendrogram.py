@@ -1,11 +1,12 @@
 """The steps of a dendrogram that go one merge at a time, on the host for every backend.
 
-Each loop here is plain Python that allocates nothing, and its twin is the same loop, compiled.
+Each loop here is plain Python over arrays it is given, and its twin is the same loop, compiled.
 """
 
 import math
 from collections.abc import Callable
 from enum import IntEnum
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,15 +35,12 @@ class LinkageMethod(IntEnum):
 
 
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = LinkageMethod
-ON_CENTROIDS = (
-    WARD,
-    CENTROID,
-    MEDIAN,
-)  # their heights are Euclidean, between the clusters' centres
+# These measure heights as Euclidean distances between the clusters' centres.
+ON_CENTROIDS = (WARD, CENTROID, MEDIAN)
 
 
 def lance_williams(
-    xp: Namespace,
+    xp: Namespace | ModuleType,
     method: LinkageMethod,
     ac: Values,
     bc: Values,
@@ -140,11 +138,11 @@ def closest_pairs(
     """
     D, sizes, bounds, mask, row, pairs, heights = state
     for _ in range(max_searches):
-        a = bounds.argmin()
+        a = first_least(bounds)
         if bounds[a] == math.inf:
             return count, True
         np.add(D[a], mask, row)
-        b = row.argmin()
+        b = first_least(row)
         height = row[b]
         if height > bounds[a]:
             bounds[a] = height
@@ -160,10 +158,23 @@ def closest_pairs(
         sizes[a] += sizes[b]
         row[a] = mask[b] = bounds[b] = math.inf
         np.add(row, mask, D[a])
-        np.add(row, mask, D[:, a])
+        copy_row_to_column(D, a, mask)
         np.fmin(bounds, D[a], bounds)
-        bounds[a] = D[a, D[a].argmin()]
+        bounds[a] = D[a, first_least(D[a])]
     return count, False
+
+
+# The loop's three passes over a row. Compiled code has its own way to make each of them.
+
+
+def first_least(values: np.ndarray) -> int:
+    """The lowest index of the least value."""
+    return int(values.argmin())
+
+
+def copy_row_to_column(D: np.ndarray, a: int, mask: np.ndarray) -> None:
+    """The rows whose `mask` is infinite need not be written."""
+    D[:, a] = D[a]
 
 
 def update_row(
@@ -175,7 +186,7 @@ def update_row(
     nb: float,
     nc: np.ndarray,
 ) -> None:
-    """`lance_williams` for all clusters c, into `ac`. Compiled code takes them one by one."""
+    """`lance_williams` for all clusters c, into `ac`."""
     ac[:] = lance_williams(np, method, ac, bc, ab, na, nb, nc)
 
 

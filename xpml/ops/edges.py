@@ -79,7 +79,8 @@ def run_lowest_edges(
     for first in range(0, n - 1, MERGES_PER_CALL):
         stop_if_cancelled()
         span = slice(first, first + MERGES_PER_CALL)
-        loop(method, graph, queue, centres, sizes, pairs[span], merge_heights[span])
+        # Numba takes far longer to find the type of an enum than that of an int.
+        loop(int(method), graph, queue, centres, sizes, pairs[span], merge_heights[span])
     return pairs, merge_heights
 
 

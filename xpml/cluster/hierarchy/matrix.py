@@ -94,9 +94,8 @@ class DistanceMatrix:
             own_nb = nb[span, None]
             ac = xp.take(D, a[span], axis=0)
             bc = xp.take(D, b[span], axis=0)
-            rows: Array = ops.lance_williams(
-                xp, self.method, ac, bc, ab[span, None], own_na, own_nb, sizes
-            )
+            own_ab = ab[span, None]
+            rows: Array = ops.lance_williams(xp, self.method, ac, bc, own_ab, own_na, own_nb, sizes)
             # The heights to the batch's other unions follow by the same rule, along the new rows.
             to_a = xp.take(rows, a, axis=1)
             to_b = xp.take(rows, b, axis=1)
