@@ -38,7 +38,7 @@ def _store(
 @definitions.stale_rows.twin("cpu")
 def stale_rows(stored: Assignment, drift: CentreDrift) -> Array:
     """It compares in float64."""
-    rows = np.empty(len(stored.labels), np.int64)
+    rows = np.empty(stored.labels.shape[0], np.int64)
     count = _list_stale(*stored, *drift, rows)
     return rows[:count]
 
