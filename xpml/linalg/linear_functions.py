@@ -18,19 +18,21 @@ from xpml.backend import (
     Array,
     DType,
     Matrix,
-    arange,
     as_float64,
     astype,
     contiguous,
-    full,
     namespace,
     to_numpy,
 )
+from xpml.core.attributes import dense_if_affordable
 from xpml.core.remainders import rounded, with_remainder
 
 # An intercept that was refined on its own may differ from level - origin . w by this fraction of
 # the sizes of those terms.
 PRODUCT_ROUNDING = 4 * 2.0**-52
+# Sparse rows with so many entries for each column repay a transposed copy of the weights, with
+# which each entry is multiplied for several functions at once.
+MIN_ENTRIES_PER_COLUMN = 8
 
 
 class DenseWeights:
@@ -57,17 +59,14 @@ class DenseWeights:
         """The function that gives ``rows @ w.T`` in float64, for tiles of X."""
         if not isinstance(X, CSR):
             return functools.partial(ops.times, W=self.whole().T)
-        if X.nnz < X.width:
-            return self._times_gathered
+        if X.nnz < MIN_ENTRIES_PER_COLUMN * X.width:
+            return self._times_entries
         return functools.partial(ops.times, W=contiguous(self.whole().T))
 
-    def _times_gathered(self, X: Matrix) -> Array:
-        """Reads one column of w for each entry of X, so that the width costs nothing."""
+    def _times_entries(self, X: Matrix) -> Array:
+        """At a cost that does not grow with the width."""
         assert isinstance(X, CSR)
-        if not X.nnz:
-            return full(X, (X.shape[0], self.w.shape[0]), 0.0)
-        positions = astype(arange(X, X.nnz), X.indices.dtype)
-        return ops.times(CSR(X.data, positions, X.indptr, X.nnz), self.columns(X.indices).T)
+        return ops.sparse_times_rows(X, self.w, self.remainder)
 
 
 class SparseWeights:
@@ -180,7 +179,8 @@ def public_coefficients(
 ) -> Coefficients:
     """The public form of ``(x - origin) . w + level``, whose arrays are float64.
 
-    If w or the intercept would overflow or underflow in `dtype`, both stay in float64.
+    If w or the intercept would overflow or underflow in `dtype`, both stay in float64. A sparse w
+    becomes an array if that is affordable.
     """
     xp = namespace(level)
     if origin is None:
@@ -193,16 +193,16 @@ def public_coefficients(
     if dtype != xp.float64:
         dtype = rounded(xp.concat([xp.reshape(ops.entries(w), (-1,)), intercept]), dtype).dtype
     if dtype == xp.float64:
-        return Coefficients(w, intercept, error, None)
+        return Coefficients(dense_if_affordable(w), intercept, error, None)
 
     def remainder_of(values: Array) -> Array:
         return values - as_float64(astype(values, dtype))
 
     return Coefficients(
-        coef=astype(w, dtype),
+        coef=dense_if_affordable(astype(w, dtype)),
         intercept=astype(intercept, dtype),
         remainder=remainder_of(intercept) + error,
-        coef_remainder=ops.map_entries(remainder_of, w),
+        coef_remainder=dense_if_affordable(ops.map_entries(remainder_of, w)),
     )
 
 

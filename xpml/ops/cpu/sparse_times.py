@@ -13,7 +13,13 @@ from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
-from xpml.ops.sparse.products import sparse_gram_times, sparse_times, sparse_transposed_times
+from xpml.ops.runtime.registry import decline
+from xpml.ops.sparse.products import (
+    sparse_gram_times,
+    sparse_times,
+    sparse_times_rows,
+    sparse_transposed_times,
+)
 
 SIMD_WIDTH = 4  # float64 in one vector
 AHEAD = 24  # entries; W's rows are asked for so long before they are needed
@@ -80,6 +86,36 @@ def _times(
                 high_totals = high_totals + high_weights * value
             store(out, row * n_outputs + low, low_totals)
             store(out, row * n_outputs + high, high_totals)
+
+
+@sparse_times_rows.twin("cpu")
+def times_rows(X: CSR, w: Array, remainder: Array | None) -> Array:
+    """One row of w at a time, which stays in the cache. Declines a w that it would have to copy."""
+    remainder = np.empty((0, 0)) if remainder is None else remainder
+    if not (w.flags.c_contiguous and remainder.flags.c_contiguous):
+        decline()
+    out = np.empty((X.shape[0], len(w)))
+    _times_rows(*frozen_arrays(X), frozen(w), frozen(remainder), float(np.finfo(w.dtype).eps), out)
+    return out
+
+
+@compiled("contract")
+def _times_rows(
+    data: Array, indices: Array, indptr: Array, w: Array, remainder: Array, eps: float, out: Array
+) -> None:
+    """A remainder with no rows stands for None."""
+    has_remainder = len(remainder) > 0
+    for output in range(len(w)):
+        for row in range(len(out)):
+            total = 0.0
+            for at in range(indptr[row], indptr[row + 1]):
+                column = index(indices[index(at)])
+                weight = np.float64(w[output, column])
+                if has_remainder:
+                    rest = remainder[output, column]
+                    weight += rest if abs(rest) <= eps * abs(weight) else 0.0
+                total += weight * data[index(at)]
+            out[row, output] = total
 
 
 @sparse_transposed_times.twin("cpu")

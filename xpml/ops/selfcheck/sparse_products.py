@@ -11,6 +11,7 @@ from xpml.ops.sparse.products import (
     sparse_gram_times,
     sparse_products,
     sparse_times,
+    sparse_times_rows,
     sparse_transposed_times,
 )
 
@@ -19,6 +20,13 @@ from xpml.ops.sparse.products import (
 def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for outputs in (1, 3, 7, 19):
         yield make.sparse(9, 700), make.data(700, outputs)
+
+
+@sparse_times_rows.examples()
+def _times_rows_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    """The remainder's large entries must not count."""
+    for remainder in (None, 1e-8 * make.doubles(3, 40) + as_float64(make.indices(2, 3, 40))):
+        yield make.sparse(9, 40), make.data(3, 40), remainder
 
 
 @sparse_transposed_times.examples()

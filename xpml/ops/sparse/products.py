@@ -80,6 +80,25 @@ def sparse_times(X: CSR, W: Array) -> Array:
     return reduce_segments(X.indptr, total, full(X, (X.shape[0], W.shape[1]), 0.0))
 
 
+@sparse_primitive
+def sparse_times_rows(X: CSR, w: Array, remainder: Array | None) -> Array:
+    """X @ (w + remainder).T, which reads w only in the columns of X's entries.
+
+    w has the shape (t, d) and either precision. An entry of its float64 remainder counts only if it
+    is within the rounding of w's entry.
+    """
+    xp = namespace(X)
+    if not X.nnz:
+        return full(X, (X.shape[0], w.shape[0]), 0.0)
+    gathered = as_float64(xp.take(w, X.indices, axis=1))
+    if remainder is not None:
+        rest = xp.take(remainder, X.indices, axis=1)
+        rounding = float(xp.finfo(w.dtype).eps) * xp.abs(gathered)
+        gathered += xp.where(xp.abs(rest) <= rounding, rest, 0.0)
+    positions = xp.arange(X.nnz, dtype=X.indices.dtype, device=X.device)
+    return sparse_times(CSR(X.data, positions, X.indptr, X.nnz), gathered.T)
+
+
 @sparse_step
 def sparse_transposed_times(X: CSR) -> Callable[[Array, bool], Array]:
     """The function from U and `squares` to `transposed_times`. It keeps a copy of X by columns."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, ArrayLike, DType, Matrix
-from xpml.core.attributes import Attribute, Editable, dense_if_affordable
+from xpml.core.attributes import Attribute, Editable
 from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.estimator import Estimator
@@ -129,7 +129,7 @@ class BaseLinearSVM(Estimator, Generic[T]):
         worst = gaps.argmax()
         _warn_if_short(gaps[worst], steps[worst], settings)
 
-        w = dense_if_affordable(ops.join_rows(coefs))
+        w = ops.join_rows(coefs)
         dtype = float_type(training.table.values, backend)
         public = public_coefficients(w, None, backend.xp.concat(intercepts), dtype)
         fields = {

@@ -272,15 +272,14 @@ def bind_blocks(
 ) -> tuple[Blocks, Array]:
     """The loss on these rows, and each machine's costs summed over them."""
 
-    def begin(block: Block, _: BlockLoss | None) -> tuple[tuple[Array, int], BlockLoss]:
+    def begin(block: Block, _: BlockLoss | None) -> tuple[Array, BlockLoss]:
         loss = BlockLoss(margins_of(block), free_intercept)
-        return (loss.ones @ loss.margins.cost, 1), loss
+        return loss.ones @ loss.margins.cost, loss
 
-    def keep(block: Block, loss: BlockLoss) -> tuple[BlockLoss, BlockLoss]:
+    if isinstance(rows, ArrayRows) and rows.block_height == rows.n_rows:  # not a Dask chunk
+        block = rows.reduce(lambda block: block, add_results)
+        costs, loss = begin(block, None)
         loss.attach(basis.design(block.X, is_only_block=True))
-        return loss, loss
-
-    (costs, n_blocks), states = rows.sweep(begin, add_results, None)
-    if n_blocks == 1 and isinstance(rows, ArrayRows):  # a Dask chunk stays on its worker
-        return rows.sweep(keep, add_results, states)[0], costs
+        return loss, costs
+    costs, states = rows.sweep(begin, operator.add, None)
     return ManyBlocks(rows, states, basis, free_intercept), costs

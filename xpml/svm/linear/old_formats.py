@@ -1,7 +1,6 @@
 """The fields of linear SVMs that earlier releases stored, as this release has them."""
 
 from xpml.backend import CSR
-from xpml.core.attributes import dense_if_affordable
 from xpml.core.fitted import Fields
 from xpml.linalg.linear_functions import as_vector, public_coefficients
 
@@ -23,7 +22,7 @@ def from_version_1(state: Fields) -> Fields:
     if not (has_shapes and has_dtypes and shown.dtype in ("float32", "float64")):
         raise ValueError("coef_, intercept_, _w and _intercept do not suit each other")
 
-    public = public_coefficients(dense_if_affordable(w), None, level, shown.dtype)
+    public = public_coefficients(w, None, level, shown.dtype)
     return state | {
         "coef_": public.coef if is_classifier else as_vector(public.coef),
         "intercept_": public.intercept,

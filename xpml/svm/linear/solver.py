@@ -155,7 +155,7 @@ def _hessian_diagonal_at_zero(block: BlockLoss, unit_loss: UnitLoss) -> Array:
 def _column_offsets(sample: Matrix) -> Matrix | None:
     """One row of the columns' offsets, which a free intercept absorbs; None if none has one."""
     offsets = column_offsets(sample, least=1.0)  # the penalty's unit
-    has_any = bool(namespace(offsets).any(ops.entries(offsets) != 0))
+    has_any = ops.n_stored(offsets) > 0 and bool(namespace(offsets).any(ops.entries(offsets) != 0))
     return ops.as_row(offsets) if has_any else None
 
 
