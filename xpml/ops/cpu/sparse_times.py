@@ -9,7 +9,7 @@ from numpy import uint64 as index
 
 from xpml import ops
 from xpml.backend import CSR
-from xpml.ops.cpu.compiling import Array, compiled, frozen
+from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
@@ -94,27 +94,42 @@ def times_rows(X: CSR, w: Array, remainder: Array | None) -> Array:
     remainder = np.empty((0, 0)) if remainder is None else remainder
     if not (w.flags.c_contiguous and remainder.flags.c_contiguous):
         decline()
+    reads_most_lines = X.nnz * CACHE_LINE > X.width * w.itemsize
+    buffer = np.empty(X.width if reads_most_lines else 0)
     out = np.empty((X.shape[0], len(w)))
-    _times_rows(*frozen_arrays(X), frozen(w), frozen(remainder), float(np.finfo(w.dtype).eps), out)
+    eps = float(np.finfo(w.dtype).eps)
+    _times_rows(*frozen_arrays(X), frozen(w), frozen(remainder), eps, buffer, out)
     return out
+
+
+@helper()
+def _weight(w: Array, remainder: Array, eps: float, output: int, column: int) -> float:
+    """A remainder with no rows stands for None."""
+    weight = float(np.float64(w[index(output), index(column)]))
+    if len(remainder) == 0:
+        return weight
+    rest = float(remainder[index(output), index(column)])
+    return weight + (rest if abs(rest) <= eps * abs(weight) else 0.0)
 
 
 @compiled("contract")
 def _times_rows(
-    data: Array, indices: Array, indptr: Array, w: Array, remainder: Array, eps: float, out: Array
-) -> None:
-    """A remainder with no rows stands for None."""
-    has_remainder = len(remainder) > 0
+    data: Array, indices: Array, indptr: Array, w: Array, remainder: Array, eps: float,
+    buffer: Array, out: Array,
+) -> None:  # fmt: skip
+    """With a buffer, each row of w is first read in order, which is quicker than at random."""
     for output in range(len(w)):
+        for column in range(len(buffer)):
+            buffer[column] = _weight(w, remainder, eps, output, column)
         for row in range(len(out)):
             total = 0.0
-            for at in range(indptr[row], indptr[row + 1]):
-                column = index(indices[index(at)])
-                weight = np.float64(w[output, column])
-                if has_remainder:
-                    rest = remainder[output, column]
-                    weight += rest if abs(rest) <= eps * abs(weight) else 0.0
-                total += weight * data[index(at)]
+            if len(buffer):
+                for at in range(indptr[row], indptr[row + 1]):
+                    total += buffer[index(indices[index(at)])] * data[index(at)]
+            else:
+                for at in range(indptr[row], indptr[row + 1]):
+                    column = np.int64(indices[index(at)])
+                    total += _weight(w, remainder, eps, output, column) * data[index(at)]
             out[row, output] = total
 
 

@@ -25,8 +25,11 @@ def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @sparse_times_rows.examples()
 def _times_rows_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     """The remainder's large entries must not count."""
-    for remainder in (None, 1e-8 * make.doubles(3, 40) + as_float64(make.indices(2, 3, 40))):
-        yield make.sparse(9, 40), make.data(3, 40), remainder
+    remainder = 1e-8 * make.doubles(3, 400) + as_float64(make.indices(2, 3, 400))
+    X = make.sparse(9, 400)
+    for rows in (X, X[:3, :]):
+        yield rows, make.data(3, 400), None
+        yield rows, make.data(3, 400), remainder
 
 
 @sparse_transposed_times.examples()
