@@ -245,7 +245,8 @@ def line_search(
     moved_rows = *margins, np.empty(scores.shape), NO_ROWS
     step = np.zeros((3, len(slope)))
     _line_search(rows, moved_rows, free_intercept, *unit_loss, curvatures, *parabola, slope, step)
-    return step[0], step[1], step[2]
+    lengths, drift, shift = step
+    return lengths, lengths, drift, shift
 
 
 @compiled()

@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.newton.systems`, for sizes at which the calls cost more than the products."""
+"""Twins of `xpml.ops.newton.systems`."""
 
 import math
 
@@ -7,18 +7,17 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import REORDER, Array, compiled, helper
 from xpml.ops.newton import systems
-from xpml.ops.newton.systems import JITTER, MAX_JITTER_EFFECT, Grams
+from xpml.ops.newton.systems import JITTER, MAX_COPIED_TILES, MAX_JITTER_EFFECT, Grams
 from xpml.ops.runtime.registry import decline
 
 MAX_GRAM_ROWS = 4096  # beyond, the twin of `shifted_gram` is quicker on narrow rows
-MAX_FACTORED = 256  # columns; beyond, LAPACK's blocked LU is quicker than a plain Cholesky loop
 
 
 @systems.weighted_grams.twin("cpu")
 def weighted_grams(X: Array, origin: Array | None) -> Grams:
-    """Keeps [X - origin, 1], and has BLAS multiply each machine's curved rows of it."""
+    """For few rows. Keeps [X - origin, 1], and has BLAS multiply each machine's curved rows."""
     n, d = X.shape
-    if n > min(MAX_GRAM_ROWS, ops.tile_rows(d)):
+    if n > min(MAX_GRAM_ROWS, MAX_COPIED_TILES * ops.tile_rows(d)):
         decline()
     A = np.empty((n, d + 1))
     A[:, :d] = X if origin is None else X - origin
@@ -48,8 +47,6 @@ def solve_newton_systems(
 ) -> tuple[Array, Array]:
     """By Cholesky's method. Declines if rounding has left a matrix without such a factor."""
     size = len(gradient)
-    if size > MAX_FACTORED:
-        decline()
     directions = np.empty((len(machines), size))
     is_accurate = np.empty(len(machines), bool)
     arrays = grams, np.ascontiguousarray(diagonal), np.ascontiguousarray(gradient)
@@ -75,9 +72,10 @@ def _solve(
         _scale(grams[i], diagonal[:, machine], bias, free_intercept, mean, norms, factor)
         for j in range(size):
             right[j] = -gradient[j, machine] / norms[j]
-        solution = directions[i]
-        if not _cholesky_solve(factor, right, solution):
+        if not _cholesky(factor):
             return False
+        solution = directions[i]
+        _substitute(factor, right, solution)
         from_jitter = JITTER * _dot(solution, solution, size)
         is_accurate[i] = from_jitter <= MAX_JITTER_EFFECT * _dot(solution, right, size)
         for j in range(size):
@@ -112,21 +110,50 @@ def _dot(a: Array, b: Array, count: int) -> float:
     return total
 
 
+@helper(*REORDER, "contract")
+def _four_dots(L: Array, i: int, j: int) -> tuple[float, float, float, float]:
+    """Of the rows i to i + 3 with row j, over the columns before j."""
+    a = b = c = d = 0.0
+    for k in range(j):
+        entry = L[j, k]
+        a += L[i, k] * entry
+        b += L[i + 1, k] * entry
+        c += L[i + 2, k] * entry
+        d += L[i + 3, k] * entry
+    return a, b, c, d
+
+
 @helper()
-def _cholesky_solve(L: Array, right: Array, x: Array) -> bool:
-    """Factorise the lower triangle in place, and solve L L' x = right, unless a pivot fails."""
+def _cholesky(L: Array) -> bool:
+    """Factorise the lower triangle in place, row by row. Returns whether all pivots are above 0.
+
+    Four rows are taken together where they can be, so that each earlier row is read less often.
+    """
+    size = len(L)
+    for first in range(0, size, 4):
+        done = first if first + 4 <= size else 0  # the columns that the four take together
+        for j in range(done):
+            dots = _four_dots(L, first, j)
+            for i in range(4):
+                L[first + i, j] = (L[first + i, j] - dots[i]) / L[j, j]
+        for i in range(first, min(first + 4, size)):
+            row = L[i]
+            for j in range(done, i):
+                row[j] = (row[j] - _dot(row, L[j], j)) / L[j, j]
+            pivot = row[i] - _dot(row, row, i)
+            if not pivot > 0:
+                return False
+            row[i] = math.sqrt(pivot)
+    return True
+
+
+@helper()
+def _substitute(L: Array, right: Array, x: Array) -> None:
+    """Solve L L' x = right."""
     size = len(L)
     for i in range(size):
-        row = L[i]
-        for j in range(i):
-            row[j] = (row[j] - _dot(row, L[j], j)) / L[j, j]
-        pivot = row[i] - _dot(row, row, i)
-        if not pivot > 0:
-            return False
-        row[i] = math.sqrt(pivot)
-        x[i] = (right[i] - _dot(row, x, i)) / row[i]
+        x[i] = (right[i] - _dot(L[i], x, i)) / L[i, i]
     for i in range(size - 1, -1, -1):
         x[i] /= L[i, i]
         for j in range(i):
             x[j] -= x[i] * L[i, j]
-    return True

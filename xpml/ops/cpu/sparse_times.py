@@ -128,8 +128,8 @@ def _times_rows(
                     total += buffer[index(indices[index(at)])] * data[index(at)]
             else:
                 for at in range(indptr[row], indptr[row + 1]):
-                    column = np.int64(indices[index(at)])
-                    total += _weight(w, remainder, eps, output, column) * data[index(at)]
+                    weight = _weight(w, remainder, eps, output, np.int64(indices[index(at)]))
+                    total += weight * data[index(at)]
             out[row, output] = total
 
 

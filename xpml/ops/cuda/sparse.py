@@ -15,24 +15,24 @@ def _of_rows(X: CSR) -> tuple[Any, ...]:
     return *floats(X.data), X.indices, X.indptr
 
 
-def _blocks(runs: int, outputs: int) -> float:
-    """For `merge_runs`: a thread for each result, and a block for each run if they are few."""
-    return max(runs * outputs / THREADS, min(runs, FULL_CARD))
+def _blocks(segments: int, outputs: int) -> float:
+    """For `reduce_segments`: a thread for each result, or a block for each of few segments."""
+    return max(segments * outputs / THREADS, min(segments, FULL_CARD))
 
 
 @twin(ops.segment_totals)
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """In one launch, with no padding."""
-    out = room(values, runs := starts.shape[0] - 1, dtype=DOUBLE)
-    start(
-        "segment_totals", DOUBLE, _blocks(runs, 1), *floats(values), starts, out, runs, int(largest)
-    )
+    segments = starts.shape[0] - 1
+    out = room(values, segments, dtype=DOUBLE)
+    arguments = *floats(values), starts, out, segments, int(largest)
+    start("segment_totals", DOUBLE, _blocks(segments, 1), *arguments)
     return out
 
 
 @twin(sparse.sparse_times)
 def sparse_times(X: CSR, W: Array) -> Array:
-    """Likewise."""
+    """In one launch, with no padding."""
     out = room(W, X.shape[0], W.shape[1], dtype=DOUBLE)
     start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
     return out
@@ -41,11 +41,15 @@ def sparse_times(X: CSR, W: Array) -> Array:
 @twin(sparse.sparse_products)
 def sparse_products(A: CSR, B: CSR) -> Array:
     """Sorts B's entries by column, so that nothing grows with the width."""
-    xp, out = namespace(A), room(A.data, A.shape[0], B.shape[0], dtype=DOUBLE)
+    xp = namespace(A)
+    out = room(A.data, A.shape[0], B.shape[0], dtype=DOUBLE)
     order = xp.argsort(B.indices, stable=True)
-    columns, values, rows = (xp.take(a, order) for a in (B.indices, B.data, ops.owners(B.indptr)))
-    ranges = (xp.searchsorted(columns, A.indices, side=side) for side in ("left", "right"))
-    arrays = *floats(A.data), A.indptr, *ranges, *floats(values), rows, out
+    columns = xp.take(B.indices, order)
+    values = xp.take(B.data, order)
+    rows = xp.take(ops.owners(B.indptr), order)
+    first = xp.searchsorted(columns, A.indices, side="left")
+    stop = xp.searchsorted(columns, A.indices, side="right")
+    arrays = *floats(A.data), A.indptr, first, stop, *floats(values), rows, out
     start("sparse_products", DOUBLE, A.shape[0], *arrays, *out.shape)
     return out
 
@@ -55,7 +59,8 @@ def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> A
     """Reads the rows where they lie."""
     if p not in POWERS:
         decline()
-    out = room(rows, pairs := rows.shape[0], dtype=DOUBLE)
+    pairs = rows.shape[0]
+    out = room(rows, pairs, dtype=DOUBLE)
     arrays = *_of_rows(A), *_of_rows(B), rows, columns, out
     start("sparse_distances", DOUBLE, pairs / THREADS, *arrays, pairs, float(p))
     return out

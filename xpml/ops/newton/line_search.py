@@ -28,9 +28,9 @@ TINY = sys.float_info.min
 # From step lengths to the first and the second derivative, as a (2, machines) table.
 Derivatives: TypeAlias = Callable[[Array], Array]
 Parabola: TypeAlias = tuple[Array, Array]  # its first and second derivative at length 0
-# For each machine: the step's length, on the host; the intercept's drift for each unit of length;
-# and the intercept's shift at the end.
-LineStep: TypeAlias = tuple[np.ndarray, Array, Array]
+# For each machine: the step's length on the host, and on the device; the intercept's drift for
+# each unit of length; and the intercept's shift at the end.
+LineStep: TypeAlias = tuple[np.ndarray, Array, Array, Array]
 
 
 def bracketed_newton(
@@ -107,7 +107,8 @@ def curvature_sums(curvatures: Array, change: Array) -> tuple[Array, Array]:
 
 def intercept_drift(curved_change: Array, curvature: Array) -> Array:
     """From the `curvature_sums`: the intercept's change that keeps the sum of the slopes."""
-    return -curved_change / namespace(curvature).maximum(curvature, TINY)
+    drift: Array = -curved_change / namespace(curvature).maximum(curvature, TINY)
+    return drift
 
 
 @primitive
@@ -140,7 +141,8 @@ def line_search(
     of_loss = loss_derivatives.bind(margins, unit_loss, scores, change, drift)
     of_penalty = functools.partial(parabola_derivatives, *parabola)
     lengths = step_lengths(of_loss, of_penalty, scores, to_numpy(slope))
+    taken = upload(scores, lengths)
     if not free_intercept:
-        return lengths, drift, drift
-    moved = scores + upload(scores, lengths) * (change + drift)
-    return lengths, drift, best_shift(margins, unit_loss, moved)
+        return lengths, taken, drift, drift
+    moved = scores + taken * (change + drift)
+    return lengths, taken, drift, best_shift(margins, unit_loss, moved)

@@ -12,6 +12,7 @@ from xpml.ops.sparse.matrices import take_rows
 
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular
 MAX_JITTER_EFFECT = 0.01  # the fraction of a solution's curvature that the jitter may make up
+MAX_COPIED_TILES = 2  # dense rows that fill no more may be kept in float64, with their constant
 
 # From the rows' curvatures, (rows, machines), and a list of machines to their matrices.
 Grams: TypeAlias = Callable[[Array, list[int]], Array]

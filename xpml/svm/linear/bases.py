@@ -31,7 +31,7 @@ class ColumnBasis:
         """That of a block. The only block is bound for a whole solve, and so repays a copy."""
         if isinstance(X, CSR):
             return SparseDesign(X, self.bias)
-        if is_only_block and X.shape[0] <= ops.tile_rows(X.shape[1]):
+        if is_only_block and X.shape[0] <= ops.MAX_COPIED_TILES * ops.tile_rows(X.shape[1]):
             return SmallDesign(X, self.bias, self.origin)
         return ColumnDesign(X, self.bias, self.origin)
 

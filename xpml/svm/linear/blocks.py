@@ -240,9 +240,10 @@ def search_by_passes(
     drift = ops.intercept_drift(*sums) if free_intercept else full(direction, len(slope), 0.0)
     of_loss = functools.partial(blocks.each, BlockLoss.derivatives, unit_loss, drift)
     lengths = ops.step_lengths(of_loss, of_penalty, direction, slope)
+    taken = upload(drift, lengths)
     if not free_intercept:
-        return lengths, drift, drift
-    return lengths, drift, _shift_by_passes(blocks, unit_loss, (upload(drift, lengths), drift))
+        return lengths, taken, drift, drift
+    return lengths, taken, drift, _shift_by_passes(blocks, unit_loss, (taken, drift))
 
 
 def _shift_by_passes(

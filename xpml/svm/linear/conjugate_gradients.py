@@ -138,7 +138,8 @@ class SpanCG:
         shrinkage = DIAGONAL_FRACTION * curvature / (1 + DIAGONAL_FRACTION * curvature)
 
         def precondition(residual: Array) -> Array:
-            return residual - mean_row * (shrinkage * (scores.T @ residual[:n, :]))
+            removed: Array = shrinkage * (scores.T @ residual[:n, :])
+            return residual - mean_row * removed
 
         right = loss.xp.where(upload(gradient, wanted), -gradient, 0.0)
         return conjugate_gradients(loss, diagonal, centring, precondition, right)
@@ -171,4 +172,5 @@ def _hessian_diagonal(block: BlockLoss) -> Array:
 
 
 def _count_curved(block: BlockLoss) -> Array:
-    return block.ones @ as_float64(block.curvatures > 0)
+    is_curved: Array = as_float64(block.curvatures > 0)
+    return block.ones @ is_curved

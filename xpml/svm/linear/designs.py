@@ -75,7 +75,7 @@ class ColumnDesign:
 
 
 class SmallDesign(ColumnDesign):
-    """Dense rows that fill at most a tile. A is formed, so that each product is one of BLAS."""
+    """Few dense rows. A is formed, so that each product is one of BLAS."""
 
     def __init__(self, X: Array, bias: float, origin: Array | None = None) -> None:
         super().__init__(X, bias, origin)

@@ -70,21 +70,19 @@ class Loss:
         """Each row's first derivative, (rows, machines): minus its multiplier in the dual."""
         return self.blocks.slopes(self.unit_loss)
 
-    def advance(self, step: LineStep) -> Array:
-        """Take a step that a line search found; `measure` must follow. Returns its lengths.
+    def advance(self, step: LineStep) -> None:
+        """Take a step that a line search found; `measure` must follow.
 
         A row that blocks a step may end on its parabola by less than its score's rounding. It
         counts as curved for the next step, which it would otherwise block again.
         """
-        lengths, drift, shift = step
-        taken = upload(drift, lengths)
+        lengths, taken, drift, shift = step
         is_blocked = (lengths > 0) & (lengths < BLOCKED)
         if any(is_blocked) or self._was_blocked:
             self.blocks.each(BlockLoss.note_blocking_rows, self.unit_loss, drift, taken, is_blocked)
             self._was_blocked = any(is_blocked)
         if self.spec.free_intercept:
             self.intercept = self.intercept + taken * drift + shift
-        return taken
 
     def update_multipliers(self, machines: np.ndarray, smoothing: np.ndarray) -> None:
         """For the machines of this mask, slopes become multipliers, and the stiffness grows."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, to_numpy
-from xpml.core.progress import Report
+from xpml.backend import Array, namespace, to_numpy
+from xpml.core.progress import Report, silent
 from xpml.ops import UnitLoss
 from xpml.svm.linear.bases import ColumnBasis
 from xpml.svm.linear.blocks import BlockLoss
@@ -46,7 +46,8 @@ def minimise(
         if stopping.has_stalled(objective):
             objective = penalty.objective(loss, W, _less_rounding(loss, penalty, W, gradient), sums)
         is_done = stopping.is_met(objective)
-        report(f"duality gap {max(stopping.relative_gap):.2g}", 1)
+        if report is not silent:
+            report(f"duality gap {max(stopping.relative_gap):.2g}", 1)
         if is_done:
             weights = penalty.true_weights(W)
             return Minimum(weights, objective.value, stopping.relative_gap, stopping.steps)
@@ -64,8 +65,9 @@ def minimise(
         slope = to_numpy(dots(gradient, direction))
 
         step = penalty.line_search(loss, W, direction, slope)
-        W = W + loss.advance(step) * direction
-        lengths, _, _ = step
+        lengths, lengths_on_device, _, _ = step
+        W = W + lengths_on_device * direction
+        loss.advance(step)
         stopping.count_step(slope, lengths, loss.schedule.firmness)
         del gradient, direction, penalty_gradient, penalty_curvatures  # each may be as large as W
 
@@ -100,6 +102,6 @@ def _weighted_squares(block: BlockLoss, unit_loss: UnitLoss) -> tuple[Array, Arr
 
     The first columns are for the curvatures as weights, and as many more for the slopes' sizes.
     """
-    xp = ops.current_job().backend.xp
+    xp = namespace(block.scores)
     weights = xp.concat([block.curvatures, xp.abs(block.slopes(unit_loss))], axis=1)
     return block.columns.squares_transposed_times(weights), block.ones @ weights

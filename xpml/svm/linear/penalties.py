@@ -125,7 +125,7 @@ class L1Penalty:
 
         is_free = loss.spec.free_intercept
         step = search_by_passes(loss.blocks, loss.unit_loss, is_free, direction, derivatives, slope)
-        lengths, _, _ = step
+        lengths, *_ = step
         self.damping[lengths < SHORT_STEP] *= DAMPING_FACTOR
         self.damping[lengths > FULL_STEP] /= DAMPING_FACTOR
         self.damping = np.clip(self.damping, MIN_DAMPING, 1.0)

@@ -43,7 +43,7 @@ def solve_by_qr_of_rows(loss: Loss, machine: int, right: Array) -> Array:
 
 
 def _rooted_rows(block: BlockLoss, machine: int, free_intercept: bool) -> Array:
-    """The curved rows of [1, A], times their curvatures' roots. The 1 is 0 if no intercept is free."""
+    """The curved rows of [1, A], times their curvatures' roots. With no free intercept, [0, A]."""
     xp = namespace(block.curvatures)
     design = block.columns
     curvatures = block.curvatures[:, machine]

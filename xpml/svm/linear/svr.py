@@ -109,7 +109,8 @@ class LinearSVR(BaseLinearSVM[np.ndarray], Regressor):
         return Tube(epsilon=epsilon, target_offset=offset, typical_violation=typical)
 
     def _record(self, target_summary: np.ndarray, fields: Fields) -> LinearSVRModel:
-        return LinearSVRModel(**fields | {"coef_": as_vector(fields["coef_"])})
+        flat: Fields = {"coef_": as_vector(fields["coef_"])}
+        return LinearSVRModel(**fields | flat)
 
     @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
