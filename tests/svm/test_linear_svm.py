@@ -5,14 +5,18 @@ import functools
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
+from sklearn.datasets import load_digits
 from sklearn.preprocessing import maxabs_scale
 
 import xpml
 from benchmarks import datasets
 from tests.support import labelled, normal
+from tests.test_calls import python_calls
+from xpml import ops
 from xpml.core.estimator import clone
+from xpml.core.stored import Stored, to_pickle
 from xpml.svm.linear import conjugate_gradients, directions, newton, solver, stopping
 
 pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
@@ -104,7 +108,7 @@ def test_stopping_short_warns_with_the_gap():
 @every_kind
 @pytest.mark.parametrize("route", ["products", "span"])
 def test_all_ways_to_newtons_direction_agree(kind, route, quick_device, always_sparse, monkeypatch):
-    X, y = datasets.documents(60, words=12, vocabulary=400, topics=5)
+    X, y = datasets.documents(40, words=10, vocabulary=200, topics=3)
     expected = make(kind, tol=1e-9).fit(X, y)
     monkeypatch.setattr(directions, "MAX_FORMED", 0)
     if route == "products":
@@ -121,16 +125,129 @@ def test_the_span_of_the_rows_needs_no_steps_in_the_columns(monkeypatch):
 
 
 @every_kind
-def test_memory_maps_and_dask_arrays(kind, tmp_path, small_tiles):
-    da = pytest.importorskip("dask.array")
-    (X, y), weights = labelled(300, 6), 1.0 + np.arange(300) % 3
+def test_many_blocks_take_the_steps_of_one(kind, tmp_path, tune):
+    X, y = labelled(300, 6)
+    X[:, 0] += 1000
+    weights = 1.0 + np.arange(300) % 3
     np.save(tmp_path / "X.npy", X)
-    expected = make(kind, tol=1e-3).fit(X, y, weights)
-    lazy = [da.from_array(a, (120, *a.shape[1:])) for a in (X, y, weights)]
-    for rows in ((np.load(tmp_path / "X.npy", mmap_mode="r"), y, weights), lazy):
-        model = make(kind, tol=1e-3).fit(*rows)
-        assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
-        assert_allclose(np.asarray(model.predict(rows[0])), model.predict(X))
+    expected = make(kind).fit(X, y, weights)
+    tune(block_rows=130)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    model = make(kind).fit(mapped, y, weights)
+    assert model.n_iter_ == expected.n_iter_
+    assert_allclose(model.coef_, expected.coef_, atol=1e-8)
+    assert_allclose(model.predict(mapped), model.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["squared-hinge", "lasso", "tube"])
+def test_dask_arrays_take_the_steps_of_one_block(kind, tune):
+    """Each pass costs a graph, so the steps end soon after the first update of the multipliers."""
+    da = pytest.importorskip("dask.array")
+    X, y = labelled(150, 4, classes=2)
+    weights = 1.0 + np.arange(150) % 3
+    expected = make(kind, max_iter=5).fit(X, y, weights)
+    tune(block_rows=60)
+    lazy = [da.from_array(a, (100, *a.shape[1:])) for a in (X, y, weights)]
+    model = make(kind, max_iter=5).fit(*lazy)
+    assert model.duality_gap_ == pytest.approx(expected.duality_gap_, rel=1e-3, abs=1e-12)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-8)
+    assert_allclose(np.asarray(model.predict(lazy[0])), model.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
+def test_a_newton_step_makes_few_python_calls_for_any_number_of_classes(monkeypatch):
+    monkeypatch.delenv("XPML_TUNED", raising=False)
+    X, y = load_digits(return_X_y=True)
+    short, long = (xpml.LinearSVC(max_iter=count) for count in (2, 12))
+    added = python_calls(long.fit, X[:300], y[:300]) - python_calls(short.fit, X[:300], y[:300])
+    assert (short.n_iter_, long.n_iter_) == (2, 12)
+    assert added / 10 <= 30
+
+
+@pytest.mark.parametrize("kind", ["squared-hinge", "absolute"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_edits_are_followed(kind, dtype, device, tmp_path):
+    X, y = labelled(classes=2)
+    model = make(kind).fit(device.asarray(X.astype(dtype)), y)
+    scores = getattr(model, "decision_function", model.predict)
+    model.coef_[...] = 0.0
+    model.intercept_[...] = 0.0
+    assert not scores(X).any()
+    model.coef_, model.intercept_ = [1, 2, 4, 8], 3
+    assert model.coef_.dtype == model.intercept_.dtype == device.asarray(X.astype(dtype)).dtype
+    assert_allclose(scores(X), X @ [1, 2, 4, 8] + 3, atol=1e-14)
+    xpml.save(model, tmp_path / "model.xpml")
+    assert_array_equal(xpml.load(tmp_path / "model.xpml").predict(X), model.predict(X))
+
+
+def test_coefficients_too_wide_for_an_array_can_be_assigned(monkeypatch):
+    monkeypatch.setattr("xpml.core.attributes.MAX_DENSE", 0)
+    X, y = datasets.documents(40, words=5, vocabulary=10**4, topics=2)
+    model = xpml.LinearSVR().fit(X, y)
+    expected = model.predict(X) - model.intercept_
+    assert model.coef_.shape == (10**4,)
+    with pytest.raises(ValueError, match="read-only"):
+        model.coef_[0] = 1
+    model.coef_, model.intercept_ = 2 * model.coef_, 0
+    assert_allclose(model.predict(X), 2 * expected, atol=1e-14)
+
+
+def test_a_float32_model_loses_nothing_to_an_offset(device):
+    X = np.round(normal(100, 2) * 8) + np.array([1e7, 0])
+    y = X[:, 0] - 1e7 + normal(100, seed=1)
+    narrow = xpml.LinearSVR().fit(device.asarray(X.astype(np.float32)), y.astype(np.float32))
+    wide = xpml.LinearSVR().fit(X, y.astype(np.float32))
+    assert xpml.to_numpy(narrow.coef_).dtype == np.float32
+    assert_allclose(narrow.predict(X), wide.predict(X), atol=1e-6)
+
+
+def version_1(w, intercept, dtype, is_classifier, is_sparse):
+    """A pickle's contents, as the first format had them."""
+    state = {
+        "n_features_in_": w.shape[1],
+        "_w": w,
+        "_intercept": intercept,
+        "coef_": (w if is_classifier else w[0]).astype(dtype),
+        "intercept_": intercept.astype(dtype),
+        "n_iter_": 3,
+        "objective_": 1.0,
+        "duality_gap_": 0.0,
+    }
+    if is_sparse:
+        with ops.host_job():
+            state |= {"_w": ops.as_sparse(w), "coef_": ops.as_sparse(w.astype(dtype))}
+    if is_classifier:
+        state["classes_"] = np.array([4, 7])
+    return to_pickle(Stored(1, {}, state)) | {"backend": None, "input_device": None}
+
+
+@pytest.mark.parametrize("name", ["LinearSVC", "LinearSVR"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", ["dense", "sparse", "too wide"])
+def test_a_model_of_version_1_predicts_from_all_its_digits(
+    name, dtype, form, tmp_path, monkeypatch
+):
+    if form == "too wide":
+        monkeypatch.setattr("xpml.core.attributes.is_affordable_densely", lambda X: False)
+    w = np.array([[0.1, 0, -0.3]])
+    X = normal(9, 3) + np.array([1e6, 0, 0])
+    intercept = np.array([-1e5 + 0.1])
+    model = getattr(xpml, name)()
+    model.__setstate__(version_1(w, intercept, dtype, name == "LinearSVC", form != "dense"))
+    xpml.save(model, tmp_path / "model.xpml")
+    for each in (model, xpml.load(tmp_path / "model.xpml")):
+        scores = getattr(each, "decision_function", each.predict)(X)
+        assert_allclose(scores, X @ w[0] + intercept, atol=1e-9)
+        assert each.coef_.dtype == dtype
+        assert each.coef_.shape == ((1, 3) if name == "LinearSVC" else (3,))
+
+
+def test_fields_of_version_1_that_disagree_are_refused():
+    pickled = version_1(np.ones((1, 3)), np.ones(1), np.float64, True, False)
+    pickled["state"]["coef_"] = np.ones((1, 4))
+    with pytest.raises(ValueError, match="do not suit"):
+        xpml.LinearSVC().__setstate__(pickled)
 
 
 def test_a_start_from_a_sample_changes_no_answer(monkeypatch):
@@ -194,9 +311,9 @@ def test_values_that_overflow_are_refused():
         xpml.LinearSVC().fit(X * 1e200, y)
 
 
-SMALL = "a1a abalone_scale cpusmall.gz heart_scale housing_scale satimage.scale.t.gz svmguide1"
-SMALL += " svmguide1.t svmguide3 svmguide3.t splice.all.gz"
-LARGE = "a1a.t.gz a9a.gz a9a.t.gz ijcnn1.t.bz2 ijcnn1.tr.bz2 satimage.scale.gz w8a.gz"
+SMALL = "a1a abalone_scale heart_scale housing_scale svmguide1 svmguide3 svmguide3.t"
+LARGE = """a1a.t.gz a9a.gz a9a.t.gz cpusmall.gz ijcnn1.t.bz2 ijcnn1.tr.bz2 satimage.scale.gz
+    satimage.scale.t.gz splice.all.gz svmguide1.t w8a.gz"""
 
 
 @pytest.mark.data

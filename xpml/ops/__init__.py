@@ -89,7 +89,13 @@ from xpml.ops.newton.line_search import (
     step_lengths,
 )
 from xpml.ops.newton.loss import Margins, UnitLoss, loss_derivatives, loss_terms, slope_sums
-from xpml.ops.newton.systems import JITTER, Grams, solve_newton_systems, weighted_grams
+from xpml.ops.newton.systems import (
+    JITTER,
+    MAX_COPIED_TILES,
+    Grams,
+    solve_newton_systems,
+    weighted_grams,
+)
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
@@ -140,6 +146,7 @@ from xpml.ops.sparse.products import (
     inner_products,
     sparse_gram_times,
     sparse_times,
+    sparse_times_rows,
     sparse_transposed_times,
     times,
     transposed_times,
@@ -153,6 +160,7 @@ __all__ = [
     "CLAMP_64",
     "JITTER",
     "LOWEST_EXPONENT",
+    "MAX_COPIED_TILES",
     "OF_DISTANCES",
     "ON_CENTROIDS",
     "RBF_OF_DIFFERENCES",
@@ -279,6 +287,7 @@ __all__ = [
     "spans",
     "sparse_gram_times",
     "sparse_times",
+    "sparse_times_rows",
     "sparse_transposed_times",
     "split_at_medians",
     "spread",

@@ -36,11 +36,6 @@ NO_ROWS = np.empty((0, 0))
 
 
 @helper()
-def _violation(score: float, low: float, high: float) -> float:
-    return score - min(max(score, low), high)
-
-
-@helper()
 def _slope_and_curvature(violation: float, stiffness: float, squared: bool) -> tuple[float, float]:
     slope = stiffness * violation
     curvature = stiffness if violation != 0 else 0.0
@@ -114,24 +109,21 @@ def _terms(
 
 @helper()
 def _derivatives_over(
-    rows: tuple[Array, ...], squared: bool, stiffness: float,
-    j: int, drift: float, length: float, start: int, stop: int,
+    low: Array, high: Array, cost: Array, scores: Array, change: Array,
+    squared: bool, stiffness: float, j: int, drift: float, length: float, start: int, stop: int,
 ) -> tuple[float, float, float]:  # fmt: skip
     """Machine j's two derivatives on some rows, and the sum of the sizes of the first's terms."""
-    low, high, cost, scores, change = rows
     has_change = len(change) > 0
     first = second = size = 0.0
-    for strip in range(start, stop, STRIP_ROWS):
-        strip_first = 0.0
-        for i in range(strip, min(strip + STRIP_ROWS, stop)):
-            rate = change[i, j] + drift if has_change else drift
-            violation = _violation(scores[i, j] + length * rate, low[i, j], high[i, j])
-            slope, curvature = _slope_and_curvature(violation, stiffness, squared)
-            weight = cost[i, j] * rate
-            strip_first += weight * slope
-            second += weight * (curvature * rate)
-            size += abs(weight * slope)
-        first += strip_first
+    for i in range(start, stop):
+        rate = change[i, j] + drift if has_change else drift
+        score = scores[i, j] + length * rate
+        violation = score - min(max(score, low[i, j]), high[i, j])
+        slope, curvature = _slope_and_curvature(violation, stiffness, squared)
+        weight = cost[i, j] * rate
+        first += weight * slope
+        second += weight * (curvature * rate)
+        size += abs(weight * slope)
     return first, second, size
 
 
@@ -145,11 +137,11 @@ def loss_derivatives(
     lengths: Array,
 ) -> Array:
     """In one pass."""
-    rows = *margins, scores, NO_ROWS if change is None else np.ascontiguousarray(change)
+    line = scores, NO_ROWS if change is None else np.ascontiguousarray(change)
 
     def tile(span: slice) -> Array:
         sums = np.zeros((2, len(lengths)))
-        _derivatives(rows, *unit_loss, drift, lengths, span.start, span.stop, sums)
+        _derivatives(*margins, *line, *unit_loss, drift, lengths, span.start, span.stop, sums)
         return sums
 
     return ops.sum_tiles(tile, len(scores), ops.tile_rows(TEMPORARIES * len(lengths)))
@@ -157,49 +149,18 @@ def loss_derivatives(
 
 @compiled()
 def _derivatives(
-    rows: tuple[Array, ...], squared: bool, stiffness: Array,
-    drift: Array, lengths: Array, start: int, stop: int, sums: Array,
+    low: Array, high: Array, cost: Array, scores: Array, change: Array, squared: bool,
+    stiffness: Array, drift: Array, lengths: Array, start: int, stop: int, sums: Array,
 ) -> None:  # fmt: skip
     for strip in range(start, stop, STRIP_ROWS):
-        strip_end = min(strip + STRIP_ROWS, stop)
+        end = min(strip + STRIP_ROWS, stop)
         for j in range(len(lengths)):
             first, second, _ = _derivatives_over(
-                rows, squared, stiffness[j], j, drift[j], lengths[j], strip, strip_end
-            )
+                low, high, cost, scores, change,
+                squared, stiffness[j], j, drift[j], lengths[j], strip, end,
+            )  # fmt: skip
             sums[0, j] += first
             sums[1, j] += second
-
-
-@helper()
-def _bracketed_newton(
-    rows: tuple[Array, ...], squared: bool, stiffness: float,
-    j: int, drift: float, penalty_first: float, penalty_second: float, tol: float,
-) -> float:  # fmt: skip
-    """`bracketed_newton` for machine j, whose slope at length 0 is negative."""
-    length = 1.0
-    short = 0.0
-    long = math.inf
-    for _ in range(MAX_TRIALS):
-        first, second, _size = _derivatives_over(
-            rows, squared, stiffness, j, drift, length, np.int64(0), len(rows[0])
-        )
-        first += penalty_first + length * penalty_second
-        second += penalty_second
-        if first < 0:
-            short = length
-        else:
-            long = length
-        root = length - first / second
-        is_open = abs(first) > tol and short < long * (1 - MIN_BRACKET)
-        if not is_open or abs(root - length) < MIN_BRACKET * length:
-            return length
-        if short < root < long:
-            length = root
-        elif short > 0:
-            length = min(math.sqrt(short * long), MAX_GROWTH * length)
-        else:
-            length /= SHRINKAGE
-    return short
 
 
 @searches.best_shift.twin("cpu")
@@ -208,23 +169,8 @@ def best_shift(margins: Margins, unit_loss: UnitLoss, scores: Array) -> Array:
     if scores.size > MAX_SEARCHED:
         decline()
     shifts = np.zeros(scores.shape[1])
-    _best_shift((*margins, scores, NO_ROWS), *unit_loss, shifts)
+    _search(*margins, scores, NO_ROWS, *unit_loss, NO_ROWS, shifts)
     return shifts
-
-
-@compiled()
-def _best_shift(rows: tuple[Array, ...], squared: bool, stiffness: Array, shifts: Array) -> None:
-    for j in range(len(shifts)):
-        slope, curvature, size = _derivatives_over(
-            rows, squared, stiffness[j], j, 1.0, 0.0, np.int64(0), len(rows[0])
-        )
-        if not abs(slope) > BALANCE_TOL * size:
-            continue
-        trial = -slope / curvature if curvature > 0 else -math.copysign(1 / stiffness[j], slope)
-        if trial * slope < 0:
-            tol = BALANCE_TOL * size * abs(trial)
-            length = _bracketed_newton(rows, squared, stiffness[j], j, trial, 0.0, 0.0, tol)
-            shifts[j] = length * trial
 
 
 @searches.line_search.twin("cpu")
@@ -238,43 +184,79 @@ def line_search(
     parabola: Parabola,
     slope: Array,
 ) -> LineStep:
-    """All trials in one call."""
+    """All trials of a search in one call."""
     if scores.size > MAX_SEARCHED:
         decline()
-    rows = *margins, scores, np.ascontiguousarray(change)
-    moved_rows = *margins, np.empty(scores.shape), NO_ROWS
-    step = np.zeros((3, len(slope)))
-    _line_search(rows, moved_rows, free_intercept, *unit_loss, curvatures, *parabola, slope, step)
-    lengths, drift, shift = step
+    change = np.ascontiguousarray(change)
+    lengths, drift, shift = np.zeros((3, len(slope)))
+    if free_intercept:
+        curvature = np.add.reduce(curvatures, axis=0)
+        drift = -np.vecdot(curvatures, change, axis=0) / np.maximum(curvature, TINY)
+    line = np.array([slope, drift, *parabola])
+    _search(*margins, scores, change, *unit_loss, line, lengths)
+    if free_intercept:
+        moved = scores + lengths * (change + drift)
+        _search(*margins, moved, NO_ROWS, *unit_loss, NO_ROWS, shift)
     return lengths, lengths, drift, shift
 
 
 @compiled()
-def _line_search(
-    rows: tuple[Array, ...], moved_rows: tuple[Array, ...], free_intercept: bool,
-    squared: bool, stiffness: Array, curvatures: Array,
-    first: Array, second: Array, slope: Array, step: Array,
+def _search(
+    low: Array, high: Array, cost: Array, scores: Array, change: Array,
+    squared: bool, stiffness: Array, line: Array, out: Array,
 ) -> None:  # fmt: skip
-    """The scores in `moved_rows` are a scratch buffer."""
-    _, _, _, scores, change = rows
-    moved_scores = moved_rows[3]
-    for j in range(len(slope)):
-        drift = 0.0
-        if free_intercept:
-            curved_change = curvature = 0.0
-            for i in range(len(scores)):
-                curved_change += curvatures[i, j] * change[i, j]
-                curvature += curvatures[i, j]
-            drift = -curved_change / max(curvature, TINY)
-        length = 0.0
-        if slope[j] < 0:
-            tol = -SLOPE_TOL * slope[j]
-            length = _bracketed_newton(
-                rows, squared, stiffness[j], j, drift, first[j], second[j], tol
-            )
-        step[0, j] = length
-        step[1, j] = drift
-        for i in range(len(scores)):
-            moved_scores[i, j] = scores[i, j] + length * (change[i, j] + drift)
-    if free_intercept:
-        _best_shift(moved_rows, squared, stiffness, step[2])
+    """`bracketed_newton` for each machine. One loop serves both searches, to be compiled once.
+
+    `line` has four rows: the slope at length 0, the drift, and the parabola's two derivatives.
+    The result is then the length. With no line it is the `intercept_shift`, for which a trial at
+    length 0 first gives the drift.
+    """
+    n_rows = len(scores)
+    is_shift = len(line) == 0
+    for j in range(len(out)):
+        if not is_shift and not line[0, j] < 0:
+            continue
+        length = 0.0 if is_shift else 1.0
+        drift = 1.0 if is_shift else line[1, j]
+        tol = 0.0 if is_shift else -SLOPE_TOL * line[0, j]
+        short = 0.0
+        long = math.inf
+        for _ in range(MAX_TRIALS + 1 if is_shift else MAX_TRIALS):
+            first = second = size = 0.0
+            for strip in range(0, n_rows, STRIP_ROWS):
+                strip_first, strip_second, strip_size = _derivatives_over(
+                    low, high, cost, scores, change,
+                    squared, stiffness[j], j, drift, length, strip, min(strip + STRIP_ROWS, n_rows),
+                )  # fmt: skip
+                first += strip_first
+                second += strip_second
+                size += strip_size
+
+            if not is_shift:
+                first += line[2, j] + length * line[3, j]
+                second += line[3, j]
+            elif length == 0:
+                if not abs(first) > BALANCE_TOL * size:
+                    break
+                drift = -first / second if second > 0 else -math.copysign(1 / stiffness[j], first)
+                tol = BALANCE_TOL * size * abs(drift)
+                length = 1.0
+                continue
+
+            if first < 0:
+                short = length
+            else:
+                long = length
+            root = length - first / second
+            is_open = abs(first) > tol and short < long * (1 - MIN_BRACKET)
+            if not is_open or abs(root - length) < MIN_BRACKET * length:
+                break
+            if short < root < long:
+                length = root
+            elif short > 0:
+                length = min(math.sqrt(short * long), MAX_GROWTH * length)
+            else:
+                length /= SHRINKAGE
+        else:
+            length = short
+        out[j] = length * drift if is_shift else length

@@ -64,7 +64,7 @@ class LinearSVC(BaseLinearSVM[Classes], Classifier):
     loss : {"squared_hinge", "hinge"}, default "squared_hinge"
         ``max(0, 1 - y f(x))``, squared or not. The first is several times quicker.
     tol : float, default 1e-4
-        Stop when the objective is certain to be within this share of its minimum.
+        Stop when the objective is certain to be within this fraction of its minimum.
     C : float, default 1.0
         The cost of the loss against the penalty.
     multi_class : "ovr"
@@ -95,7 +95,7 @@ class LinearSVC(BaseLinearSVM[Classes], Classifier):
     objective_ : float
         Summed over the machines.
     duality_gap_ : float
-        No machine's objective is above its minimum by more than this share of itself.
+        No machine's objective is above its minimum by more than this fraction of itself.
     n_iter_ : int
         The most Newton steps that any machine took.
     classes_
