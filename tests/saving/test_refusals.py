@@ -11,9 +11,11 @@ import pytest
 
 import xpml
 from tests.saving.released import FIXTURES
+from tests.saving.test_released import assert_gives_its_answers
+from xpml.core.stored import FORMAT_VERSION
 from xpml.saving import archive
 
-FOLDER = FIXTURES / "v1"
+FOLDER = FIXTURES / f"v{FORMAT_VERSION}"
 
 
 def npy(array):
@@ -24,8 +26,8 @@ def npy(array):
 class Opened:
     """A fixture taken apart, to be changed and put together again."""
 
-    def __init__(self, name):
-        with zipfile.ZipFile(FOLDER / f"{name}.xpml") as file:
+    def __init__(self, name, folder=FOLDER):
+        with zipfile.ZipFile(folder / f"{name}.xpml") as file:
             self.members = {member: file.read(member) for member in file.namelist()}
         self.manifest = json.loads(self.members.pop("manifest.json"))
         self.model = self.manifest["model"]
@@ -114,6 +116,14 @@ def test_nothing_is_unpickled_or_imported(refused):
     refused(file.packed(), "'collections.Counter', which this release of xpml lacks")
 
 
+def with_more_axes(array):
+    return array[..., None, None]
+
+
+def longer(array):
+    return np.zeros([n + 1 for n in array.shape], array.dtype)
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.xpml")))
 def test_every_field_is_checked(name, refused):
     for field, entry in (Opened(name).state or {}).items():  # a pipeline has none
@@ -121,30 +131,42 @@ def test_every_field_is_checked(name, refused):
         file.state[field] = [entry]
         refused(file.packed(), field)
         if isinstance(entry, dict) and "array" in entry:
-            refused(Opened(name).change(field, lambda a: a[..., None, None]).packed(), field)
-            longer = Opened(name).change(
-                field, lambda a: np.zeros([n + 1 for n in a.shape], a.dtype)
-            )
+            refused(Opened(name).change(field, with_more_axes).packed(), field)
             if field not in ("labels_", "singular_", "classes_"):  # nothing else gives their length
-                refused(longer.packed())
+                refused(Opened(name).change(field, longer).packed())
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.xpml")), ids=lambda path: path.stem)
+def test_damage_to_an_older_file_is_refused_or_harmless(path, load):
+    """It is harmless in a field that the upgrade drops, since another held the same."""
+    for field, entry in (Opened(path.stem, path.parent).state or {}).items():
+        files = [Opened(path.stem, path.parent)]
+        files[0].state[field] = [entry]
+        if isinstance(entry, dict) and "array" in entry:
+            files.append(Opened(path.stem, path.parent).change(field, with_more_axes))
+        for file in files:
+            try:
+                model = load(file.packed())
+            except ValueError:
+                continue
+            assert_gives_its_answers(model, path)
 
 
 @pytest.mark.parametrize(
     ("name", "field", "how", "message"),
     [
-        ("KNeighborsClassifier", "_y", lambda a: a + 1, r"_y numbers classes_"),
-        ("KNeighborsClassifier", "_y", lambda a: a - 1, "from -1"),
-        ("KNeighborsClassifier", "_y", lambda a: a * 1.0, "_y is float64"),
+        ("KNeighborsClassifier", "codes", lambda a: a + 1, "codes are positions in classes_"),
+        ("KNeighborsClassifier", "codes", lambda a: a - 1, "from -1"),
+        ("KNeighborsClassifier", "codes", lambda a: a * 1.0, "codes is float64"),
         ("KNeighborsClassifier", "classes_", lambda a: a[:0], "classes_"),
-        ("NearestNeighbors", "_X", lambda a: a * np.nan, "from nan"),
+        ("NearestNeighbors", "rows", lambda a: a * np.nan, "from nan"),
         ("SVC-precomputed", "support_", lambda a: a + 24, "support_"),
         ("SVC", "n_support_", lambda a: a + 1, "sums to"),
-        ("SVC", "n_support_", lambda a: a + np.int32([1, -1, 0]), "_counts repeats"),
         ("SVC", "support_vectors_", lambda a: a[:0, :0], "suit the kernel"),
-        ("SVC", "dual_coef_", lambda a: a.astype(np.float32), "precision=float64"),
-        ("KMeans-cosine", "_centres", lambda a: a[:, :-1], "suit the metric"),
-        ("AgglomerativeClustering", "children_", lambda a: a[::-1], "repeats linkage_matrix_"),
-        ("StandardScaler", "_scale", lambda a: 0 * a, "positive"),
+        ("SVC", "dual_coef", lambda a: a.astype(np.float32), "must be float64"),
+        ("KMeans-cosine", "cluster_centers_", lambda a: a[:, :-1], r"must be real\[k, d\]"),
+        ("AgglomerativeClustering", "linkage_matrix_", lambda a: a[::-1], "join earlier nodes"),
+        ("StandardScaler", "scale_", lambda a: 0 * a, "positive"),
     ],
 )
 def test_arrays_that_do_not_fit(name, field, how, message, refused):
@@ -154,18 +176,18 @@ def test_arrays_that_do_not_fit(name, field, how, message, refused):
 @pytest.mark.parametrize(
     ("name", "edit", "message"),
     [
-        ("SVC", lambda f: f.state.pop("_coef"), "_coef is missing"),
+        ("SVC", lambda f: f.state.pop("dual_coef"), "dual_coef is missing"),
         ("SVC", lambda f: f.state.update(predict=1), "unknown fields: predict"),
-        ("SVC", lambda f: f.state.update(_counts=None), "machines suit"),
-        ("SVC", lambda f: f.state.update(probB_=f.state["probA_"]), "used twice"),
-        ("SVC", lambda f: f.state.update(gamma_={"lambda": 1}), "not a value"),
+        ("SVC", lambda f: f.state.update(one_vs_one=False), "machines suit"),
+        ("SVC", lambda f: f.state.update(intercept=f.state["sigmoids"]), "used twice"),
+        ("SVC", lambda f: f.state.update(kkt_gap_={"lambda": 1}), "not a value"),
         ("SVC", lambda f: f.model["params"].update(D=1), "parameters: D"),
         ("GridSearchCV", lambda f: f.model["params"].pop("param_grid"), "parameters: param_grid"),
         ("SVC", lambda f: f.model.pop("output"), "must have exactly"),
         ("SVC", lambda f: f.model.update(output="pandas"), "not a transformer"),
         ("SVC", lambda f: f.members.pop("0.npy"), "0.npy is missing"),
         ("SVC", lambda f: f.members.update({"99.npy": npy(1)}), "99.npy belongs to no part"),
-        ("SVC-linear", lambda f: f.state.pop("_w"), "linear kernel has"),
+        ("SVC-linear", lambda f: f.state.pop("normals"), "linear kernel has"),
         ("Nystroem", lambda f: f.model.update(output="collections"), "transform='collections'"),
         ("NearestNeighbors", lambda f: f.state.update(effective_metric_="precomputed"), "square"),
         ("NearestNeighbors", lambda f: f.state.update(effective_metric_="taxi"), "metric='taxi'"),
@@ -180,6 +202,6 @@ def test_records_that_do_not_fit(name, edit, message, refused):
 
 def test_the_other_byte_order_is_read(load):
     file = Opened("KMeans")
-    centres = load(file.packed())._centres
-    file.change("_centres", lambda a: a.astype(a.dtype.newbyteorder()))
-    np.testing.assert_array_equal(load(file.packed())._centres, centres, strict=True)
+    centres = load(file.packed()).cluster_centers_
+    file.change("cluster_centers_", lambda a: a.astype(a.dtype.newbyteorder()))
+    np.testing.assert_array_equal(load(file.packed()).cluster_centers_, centres, strict=True)
