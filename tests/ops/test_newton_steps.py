@@ -64,7 +64,7 @@ def test_the_best_shift_balances_the_slopes(device, squared, offset):
 
 @both_losses
 @pytest.mark.parametrize("free_intercept", [True, False])
-@pytest.mark.parametrize("size", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("size", [1e-6, 1.0, 1e6])
 def test_a_line_search_ends_where_the_slope_vanishes(device, squared, free_intercept, size):
     """The last machine's direction is uphill."""
     change = -size * slopes(SCORES, squared) * [1, 1, -1]

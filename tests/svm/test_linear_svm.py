@@ -178,7 +178,7 @@ def test_edits_are_followed(kind, dtype, device, tmp_path):
     assert model.coef_.dtype == model.intercept_.dtype == device.asarray(X.astype(dtype)).dtype
     assert_allclose(scores(X), X @ [1, 2, 4, 8] + 3, atol=1e-14)
     xpml.save(model, tmp_path / "model.xpml")
-    assert_array_equal(xpml.load(tmp_path / "model.xpml").predict(X), model.predict(X))
+    assert_array_equal(xpml.load(tmp_path / "model.xpml", device).predict(X), model.predict(X))
 
 
 def test_coefficients_too_wide_for_an_array_can_be_assigned(monkeypatch):

@@ -1,8 +1,8 @@
 """The loss on one block of rows, and on several.
 
-`BlockLoss` holds a block's scores, with the primitives bound to its margins. Rows that are one
-block are just that. `ManyBlocks` has the same passes, each of which visits all blocks and adds up
-their results.
+`BlockLoss` holds a block's scores, with the primitives bound to its margins. If the rows are one
+block, the solver calls it directly. Otherwise it calls `ManyBlocks`, whose methods of the same
+names visit all blocks and add up their results.
 """
 
 import functools

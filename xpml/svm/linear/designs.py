@@ -81,6 +81,7 @@ class SmallDesign(ColumnDesign):
         super().__init__(X, bias, origin)
         A = full(X, (X.shape[0], X.shape[1] + 1), bias)
         A[:, :-1] = as_float64(self._rows())
+        # These replace the methods, so that no Python code runs between the solver and BLAS.
         vars(self).update(
             times=functools.partial(operator.matmul, A),
             transposed_times=functools.partial(operator.matmul, A.T),

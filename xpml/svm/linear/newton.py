@@ -39,6 +39,7 @@ def minimise(
     stopping = StoppingRule(tol, max_iter, loss.rounding)
     loss.start_at(W)
     while True:
+        # The objective and its duality gap.
         gradient, sums = loss.measure(W)
         objective = penalty.objective(loss, W, gradient, sums)
         if not all(map(math.isfinite, (*objective.value, *objective.gap, *objective.smoothing))):
@@ -52,6 +53,7 @@ def minimise(
             weights = penalty.true_weights(W)
             return Minimum(weights, objective.value, stopping.relative_gap, stopping.steps)
 
+        # New multipliers, where steps have little left to gain.
         if any(objective.smoothing):
             settled = stopping.settled_machines(loss.schedule.firmness)
             if any(settled):
@@ -59,11 +61,11 @@ def minimise(
                 penalty.update_multipliers(W, settled)
                 gradient, sums = loss.measure(W)
 
+        # Newton's direction, and the best step along it.
         penalty_gradient, penalty_curvatures = penalty.derivatives(W)
         gradient += penalty_gradient
         direction = linear_solver.direction(penalty_curvatures, gradient, stopping.going)
         slope = to_numpy(dots(gradient, direction))
-
         step = penalty.line_search(loss, W, direction, slope)
         lengths, lengths_on_device, _, _ = step
         W = W + lengths_on_device * direction

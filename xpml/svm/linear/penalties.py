@@ -10,14 +10,13 @@ from xpml.ops import LineStep
 from xpml.svm.linear.bases import Dots
 from xpml.svm.linear.blocks import search_by_passes
 from xpml.svm.linear.loss import Loss
-from xpml.svm.linear.stiffness import GROWTH, MAX_GROWTH
-from xpml.svm.linear.stopping import Objective
+from xpml.svm.linear.stiffness import GROWTH, MAX_STIFFENING
+from xpml.svm.linear.stopping import SHORT_STEP, Objective
 
 FIRST_STIFFNESS = 0.1  # of the L1 penalty's parabolas, as a fraction of the loss's curvature
 MIN_DAMPING = 1e-9
 DAMPING_FACTOR = 4  # by which the damping rises after a short step, and falls after a full one
-SHORT_STEP = 0.5  # of Newton's step
-FULL_STEP = 0.9
+FULL_STEP = 0.9  # of Newton's step
 
 
 class Penalty(Protocol):
@@ -78,7 +77,7 @@ class L1Penalty:
         """Each column's stiffness follows the loss's curvature, and so that column's scale."""
         self.xp = xp = namespace(loss_curvatures)
         self.stiffness = FIRST_STIFFNESS * xp.where(loss_curvatures > 0, loss_curvatures, 1.0)
-        self.max_stiffness = MAX_GROWTH * self.stiffness
+        self.max_stiffness = MAX_STIFFENING * self.stiffness
         self.multipliers = xp.zeros_like(self.stiffness)
         self.damping = np.ones(self.stiffness.shape[1])
 

@@ -16,7 +16,7 @@ VERY_LONG_ROW = 1e9
 GROWTH = 2.0  # of the stiffness at each update
 SOFT_GROWTH = 10.0  # the same, until the usual start is reached
 FAST_DECAY = 0.1  # a soft parabola stays so if an update leaves this fraction of the smoothing
-MAX_GROWTH = 2.0**40  # over the usual start; stiffer parabolas are narrower than scores' rounding
+MAX_STIFFENING = 2.0**40  # over the usual start; beyond, parabolas are lost in scores' rounding
 
 
 class LossSpec(NamedTuple):
@@ -55,7 +55,7 @@ class StiffnessSchedule:
         soft_factors = np.where(is_slow, SOFT_GROWTH, 1.0)
         factors = np.where(self.growth < 1, soft_factors, GROWTH)
         growth = np.where(machines, self.growth * factors, self.growth)
-        self._set_growth(np.minimum(growth, 1.0 if self.squared else MAX_GROWTH))
+        self._set_growth(np.minimum(growth, 1.0 if self.squared else MAX_STIFFENING))
         self.last_smoothing = np.where(machines, smoothing, self.last_smoothing)
 
     def _set_growth(self, growth: np.ndarray) -> None:
