@@ -188,10 +188,11 @@ def line_search(
     if scores.size > MAX_SEARCHED:
         decline()
     change = np.ascontiguousarray(change)
-    lengths, drift, shift = np.zeros((3, len(slope)))
+    zeros: Array = np.zeros((3, len(slope)))
+    lengths, drift, shift = zeros
     if free_intercept:
         curvature = np.add.reduce(curvatures, axis=0)
-        drift = -np.vecdot(curvatures, change, axis=0) / np.maximum(curvature, TINY)
+        drift = -np.vecdot(curvatures.T, change.T) / np.maximum(curvature, TINY)
     line = np.array([slope, drift, *parabola])
     _search(*margins, scores, change, *unit_loss, line, lengths)
     if free_intercept:
