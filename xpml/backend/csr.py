@@ -43,6 +43,11 @@ class CSR:
         return int(self.data.shape[0])
 
     @property
+    def row_size(self) -> int:
+        """The mean number of entries in a row, and at least 1."""
+        return 1 + self.nnz // max(self.shape[0], 1)
+
+    @property
     def lengths(self) -> Array:
         """How many entries each row has."""
         return self.indptr[1:] - self.indptr[:-1]

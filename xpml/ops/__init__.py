@@ -99,6 +99,33 @@ from xpml.ops.newton.systems import (
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
+from xpml.ops.rows import (
+    as_dense,
+    as_row,
+    as_sparse,
+    by_column,
+    divide_rows,
+    entries,
+    inner_products,
+    join_columns,
+    join_rows,
+    largest_sizes,
+    map_entries,
+    map_row_tiles,
+    minus,
+    n_stored,
+    row_lengths,
+    row_size,
+    scaled,
+    squared_norms,
+    stored_like,
+    take_rows,
+    times,
+    transposed,
+    transposed_times,
+    weighted_sum,
+    zero_row,
+)
 from xpml.ops.runtime.jobs import current_job, definitions_on_host, host_job, job, tuning
 from xpml.ops.runtime.threads import one_thread, parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import (
@@ -112,45 +139,21 @@ from xpml.ops.runtime.tiling import (
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.selfcheck.checking import stood_down, tuned_status
 from xpml.ops.sparse.matrices import (
-    as_dense,
-    as_row,
-    as_sparse,
     difference,
-    divide_rows,
     empty_row,
-    entries,
     from_entries,
-    join_columns,
-    join_rows,
-    largest_sizes,
-    map_entries,
-    map_row_tiles,
-    minus,
-    n_stored,
     only_entries,
     places_among,
-    row_lengths,
-    row_size,
-    scaled,
     sorted_entries,
-    squared_norms,
-    stored_like,
     take_columns,
-    take_rows,
-    transposed,
     used_columns,
     without_zeros,
-    zero_row,
 )
 from xpml.ops.sparse.products import (
-    inner_products,
     sparse_gram_times,
     sparse_times,
     sparse_times_rows,
     sparse_transposed_times,
-    times,
-    transposed_times,
-    weighted_sum,
 )
 from xpml.ops.sparse.segments import add_at, look_up, owners, segment_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
@@ -197,6 +200,7 @@ __all__ = [
     "best_shift",
     "boxes_around",
     "build_kdtree",
+    "by_column",
     "centre_packer",
     "column_dots",
     "current_job",

@@ -9,8 +9,8 @@ from typing import Any
 from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, namespace
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
+from xpml.ops.rows import join_columns, map_row_tiles, minus, squared_norms
 from xpml.ops.runtime.registry import primitive
-from xpml.ops.sparse.matrices import join_columns, map_row_tiles, minus, squared_norms
 
 # Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
 # finite in float32.

@@ -12,11 +12,11 @@ from xpml.backend import CSR, Array, DType, Matrix, arange, as_float64, astype, 
 from xpml.ops.augmented import CLAMP, augment, augment_for_bounds, left_factor, margin, underflow
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
+from xpml.ops.rows import as_sparse, minus, row_size, scaled, squared_norms, take_rows
 from xpml.ops.runtime.jobs import current_job, tuning
 from xpml.ops.runtime.registry import primitive, sparse_primitive, step
 from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
-from xpml.ops.sparse.matrices import as_sparse, minus, row_size, scaled, squared_norms, take_rows
 from xpml.ops.sparse.products import sparse_times
 
 SIMD_WIDTH = 8  # centres that a CPU scores against a sparse row by one instruction

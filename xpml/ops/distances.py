@@ -4,9 +4,10 @@ from typing import Any
 
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, namespace
 from xpml.ops.norms import minkowski_norm
+from xpml.ops.rows import as_sparse, row_size, squared_norms
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
-from xpml.ops.sparse.matrices import as_sparse, row_size, sparse_take, squared_norms
+from xpml.ops.sparse.matrices import sparse_take
 from xpml.ops.sparse.products import sparse_distances
 from xpml.ops.sparse.segments import segment_totals, spread
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, full, namespace
+from xpml.ops.rows import as_sparse, minus, row_size, take_rows
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive, sparse_primitive
 from xpml.ops.runtime.tiling import spans, tile_rows
-from xpml.ops.sparse.matrices import as_sparse, minus, row_size, take_rows
 from xpml.ops.sparse.segments import add_at, spread
 
 

@@ -8,11 +8,11 @@ import array_api_compat as compat
 import numpy as np
 
 from xpml.backend import CSR, Array, as_float64, full, namespace, to_numpy
+from xpml.ops.rows import minus, transposed
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import interruptibly
 from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
-from xpml.ops.sparse.matrices import minus, transposed
 from xpml.ops.sparse.products import sparse_products, sparse_times
 from xpml.ops.sparse.segments import spread
 

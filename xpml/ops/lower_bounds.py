@@ -11,11 +11,11 @@ from xpml.backend import Array, DType, Matrix, astype, full, namespace
 from xpml.ops.augmented import left_factor
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.points import Points
+from xpml.ops.rows import inner_products
 from xpml.ops.runtime.registry import step
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import spans, tile_rows
 from xpml.ops.selection import Ranked, keep_smallest
-from xpml.ops.sparse.products import inner_products
 
 SORTED_WIDTH = 2**13  # the portable `keep_smallest` sorts for each tile, so it wants wide ones
 MIN_HEIGHT = 64  # a tile is no wider than it would be for this many queries

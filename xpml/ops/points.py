@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, namespace
 from xpml.ops.distances import pair_distances
-from xpml.ops.sparse.matrices import take_rows
+from xpml.ops.rows import take_rows
 
 SLACK = 1e-9  # covers the float64 rounding of a lower bound and of the cost that it is held against
 # Compiled code gives these groups to queries and points that have none, so it excludes no pair.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy, upload
+from xpml.backend import Array, Matrix, as_float64, namespace, to_numpy, upload
 from xpml.core.data.moments import column_moments, scatter_matrix
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
@@ -36,9 +36,8 @@ class Weighted(Metric):
     def prepare(self, X: Matrix) -> Matrix:
         assert self.origin is not None
         rows = ops.minus(X, self.origin)
-        if isinstance(rows, CSR):
-            return rows.with_data(rows.data * namespace(X).take(self.factors, rows.indices))
-        return rows * self.factors
+        factors = ops.by_column(rows, self.factors)
+        return ops.map_entries(lambda values: values * factors, rows)
 
     def _factors(self, d: int) -> np.ndarray:
         """The linear map for d columns: a factor for each, or a matrix."""

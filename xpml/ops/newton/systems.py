@@ -7,8 +7,8 @@ import numpy as np
 
 from xpml.backend import Array, Matrix, backend_of, full, identity, namespace
 from xpml.ops.linalg import decompose, for_algebra, shifted_gram
+from xpml.ops.rows import take_rows
 from xpml.ops.runtime.registry import primitive, step
-from xpml.ops.sparse.matrices import take_rows
 
 JITTER = 1e-14  # added to a unit diagonal, so that rounding cannot make the matrix singular
 MAX_JITTER_EFFECT = 0.01  # the fraction of a solution's curvature that the jitter may make up

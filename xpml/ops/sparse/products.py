@@ -3,68 +3,24 @@
 import math
 from collections.abc import Callable
 
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace
+from xpml.backend import CSR, Array, as_float64, full, namespace
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.runtime.registry import sparse_primitive, sparse_step
 from xpml.ops.runtime.threads import stop_if_cancelled
-from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
+from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.sparse.matrices import (
-    as_dense,
-    as_sparse,
+    csr_to_dense,
     difference,
-    row_size,
     sparse_take,
+    sparse_transpose,
     take_columns,
-    transposed,
     used_columns,
 )
-from xpml.ops.sparse.segments import add_at, look_up, reduce_segments, spread
+from xpml.ops.sparse.segments import look_up, reduce_segments
 
 # Rows in a tile of `sparse_products`. Two tiles are made dense on the columns that both use, and
 # small tiles have few of those.
 MIN_TILE_SIDE = 256
-
-
-def times(X: Matrix, W: Array) -> Array:
-    """X @ W in float64, for W of shape (d, t) in float64."""
-    if isinstance(X, CSR):
-        return sparse_times(X, W)
-    height = max(_dense_height(X), 16 * W.shape[1])  # so that reading W costs less than reading X
-    return map_tiles(lambda span: as_float64(X[span, :]) @ W, X.shape[0], height)
-
-
-def transposed_times(X: Matrix, U: Array, squares: bool = False) -> Array:
-    """X'U in float64; or the same for the `squares` of X's entries.
-
-    A loop over sparse rows binds `sparse_transposed_times` instead.
-    """
-    if isinstance(X, CSR):
-        return sparse_transposed_times.bind(X)(U, squares)
-
-    def tile(span: slice) -> Array:
-        rows = as_float64(X[span, :])
-        return U[span, :].T @ (rows * rows if squares else rows)
-
-    return sum_tiles(tile, X.shape[0], _dense_height(X)).T
-
-
-def _dense_height(X: Array) -> int:
-    """The rows in a tile that stays in the cache between its conversion and its product."""
-    return tile_rows(2 * X.shape[1], at_least=16)
-
-
-def weighted_sum(weights: Array, X: Matrix) -> Array:
-    """weights @ X in float64."""
-    if isinstance(X, CSR):
-        return add_at(full(X, X.width, 0.0), X.indices, X.data * spread(weights, X.indptr))
-    return weights @ as_float64(X)
-
-
-def inner_products(A: Matrix, B: Matrix) -> Array:
-    """A @ B.T; in float64 if either is sparse."""
-    if isinstance(A, CSR) or isinstance(B, CSR):
-        return sparse_products(as_sparse(A), as_sparse(B))
-    return A @ B.T
 
 
 @sparse_primitive
@@ -102,7 +58,7 @@ def sparse_times_rows(X: CSR, w: Array, remainder: Array | None) -> Array:
 @sparse_step
 def sparse_transposed_times(X: CSR) -> Callable[[Array, bool], Array]:
     """The function from U and `squares` to `transposed_times`. It keeps a copy of X by columns."""
-    columns = transposed(X)
+    columns = sparse_transpose(X)
 
     def multiply(U: Array, squares: bool) -> Array:
         factor = columns.with_data(as_float64(columns.data) ** 2) if squares else columns
@@ -138,8 +94,8 @@ def sparse_products(A: CSR, B: CSR) -> Array:
             shared = used_columns(left)
             for span in spans(shared.shape[0], 8 * tile_rows(side)):
                 stop_if_cancelled()
-                a = as_dense(take_columns(left, shared[span]))
-                b = as_dense(take_columns(right, xp.take(used, shared[span])))
+                a = csr_to_dense(take_columns(left, shared[span]))
+                b = csr_to_dense(take_columns(right, xp.take(used, shared[span])))
                 out[rows, columns] += a @ b.T
     return out
 
@@ -157,4 +113,4 @@ def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> A
 
         return reduce_segments(D.indptr, norm, full(A, D.shape[0], 0.0))
 
-    return map_tiles(tile, rows.shape[0], tile_rows(row_size(A) + row_size(B)))
+    return map_tiles(tile, rows.shape[0], tile_rows(A.row_size + B.row_size))
