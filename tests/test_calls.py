@@ -1,4 +1,4 @@
-"""Small fits are not spent in Python. Calls are counted, since times would depend on the machine."""
+"""Small fits are not spent in Python. Calls are counted, since times vary between machines."""
 
 import sys
 

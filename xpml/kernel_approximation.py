@@ -79,7 +79,7 @@ def _from_version_1(state: Fields) -> Fields:
         "components_": dense_if_affordable(state["components_"]),
         "normalization_": normalization,
         "normalization_remainder": exact - normalization,
-        "is_sparse": isinstance(state["components_"], CSR),
+        "works_sparsely": isinstance(state["components_"], CSR),
     }
 
 
@@ -93,7 +93,7 @@ class Landmarks(Fitted):
     normalization_remainder: Annotated[Array, float64(c, c)]
     kernel: ops.KernelForm
     kernel_function: Callable[..., Any] | None = None  # the user's own
-    is_sparse: bool  # whether the training rows were
+    works_sparsely: bool  # whether the training rows were
 
     upgrades: ClassVar[Mapping[int, Callable[[Fields], Fields]]] = {2: _from_version_1}
 
@@ -252,7 +252,7 @@ class Nystroem(Transformer):
                 normalization_remainder=exact - as_float64(normalization),
                 kernel=form,
                 kernel_function=function,
-                is_sparse=isinstance(landmarks, CSR),
+                works_sparsely=isinstance(landmarks, CSR),
             )
             return self._set_fitted(table, record)
 
@@ -268,7 +268,7 @@ class Nystroem(Transformer):
         return int(self._fitted.normalization_.shape[0])
 
     def _works_sparsely(self) -> bool:
-        return self._fitted.is_sparse
+        return self._fitted.works_sparsely
 
     def _transform(self, X: Array) -> Array:
         record = self._fitted

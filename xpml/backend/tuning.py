@@ -14,24 +14,25 @@ class Tuning(NamedTuple):
 
     tile: int  # entries in one tile of work
     block_rows: int  # the most rows in one block of a pass over the data
-    resident_share: float  # data that take less of the free memory go to the device whole
-    filtered_rows: float  # from so many rows on, K-means drops needless work, which takes a wait
-    bounded_work: float  # products in a block, from which it keeps bounds; they take a wait too
+    resident_fraction: float  # data that take less of the free memory go to the device whole
+    # These two save work in K-means, at the price of a host sync.
+    filtered_rows: float  # from so many rows on, only those that moved touch the sums
+    bounded_work: float  # from so many products in a block on, it keeps bounds
     tree_pairs: float  # of queries and points, from which a search may build a tree
     principal_pairs: float  # the same for principal directions
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together
     host_entries: int  # a matrix of at most so many entries is factorised on the host
     working_set: int  # multipliers in one block of an SVM
-    step_runs: tuple[int, ...]  # portable projected steps between one look at the gap and the next
-    explicit_steps: int  # that are tried before implicit ones, each of which takes many waits
+    steps_between_checks: tuple[int, ...]  # portable projected steps between checks of the gap
+    steps_before_proximal: int  # projected steps, before the proximal point method takes over
     kernel_columns: int  # in one tile of kernel values
 
 
-# Tiles, blocks and working sets stay in a core's cache, and looking at a result costs nothing.
+# Tiles, blocks and working sets stay in a core's cache, and reading a result costs nothing.
 CPU = Tuning(
     tile=2**18,
     block_rows=2**16,
-    resident_share=0,
+    resident_fraction=0,
     filtered_rows=0,
     bounded_work=2**18,
     tree_pairs=0,
@@ -39,17 +40,17 @@ CPU = Tuning(
     ordered_queries=768,
     host_entries=0,
     working_set=512,
-    step_runs=(12, 16, 20, 24, 36, 36, 48, 48, 60),
-    explicit_steps=144,
+    steps_between_checks=(12, 16, 20, 24, 36, 36, 48, 48, 60),
+    steps_before_proximal=144,
     kernel_columns=512,
 )
 # torch splits each call over its own threads, so it wants more in a call.
 TORCH_CPU = CPU._replace(tile=2**21)
-# A tile keeps a large GPU busy for about a millisecond, and each look at a result is a wait.
+# A tile keeps a large GPU busy for about a millisecond, and reading a result is a host sync.
 GPU = Tuning(
     tile=2**27,
     block_rows=2**62,
-    resident_share=0.25,
+    resident_fraction=0.25,
     filtered_rows=math.inf,
     bounded_work=2**35,
     tree_pairs=1e10,
@@ -57,8 +58,8 @@ GPU = Tuning(
     ordered_queries=math.inf,
     host_entries=2**19,
     working_set=1024,
-    step_runs=(28, 44, 72, 96, 60),
-    explicit_steps=2000,
+    steps_between_checks=(28, 44, 72, 96, 60),
+    steps_before_proximal=2000,
     kernel_columns=8192,
 )
 

@@ -45,7 +45,7 @@ class Attribute:
         else:
             with model._job():
                 value = getattr(record, name)
-                value = record.dense(name) if isinstance(value, CSR) else value
+                value = record.public(name) if isinstance(value, CSR) else value
             if is_array(value) and not isinstance(value, np.generic):
                 value = read_only(model._input_device.asarray(value))
         if value is None and not self.may_be_none:

@@ -34,7 +34,7 @@ class Record:
         """What must hold between the fields, beyond their declared dtypes and shapes."""
         return {}
 
-    def dense(self, name: str) -> Array:
+    def public(self, name: str) -> Array:
         """A public field that is held in CSR form, as the array that users see."""
         return ops.as_dense(getattr(self, name), name)
 

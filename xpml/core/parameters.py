@@ -44,11 +44,11 @@ def check_number(
     return number
 
 
-def check_share(name: str, value: Any) -> float:
+def check_fraction(name: str, value: Any) -> float:
     """A number above 0 and of at most 1."""
-    if (share := check_number(name, value, strictly=True)) > 1:
-        raise ValueError(f"{name}={share}; use a number above 0 and of at most 1")
-    return share
+    if (fraction := check_number(name, value, strictly=True)) > 1:
+        raise ValueError(f"{name}={fraction}; use a number above 0 and of at most 1")
+    return fraction
 
 
 def check_choice(name: str, value: Any, choices: Collection[str], other: str = "") -> str:

@@ -86,9 +86,9 @@ def _of_sparse(X: CSR, k: int, tol: float, tie_tolerance: float) -> Components:
     else:
         found = _from_centred_rows(rows, k, tol, MAX_SPARSE)
     return found._replace(
-        directions=compaction.widen(_fix_signs(found.directions, tie_tolerance), are_points=False),
-        origin=compaction.widen(ops.as_dense(found.origin), are_points=True),
-        mean=compaction.widen(ops.as_dense(found.mean), are_points=False),
+        directions=compaction.expand(_fix_signs(found.directions, tie_tolerance), are_points=False),
+        origin=compaction.expand(ops.as_dense(found.origin), are_points=True),
+        mean=compaction.expand(ops.as_dense(found.mean), are_points=False),
     )
 
 

@@ -35,8 +35,8 @@ from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table, with_known_length
 from xpml.decomposition import probabilistic
 from xpml.decomposition.components import Components, principal_components
+from xpml.decomposition.fitted import PCAFit
 from xpml.decomposition.public_form import editable_fields
-from xpml.decomposition.record import PCAFit
 from xpml.decomposition.whitening import whitening_scales
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")

@@ -8,7 +8,7 @@ import math
 
 from xpml import ops
 from xpml.backend import Array, Matrix, astype, identity, namespace, require_memory
-from xpml.decomposition.record import PCAFit
+from xpml.decomposition.fitted import PCAFit
 from xpml.linalg.deflation import GRAM_RESOLUTION
 
 MATRIX_COPIES = 3  # while a d x d matrix is built

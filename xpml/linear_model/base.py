@@ -51,8 +51,8 @@ class LinearFit(Fitted):
         """Whether y was a vector."""
         return self.intercept_.ndim == 0
 
-    def dense(self, name: str) -> Array:
-        coef = super().dense(name)
+    def public(self, name: str) -> Array:
+        coef = super().public(name)
         return coef[0, :] if self.is_flat else coef
 
     def dense_coef(self) -> Array:

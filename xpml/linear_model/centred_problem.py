@@ -45,6 +45,6 @@ class CentredProblem:
 
     def functions(self, coef: Array) -> LinearFunctions:
         """The fit in the user's columns, from a solution of shape (columns, targets)."""
-        w = self.compaction.widen(coef.T, are_points=False)
+        w = self.compaction.expand(coef.T, are_points=False)
         at_origin = self.y_origin + (self.y_mean - self.A.mean[:, 0] @ coef)
         return LinearFunctions(w, self.origin, at_origin)

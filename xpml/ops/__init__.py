@@ -45,7 +45,7 @@ from xpml.ops.kdtree import (
     pairs_in_kdtree,
 )
 from xpml.ops.kernels import (
-    LOWEST_EXPONENT,
+    MIN_EXPONENT,
     OF_DISTANCES,
     RBF_OF_DIFFERENCES,
     KernelForm,
@@ -162,8 +162,8 @@ __all__ = [
     "CLAMP",
     "CLAMP_64",
     "JITTER",
-    "LOWEST_EXPONENT",
     "MAX_COPIED_TILES",
+    "MIN_EXPONENT",
     "OF_DISTANCES",
     "ON_CENTROIDS",
     "RBF_OF_DIFFERENCES",

@@ -15,7 +15,7 @@ from xpml.ops.runtime.tiling import map_tiles, spans, tile_rows
 from xpml.ops.sparse.products import sparse_products
 
 # exp(-60) is 1e-26: nothing beside 1, yet far enough from the denormals, which slow products.
-LOWEST_EXPONENT = -60.0
+MIN_EXPONENT = -60.0
 FEW_COLUMNS = 128  # on fewer columns, BLAS is up to three times slower if a factor is transposed
 RBF_OF_DIFFERENCES = "rbf of plain rows"
 # The forms that take no product: exp(-gamma |x - y|_p ** power), with their p and power.
@@ -115,7 +115,7 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
     """Apply the kernel's function to each entry. `products` may be overwritten."""
     xp = namespace(products)
     if form.name == "rbf":
-        return xp.exp(xp.maximum(xp.minimum(products * -form.gamma, 0.0), LOWEST_EXPONENT))
+        return xp.exp(xp.maximum(xp.minimum(products * -form.gamma, 0.0), MIN_EXPONENT))
     if form.name == "sigmoid":
         return xp.tanh(products * form.gamma + form.coef0)
     if form.name == "poly":

@@ -15,7 +15,7 @@ from xpml.core.parameters import check_flag
 from xpml.core.rowwise import map_rows
 from xpml.core.transformer import Transformer
 from xpml.core.validation import Table, float_type, read_table
-from xpml.preprocessing.statistics import ColumnStatistics, Options
+from xpml.preprocessing.fitted import ColumnStatistics, Options
 
 
 class StandardScaler(Transformer):

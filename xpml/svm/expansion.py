@@ -67,7 +67,7 @@ class Expansion:
         compaction = ColumnCompaction.of(vectors)
         rows = compaction(vectors)
         sums = [ops.times(ops.transposed(rows[span, :]), weights) for span, weights in self.groups]
-        normals: Matrix = compaction.widen(self.combine(sums).T, are_points=False)
+        normals: Matrix = compaction.expand(self.combine(sums).T, are_points=False)
         return normals
 
 

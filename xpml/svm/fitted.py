@@ -108,10 +108,10 @@ class FittedSVM(Fitted):
     def coef_(self) -> Matrix | None:
         return None if self.normals is None else astype(self.normals, self._dtype)
 
-    def dense(self, name: str) -> ArrayLike:
+    def public(self, name: str) -> ArrayLike:
         """As in scikit-learn, the support vectors alone are shown as a sparse matrix."""
         if name != "support_vectors_":
-            return super().dense(name)
+            return super().public(name)
         input_device = backend_of(self.support_)
         with input_device.current():
             matrix = show_sparse(input_device.place(self.support_vectors_))

@@ -110,9 +110,9 @@ class ClassificationTask:
 
     def _warn_if_nu_was_raised(self, solutions: Sequence[Solution]) -> None:
         raised = [
-            (solution.raised_share, problem)
+            (solution.raised_nu, problem)
             for solution, problem in zip(solutions, self.machines, strict=True)
-            if solution.raised_share
+            if solution.raised_nu
         ]
         if not raised:
             return
@@ -124,7 +124,7 @@ class ClassificationTask:
             sides = f"{self.classes.labels_among(problem.up)[0]!r} and the rest"
         more = f" So it is for {len(raised) - 1} more of the machines." if len(raised) > 1 else ""
         warn(
-            f"the classes {sides} overlap so much that nu={problem.share} leaves no margin, so "
+            f"the classes {sides} overlap so much that nu={problem.fraction} leaves no margin, so "
             f"their machine has the least that does, nu={math.ceil(1000 * nu) / 1000:g}; "
             f"raise nu to that.{more}",
             ConvergenceWarning,

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpml.backend import ArrayLike, Backend, astype, namespace
 from xpml.core.attributes import Attribute
-from xpml.core.parameters import check_share
+from xpml.core.parameters import check_fraction
 from xpml.core.rowwise import rowwise
 from xpml.metrics.pairwise.kernels.forms import KernelFunction
 from xpml.svm.base import BaseSVM
@@ -91,7 +91,7 @@ class OneClassSVM(BaseSVM[None]):
         return None
 
     def _pose(self, targets: None, weights: np.ndarray) -> SingleTask:
-        nu = check_share("nu", self.nu)
+        nu = check_fraction("nu", self.nu)
         rows = weights.nonzero()[0]
         return SingleTask(Problem(rows, rows[:0], weights, np.zeros(len(weights)), 0.0, nu))
 

@@ -91,13 +91,13 @@ class Primal:
             return False
         n, d = self.X.shape
         # A nu-classifier finds its own margin, so the size of the columns does not matter to it.
-        is_nu_classifier = problem.share is not None and problem.epsilon < 0
+        is_nu_classifier = problem.fraction is not None and problem.epsilon < 0
         is_tall = n > TALL * d and d < MAX_FORMED
         return (is_tall and not is_nu_classifier) or self._has_dominant_columns()
 
     def solve(self, problem: Problem, tol: float, report: Report) -> Solution:
         """The solution comes with its w."""
-        if problem.share is None:
+        if problem.fraction is None:
             return self._solve_at(problem, problem.epsilon, report)
         return self._solve_nu(problem, tol, report)
 
@@ -142,7 +142,7 @@ class Primal:
             gap=_kkt_gap(problem, multipliers, values - bounds),
             rounding=0.0,
             sets=int(found.steps[0]),
-            normal=self._centred.compaction.widen(w.T, are_points=False),
+            normal=self._centred.compaction.expand(w.T, are_points=False),
         )
 
     def _solve_nu(self, problem: Problem, tol: float, report: Report) -> Solution:
@@ -152,28 +152,30 @@ class Primal:
         between the nearest ones on either side.
         """
         tried = self._bracket_epsilon(problem, tol, report)
-        too_large = [epsilon for epsilon, found in tried.items() if found.mass >= problem.mass]
-        too_small = [epsilon for epsilon, found in tried.items() if found.mass < problem.mass]
+        too_large = [
+            epsilon for epsilon, found in tried.items() if found.l1_norm >= problem.l1_norm
+        ]
+        too_small = [epsilon for epsilon, found in tried.items() if found.l1_norm < problem.l1_norm]
         low = max(too_large) if too_large else min(too_small)
         high = min(too_small) if too_small else low
         fraction = 0.0
         if too_large and too_small:
-            excess = tried[low].mass - problem.mass
-            shortfall = problem.mass - tried[high].mass
+            excess = tried[low].l1_norm - problem.l1_norm
+            shortfall = problem.l1_norm - tried[high].l1_norm
             fraction = excess / (excess + shortfall)
 
         epsilon = low + fraction * (high - low)
         mixed = _interpolate(tried[low], tried[high], fraction)
         mixed = mixed._replace(
-            objective=mixed.objective - epsilon * mixed.mass,
+            objective=mixed.objective - epsilon * mixed.l1_norm,
             gap=_kkt_gap(problem, mixed.coef, mixed.values - _score_bounds(problem, epsilon)),
         )
         is_classifier = problem.epsilon < 0
         if not is_classifier:
             return mixed
-        has_margin = mixed.mass <= problem.mass * (1 + NORM_ROUNDING)
-        raised_nu = None if has_margin else mixed.mass / problem.limits[problem.rows].sum()
-        return mixed.in_units_of(-epsilon)._replace(raised_share=raised_nu)
+        has_margin = mixed.l1_norm <= problem.l1_norm * (1 + NORM_ROUNDING)
+        raised_nu = None if has_margin else mixed.l1_norm / problem.limits[problem.rows].sum()
+        return mixed.in_units_of(-epsilon)._replace(raised_nu=raised_nu)
 
     def _bracket_epsilon(
         self, problem: Problem, tol: float, report: Report
@@ -185,7 +187,7 @@ class Primal:
             sign = -1
             largest_limit = problem.limits[problem.rows].max()
             least = MIN_MARGIN * largest_limit * self._centred.mean_squares[-1]
-            most = 4 * problem.mass * self.max_value
+            most = 4 * problem.l1_norm * self.max_value
         else:
             sign = 1
             least = tol / 10
@@ -196,7 +198,7 @@ class Primal:
             epsilon = sign * math.exp(log_size)
             if epsilon not in tried:
                 tried[epsilon] = self._solve_at(problem, epsilon, report)
-            return tried[epsilon].mass - problem.mass
+            return tried[epsilon].l1_norm - problem.l1_norm
 
         if sign * excess(math.log(least)) > 0 > sign * excess(math.log(most)):
             brentq(excess, math.log(least), math.log(most), xtol=EPSILON_TOL, disp=False)

@@ -18,7 +18,7 @@ class Problem(NamedTuple):
     The linear term is epsilon - target for the first and -epsilon - target for the second.
     Classification is the case of targets 0 and epsilon = -1.
 
-    In a nu-SVM the multipliers' L1 norm is a fraction, `share`, of the sum of their limits. That
+    In a nu-SVM the multipliers' L1 norm is a `fraction` of the sum of their limits. That
     decides epsilon, and a classifier's solution is then scaled so that it is -1.
     """
 
@@ -27,7 +27,7 @@ class Problem(NamedTuple):
     limits: np.ndarray  # for every row of the kernel matrix; 0 holds a row out
     targets: np.ndarray  # likewise
     epsilon: float
-    share: float | None = None
+    fraction: float | None = None
 
     @property
     def size(self) -> int:
@@ -58,13 +58,13 @@ class Problem(NamedTuple):
         return min(1.0, TARGET_RANGE * deviation) or 1.0
 
     @property
-    def mass(self) -> float:
+    def l1_norm(self) -> float:
         """The L1 norm that nu asks for; or the most that is feasible, if that is less."""
-        assert self.share is not None
+        assert self.fraction is not None
         up = float(self.limits[self.up].sum())
         down = float(self.limits[self.down].sum())
         feasible = up if self.is_one_class else 2 * min(up, down)  # two sides have equal sums
-        return min(self.share * (up + down), feasible)
+        return min(self.fraction * (up + down), feasible)
 
 
 class Solution(NamedTuple):
@@ -78,15 +78,15 @@ class Solution(NamedTuple):
     rounding: float  # the typical error that float64's rounding leaves in the gap
     sets: int  # working sets, or the primal's Newton steps
     normal: Matrix | None = None  # w as one row, if the multipliers cannot give it accurately
-    raised_share: float | None = None  # the nu that was used, if the one asked for left no margin
+    raised_nu: float | None = None  # the nu that was used, if the one asked for left no margin
 
     @property
-    def doubt(self) -> float:
+    def gap_bound(self) -> float:
         """The gap, or its rounding if that is larger."""
         return max(self.gap, self.rounding)
 
     @property
-    def mass(self) -> float:
+    def l1_norm(self) -> float:
         """The multipliers' L1 norm."""
         return float(np.abs(self.coef).sum())
 

@@ -166,7 +166,7 @@ class _RegularisationPath:
     def _warm_starts(self, batch: list[Request], tasks: list[Task]) -> list[np.ndarray] | None:
         """A start for each problem, from the solutions for the C before; None to start from 0."""
         others, C = batch[0].batch_key()
-        if not math.isfinite(C) or tasks[0].problems[0].share is not None:
+        if not math.isfinite(C) or tasks[0].problems[0].fraction is not None:
             return None
         # A fit that is cut short, or finds only a local minimum, would depend on its start.
         if batch[0].settings.max_iter >= 0 or batch[0].kernel.form.name == "sigmoid":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Backend
-from xpml.core.parameters import check_number, check_share
+from xpml.core.parameters import check_fraction, check_number
 from xpml.metrics.pairwise.kernels.forms import KernelFunction
 from xpml.svm.classifier import KernelClassifier
 from xpml.svm.multiclass import Classes
@@ -224,7 +224,7 @@ class NuSVC(KernelClassifier):
         self.backend = backend
 
     def _problems(self, classes: Classes, costs: np.ndarray) -> list[Problem]:
-        nu = check_share("nu", self.nu)
+        nu = check_fraction("nu", self.nu)
         totals = [costs[rows].sum() for rows in classes.members]
         smallest = min(totals)
         machine_total = smallest + max(totals) if classes.one_vs_one else sum(totals)
@@ -237,4 +237,4 @@ class NuSVC(KernelClassifier):
                 f"machine's rows; use at most {rounded_down:g}, "
                 'or class_weight="balanced"'
             )
-        return [problem._replace(share=nu) for problem in classes.problems(costs)]
+        return [problem._replace(fraction=nu) for problem in classes.problems(costs)]

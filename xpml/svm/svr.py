@@ -4,7 +4,7 @@ import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, astype
 from xpml.core.estimator import Regressor
-from xpml.core.parameters import check_number, check_share
+from xpml.core.parameters import check_fraction, check_number
 from xpml.core.rowwise import rowwise
 from xpml.core.validation import one_column, read_targets
 from xpml.metrics.pairwise.kernels.forms import KernelFunction
@@ -168,4 +168,4 @@ class NuSVR(KernelRegressor):
 
     def _with_tube(self, problem: Problem) -> Problem:
         check_number("C", self.C, strictly=True)
-        return problem._replace(share=check_share("nu", self.nu) / 2)
+        return problem._replace(fraction=check_fraction("nu", self.nu) / 2)

@@ -66,7 +66,7 @@ class KMeansProblem(NamedTuple):
 
     def in_users_columns(self, points: Array) -> Matrix:
         """The inverse of the compaction; CSR if the rows are sparse."""
-        widened: Matrix = self.compaction.widen(points, are_points=True)
+        widened: Matrix = self.compaction.expand(points, are_points=True)
         return widened
 
     def rounded(self, centres: Array) -> Array:

@@ -35,7 +35,7 @@ GRAPHS = ("nearest_neighbors", *PRECOMPUTED)
 DECAYING_KERNELS = ("rbf", "laplacian", "exponential")  # exp(-gamma * some distance)
 KERNELS = (*DECAYING_KERNELS, "poly", "polynomial", "sigmoid", "linear")
 
-KERNEL_FLOOR = 1.001 * math.exp(ops.LOWEST_EXPONENT)  # a decaying kernel gives no lower value
+KERNEL_FLOOR = 1.001 * math.exp(ops.MIN_EXPONENT)  # a decaying kernel gives no lower value
 # The default gamma of 1 is kept if a typical row's weights to other rows sum to more than
 # MIN_DEGREE, and its mean weight is below MAX_MEAN_WEIGHT.
 MIN_DEGREE = 0.05

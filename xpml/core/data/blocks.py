@@ -318,7 +318,7 @@ class ArrayRows(Rows):
 
 def _fits_on_device(table: Table, backend: Backend) -> bool:
     """Whether the table is to go to the device whole. On the host none does."""
-    fraction = ops.tuning().resident_share
+    fraction = ops.tuning().resident_fraction
     return fraction > 0 and 8 * stored_numbers(table.values) < fraction * free_memory(backend)
 
 

@@ -44,7 +44,7 @@ class ColumnCompaction:
         """`open_rows` in the model's columns."""
         return open_rows(table, y, weights).densely()
 
-    def widen(self, vectors: Array, are_points: bool) -> Any:
+    def expand(self, vectors: Array, are_points: bool) -> Any:
         """Dense vectors in the user's columns. Points, unlike directions, get the shift back."""
         return vectors[:, : self.width]
 
@@ -74,7 +74,7 @@ class _ToUsedColumns(ColumnCompaction):
         X = self(table.load(ops.current_job().backend))
         return open_rows(table._replace(values=X), y, weights)
 
-    def widen(self, vectors: Array, are_points: bool) -> CSR:
+    def expand(self, vectors: Array, are_points: bool) -> CSR:
         rows = ops.as_sparse(vectors[:, : self.columns.shape[0]])
         columns = namespace(vectors).take(self.columns, rows.indices)
         rows = replace(rows, indices=columns, width=self.width)

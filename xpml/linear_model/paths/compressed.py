@@ -46,7 +46,7 @@ class CompressedPath(Path):
 
     def solve(self, alpha: np.ndarray) -> LinearFunctions:
         rotated = self.primal.solve(alpha)
-        w = self.problem.compaction.widen(ops.as_dense(rotated.w) @ self.basis.T, are_points=False)
+        w = self.problem.compaction.expand(ops.as_dense(rotated.w) @ self.basis.T, are_points=False)
         rotated_origin = full(self.basis, (1, self.basis.shape[1]), 0.0)
         return LinearFunctions(w, self.problem.origin, rotated(rotated_origin)[0, :])
 

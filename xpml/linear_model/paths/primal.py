@@ -120,8 +120,8 @@ class PrimalPath(Path):
 
     def _functions(self, coef: Array) -> LinearFunctions:
         place = self.rows.backend.asarray
-        w = self.compaction.widen(place(coef.T), are_points=False)
-        origin = self.compaction.widen(place(self.factor.x_origin)[None, :], are_points=True)
+        w = self.compaction.expand(place(coef.T), are_points=False)
+        origin = self.compaction.expand(place(self.factor.x_origin)[None, :], are_points=True)
         at_origin = place(self.factor.y_origin + self.problem.intercept(coef))
         return LinearFunctions(w, origin, at_origin)
 

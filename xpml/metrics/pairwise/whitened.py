@@ -35,6 +35,7 @@ class Weighted(Metric):
 
     def prepare(self, X: Matrix) -> Matrix:
         assert self.origin is not None
+        assert self.factors is not None
         rows = ops.minus(X, self.origin)
         factors = ops.by_column(rows, self.factors)
         return ops.map_entries(lambda values: values * factors, rows)

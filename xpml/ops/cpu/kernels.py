@@ -17,7 +17,7 @@ from xpml.ops.cpu.vectors import (
     times_power_of_two,
     total,
 )
-from xpml.ops.kernels import LOWEST_EXPONENT, KernelForm
+from xpml.ops.kernels import MIN_EXPONENT, KernelForm
 from xpml.ops.runtime.registry import decline
 
 # exp(x) = 2^n exp(r) with |r| <= ln(2)/2, where 8 Taylor terms reach float32's precision, and 14
@@ -36,7 +36,7 @@ MAX_STRIP = 1024  # columns; a sum in the kernel's precision runs over no more
 
 @helper(*FUSE)
 def _rbf(squares: Array, factor: Array, is_float32: bool) -> Array:
-    x = max(min(squares * factor, 0.0), LOWEST_EXPONENT)
+    x = max(min(squares * factor, 0.0), MIN_EXPONENT)
     n = nearest_whole(x * _LOG2_E)
     r = (x - n * _LN2_HIGH) - n * _LN2_LOW
     series = polynomial(r, _TERMS_32) if is_float32 else polynomial(r, _TERMS_64)

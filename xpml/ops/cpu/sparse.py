@@ -24,7 +24,7 @@ def frozen_arrays(X: CSR) -> tuple[Array, ...]:
     return tuple(map(frozen, X.arrays))
 
 
-def shares(starts: Array, count: int) -> list[tuple[int, int]]:
+def balanced_spans(starts: Array, count: int) -> list[tuple[int, int]]:
     """Where `count` spans of rows with about equal work start and stop; at least one."""
     rows = range(len(starts))
 
@@ -38,7 +38,11 @@ def shares(starts: Array, count: int) -> list[tuple[int, int]]:
 
 def in_parallel(task: Callable[[int, int], None], starts: Array, work: int) -> None:
     """Call task(first row, last row + 1) on such spans."""
-    list(ops.parallel_map(lambda rows: task(*rows), shares(starts, min(work // TASK_WORK, 64))))
+    list(
+        ops.parallel_map(
+            lambda rows: task(*rows), balanced_spans(starts, min(work // TASK_WORK, 64))
+        )
+    )
 
 
 @ops.segment_totals.twin("cpu")

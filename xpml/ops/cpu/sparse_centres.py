@@ -10,7 +10,7 @@ from xpml.ops.augmented import CLAMP
 from xpml.ops.centres import SIMD_WIDTH, centre_columns, sparse_two_lowest
 from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
 from xpml.ops.cpu.sparse import frozen_arrays, in_parallel
-from xpml.ops.cpu.sparse_times import AHEAD
+from xpml.ops.cpu.sparse_times import PREFETCH_DISTANCE
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
 
 STRIP = 256  # columns, whose transposed entries stay in the L1 cache
@@ -111,7 +111,7 @@ def _products(
         x = y = z = copies(0.0, SIMD_WIDTH)
         norm = 0.0
         for at in range(begin, end):
-            coming = indices[index(min(at + AHEAD, last_entry))] * width
+            coming = indices[index(min(at + PREFETCH_DISTANCE, last_entry))] * width
             prefetch(W, coming + a)
             prefetch(W, coming + c + SIMD_WIDTH - 1)
             place = indices[index(at)] * width

@@ -10,7 +10,7 @@ from numpy import uint64 as index
 from xpml import ops
 from xpml.backend import CSR
 from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
-from xpml.ops.cpu.sparse import TASK_WORK, frozen_arrays, in_parallel, shares
+from xpml.ops.cpu.sparse import TASK_WORK, balanced_spans, frozen_arrays, in_parallel
 from xpml.ops.cpu.tiles import aligned
 from xpml.ops.cpu.vectors import convert, copies, load, prefetch, store
 from xpml.ops.runtime.registry import decline
@@ -22,7 +22,7 @@ from xpml.ops.sparse.products import (
 )
 
 SIMD_WIDTH = 4  # float64 in one vector
-AHEAD = 24  # entries; W's rows are asked for so long before they are needed
+PREFETCH_DISTANCE = 24  # entries; W's rows are asked for so long before they are needed
 MAX_CACHED = 2**22  # bytes; a smaller W stays in the cache, and is not prefetched
 CACHE_LINE = 64  # bytes
 # Each task of `gram_times` has a result of its own, which takes so many entries a column to repay.
@@ -74,7 +74,7 @@ def _times(
             high_totals = copies(0.0, SIMD_WIDTH)
             for at in range(begin, end):
                 if needs_prefetch and output == 0:
-                    coming = indices[index(min(at + AHEAD, last_entry))] * n_outputs
+                    coming = indices[index(min(at + PREFETCH_DISTANCE, last_entry))] * n_outputs
                     for line in range(0, n_outputs, per_line):
                         prefetch(W, coming + line)
                     prefetch(W, coming + n_outputs - 1)
@@ -174,7 +174,7 @@ def gram_times(X: CSR) -> Callable[[Array], Array]:
     data, indices, indptr = frozen_arrays(X)
     tasks_repaid = X.nnz // max(MIN_ENTRIES_PER_COLUMN * X.width, TASK_WORK // 16)
     n_tasks = min(2 ** tasks_repaid.bit_length(), MAX_GRAM_TASKS)
-    row_ranges = shares(indptr, n_tasks)
+    row_ranges = balanced_spans(indptr, n_tasks)
 
     def task(V: Array, rows: tuple[int, int]) -> Array:
         out = _aligned_zeros(*V.shape)

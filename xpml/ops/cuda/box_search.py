@@ -8,7 +8,7 @@ from xpml import ops
 from xpml.backend import full, namespace
 from xpml.ops.boxes import Boxes, Level
 from xpml.ops.cuda.distances import POWERS, point_arguments
-from xpml.ops.cuda.launching import DOUBLE, THREADS, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, THREADS, empty, start, twin
 from xpml.ops.points import SLACK, Points
 from xpml.ops.reranking import Candidates
 from xpml.ops.runtime.registry import decline
@@ -31,7 +31,7 @@ def nearest_in_boxes(points: Points, boxes: Boxes, p: float) -> Callable[[Points
         if k > MAX_NEIGHBOURS:
             decline()
         count, d = queries.X.shape
-        found = Ranked(room(nodes.low, count, k), room(nodes.low, count, k, dtype=np.int64))
+        found = Ranked(empty(nodes.low, count, k), empty(nodes.low, count, k, dtype=np.int64))
         arrays = *point_arguments(queries), *tree, queries.reach, *found
         sizes = count, int(k), d, first_leaf, leaf_size
         start("nearest_in_boxes", DOUBLE, count / THREADS, *arrays, *sizes, float(p), 1 - SLACK)

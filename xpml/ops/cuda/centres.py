@@ -8,7 +8,7 @@ from xpml.backend import CSR, Array, Matrix, full, namespace
 from xpml.ops import centres, label_sums
 from xpml.ops.augmented import CLAMP, margin, underflow
 from xpml.ops.centres import Assign, Assignment, CentreSearch, PackedCentres, Rerank
-from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, empty, floats, start, twin
 from xpml.ops.label_sums import SegmentSums
 from xpml.ops.runtime.jobs import current_job
 from xpml.ops.runtime.registry import decline
@@ -35,7 +35,7 @@ def nearest_centres(search: CentreSearch) -> Assign:
         assert not isinstance(X, CSR)
         n = X.shape[0]
         factor = centres.augmented_centres(search, packed, dtype)
-        found = Assignment(room(X, n, dtype=np.int64), room(search.shift, n), room(factor, n, 1))
+        found = Assignment(empty(X, n, dtype=np.int64), empty(search.shift, n), empty(factor, n, 1))
         arrays = *floats(X), search.shift, factor, *found
         start("nearest_centres", dtype, n / THREADS, *arrays, n, *constants)
         return found
@@ -47,9 +47,9 @@ def nearest_centres(search: CentreSearch) -> Assign:
 def two_lowest(scores: Array, n_groups: int) -> tuple[Array, Array, Array]:
     """One read of the tile."""
     k, n = scores.shape
-    labels = room(scores, n, dtype=np.int64)
-    best = room(scores, n)
-    next_best = room(scores, n_groups, n)
+    labels = empty(scores, n, dtype=np.int64)
+    best = empty(scores, n)
+    next_best = empty(scores, n_groups, n)
     sizes = n, int(n_groups), int(k // n_groups)
     start("two_lowest", scores.dtype, n / THREADS, scores, labels, best, next_best, *sizes)
     return labels, best, next_best.T
@@ -87,7 +87,7 @@ def segment_sums(
     max_entries = max(TABLE_ENTRIES, int(TABLE_FRACTION * n * d))
     n_chunks = max(1, min(n // MIN_CHUNK_ROWS, max_entries // (k * width)))
     n_ranges = min(k, math.ceil(MIN_THREADS / (n_chunks * width)))
-    tables = room(shift, n_chunks, k * width)
+    tables = empty(shift, n_chunks, k * width)
     arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, n_chunks, n_ranges
     start("segment_sums", DOUBLE, n_chunks * n_ranges * width / THREADS, *arguments)
     # A product, since CuPy would sum the columns of a tall array in very few blocks.

@@ -23,12 +23,12 @@ struct Floats {
     }
 };
 
-// The range of the numbers below `count` that is one of so many even shares.
-struct Share {
+// The range of the numbers below `count` that is one of so many even parts.
+struct Part {
     Int begin, end;
 
-    __device__ Share(Int count, Int share, Int shares)
-        : begin(count * share / shares), end(count * (share + 1) / shares) {}
+    __device__ Part(Int count, Int part, Int n_parts)
+        : begin(count * part / n_parts), end(count * (part + 1) / n_parts) {}
 };
 
 // Some doubles that are summed together.

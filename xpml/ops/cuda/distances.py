@@ -8,7 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, DType
 from xpml.ops import Points, Ranked
-from xpml.ops.cuda.launching import DOUBLE, MINKOWSKI_SIDE, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, MINKOWSKI_SIDE, THREADS, empty, floats, start, twin
 from xpml.ops.runtime.registry import decline
 
 POWERS = 1, 2, math.inf  # NumPy rounds others in its own way
@@ -33,7 +33,7 @@ def augment(
     """In one pass, with no float64 copy."""
     n, d = X.shape
     numbers = map(float, (scale, shrink, floor, limit))
-    out = room(X, n, d + 2, dtype=dtype)
+    out = empty(X, n, d + 2, dtype=dtype)
     lanes = 32 if d > 64 else 8 if d > 8 else 1  # threads that share a row
     arrays = *floats(X), shift, *floats(out)
     start("augment", DOUBLE, n * lanes / THREADS, *arrays, n, d, lanes, *numbers)
@@ -47,7 +47,7 @@ def minkowski_tile(A: Array, B: Array, p: float) -> Array:
         decline()
     m, d = A.shape
     n = B.shape[0]
-    out = room(A, m, n)
+    out = empty(A, m, n)
     blocks = math.ceil(m / MINKOWSKI_SIDE) * math.ceil(n / MINKOWSKI_SIDE)
     start("minkowski_tile", A.dtype, blocks, A, B, out, m, n, d, float(p))
     return out
@@ -59,7 +59,7 @@ def pair_distances(A: Any, B: Any, rows: Array, columns: Array, p: float) -> Arr
     if p not in POWERS:
         decline()
     pairs = rows.shape[0]
-    out = room(A, pairs, dtype=DOUBLE)
+    out = empty(A, pairs, dtype=DOUBLE)
     arguments = *floats(A), *floats(B), rows, columns, out, pairs, A.shape[1], float(p)
     start("pair_distances", DOUBLE, pairs / THREADS, *arguments)
     return out
@@ -73,8 +73,8 @@ def rerank(queries: Points, points: Points, candidates: Array, k: int, p: float)
         decline()
     k = min(int(k), width)
     together = max(1, THREADS // width)  # queries in a block
-    costs = room(candidates, count, width, dtype=DOUBLE)
-    best = Ranked(room(costs, count, k), room(costs, count, k, dtype=np.int64))
+    costs = empty(candidates, count, width, dtype=DOUBLE)
+    best = Ranked(empty(costs, count, k), empty(costs, count, k, dtype=np.int64))
     arrays = *point_arguments(queries), *point_arguments(points), candidates, costs, *best
     sizes = count, width, together, k, points.X.shape[1], float(p)
     start("rerank", DOUBLE, count / together, *arrays, *sizes)

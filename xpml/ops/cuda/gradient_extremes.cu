@@ -6,7 +6,7 @@ extern "C" __global__ void gradient_extremes(
     Int batch, Int n, Int n_parts
 ) {
     EACH_BLOCK(task, batch * n_parts) {
-        const Share part(n, task % n_parts, n_parts);
+        const Part part(n, task % n_parts, n_parts);
         const Int first = task / n_parts * n + part.begin;
         const Box box = {low + first, high + first, part.end - part.begin};
         const Range range = box.extremes(x + first, gradient + first);

@@ -9,7 +9,7 @@ extern "C" __global__ void keep_smallest(
     const Int old = old_values ? k : 0;
     EACH_BLOCK(task, rows * n_parts) {
         const Int row = task / n_parts;
-        const Share part(width, task % n_parts, n_parts);
+        const Part part(width, task % n_parts, n_parts);
         const Int count = old + part.end - part.begin;
         const Int first = row * width + part.begin - old;
         const Entry<T> none = {(T)INFINITE, count};

@@ -17,7 +17,7 @@ extern "C" __global__ void kernel_times(
         left.fill(row < m ? width : 0, [&](int j) { return A[(b * m + row) * width + j]; });
         double total = 0;
         T recent = 0;  // in the kernel's precision, so it is kept to few terms
-        left.each_product(B + b * c * width, width, Share(c, part, n_parts), [&](Int i, T product) {
+        left.each_product(B + b * c * width, width, Part(c, part, n_parts), [&](Int i, T product) {
             recent = fma(form(product), weights[b * c + i], recent);
             if (i % STAGED == 0) {
                 total += recent;

@@ -4,8 +4,8 @@ import math
 
 from xpml import ops
 from xpml.backend import Array, Matrix, contiguous, namespace
-from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, room, start, twin
-from xpml.ops.kernels import LOWEST_EXPONENT, OF_DISTANCES, KernelForm
+from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, empty, start, twin
+from xpml.ops.kernels import MIN_EXPONENT, OF_DISTANCES, KernelForm
 from xpml.ops.runtime.registry import decline
 
 KINDS = {"rbf": 0, "poly": 1, "sigmoid": 2}  # as in forms.cuh
@@ -14,7 +14,7 @@ MIN_PART_ROWS = 256  # of B, for one block; fewer would not repay summing the pa
 
 def _form_arguments(form: KernelForm) -> tuple[int, float, float, int, float]:
     kind = KINDS.get(form.name, -1)
-    return kind, float(form.gamma), float(form.coef0), int(form.degree), LOWEST_EXPONENT
+    return kind, float(form.gamma), float(form.coef0), int(form.degree), MIN_EXPONENT
 
 
 @twin(ops.kernel_values)
@@ -32,7 +32,7 @@ def kernel_sums(products: Array, weights: Array, form: KernelForm) -> Array:
     if weights.shape[2] > 1:
         decline()
     batch, rows, _ = products.shape
-    out = room(products, batch, rows, 1, dtype=DOUBLE)
+    out = empty(products, batch, rows, 1, dtype=DOUBLE)
     arguments = products, weights, out, *products.shape, *_form_arguments(form)
     start("kernel_sums", products.dtype, batch * rows, *arguments)
     return out
@@ -47,7 +47,7 @@ def kernel_times(A: Matrix, B: Matrix, weights: Array, form: KernelForm) -> Arra
         decline()
     bands = batch * math.ceil(m / THREADS)
     n_parts = max(1, min(FULL_CARD // max(bands, 1), c // MIN_PART_ROWS))
-    out = room(weights, n_parts, batch, m, 1, dtype=DOUBLE)
+    out = empty(weights, n_parts, batch, m, 1, dtype=DOUBLE)
     arguments = A, B, weights, out, batch, m, c, width, n_parts, *_form_arguments(form)
     start("kernel_times", A.dtype, bands * n_parts, *arguments)
     return out[0, ...] if n_parts == 1 else namespace(A).sum(out, axis=0)

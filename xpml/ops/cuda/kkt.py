@@ -4,7 +4,7 @@ import math
 
 from xpml import ops
 from xpml.backend import Array, namespace
-from xpml.ops.cuda.launching import DOUBLE, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, empty, start, twin
 
 PART_ENTRIES = 2**10  # of a problem, for one block
 
@@ -15,7 +15,7 @@ def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tup
     xp = namespace(x)
     batch, n = x.shape
     n_parts = math.ceil(n / PART_ENTRIES)
-    out = room(x, 2, batch, n_parts)
+    out = empty(x, 2, batch, n_parts)
     arguments = x, gradient, low, high, out, batch, n, n_parts
     start("gradient_extremes", DOUBLE, batch * n_parts, *arguments)
     if n_parts == 1:
@@ -32,7 +32,7 @@ def kkt_statistics(
     batch, n = x.shape
     least, largest = ops.gradient_extremes(x, gradient, low, high)
     n_parts = math.ceil(n / PART_ENTRIES)
-    out = room(x, batch, 4, n_parts)
+    out = empty(x, batch, 4, n_parts)
     arguments = x, gradient, low, high, least, largest, out, batch, n, n_parts, float(fraction)
     start("kkt_statistics", DOUBLE, batch * n_parts, *arguments)
     sums = out[:, :, 0] if n_parts == 1 else xp.sum(out, axis=2)

@@ -7,7 +7,7 @@ extern "C" __global__ void kkt_statistics(
 ) {
     EACH_BLOCK(task, batch * n_parts) {
         const Int b = task / n_parts;
-        const Share part(n, task % n_parts, n_parts);
+        const Part part(n, task % n_parts, n_parts);
         const double min_violation = fraction * (largest[b] - least[b]);
         Sums<4> sums = {};
         EACH_IN_BLOCK(offset, part.end - part.begin) {

@@ -37,7 +37,7 @@ def twin(primitive: Primitive[P, R]) -> Callable[[Callable[P, R]], Callable[P, R
     return lambda launcher: primitive.twin("cuda")(CheckedTwin(primitive, launcher))
 
 
-def room(like: Array, *shape: int, dtype: DType = None) -> Array:
+def empty(like: Array, *shape: int, dtype: DType = None) -> Array:
     """An empty array for a kernel to fill, by default of `like`'s type."""
     return namespace(like).empty(shape, dtype=like.dtype if dtype is None else dtype)
 

@@ -2,7 +2,7 @@
 
 from xpml import ops
 from xpml.backend import Array
-from xpml.ops.cuda.launching import DOUBLE, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, THREADS, empty, floats, start, twin
 
 
 @twin(ops.shifted_gram)
@@ -15,7 +15,7 @@ def shifted_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Ar
     def tile(span: slice) -> Array:
         n = span.stop - span.start
         tile_weights = None if weights is None else weights[span]
-        A = room(origin, n, width)
+        A = empty(origin, n, width)
         arguments = *floats(X[span, :]), y[span, :], tile_weights, origin, A, n, d, n_targets
         start("shifted_gram", DOUBLE, n * width / THREADS, *arguments)
         return A.T @ A

@@ -9,7 +9,7 @@ from xpml import ops
 from xpml.backend import Array
 from xpml.ops import Points, Ranked
 from xpml.ops.cuda import launching
-from xpml.ops.cuda.launching import FULL_CARD, MAX_LISTED, NARROW, THREADS, room, twin
+from xpml.ops.cuda.launching import FULL_CARD, MAX_LISTED, NARROW, THREADS, empty, twin
 from xpml.ops.lower_bounds import LowestScores
 from xpml.ops.runtime.registry import decline
 
@@ -73,4 +73,4 @@ def _select(
 
 
 def _empty_ranked(scores: Array, rows: int, k: int) -> Ranked:
-    return Ranked(room(scores, rows, k), room(scores, rows, k, dtype=np.int64))
+    return Ranked(empty(scores, rows, k), empty(scores, rows, k, dtype=np.int64))

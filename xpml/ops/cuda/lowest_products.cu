@@ -21,7 +21,7 @@ extern "C" __global__ void lowest_products(
         T worst = (T)INFINITE;
         const T own_term = query_terms ? query_terms[own] : 0;
         const T enlarged = 1 + 1e-6;  // as TERM_MARGIN in lower_bounds.py
-        left.each_product(X, width, Share(n, part, n_parts), [&](Int point, T score) {
+        left.each_product(X, width, Part(n, part, n_parts), [&](Int point, T score) {
             if (query_terms) score /= (own_term + (T)terms[point]) * enlarged;
             if (!(score < worst) || (query_groups && groups[point] == query_groups[own])) return;
             int place = k - 1;

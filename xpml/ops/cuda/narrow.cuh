@@ -16,7 +16,7 @@ struct Row {
 
     // Calls visit(i, product) for these rows i of `others`, in order. All threads must call it.
     template <typename Visit>
-    __device__ void each_product(const T* others, Int width, Share rows, Visit visit) const {
+    __device__ void each_product(const T* others, Int width, Part rows, Visit visit) const {
         __shared__ T staged[STAGED][NARROW];
         for (Int first = rows.begin; first < rows.end; first += STAGED) {
             const int count = rows.end - first < STAGED ? rows.end - first : STAGED;

@@ -27,7 +27,7 @@ extern "C" __global__ void nearest_centres(
         T best = (T)INFINITE;
         T second = (T)INFINITE;
         Int label = 0;
-        left.each_product(centres, d + 2, Share(k, 0, 1), [&](Int centre, T score) {
+        left.each_product(centres, d + 2, Part(k, 0, 1), [&](Int centre, T score) {
             second = fmin(second, fmax(best, score));
             if (score < best) {
                 best = score;

@@ -10,8 +10,8 @@ extern "C" __global__ void segment_sums(
     EACH_IN_GRID(task, n_chunks * n_ranges * width) {
         const Int column = task % width;
         const Int chunk = task / width / n_ranges;
-        const Share mine(k, task / width % n_ranges, n_ranges);
-        const Share chunk_rows(n, chunk, n_chunks);
+        const Part mine(k, task / width % n_ranges, n_ranges);
+        const Part chunk_rows(n, chunk, n_chunks);
         const auto is_mine = [&](Int label) { return mine.begin <= label && label < mine.end; };
         double* sums = tables + chunk * k * width + column;
         for (Int label = mine.begin; label < mine.end; label++) sums[label * width] = 0;

@@ -5,7 +5,7 @@ from typing import Any
 from xpml import ops
 from xpml.backend import CSR, Array, namespace
 from xpml.ops.cuda.distances import POWERS
-from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, floats, room, start, twin
+from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, empty, floats, start, twin
 from xpml.ops.runtime.registry import decline
 from xpml.ops.sparse import products as sparse
 
@@ -24,7 +24,7 @@ def _blocks(segments: int, outputs: int) -> float:
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """In one launch, with no padding."""
     segments = starts.shape[0] - 1
-    out = room(values, segments, dtype=DOUBLE)
+    out = empty(values, segments, dtype=DOUBLE)
     arguments = *floats(values), starts, out, segments, int(largest)
     start("segment_totals", DOUBLE, _blocks(segments, 1), *arguments)
     return out
@@ -33,7 +33,7 @@ def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array
 @twin(sparse.sparse_times)
 def sparse_times(X: CSR, W: Array) -> Array:
     """In one launch, with no padding."""
-    out = room(W, X.shape[0], W.shape[1], dtype=DOUBLE)
+    out = empty(W, X.shape[0], W.shape[1], dtype=DOUBLE)
     start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
     return out
 
@@ -42,7 +42,7 @@ def sparse_times(X: CSR, W: Array) -> Array:
 def sparse_products(A: CSR, B: CSR) -> Array:
     """Sorts B's entries by column, so that nothing grows with the width."""
     xp = namespace(A)
-    out = room(A.data, A.shape[0], B.shape[0], dtype=DOUBLE)
+    out = empty(A.data, A.shape[0], B.shape[0], dtype=DOUBLE)
     order = xp.argsort(B.indices, stable=True)
     columns = xp.take(B.indices, order)
     values = xp.take(B.data, order)
@@ -60,7 +60,7 @@ def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> A
     if p not in POWERS:
         decline()
     pairs = rows.shape[0]
-    out = room(rows, pairs, dtype=DOUBLE)
+    out = empty(rows, pairs, dtype=DOUBLE)
     arrays = *_of_rows(A), *_of_rows(B), rows, columns, out
     start("sparse_distances", DOUBLE, pairs / THREADS, *arrays, pairs, float(p))
     return out

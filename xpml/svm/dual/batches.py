@@ -63,7 +63,7 @@ def solve_all(
         run = Run(own_max_sets, settings.shrinking, max_l1_norm, report)
         if problems[0].is_one_class:
             return solve_one_class(batch, settings.tol, run)
-        if problems[0].share is not None:
+        if problems[0].fraction is not None:
             return solve_nu(batch, settings.tol, run)
         start = None
         if starts is not None:
@@ -117,12 +117,12 @@ def _or_by_primal(
 ) -> Solution:
     """The dual's solution if it is good enough, and else the better of it and the primal's."""
     # After the short trial that a stiff problem gets, a margin may only seem to be missing.
-    if found is None or (is_stiff and found.raised_share):
+    if found is None or (is_stiff and found.raised_nu):
         return primal.solve(problem, tol, report)
-    if found.doubt <= max(tol, MIN_PRIMAL_GAP):
+    if found.gap_bound <= max(tol, MIN_PRIMAL_GAP):
         return found
     other = primal.solve(problem, tol, report)
-    return other if other.doubt <= found.doubt else found
+    return other if other.gap_bound <= found.gap_bound else found
 
 
 def _warn_if_short(solutions: list[Solution], tol: float) -> None:

@@ -31,7 +31,7 @@ def list_multipliers(problems: Sequence[Problem], max_limit: float) -> Multiplie
         own = slice(start, start + count)
         limits[own] = problem.limits[rows[own]]
         targets[own] = problem.targets[rows[own]]
-        epsilon = problem.epsilon if problem.share is None else 0.0  # a nu-SVM finds its own
+        epsilon = problem.epsilon if problem.fraction is None else 0.0  # a nu-SVM finds its own
         linear[own] = signs[own] * epsilon - targets[own]
         start += count
     return Multipliers(sides, rows, signs, np.minimum(limits, max_limit), targets, linear)

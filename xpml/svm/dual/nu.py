@@ -33,7 +33,7 @@ def solve_one_class(batch: Batch, tol: float, run: Run) -> list[Solution]:
     # The decision values have no unit but that of the weights and the kernel.
     typical = typical_values(batch.gram, batch.rows)
     tol *= min(1.0, float(batch.multipliers.limits.max()) * typical.distance)
-    l1_norm = max(problem.mass for problem in batch.problems)
+    l1_norm = max(problem.l1_norm for problem in batch.problems)
     tol = max(tol, SCORE_ROUNDING * typical.value * l1_norm)
     solve_dual(batch.gram, dual, batch.linear, tol * batch.tolerance_units(), run)
     solutions = batch.solutions(dual, batch.linear, run.sets)
@@ -79,7 +79,7 @@ def solve_nu(
 def _as_nu_solution(ordinary: Solution, problem: Problem, epsilon: float, is_met: bool) -> Solution:
     """From the solution of the ordinary machine with this epsilon."""
     solution = ordinary._replace(
-        objective=ordinary.objective - epsilon * problem.mass,
+        objective=ordinary.objective - epsilon * problem.l1_norm,
         gap=ordinary.gap if is_met else math.inf,
     )
     return solution.in_units_of(abs(epsilon) or 1.0) if problem.epsilon < 0 else solution
@@ -96,19 +96,19 @@ def _with_any_margin(batch: Batch, problem: Problem, tol: float, run: Run) -> So
     start = None
     previous_norm = math.inf
     for _ in range(MAX_DECADES):
-        ordinary = batch.of_one(problem._replace(limits=C * problem.limits, share=None))
+        ordinary = batch.of_one(problem._replace(limits=C * problem.limits, fraction=None))
         found = _solve_ordinary(ordinary, start, tol, _restarted(run))
-        norm = found.mass / C
-        if norm <= problem.mass:
+        norm = found.l1_norm / C
+        if norm <= problem.l1_norm:
             return solve_nu(batch.of_one(problem), tol, _restarted(run), thin_margin=0.0)[0]
-        if previous_norm - norm < min(MIN_FALL * norm, MIN_PROGRESS * (norm - problem.mass)):
+        if previous_norm - norm < min(MIN_FALL * norm, MIN_PROGRESS * (norm - problem.l1_norm)):
             break
         C *= 10
         start = 10 * found.coef
         previous_norm = norm
     return found._replace(
-        objective=found.objective + found.mass,  # a nu-machine's has no linear term
-        raised_share=norm / float(problem.limits[problem.rows].sum()),
+        objective=found.objective + found.l1_norm,  # a nu-machine's has no linear term
+        raised_nu=norm / float(problem.limits[problem.rows].sum()),
     )
 
 

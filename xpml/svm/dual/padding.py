@@ -58,7 +58,7 @@ class Batch:
 
     def l1_norms(self) -> Array:
         """Those that nu asks of the multipliers, (batch, 1)."""
-        return upload(self.rows, [[problem.mass] for problem in self.problems])
+        return upload(self.rows, [[problem.l1_norm] for problem in self.problems])
 
     def padded(self, coef: np.ndarray) -> Array:
         """From the problems' own multipliers, one problem after another."""

@@ -38,7 +38,7 @@ def projected_steps(
     """
     project = ops.project.bind()
     gradient_extremes = ops.gradient_extremes.bind()
-    steps_between_checks = ops.tuning().step_runs
+    steps_between_checks = ops.tuning().steps_between_checks
 
     def minimise(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int

@@ -88,7 +88,7 @@ class Solver:
         self.gram = gram
         self.run = run
         self.working_set_size = tuning.working_set
-        self.steps_before_proximal = tuning.explicit_steps
+        self.steps_before_proximal = tuning.steps_before_proximal
         block_size = min(dual.coef.shape[1], tuning.working_set)
         self.projected_steps = bind_projected_steps(gram.dtype, block_size, gram.max_value)
         self.kkt_statistics = ops.kkt_statistics.bind()

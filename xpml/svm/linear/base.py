@@ -23,8 +23,8 @@ from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg.linear_functions import public_coefficients
+from xpml.svm.linear.fitted import LinearMachines
 from xpml.svm.linear.problems import Machines, Settings
-from xpml.svm.linear.record import LinearMachines
 from xpml.svm.linear.solver import Solver
 
 T = TypeVar("T")  # what a subclass needs to know of the targets as a whole
@@ -120,7 +120,7 @@ class BaseLinearSVM(Estimator, Generic[T]):
             """Without the solution's loss, which holds several numbers for each row."""
             found = solver.solve(batch, settings, report)
             statistics = np.array([found.objective, found.gap, found.steps])
-            return training.compaction.widen(found.coef.T, False), found.intercept, statistics
+            return training.compaction.expand(found.coef.T, False), found.intercept, statistics
 
         with progress(self.verbose, "Linear SVM", "steps") as report:
             solved = ops.parallel_map(solve, solver.batches(), solver.parallel_batches)
@@ -137,7 +137,7 @@ class BaseLinearSVM(Estimator, Generic[T]):
             "intercept_": public.intercept,
             "coef_remainder": public.coef_remainder,
             "intercept_remainder": public.remainder,
-            "takes_sparse_rows": training.rows.is_sparse,
+            "works_sparsely": training.rows.is_sparse,
             "n_iter_": int(steps.max()),
             "objective_": float(objectives.sum()),
             "duality_gap_": float(gaps[worst]),
@@ -153,7 +153,7 @@ class BaseLinearSVM(Estimator, Generic[T]):
         return replace(record, intercept_remainder=0.0 * record.intercept_remainder)
 
     def _works_sparsely(self) -> bool:
-        return self._fitted.takes_sparse_rows
+        return self._fitted.works_sparsely
 
     def _scores(self, X: Matrix, dtype: DType) -> Array:
         scores = self._fitted.functions.values(X, dtype)

@@ -28,5 +28,5 @@ def from_version_1(state: Fields) -> Fields:
         "intercept_": public.intercept,
         "coef_remainder": public.coef_remainder,
         "intercept_remainder": public.remainder,
-        "takes_sparse_rows": isinstance(w, CSR),
+        "works_sparsely": isinstance(w, CSR),
     }

@@ -17,8 +17,8 @@ from xpml.core.parameters import check_choice, refuse_option
 from xpml.core.rowwise import rowwise
 from xpml.ops import Margins
 from xpml.svm.linear.base import BaseLinearSVM
+from xpml.svm.linear.fitted import LinearSVCModel
 from xpml.svm.linear.problems import Machines, Settings
-from xpml.svm.linear.record import LinearSVCModel
 
 
 class Classes(NamedTuple):

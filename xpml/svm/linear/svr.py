@@ -16,8 +16,8 @@ from xpml.core.validation import one_column, read_targets
 from xpml.linalg.linear_functions import as_vector
 from xpml.ops import Margins
 from xpml.svm.linear.base import BaseLinearSVM
+from xpml.svm.linear.fitted import LinearSVRModel
 from xpml.svm.linear.problems import Machines, Settings
-from xpml.svm.linear.record import LinearSVRModel
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 

@@ -131,7 +131,7 @@ class ColumnStatistics(Fitted):
             "n_samples_seen_ is positive": bool(0 < counts.max() < np.inf),
         }
 
-    def dense(self, name: str) -> Array:
+    def public(self, name: str) -> Array:
         return _as_vector(getattr(self, name), fill=1.0 if name == "scale_" else 0.0)
 
     def shift(self) -> Array | float:
@@ -145,7 +145,7 @@ class ColumnStatistics(Fitted):
         """What each column is divided by, in float64."""
         if self.scale_ is None:
             return 1.0
-        return as_float64(ops.current_job().backend.asarray(self.dense("scale_")))
+        return as_float64(ops.current_job().backend.asarray(self.public("scale_")))
 
     def scale_of_entries(self, X: CSR) -> Array | float:
         """`scale` for each entry of X, at a cost that follows those entries."""
@@ -237,7 +237,7 @@ def _expanded(compaction: ColumnCompaction, vector: Array, fill: float = 0.0) ->
     if compaction.shift is None:
         return vector
     stored = namespace(vector).where(vector == fill, 0.0, vector)
-    row: CSR = compaction.widen(stored[None, :], are_points=False)
+    row: CSR = compaction.expand(stored[None, :], are_points=False)
     return _as_vector(row, fill) if is_affordable_densely(row) else row
 
 

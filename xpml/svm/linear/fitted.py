@@ -27,7 +27,7 @@ class LinearMachines(Fitted):
     # What rounding to the model's precision took from the two. In float64, coef_ has none.
     coef_remainder: Annotated[Matrix | None, float64(m, d)] = None
     intercept_remainder: Annotated[Array, float64(m)]
-    takes_sparse_rows: bool  # whether the fit did; queries are brought to the same form
+    works_sparsely: bool  # whether the fit did; queries are brought to the same form
     n_iter_: int
     objective_: float
     duality_gap_: float
@@ -69,5 +69,5 @@ class LinearSVRModel(LinearMachines):
     def rules(self) -> Rules:
         return super().rules() | {"there is one machine": self.intercept_.shape[0] == 1}
 
-    def dense(self, name: str) -> Array:
-        return super().dense(name)[0, :]
+    def public(self, name: str) -> Array:
+        return super().public(name)[0, :]

@@ -71,8 +71,8 @@ class PCAFit(Fitted):
         """The model's precision on the working backend."""
         return float_type(self.components_, ops.current_job().backend)
 
-    def dense(self, name: str) -> Array:
-        rows = super().dense(name)
+    def public(self, name: str) -> Array:
+        rows = super().public(name)
         return rows[0, :] if name == "mean_" else rows
 
     def directions(self) -> Matrix:
