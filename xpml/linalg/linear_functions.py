@@ -132,10 +132,6 @@ class LinearFunctions:
         """The same for any number of rows, in `dtype`."""
         return _evaluate(X, self.origin, self._weights, self.intercept, dtype)
 
-    def is_narrow(self, X: Matrix) -> bool:
-        """Whether rows are evaluated in float32: never, since one product is cheap in float64."""
-        return False
-
 
 def _is_dense(origin: Matrix | None) -> bool:
     return origin is not None and not isinstance(origin, CSR)

@@ -1,7 +1,7 @@
 """From the functions that a solver finds to the fields of a linear model's record."""
 
 from xpml.backend import Array, DType, as_float64, astype
-from xpml.core.attributes import copied, dense_if_affordable
+from xpml.core.attributes import copied
 from xpml.core.fitted import Fields
 from xpml.linalg.linear_functions import LinearFunctions, as_vector, public_coefficients
 
@@ -14,8 +14,7 @@ def coefficient_fields(
     Users see `exact_intercept` in place of the one that the coefficients imply, which has the
     rounding error of their products with the origin. Predictions are the same with either.
     """
-    w = dense_if_affordable(functions.w)
-    public = public_coefficients(w, functions.origin, functions.intercept, dtype)
+    public = public_coefficients(functions.w, functions.origin, functions.intercept, dtype)
     coef, intercept, intercept_remainder, coef_remainder = public
     if exact_intercept is not None:
         implied = as_float64(intercept)

@@ -101,7 +101,7 @@ class KNeighborsClassifier(KNeighborsPredictor, NeighborsClassifier):
         distances, indices = self._nearest(queries)
         weights = self._weigh(distances)
         winners = [
-            majority(ops.look_up(codes, indices), weights, len(classes))
+            majority(ops.gather(codes, indices), weights, len(classes))
             for classes, codes in self._fitted.label_columns
         ]
         return self._fitted.decode(winners)
@@ -117,7 +117,7 @@ class KNeighborsClassifier(KNeighborsPredictor, NeighborsClassifier):
         distances, indices = self._nearest(queries)
         weights = self._weigh(distances)
         fractions = [
-            vote_fractions(ops.look_up(codes, indices), weights, len(classes), queries.rows.dtype)
+            vote_fractions(ops.gather(codes, indices), weights, len(classes), queries.rows.dtype)
             for classes, codes in self._fitted.label_columns
         ]
         return fractions[0] if len(fractions) == 1 else namespace(weights).concat(fractions, axis=1)
@@ -152,5 +152,5 @@ class KNeighborsRegressor(KNeighborsPredictor, NeighborsRegressor):
         """The targets of each row; for None, of each training row without itself."""
         distances, indices = self._nearest(queries)
         weights = self._weigh(distances)
-        targets = ops.look_up(self._fitted.targets, indices)
+        targets = ops.gather(self._fitted.targets, indices)
         return astype(weighted_mean(targets, weights), queries.rows.dtype)

@@ -155,7 +155,7 @@ from xpml.ops.sparse.products import (
     sparse_times_rows,
     sparse_transposed_times,
 )
-from xpml.ops.sparse.segments import add_at, look_up, owners, segment_totals, spread, starts_of
+from xpml.ops.sparse.segments import add_at, owners, segment_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
 
 __all__ = [
@@ -237,7 +237,6 @@ __all__ = [
     "left_factor",
     "line_search",
     "lloyd_step",
-    "look_up",
     "loss_derivatives",
     "loss_terms",
     "lowest",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from xpml.backend import Array, arange, as_float64, full, namespace
 from xpml.ops.boxes import FAN, Boxes, Level, spatial_order
+from xpml.ops.gathering import gather
 from xpml.ops.indexing import put, take_along
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.points import SLACK, Points
@@ -14,7 +15,6 @@ from xpml.ops.runtime.registry import step
 from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import spans, tile_rows
 from xpml.ops.selection import Ranked, smallest
-from xpml.ops.sparse.segments import look_up
 
 
 @step
@@ -65,7 +65,7 @@ def _beam_search(boxes: Boxes, queries: Points, beam: int, p: float) -> tuple[Ar
             order = smallest(bounds, nodes, beam + 1)
             least_dropped = xp.minimum(least_dropped, take_along(bounds, order[:, beam:])[:, 0])
             nodes = take_along(nodes, order[:, :beam])
-    candidates = xp.reshape(look_up(boxes.members, nodes), (count, -1))
+    candidates = xp.reshape(gather(boxes.members, nodes), (count, -1))
     return candidates, least_dropped * (1 - SLACK)
 
 
@@ -107,11 +107,11 @@ def _lower_bounds(queries: Points, level: Level, nodes: Array, p: float) -> Arra
     """The least cost from each query to any point in each of its row of `nodes`."""
     xp = namespace(nodes)
     Q = as_float64(queries.X)[:, None, :]
-    gaps = xp.maximum(look_up(level.low, nodes) - Q, Q - look_up(level.high, nodes))
+    gaps = xp.maximum(gather(level.low, nodes) - Q, Q - gather(level.high, nodes))
     bounds = minkowski_norm(xp.maximum(gaps, 0.0), p)
     if queries.ward_terms is not None and level.ward_terms is not None:
-        bounds = bounds / xp.sqrt(queries.ward_terms[:, None] + look_up(level.ward_terms, nodes))
+        bounds = bounds / xp.sqrt(queries.ward_terms[:, None] + gather(level.ward_terms, nodes))
     if queries.groups is not None and level.groups is not None:
-        is_own_group = queries.groups[:, None] == look_up(level.groups, nodes)
+        is_own_group = queries.groups[:, None] == gather(level.groups, nodes)
         bounds = xp.where(is_own_group, math.inf, bounds)
     return bounds

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpml.backend import Array, arange, as_float64, contiguous, namespace
+from xpml.ops.gathering import gather
 from xpml.ops.indexing import take_along
 from xpml.ops.points import Points
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
-from xpml.ops.sparse.segments import look_up
 
 FAN = 4  # children per node: more would make thin slabs, fewer would make more levels
 LEAF = 24  # the most points in a leaf; the fewest is a quarter of this
@@ -43,9 +43,9 @@ def split_at_medians(X: Array) -> Array:
     def split(nodes: Array) -> Array:
         """Sort each node along its widest axis, and cut it into FAN equal children."""
         rows = nodes % n
-        sample = look_up(X, rows[:, :: max(1, nodes.shape[1] // AXIS_SAMPLE)].T)
+        sample = gather(X, rows[:, :: max(1, nodes.shape[1] // AXIS_SAMPLE)].T)
         widest = xp.argmax(xp.max(sample, axis=0) - xp.min(sample, axis=0), axis=1)
-        coordinates = look_up(by_column, rows + n * widest[:, None])
+        coordinates = gather(by_column, rows + n * widest[:, None])
         order = xp.argsort(coordinates, axis=1, stable=False)
         return xp.reshape(take_along(nodes, order), (nodes.shape[0] * FAN, -1))
 

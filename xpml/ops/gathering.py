@@ -1,4 +1,4 @@
-"""Picking entries for each problem of a batch."""
+"""Picking entries by their positions."""
 
 import numpy as np
 

@@ -128,5 +128,5 @@ def _merge_pairs(best: Ranked, pairs: CostedPairs) -> Ranked:
     for key in (costs, queries):
         order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
     starts = xp.searchsorted(xp.take(queries, order), every_query)
-    first_k = ops.look_up(order, starts[:, None] + arange(ids, k))
-    return Ranked(ops.look_up(costs, first_k), ops.look_up(ids, first_k))
+    first_k = ops.gather(order, starts[:, None] + arange(ids, k))
+    return Ranked(ops.gather(costs, first_k), ops.gather(ids, first_k))

@@ -111,4 +111,4 @@ class Reference:
             self._first_copies = first
         xp = namespace(first.rows)
         norms, positions = first.search_index.search(queries, k)
-        return ops.Ranked(norms, ops.look_up(first.rows, xp.maximum(positions, 0)))
+        return ops.Ranked(norms, ops.gather(first.rows, xp.maximum(positions, 0)))

@@ -105,7 +105,7 @@ def _padded_rows(graph: CSR, width: int) -> ops.Ranked:
     columns = xp.concat([xp.astype(graph.indices, xp.int64), upload(graph, [0])])
     positions = graph.indptr[:-1, None] + arange(graph, width)
     positions = xp.where(positions < graph.indptr[1:, None], positions, graph.nnz)
-    return ops.Ranked(ops.look_up(distances, positions), ops.look_up(columns, positions))
+    return ops.Ranked(ops.gather(distances, positions), ops.gather(columns, positions))
 
 
 class ComputedDistances(Scan):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from xpml.backend import CSR, Array, as_float64, full, namespace
+from xpml.ops.gathering import gather
 from xpml.ops.norms import minkowski_norm
 from xpml.ops.runtime.registry import sparse_primitive, sparse_step
 from xpml.ops.runtime.threads import stop_if_cancelled
@@ -16,7 +17,7 @@ from xpml.ops.sparse.matrices import (
     take_columns,
     used_columns,
 )
-from xpml.ops.sparse.segments import look_up, reduce_segments
+from xpml.ops.sparse.segments import reduce_segments
 
 # Rows in a tile of `sparse_products`. Two tiles are made dense on the columns that both use, and
 # small tiles have few of those.
@@ -29,8 +30,8 @@ def sparse_times(X: CSR, W: Array) -> Array:
     xp = namespace(X)
 
     def total(positions: Array, is_entry: Array) -> Array:
-        values = xp.where(is_entry, as_float64(look_up(X.data, positions)), 0.0)
-        weights = as_float64(look_up(W, look_up(X.indices, positions)))
+        values = xp.where(is_entry, as_float64(gather(X.data, positions)), 0.0)
+        weights = as_float64(gather(W, gather(X.indices, positions)))
         return xp.sum(values[:, :, None] * weights, axis=1)
 
     return reduce_segments(X.indptr, total, full(X, (X.shape[0], W.shape[1]), 0.0))
@@ -109,7 +110,7 @@ def sparse_distances(A: CSR, B: CSR, rows: Array, columns: Array, p: float) -> A
         D = difference(sparse_take(A, rows[span]), sparse_take(B, columns[span]))
 
         def norm(positions: Array, is_entry: Array) -> Array:
-            return minkowski_norm(xp.where(is_entry, look_up(D.data, positions), 0.0), p)
+            return minkowski_norm(xp.where(is_entry, gather(D.data, positions), 0.0), p)
 
         return reduce_segments(D.indptr, norm, full(A, D.shape[0], 0.0))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
+from xpml.ops.gathering import gather
 from xpml.ops.indexing import put
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
@@ -66,20 +67,13 @@ def reduce_segments(starts: Array, reduce: Callable[[Array, Array], Array], out:
     return out
 
 
-def look_up(values: Array, positions: Array) -> Array:
-    """values[positions], for positions of any shape."""
-    xp = namespace(values)
-    found = xp.take(values, xp.reshape(positions, (-1,)), axis=0)
-    return xp.reshape(found, (*positions.shape, *values.shape[1:]))
-
-
 @primitive
 def segment_totals(values: Array, starts: Array, largest: bool = False) -> Array:
     """Each segment's sum in float64, or its `largest` value; 0 for an empty segment."""
     xp = namespace(values)
 
     def total(positions: Array, real: Array) -> Array:
-        table = as_float64(look_up(values, positions))
+        table = as_float64(gather(values, positions))
         return xp.max(table, axis=1) if largest else xp.sum(xp.where(real, table, 0.0), axis=1)
 
     return reduce_segments(starts, total, full(values, starts.shape[0] - 1, 0.0))
