@@ -1,5 +1,6 @@
 """Predictions follow the fitted state: edits to it count or are refused, and parameters do not."""
 
+import contextlib
 import copy
 import pickle
 
@@ -191,3 +192,13 @@ def test_partial_fit_after_a_change_of_parameters(device):
     kept, changed = (xpml.MiniBatchKMeans(3, random_state=0).partial_fit(X) for _ in range(2))
     changed.set_params(metric="cosine")
     assert_same_answers(answers(changed.partial_fit(X), X), answers(kept.partial_fit(X), X))
+
+
+@pytest.mark.every_library
+@pytest.mark.parametrize("name", ["intercept_", "dual_coef_", "support_vectors_"])
+def test_a_write_to_a_fixed_attribute_never_reaches_the_model(device, name):
+    model = xpml.SVC().fit(device.asarray(X[:20]), y[:20])
+    expected = answers(model, X)
+    with contextlib.suppress(ValueError):  # NumPy refuses it
+        getattr(model, name)[...] = 0.0
+    assert_same_answers(answers(model, X), expected)

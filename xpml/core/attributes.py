@@ -29,7 +29,7 @@ class Attribute:
         self.name = name
 
     def __get__(self, model: "Estimator | None", owner: type) -> Any:
-        return self if model is None else read_only(self._value(model))
+        return self if model is None else protected(self._value(model))
 
     def __set__(self, model: "Estimator", value: Any) -> None:
         raise AttributeError(
@@ -66,6 +66,11 @@ class Editable(Attribute):
         with model._job():
             record = model._edited(self.name, value)
             model._fitted = record.placed(model._backend, model._input_device)
+
+
+def protected(value: Any) -> Any:
+    """The value, such that a write to it cannot reach the model."""
+    return read_only(value) if isinstance(value, np.ndarray) else copied(value)
 
 
 def read_only(value: Any) -> Any:
