@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 
+# Without cached bytecode, each process that a test starts would take seconds to import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test docs
 
 demo: $(VENV)/installed
