@@ -187,8 +187,8 @@ def test_what_is_not_data_is_refused_before_writing(model, message, path):
 
 def test_a_model_that_would_not_load_is_not_saved(path):
     model = xpml.KMeans(2).fit(X)
-    model.labels_ = X
-    with pytest.raises(ValueError, match=r"KMeans\.labels_"):
+    model.cluster_centers_[0, 0] = np.nan
+    with pytest.raises(ValueError, match=r"KMeans\.cluster_centers_"):
         xpml.save(model, path)
 
 

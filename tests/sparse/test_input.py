@@ -230,7 +230,7 @@ def test_broken_rows_in_a_model_file_are_refused(part, change, always_sparse, tm
         zipfile.ZipFile(tmp_path / "sound.xpml") as sound,
         zipfile.ZipFile(tmp_path / "broken.xpml", "w") as copy,
     ):
-        target = json.loads(sound.read("manifest.json"))["model"]["state"]["_X"]["sparse"][part]
+        target = json.loads(sound.read("manifest.json"))["model"]["state"]["rows"]["sparse"][part]
         for name in sound.namelist():
             with copy.open(name, "w") as member:
                 if name == target:
