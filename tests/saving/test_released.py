@@ -60,3 +60,15 @@ def test_a_parameter_that_came_later_takes_its_default(name, monkeypatch):
     monkeypatch.setattr(kind, "_defaults", classmethod(lambda cls: defaults))
     model = xpml.load(FIXTURES / "v1" / f"{name}.xpml")
     assert getattr(model, "best_estimator_", model).novelty == 7
+
+
+def test_pickled_results_and_functions_of_the_first_release_open():
+    stored = pickle.loads((FIXTURES / "results-v1" / "inference.pkl").read_bytes())
+    result = stored["result"]
+    assert type(result) is xpml.Inference
+    assert "R-squared" in str(result)
+    np.testing.assert_array_equal(result.std_err, stored["std_err"])
+    np.testing.assert_allclose(result.prediction_interval(stored["X"]), stored["bounds"])
+    np.testing.assert_allclose(result.f_test(np.eye(4)[1:]), stored["f_test"])
+    assert type(stored["influence"]) is xpml.Influence
+    assert all(getattr(xpml, function.__name__) is function for function in stored["functions"])
