@@ -202,3 +202,20 @@ def test_a_write_to_a_fixed_attribute_never_reaches_the_model(device, name):
     with contextlib.suppress(ValueError):  # NumPy refuses it
         getattr(model, name)[...] = 0.0
     assert_same_answers(answers(model, X), expected)
+
+
+def test_the_classes_of_several_columns_are_read_only():
+    model = xpml.KNeighborsClassifier(1).fit([[0], [1]], [[0, 0], [1, 1]])
+    with pytest.raises(ValueError, match="read-only"):
+        model.classes_[0][0] = 7
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("scale_", 0, "above 0"), ("mean_", np.nan, "mean_ contains NaN")],
+)
+def test_an_edit_in_place_that_makes_no_scaler_is_named(name, value, message):
+    model = xpml.StandardScaler().fit(X)
+    getattr(model, name)[0] = value
+    with pytest.raises(ValueError, match=message):
+        model.transform(X)

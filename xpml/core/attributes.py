@@ -70,6 +70,8 @@ class Editable(Attribute):
 
 def protected(value: Any) -> Any:
     """The value, such that a write to it cannot reach the model."""
+    if type(value) is list and value and is_array(value[0]):  # as `classes_` for several columns
+        return [protected(item) for item in value]
     return read_only(value) if isinstance(value, np.ndarray) else copied(value)
 
 

@@ -26,7 +26,7 @@ from xpml.core.fields import d, float64, int64, statistic
 from xpml.core.fitted import Fields, Fitted, Rules
 from xpml.core.parameters import check_number
 from xpml.core.remainders import rounded, valid_remainder, with_remainder
-from xpml.core.validation import as_numbers
+from xpml.core.validation import as_numbers, check_finite
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this fraction of its mean is constant
 REMAINDERS = {"mean_": "mean_remainder", "var_": "var_remainder"}
@@ -139,13 +139,14 @@ class ColumnStatistics(Fitted):
         if self.mean_ is None or not self.subtracts_mean:
             return 0.0
         mean = ops.current_job().backend.asarray(_as_vector(self.mean_))
+        check_finite(mean, "mean_")
         return with_remainder(mean, _as_vector(self.mean_remainder))
 
     def scale(self) -> Array | float:
         """What each column is divided by, in float64."""
         if self.scale_ is None:
             return 1.0
-        return as_float64(ops.current_job().backend.asarray(self.public("scale_")))
+        return _checked_scales(ops.current_job().backend.asarray(self.public("scale_")))
 
     def scale_of_entries(self, X: CSR) -> Array | float:
         """`scale` for each entry of X, at a cost that follows those entries."""
@@ -154,7 +155,7 @@ class ColumnStatistics(Fitted):
         xp = namespace(X)
         scale = ops.current_job().backend.place(self.scale_)
         if not isinstance(scale, CSR):
-            return as_float64(xp.take(scale, X.indices))
+            return _checked_scales(xp.take(scale, X.indices))
         with_one = xp.concat([full(X, 1, 1.0), as_float64(scale.data)])
         return xp.take(with_one, ops.places_among(X, scale.indices) + 1)
 
@@ -192,14 +193,21 @@ class ColumnStatistics(Fitted):
         before = getattr(self, name)
         if value is not None:
             value = read_edit(name, value, self.mean_remainder if before is None else before, shape)
-        if name == "scale_" and value is not None and (least := to_numpy(value).min()) <= 0:
-            raise ValueError(f"scale_ was given {least}; use numbers above 0")
+        if name == "scale_" and value is not None:
+            _checked_scales(to_numpy(value))
         changed: Fields = {name: value}
         if name in REMAINDERS and value is not None:
             changed[REMAINDERS[name]] = ops.scaled(self.mean_remainder, 0.0)
         elif name in REMAINDERS and before is not None:
             changed[REMAINDERS[name]] = as_float64(before)
         return replace(self, **changed)
+
+
+def _checked_scales(scales: Array) -> Array:
+    """In float64. They are checked at each use, since an edit in place may have spoilt them."""
+    if not bool(namespace(scales).all(scales > 0)):
+        raise ValueError(f"scale_ was given {to_numpy(scales).min()}; use numbers above 0")
+    return as_float64(scales)
 
 
 def _read_counts(value: Any, shape: tuple[int]) -> Any:
