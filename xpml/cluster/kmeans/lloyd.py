@@ -25,9 +25,7 @@ MAX_GATHERED = 0.75  # of a block; with more stale rows, assigning all is quicke
 # The variance that `tol` is a fraction of counts as at most so many times that within the clusters.
 # Otherwise one far row or group would end the iteration for all the others.
 MAX_VARIANCE_RATIO = 300
-SCATTER_ROUNDING = (
-    1e-13  # the fraction of the total scatter that a difference from it may be off by
-)
+SCATTER_ROUNDING = 1e-13  # the relative error of the total scatter
 # A later run must lower the inertia by this fraction. Otherwise rounding would choose among equal
 # runs, differently on each backend.
 MIN_IMPROVEMENT = 1e-10
@@ -82,7 +80,7 @@ class Lloyd:
             reassign = partial(self.steps.reassign, self.pack(centres), drift)
             changes, assignments = rows.sweep(reassign, operator.add, assignments)
             sums += changes
-            del reassign, changes  # centres of text are large
+            del reassign, changes  # each holds k x d numbers, and d may be huge
 
             # The update step. Fetching its statistics is the iteration's one host sync.
             means, statistics = self.update(sums, centres)

@@ -71,7 +71,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> N
     solver = Solver(gram, dual, run)
     solver.descend(dual, goal)
     if gram.rounding == gram.exact.rounding:
-        return
+        return  # the steps were in float64 already
     recompute_ambiguous(gram, dual, linear)
     failed = namespace(tol).nonzero((dual.gap() > tol)[:, 0])[0]
     if failed.shape[0]:
