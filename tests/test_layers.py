@@ -51,7 +51,10 @@ def test_imports_point_downwards():
 def test_no_algorithm_asks_where_it_runs_or_knows_of_searches():
     algorithms = set(ALGORITHMS.split()) - {"model_selection"}
     for path in (path for path in FILES if layer_of(path) in algorithms):
-        assert not re.search(r"\.on_host|(?<!object\.)__new__", path.read_text("utf-8")), path
+        source = path.read_text("utf-8")
+        assert ".on_host" not in source, path
+        if path.name != "old_formats.py":  # pickle builds a tuple through its `__new__`
+            assert not re.search(r"(?<!object\.)__new__", source), path
         if path.name not in ("sharing.py", "__init__.py"):
             assert not any(".sharing" in name for name in imports(path)), path
 

@@ -72,7 +72,7 @@ def with_a_year(X):
 
 
 def with_a_huge_cell(X):
-    return np.where(X == X[5, 1], 999_999_999, X)
+    return np.where(X[5, 1] == X, 999_999_999, X)
 
 
 @pytest.mark.parametrize("spoil", [with_a_year, with_a_huge_cell])
