@@ -235,7 +235,8 @@ class Nystroem(Transformer):
             if isinstance(self.landmarks, str):
                 landmarks, indices = self._choose_landmarks(rows)
             else:
-                landmarks, indices = self._given_landmarks(table, rows), None
+                landmarks = self._given_landmarks(table, rows)
+                indices = None
             function = self.kernel if callable(self.kernel) else None
             if function is not None:
                 landmarks = ops.as_dense(landmarks)

@@ -127,8 +127,14 @@ def _sparse_times(K: Array, v: Array, rows: Array, factors: Array, out: Array) -
         rows[i] = 0
         factors[i] = 0
     for i in range(0, count, 4):
-        r0, r1, r2, r3 = K[rows[i]], K[rows[i + 1]], K[rows[i + 2]], K[rows[i + 3]]
-        s0, s1, s2, s3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        r0 = K[rows[i]]
+        r1 = K[rows[i + 1]]
+        r2 = K[rows[i + 2]]
+        r3 = K[rows[i + 3]]
+        s0 = factors[i]
+        s1 = factors[i + 1]
+        s2 = factors[i + 2]
+        s3 = factors[i + 3]
         for j in range(len(out)):
             out[j] += s0 * r0[j] + s1 * r1[j] + s2 * r2[j] + s3 * r3[j]
 
@@ -168,7 +174,10 @@ def _symmetric_times(
         columns = i - i % WIDTH + WIDTH
         blocks = triangle[at - 4 * columns :] if backwards else triangle[at:]
         at += -4 * columns if backwards else 4 * columns
-        s0, s1, s2, s3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        s0 = factors[i]
+        s1 = factors[i + 1]
+        s2 = factors[i + 2]
+        s3 = factors[i + 3]
         d0 = d1 = d2 = d3 = copies(factors.dtype.type(0), WIDTH)
         for j in range(0, columns, WIDTH):
             k0 = load(blocks, 4 * j, WIDTH)
