@@ -13,6 +13,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpml.backend.arrays import (
+    M,
     contiguous,
     from_host,
     is_array,
@@ -20,7 +21,7 @@ from xpml.backend.arrays import (
     to_numpy,
     widen_bfloat,
 )
-from xpml.backend.csr import CSR, Matrix
+from xpml.backend.csr import CSR
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 _cuda_process: int | None = None
@@ -85,7 +86,7 @@ class Backend:
         """Whether an array may pass from one to the other without a copy."""
         return self == other or (self.on_host and other.on_host)
 
-    def place(self, x: Matrix) -> Any:
+    def place(self, x: M) -> M:
         """`asarray`, which also takes sparse rows."""
         if isinstance(x, CSR):
             values, columns, starts = map(self.asarray, x.arrays)

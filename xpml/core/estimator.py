@@ -195,7 +195,7 @@ class Estimator:
         return other
 
     def _job_for(
-        self, X: Any, y: Any = None, sample_weight: Any = None
+        self, X: ArrayLike, y: ArrayLike = None, sample_weight: ArrayLike = None
     ) -> AbstractContextManager[None]:
         """The job of a fit on these."""
         warn_if_misaligned(X, y=y, sample_weight=sample_weight)
@@ -234,7 +234,7 @@ class Estimator:
                 f"This {type(self).__name__} instance is not fitted yet; call fit first"
             )
 
-    def _read_query(self, X: Any) -> Table:
+    def _read_query(self, X: ArrayLike) -> Table:
         """Check new rows against those that fit saw."""
         self._check_fitted()
         columns = self._fitted_columns()

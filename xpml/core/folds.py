@@ -44,7 +44,9 @@ def leave_out(row: int, n: int) -> Fold:
     return Fold(np.delete(np.arange(n), row), np.array([row]))
 
 
-def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequence[Fold]:
+def make_folds(
+    cv: Any, X: ArrayLike, y: ArrayLike, stratify: bool, **metadata: Any
+) -> Sequence[Fold]:
     """The folds of a number, "loo", a splitter, or an iterable of (train, test) pairs.
 
     `metadata`, such as ``groups``, goes to the splitter.
@@ -80,7 +82,7 @@ def make_folds(cv: Any, X: Any, y: Any, stratify: bool, **metadata: Any) -> Sequ
     return folds
 
 
-def _k_folds(cv: Any, n: int, y: Any) -> list[Fold]:
+def _k_folds(cv: Any, n: int, y: ArrayLike) -> list[Fold]:
     """scikit-learn's ``KFold``; or its ``StratifiedKFold``, if y is one column of labels."""
     count = check_integer("cv", cv, least=2)
     if count > n:
@@ -114,19 +116,19 @@ def _stratified(labels: np.ndarray, count: int) -> np.ndarray:
     return test_fold
 
 
-def indexable(X: Any) -> Any:
+def indexable(X: ArrayLike) -> Any:
     """X with a known number of rows, from which `take_rows` can take."""
     return with_known_length(X) if is_dask_array(X) else collected(X)
 
 
-def count_rows(X: Any) -> int:
+def count_rows(X: ArrayLike) -> int:
     """The length of an array, a sparse matrix, a frame or a list."""
     if isinstance(X, list | tuple):
         return len(X)
     return int((X if hasattr(X, "shape") else np.asarray(X)).shape[0])
 
 
-def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLike:
+def take_square(X: ArrayLike, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLike:
     """Some rows; and of a matrix between rows, only some columns too."""
     if columns is None:
         return take_rows(X, rows)
@@ -138,7 +140,7 @@ def take_square(X: Any, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLi
     return take_rows(take_rows(X, rows), columns, axis=1)
 
 
-def take_rows(X: Any, rows: np.ndarray, axis: int = 0) -> ArrayLike:
+def take_rows(X: ArrayLike, rows: np.ndarray, axis: int = 0) -> ArrayLike:
     """Some rows of whatever a user passed, as the same kind of thing."""
     if X is None:
         return None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import ArrayLike, Backend, backend_of
+from xpml.backend import ArrayLike, Backend, Matrix, backend_of
 from xpml.core.data.dask import map_chunks, map_chunks_now
 from xpml.core.estimator import Estimator
 from xpml.core.fitted import Fields
@@ -62,7 +62,7 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
     return result
 
 
-def _chunk(table: Table, span: slice, backend: Backend) -> Any:
+def _chunk(table: Table, span: slice, backend: Backend) -> Matrix:
     with table.input_device.current():
         return as_floats(table.values[span, :], backend)
 

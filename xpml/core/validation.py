@@ -69,7 +69,7 @@ class Table(NamedTuple):
             backend == self.input_device and X.dtype == float_type(X, backend) and is_contiguous(X)
         )
 
-    def load(self, backend: Backend) -> Any:
+    def load(self, backend: Backend) -> Matrix:
         """The whole table on `backend`, as floats in C order or as sparse rows."""
         if self.is_dask:
             raise TypeError(
@@ -87,7 +87,7 @@ def stored_numbers(X: ArrayLike) -> int:
     return X.nnz * 3 // 2 if isinstance(X, CSR) else math.prod(X.shape)
 
 
-def place_of(X: Any, backend: str | Backend | None) -> Backend:
+def place_of(X: ArrayLike, backend: str | Backend | None) -> Backend:
     """Where work on a user's X runs, given their ``backend=``."""
     if backend is not None:
         return get_backend(backend)
@@ -120,7 +120,7 @@ def float_type(x: Matrix, backend: Backend) -> DType:
     return backend.xp.float32 if is_narrow(x) else backend.xp.float64
 
 
-def as_floats(x: ArrayLike, backend: Backend) -> Any:
+def as_floats(x: ArrayLike, backend: Backend) -> Matrix:
     """x on `backend`, as float32 or float64 in C order; copied only if it is not so already."""
     if isinstance(x, CSR):
         return backend.place(x)
@@ -132,7 +132,7 @@ def as_floats(x: ArrayLike, backend: Backend) -> Any:
 
 
 def read_table(
-    X: Any, name: str = "X", keep_sparse: bool = False, allow_nan: bool = False
+    X: ArrayLike, name: str = "X", keep_sparse: bool = False, allow_nan: bool = False
 ) -> Table:
     """Check that X is a non-empty 2-D table of finite numbers.
 
@@ -243,7 +243,7 @@ def _on_device(x: ArrayLike) -> ArrayLike:
     return input_device.asarray(x)
 
 
-def read_graph(X: Any, name: str = "X") -> CSR:
+def read_graph(X: ArrayLike, name: str = "X") -> CSR:
     """A sparse matrix whose stored zeros mean something, and are kept."""
     return _sparse_rows(X, name, keep_zeros=True)
 
@@ -252,7 +252,7 @@ def _is_sound(values: Array, allow_nan: bool) -> Array:
     return ~namespace(values).isinf(values) if allow_nan else namespace(values).isfinite(values)
 
 
-def _sparse_rows(X: Any, name: str, allow_nan: bool = False, keep_zeros: bool = False) -> CSR:
+def _sparse_rows(X: ArrayLike, name: str, allow_nan: bool = False, keep_zeros: bool = False) -> CSR:
     """A 2-D sparse matrix of finite numbers."""
     _refuse_complex(X, name)
     X = with_sound_indices(X, name)
@@ -326,7 +326,7 @@ def check_length(values: Array, name: str, n_rows: int) -> None:
         )
 
 
-def require_target(y: Any) -> None:
+def require_target(y: ArrayLike) -> None:
     """Refuse a missing y, in scikit-learn's words."""
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
@@ -347,7 +347,7 @@ def one_column(y: ArrayLike) -> ArrayLike:
     return y
 
 
-def read_targets(y: Any, n_rows: int, backend: Backend) -> Array:
+def read_targets(y: ArrayLike, n_rows: int, backend: Backend) -> Array:
     """Regression targets of shape (n,) or (n, targets), as float64 on `backend`."""
     require_target(y)
     values = as_numbers(computed(y), "y")
@@ -364,7 +364,7 @@ def check_target_shape(y: Array) -> None:
         raise ValueError(f"y has shape {tuple(y.shape)}; use (rows,) or (rows, targets)")
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike, n_rows: int) -> np.ndarray | None:
     """One float64 weight for each row, on the host; None if every row counts once."""
     if sample_weight is None:
         return None

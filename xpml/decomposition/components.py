@@ -58,12 +58,12 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
     n, d = table.values.shape
     tie_tolerance = math.sqrt(np.finfo(float_type(table.values, NUMPY)).eps)
     if table.is_sparse:
-        return _of_sparse(table.load(backend), k, tol, tie_tolerance)
+        return _of_sparse(ops.as_sparse(table.load(backend)), k, tol, tie_tolerance)
     if table.is_dask or (d <= n and not is_for_lanczos(d, k, MAX_DENSE)):
         found = _from_covariance(table, k, tol)
     else:
         require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
-        X = table.load(backend)
+        X = ops.as_dense(table.load(backend))
         origin = central_row(X)[None, :]
         found = _from_centred_rows(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
     return found._replace(directions=_fix_signs(found.directions, tie_tolerance))
@@ -75,7 +75,7 @@ def _of_sparse(X: CSR, k: int, tol: float, tie_tolerance: float) -> Components:
     columns = upload(X, np.arange(k, dtype=np.int32))
     first_k = CSR(full(X, k, 1.0), columns, upload(X, [0, k]), X.width)
     compaction = ColumnCompaction.of(X, first_k, shift=column_offsets(X))
-    rows = as_float64(compaction(X))
+    rows = as_float64(ops.as_sparse(compaction(X)))
     rows = replace(rows, width=rows.width - 1)  # the column for unused ones is empty here
     n, d = rows.shape
     what = f"finding {k:,} directions in the {d:,} columns that X uses"

@@ -140,7 +140,7 @@ def _measure_weak(origin: Array, W: Array, zero_columns: Array, block: Block) ->
     products = full(W, (1 + origin.shape[0] + n_weak, n_weak), 0.0)
     n_underflowed = full(W, (), 0.0)
     for span in ops.spans(n, ops.tile_rows(4 * d, at_least=64)):
-        ones, X, y = ops.weighted_columns(block.X, block.targets, block.weights, origin, span)
+        ones, X, y = ops.weighted_columns(block.dense_X, block.targets, block.weights, origin, span)
         Z = ones * W[:1, :] + X @ W[1:, :]
         products += xp.concat([part.T @ Z for part in (ones, X, y, Z)])
         n_underflowed += xp.sum(as_float64(xp.take(X, zero_columns - 1, axis=1) != 0))

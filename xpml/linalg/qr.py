@@ -113,7 +113,7 @@ def _qr(origin: Array, block: Block) -> Array:
     if n == 0:
         return R
     for span in ops.spans(n, ops.tile_rows(2 * d, at_least=8 * d)):
-        columns = ops.weighted_columns(block.X, block.targets, block.weights, origin, span)
+        columns = ops.weighted_columns(block.dense_X, block.targets, block.weights, origin, span)
         R = _merge(1 + d, R, xp.concat(columns, axis=1))
     return R
 

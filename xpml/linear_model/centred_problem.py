@@ -39,7 +39,7 @@ class CentredProblem:
     def about_origin(self, X: Matrix) -> Matrix:
         """X - origin in float64, in A's columns. Dense rows give a new array."""
         if isinstance(X, CSR) or isinstance(self.origin, CSR):
-            compacted: CSR = self.compaction(X)
+            compacted = ops.as_sparse(self.compaction(X))
             return as_float64(compacted)
         return shifted(X, self.origin)
 

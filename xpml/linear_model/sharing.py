@@ -52,8 +52,8 @@ def _predict_each_from_the_rest(model: LinearRegression, data: Examples) -> Arra
 
 def _leverages_and_predictions(solution: Solution, block: Block) -> Array:
     """(rows, 1 + targets). A row of leverage h is predicted as y - residual / (1 - h)."""
-    leverage = leverages(solution.whiten(block.X), block.row_weights())[:, None]
-    residuals = block.targets - solution.predict(block.X)
+    leverage = leverages(solution.whiten(block.dense_X), block.row_weights())[:, None]
+    residuals = block.targets - solution.predict(block.dense_X)
     predictions = block.targets - residuals / (1 - leverage)
     return namespace(leverage).concat([leverage, predictions], axis=1)
 

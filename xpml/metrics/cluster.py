@@ -219,7 +219,11 @@ def calinski_harabasz_score(
         sample = rows.sample(SAMPLE_ROWS).X
         # Sums are taken about the median, so that an offset costs no digits. Compacting the columns
         # of sparse rows has removed their offset already.
-        shift = full(sample, rows.n_features, 0.0) if rows.is_sparse else sample_median(sample)
+        shift = (
+            full(sample, rows.n_features, 0.0)
+            if rows.is_sparse
+            else sample_median(ops.as_dense(sample))
+        )
         sums = rows.reduce(
             lambda b: ops.segment_sums(b.X, shift, labels_of(b), b.row_weights(), k), operator.add
         )

@@ -120,7 +120,7 @@ def sum_over_tiles(
 
 def tile_of(block: Block, span: slice) -> Array:
     """Some rows. Those of weight 0 become zeros, since their squares might overflow."""
-    X: Array = block.X[span, :]
+    X = block.dense_X[span, :]
     if block.weights is None:
         return X
     return namespace(X).where(block.weights[span, None] > 0, X, 0)

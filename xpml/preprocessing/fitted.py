@@ -245,7 +245,7 @@ def _expanded(compaction: ColumnCompaction, vector: Array, fill: float = 0.0) ->
     if compaction.shift is None:
         return vector
     stored = namespace(vector).where(vector == fill, 0.0, vector)
-    row: CSR = compaction.expand(stored[None, :], are_points=False)
+    row = ops.as_sparse(compaction.expand(stored[None, :], are_points=False))
     return _as_vector(row, fill) if is_affordable_densely(row) else row
 
 

@@ -153,7 +153,7 @@ class StandardScaler(Transformer):
     ) -> ArrayLike:
         with self._job():
             table = self._read_query(X)
-            rows = table.load(self._backend)
+            rows = ops.as_sparse(table.load(self._backend))
             scales = self._fitted.scale_of_entries(rows)
             values = astype(combine(as_float64(rows.data), scales), rows.dtype)
             with table.input_device.current():

@@ -114,7 +114,7 @@ class FittedSVM(Fitted):
             return super().public(name)
         input_device = backend_of(self.support_)
         with input_device.current():
-            matrix = show_sparse(input_device.place(self.support_vectors_))
+            matrix = show_sparse(input_device.place(ops.as_sparse(self.support_vectors_)))
         if isinstance(matrix.data, np.ndarray):
             matrix.data.flags.writeable = False
         return matrix

@@ -98,7 +98,7 @@ def read_leaves(
         return Leaves(given, False, metric, _shuffled(np.arange(n)), np.ones(n), NO_MERGES)
     X = table.load(backend)
     if not table.is_sparse:
-        warn_if_distances(X)
+        warn_if_distances(ops.as_dense(X))
     metric = metric.fitted(table)
     first = first_equal(X) if metric.is_norm else np.arange(n)
     is_duplicate = first != np.arange(n)

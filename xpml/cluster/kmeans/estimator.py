@@ -175,7 +175,7 @@ class Quantiser(KMeans):
         """The user has set none of the parameters that a warning would name."""
 
     @property
-    def centres(self) -> Any:
+    def centres(self) -> Matrix:
         """``cluster_centers_``, left sparse if the rows were."""
         centres: Matrix = self._fitted.cluster_centers_
         if self._fitted.shift is None:

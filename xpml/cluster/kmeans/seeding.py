@@ -6,7 +6,6 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
-    CSR,
     Array,
     Matrix,
     as_float64,
@@ -58,13 +57,13 @@ def _dense_extremes(block: Block) -> Array:
     def largest(X: Array) -> Array:
         return ops.down_columns(xp.max, xp.where(is_present, X, -math.inf))
 
-    return as_float64(xp.stack([largest(-block.X), largest(block.X)]))
+    return as_float64(xp.stack([largest(-block.dense_X), largest(block.dense_X)]))
 
 
 def _sparse_extremes(block: Block) -> Array:
     """The same for sparse rows."""
     xp = namespace(block.X)
-    columns: CSR = ops.transposed(block.present().X)
+    columns = ops.transposed(ops.as_sparse(block.present().X))
     n_present = columns.width
     if not n_present:
         return full(columns, (2, columns.shape[0]), -math.inf)

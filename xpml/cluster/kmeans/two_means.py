@@ -57,7 +57,11 @@ def _bind_parts(problem: KMeansProblem) -> list["_Part"]:
     n, d = X.shape
 
     def bind(span: slice) -> _Part:
-        return _Part(X[span, :], None if weights is None else weights[span], problem.shift_scale)
+        return _Part(
+            ops.as_dense(X[span, :]),
+            None if weights is None else weights[span],
+            problem.shift_scale,
+        )
 
     return list(ops.parallel_map(bind, ops.spans(n, TILES_PER_TASK * ops.tile_rows(d))))
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Backend, free_memory, full, namespace
+from xpml.backend import CSR, Array, ArrayLike, Backend, Matrix, free_memory, full, namespace
 from xpml.core.folds import take_rows
 from xpml.core.validation import Table, as_floats, stored_numbers
 
@@ -26,7 +26,7 @@ SPARSE_FILL = 64
 class Block(NamedTuple):
     """Consecutive rows, on the backend that works on them."""
 
-    X: Any  # (rows, d) float32 or float64, dense or sparse
+    X: Matrix  # (rows, d) float32 or float64
     y: Array | None  # (rows, targets) float64
     weights: Array | None  # (rows,) float64; None if every row counts once
     start: int  # the number of its first row
@@ -36,6 +36,11 @@ class Block(NamedTuple):
         y = None if self.y is None else ops.take_rows(self.y, rows)
         weights = None if self.weights is None else ops.take_rows(self.weights, rows)
         return Block(ops.take_rows(self.X, rows), y, weights, self.start)
+
+    @property
+    def dense_X(self) -> Array:
+        """X, for methods whose rows come from `Rows.densely`."""
+        return ops.as_dense(self.X)
 
     @property
     def targets(self) -> Array:

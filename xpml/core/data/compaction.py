@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, namespace
+from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace
 from xpml.core.data.blocks import Rows
 from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
@@ -19,7 +19,7 @@ class ColumnCompaction:
     shift: CSR | None  # the row that becomes the origin
 
     @staticmethod
-    def of(X: Any, *more: Matrix, shift: CSR | None = None) -> "ColumnCompaction":
+    def of(X: ArrayLike, *more: Matrix, shift: CSR | None = None) -> "ColumnCompaction":
         """To the columns that any of these use, if X is sparse."""
         if not isinstance(X, CSR):
             return ColumnCompaction(X.shape[1], None)
@@ -29,14 +29,14 @@ class ColumnCompaction:
         return _ToUsedColumns(X.width, every[-1], ops.used_columns(*every))
 
     @staticmethod
-    def around(X: Any, *more: Matrix) -> "ColumnCompaction":
+    def around(X: ArrayLike, *more: Matrix) -> "ColumnCompaction":
         """The same, with the offsets of sparse rows taken out."""
         if not isinstance(X, CSR):
             return ColumnCompaction.of(X)
         X = ops.current_job().backend.place(X)
         return ColumnCompaction.of(X, *more, shift=central_row(X))
 
-    def __call__(self, X: Matrix) -> Any:
+    def __call__(self, X: Matrix) -> Matrix:
         """Rows in the model's columns."""
         return ops.as_dense(X)
 
@@ -44,7 +44,7 @@ class ColumnCompaction:
         """`open_rows` in the model's columns."""
         return open_rows(table, y, weights).densely()
 
-    def expand(self, vectors: Array, are_points: bool) -> Any:
+    def expand(self, vectors: Array, are_points: bool) -> Matrix:
         """Dense vectors in the user's columns. Points, unlike directions, get the shift back."""
         return vectors[:, : self.width]
 

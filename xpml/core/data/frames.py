@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpml.backend import is_array
+from xpml.backend import ArrayLike, is_array
 from xpml.exceptions import warn
 
 DECIMAL = re.compile(r"-?[\d.]+")
@@ -27,7 +27,7 @@ class Columns(NamedTuple):
         return self.any_text or self.names.tolist() != [*map(str, range(len(self.names)))]
 
 
-def as_frame(X: Any) -> Any:
+def as_frame(X: ArrayLike) -> Any:
     """X as a narwhals frame, eager or lazy; None if it is something else, or one of Dask's."""
     if (
         X is None
@@ -44,17 +44,17 @@ def as_frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
 
 
-def _is_dask_frame(X: Any) -> bool:
+def _is_dask_frame(X: ArrayLike) -> bool:
     """narwhals leaves these to a plug-in, so they are computed into pandas frames instead."""
     return hasattr(X, "__dask_graph__") and hasattr(X, "iloc") and X.ndim == 2
 
 
-def is_frame(X: Any) -> bool:
+def is_frame(X: ArrayLike) -> bool:
     """Whether X is a data frame."""
     return _is_dask_frame(X) or as_frame(X) is not None
 
 
-def collected(X: Any) -> Any:
+def collected(X: ArrayLike) -> Any:
     """X, computed if it is a lazy frame or a column of one."""
     if hasattr(X, "__dask_graph__") and hasattr(X, "index"):
         return X.compute()
@@ -62,11 +62,11 @@ def collected(X: Any) -> Any:
     return frame.collect().to_native() if hasattr(frame, "collect") else X
 
 
-def _labels(X: Any) -> list[Any]:
+def _labels(X: ArrayLike) -> list[Any]:
     return list(X.columns if hasattr(X, "iloc") else as_frame(X).collect_schema().names())
 
 
-def frame_columns(X: Any) -> Columns | None:
+def frame_columns(X: ArrayLike) -> Columns | None:
     """None unless X is a frame."""
     if not is_frame(X):
         return None
@@ -75,7 +75,7 @@ def frame_columns(X: Any) -> Columns | None:
     return Columns(np.array(list(map(str, labels)), dtype=object), all(is_text), any(is_text))
 
 
-def frame_values(X: Any, name: str) -> np.ndarray:
+def frame_values(X: ArrayLike, name: str) -> np.ndarray:
     """A frame of numbers as one array, with NaN for what is missing."""
 
     frame = as_frame(collected(X))
@@ -133,7 +133,7 @@ def check_same_columns(fitted: Columns | None, given: Columns | None) -> None:
     raise ValueError(message + "Select the same columns, in the same order.")
 
 
-def misaligned(X: Any, **columns: Any) -> str:
+def misaligned(X: ArrayLike, **columns: Any) -> str:
     """What is wrong, if a pandas column has X's index in another order; empty if none has."""
     if not _has_index(X):
         return ""
@@ -146,7 +146,7 @@ def misaligned(X: Any, **columns: Any) -> str:
     return ""
 
 
-def warn_if_misaligned(X: Any, **columns: Any) -> None:
+def warn_if_misaligned(X: ArrayLike, **columns: Any) -> None:
     """Such a column was most likely sorted or shuffled without X."""
     if fault := misaligned(X, **columns):
         warn(fault)

@@ -61,7 +61,7 @@ def _white(rows: Rows, solution: Solution, options: Options) -> Array:
 
     def summarise(block: Block) -> Array:
         xp = namespace(block.X)
-        whitened = solution.whiten(block.X)
+        whitened = solution.whiten(block.dense_X)
         precision = precisions(block, options.is_frequency)
         residuals = exact_residuals(block, solution) * xp.sqrt(block.row_weights() * precision)
         if power is not None:
@@ -90,7 +90,7 @@ def _newey_west(rows: Rows, solution: Solution, max_lag: int) -> Array:
             no_scores = full(solution.coef, (0, p), 0.0)
             return PartialSum.of(full(solution.coef, (p, p), 0.0), no_scores, max_lag)
         residuals = exact_residuals(block, solution) * block.row_weights()
-        scores = solution.whiten(block.X) * residuals[:, None]
+        scores = solution.whiten(block.dense_X) * residuals[:, None]
         return PartialSum.of(bartlett_sum(scores), scores, max_lag)
 
     whole: PartialSum = rows.reduce(summarise, functools.partial(join, bartlett_sum, max_lag))
@@ -145,7 +145,7 @@ def _one_way(rows: Rows, solution: Solution, codes: np.ndarray) -> tuple[Array, 
         """The groups that occur in this block, and their sums."""
         block_codes = codes[block.start : block.start + block.X.shape[0]]
         groups, positions = np.unique(block_codes, return_inverse=True)
-        scores = solution.whiten(block.X) * exact_residuals(block, solution)[:, None]
+        scores = solution.whiten(block.dense_X) * exact_residuals(block, solution)[:, None]
         no_shift = full(scores, p, 0.0)
         weights = block.row_weights()
         sums = ops.segment_sums(scores, no_shift, upload(scores, positions), weights, len(groups))

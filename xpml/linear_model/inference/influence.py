@@ -91,7 +91,7 @@ def influence(
 def _row_statistics(solution: Solution, is_frequency: bool, block: Block) -> Array:
     """(rows, 4): the fitted value, the residual, the leverage and the precision."""
     precision = precisions(block, is_frequency)
-    leverage = leverages(solution.whiten(block.X), precision)
+    leverage = leverages(solution.whiten(block.dense_X), precision)
     residuals = exact_residuals(block, solution)
     fitted = block.targets[:, 0] - residuals
     return namespace(block.X).stack([fitted, residuals, leverage, precision], axis=1)

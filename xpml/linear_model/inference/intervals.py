@@ -30,7 +30,7 @@ class Intervals:
         with ops.job(backend):
             table = self.read_query(X)
             weights = read_weights(sample_weight, table.values.shape[0])
-            rows = table.dense().load(backend)
+            rows = ops.as_dense(table.dense().load(backend))
             whitened = self.solution.whiten(rows)
             variance = xp.maximum(xp.sum((whitened @ self.covariance) * whitened, axis=1), 0.0)
             if weights is None:

@@ -152,7 +152,7 @@ def pairwise_distances(
         left = read_table(X)
         right = left if Y is None else read_table(Y, "Y")
         if measure.is_precomputed:
-            return _checked_distances(left.load(left.input_device), square=Y is None)
+            return _checked_distances(ops.as_dense(left.load(left.input_device)), square=Y is None)
         _check_same_width(left, right)
         if Y is not None:
             measure.check_rows(left)

@@ -45,7 +45,7 @@ class Metric:
         """The same metric, with a `prepare` that suits distances to the rows of X."""
         return self
 
-    def prepare(self, X: Matrix) -> Any:
+    def prepare(self, X: Matrix) -> Matrix:
         """The rows between which the p-norm is taken; dense or sparse, whatever X is."""
         return X
 

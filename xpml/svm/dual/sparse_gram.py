@@ -23,7 +23,7 @@ class SparseGram(Gram):
         self.is_linear = kernel.form.name == "linear"
         self.factor: CSR = kernel.right(X, float64)
         if self.is_linear:  # so that w, which is dense, has no entry for an unused column
-            self.factor = ColumnCompaction.of(self.factor)(self.factor)
+            self.factor = ops.as_sparse(ColumnCompaction.of(self.factor)(self.factor))
 
     @property
     def exact(self) -> Gram:

@@ -191,4 +191,4 @@ def _span_if_suited(rows: Rows, settings: Settings) -> SpanOfRows | None:
     assert isinstance(rows, ArrayRows)
     X = rows.backend.place(rows.X)
     longest = float(rows.backend.xp.max(ops.squared_norms(X))) + settings.bias**2
-    return SpanOfRows(X, settings.bias) if longest <= MAX_SPAN_SQUARE else None
+    return SpanOfRows(ops.as_sparse(X), settings.bias) if longest <= MAX_SPAN_SQUARE else None

@@ -70,5 +70,5 @@ def call_kernel(function: KernelFunction, A: Matrix, B: Matrix, input_device: Ba
             f"the kernel function returned shape {tuple(values.shape)} for {A.shape[0]} and "
             f"{B.shape[0]} rows; it must return one value for each pair of rows"
         )
-    floats: Array = as_floats(values, ops.current_job().backend)
+    floats = ops.as_dense(as_floats(values, ops.current_job().backend))
     return floats
