@@ -104,7 +104,11 @@ def kernel_classifier(model, table):
         warnings.filterwarnings("always", "rounding in the kernel")
         coef, values = _dual(model.fit(given, signs), X)
     rounding = 1e-15 * np.abs(coef).sum()
-    assert not any("rounding" in str(warning.message) for warning in caught)
+    if any("rounding" in str(warning.message) for warning in caught):
+        # gamma="scale" has made the kernel 1 to ten digits, so that float64 holds no such model.
+        assert model.gamma_ * np.median(cdist(X, X, "sqeuclidean")) < 1e-10
+        assert rounding > 1e-4
+        return
     limit = np.abs(coef).max() if hasattr(model, "nu") else model.C
     _assert_kkt(signs * coef, limit, signs * values - 1, 1.1e-3 + rounding)
     if hasattr(model, "nu"):

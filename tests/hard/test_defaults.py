@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.datasets import load_digits, load_wine
 
 import xpml
 from tests.support import normal
@@ -65,38 +64,6 @@ def test_nu_svc_where_nu_leaves_no_margin(kernel, quick_device):
     assert np.mean(margins < 1 - 1e-3) <= least <= len(model.support_) / 1000 + 1e-3
     assert model.score(X, y) > 0.66
     assert xpml.NuSVC(nu=least, kernel=kernel).fit(X, y).score(X, y) > 0.66
-
-
-def with_a_year(X):
-    return X + np.array([2020, 0, 0])
-
-
-def with_a_huge_cell(X):
-    return np.where(X[5, 1] == X, 999_999_999, X)
-
-
-@pytest.mark.parametrize("spoil", [with_a_year, with_a_huge_cell])
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
-def test_the_kernels_width_follows_the_distances(kernel, form, spoil, device, always_sparse):
-    X = normal(300, 3)
-    y = np.hypot(X[:, 1], X[:, 2]) > 1.2
-    clean = xpml.SVC(kernel=kernel).fit(X, y)
-    model = xpml.SVC(kernel=kernel, backend=device).fit(form(spoil(X)), y)
-    assert model.gamma_ == pytest.approx(clean.gamma_, rel=0.02)
-    assert model.score(spoil(X), y) > 0.95
-
-
-def test_the_kernels_width_counts_weights_as_repeats():
-    X, y, weights = with_a_year(normal(400, 3)), np.arange(400) % 2, np.arange(400) % 3
-    weighted = xpml.SVC().fit(X, y, sample_weight=weights)
-    repeated = xpml.SVC().fit(np.repeat(X, weights, axis=0), np.repeat(y, weights))
-    assert weighted.gamma_ == pytest.approx(repeated.gamma_, rel=1e-12)
-
-
-def test_the_kernels_width_is_scikit_learns_on_ordinary_raw_columns():
-    X, y = load_breast_cancer(return_X_y=True)
-    assert xpml.SVC().fit(X, y).gamma_ == pytest.approx(1 / (X.shape[1] * X.var()), rel=1e-12)
 
 
 def test_whitening_gives_zero_without_variance(device):

@@ -1,7 +1,6 @@
 """What the kernel machines share: posing problems, solving them, and evaluating the result."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -22,7 +21,7 @@ from xpml.metrics.pairwise.kernels.forms import (
     read_kernel,
     typical_argument,
 )
-from xpml.metrics.pairwise.kernels.variance import variance_for_kernel
+from xpml.metrics.pairwise.kernels.variance import entry_variance
 from xpml.svm.dual.batches import Settings, solve_all
 from xpml.svm.expansion import FLOAT32_ERROR
 from xpml.svm.fitted import FittedSVM
@@ -72,7 +71,7 @@ class BaseSVM(Estimator, Generic[Targets]):
             progress(settings.verbose, "SVM", "sets") as report,
         ):
             data, targets, weights = self._read_training_set(X, y, sample_weight)
-            kernel = self._kernel(data.X.shape[1], partial(variance_for_kernel, data.X, weights))
+            kernel = self._kernel(data.X.shape[1], lambda: entry_variance(data.X, weights))
             task = self._pose(targets, weights)
             gram = data.gram(kernel, task.problems, settings.cache_size)
             primal = data.primal(kernel, gram, task.problems)
@@ -133,13 +132,13 @@ class BaseSVM(Estimator, Generic[Targets]):
             bool(self.verbose),
         )
 
-    def _kernel(self, n_features: int, variance: Callable[[str], float]) -> Kernel:
-        """`variance` takes the kernel's name. It makes passes over X, so is called only on need."""
+    def _kernel(self, n_features: int, variance: Callable[[], float]) -> Kernel:
+        """`variance` gives that of X's entries. It takes two passes, so is called only on need."""
         form = read_kernel(self.kernel, 1.0, self.coef0, self.degree)
         form = form._replace(gamma=self._gamma(form.name, n_features, variance))
         return Kernel(form, self.kernel if callable(self.kernel) else None)
 
-    def _gamma(self, name: str, n_features: int, variance: Callable[[str], float]) -> float:
+    def _gamma(self, name: str, n_features: int, variance: Callable[[], float]) -> float:
         if self.sigma is not None:
             return gamma_of_sigma(self.sigma, self.kernel, self.gamma, "scale")
         if not isinstance(self.gamma, str):
@@ -147,9 +146,7 @@ class BaseSVM(Estimator, Generic[Targets]):
         rule = check_choice("gamma", self.gamma, ("scale", "auto"), "a number")
         if name in ("linear", "precomputed", "callable"):
             return 1.0
-        if rule == "auto":
-            return 1 / n_features
-        scale = typical_argument(name, n_features, variance(name))
+        scale = n_features if rule == "auto" else typical_argument(name, n_features, variance())
         return 1 / scale if scale else 1.0
 
     def _decide(self, X: Matrix, answer: Callable[[Array], Array]) -> Array:

@@ -20,7 +20,7 @@ from xpml.core.folds import Fold
 from xpml.core.progress import progress
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.core.validation import Table, place_of
-from xpml.metrics.pairwise.kernels.variance import variance_for_kernel
+from xpml.metrics.pairwise.kernels.variance import entry_variance
 from xpml.svm.base import BaseSVM
 from xpml.svm.dual.batches import Settings, solve_all
 from xpml.svm.dual.gram import Gram
@@ -106,7 +106,7 @@ def _requests(
     n, d = training.X.shape
     for fold, (train, _) in enumerate(folds[span], span.start):
         fold_weights = weights * np.bincount(train, minlength=n)
-        variance = functools.cache(functools.partial(variance_for_kernel, training.X, fold_weights))
+        variance = functools.cache(functools.partial(entry_variance, training.X, fold_weights))
         for candidate, model in enumerate(models):
             settings = attempt(model._settings)
             kernel = attempt(model._kernel, d, variance)
