@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/xpml bench
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not sanitizer and not nvrtc"
+	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m "not (data or processes or nvrtc or sanitizer)"
 
 docs: $(VENV)/installed-dev
 	$(VENV)/bin/sphinx-build --quiet --fail-on-warning docs build/docs

@@ -5,6 +5,7 @@ are slow. So unless ``--backend`` names them, they get only the tests marked ``e
 """
 
 import functools
+import gc
 import os
 import signal
 
@@ -59,6 +60,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "data: reads the public data in XPML_DATA")
     config.addinivalue_line("markers", "every_library: also on torch and array-api-strict")
     config.addinivalue_line("markers", "nvrtc: compiles the CUDA kernels for real cards")
+    config.addinivalue_line("markers", "processes: starts other processes")
     config.addinivalue_line("markers", "sanitizer: builds the CUDA kernels with a sanitizer")
     config.addinivalue_line("markers", "slow: a full-size case, run only with --slow")
     if config.getoption("failures_at_once") and not hasattr(config, "workerinput"):
@@ -99,6 +101,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if {"device", "mock_gpu"} & set(item.fixturenames)]
     if not config.getoption("slow"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that later collections do not walk through all the imported libraries
 
 
 def pytest_runtest_setup(item):

@@ -75,6 +75,7 @@ def test_no_import_circle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("work", "loaded"), [("", ""), ("[e.fit(*labelled()) for e in every_estimator()]", "numba")]
 )

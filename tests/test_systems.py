@@ -69,6 +69,7 @@ def test_ctrl_c_that_wakes_no_wait(monkeypatch, request):
     assert sorted(stopped) == [0, 1]
 
 
+@pytest.mark.processes
 def test_a_code_page_without_superscripts(tmp_path):
     code = f"""
 import numpy as np, xpml, xpml.cli
@@ -84,6 +85,7 @@ print(xpml.cli.main(["bench", "--data", path, *options]))
     assert json.loads((tmp_path / "out.json").read_text())["results"][0]["data"] == "größe"
 
 
+@pytest.mark.processes
 def test_other_packages_are_broken(tmp_path):
     for name in ("torch", "cupy", "numba", "sklearn"):
         (tmp_path / f"{name}.py").write_text("raise OSError('a library of it is missing')")
@@ -111,6 +113,7 @@ print(total.table.tolist(), len(caught))
 """
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_damaged_compile_cache_warns_once_and_heals(suffix, tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
@@ -121,6 +124,7 @@ def test_a_damaged_compile_cache_warns_once_and_heals(suffix, tmp_path):
     assert run_python(SUMS, env=env) == "[[3.0, 3.0, 3.0]] 0"
 
 
+@pytest.mark.processes
 @posix
 def test_a_compile_cache_on_a_full_disk(tmp_path):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
@@ -128,6 +132,7 @@ def test_a_compile_cache_on_a_full_disk(tmp_path):
     assert run_python(full + SUMS, env=env) == "[[3.0, 3.0, 3.0]] 1"
 
 
+@pytest.mark.processes
 @posix
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_an_old_python_is_refused_and_its_environment_replaced(tmp_path):
@@ -147,6 +152,7 @@ def test_an_old_python_is_refused_and_its_environment_replaced(tmp_path):
     assert subprocess.run([tmp_path / ".venv/bin/python", "-c", "import pip"]).returncode == 0
 
 
+@pytest.mark.processes
 def test_the_device_tests_need_only_what_the_gpu_script_lists():
     code = """
 import sys, pytest
@@ -157,6 +163,7 @@ sys.exit(pytest.main(["-q", "--backend", "numpy", "--device-tests", "-k", "featu
     assert " skipped" in run_python(code)
 
 
+@pytest.mark.processes
 @pytest.mark.skipif("XPML_OLD_SKLEARN" not in os.environ, reason="needs a folder with 1.5")
 def test_beside_sklearn_before_its_tags():
     code = """

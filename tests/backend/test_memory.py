@@ -38,6 +38,7 @@ def test_memory_that_others_use_is_not_free(job, little_free):
         job()
 
 
+@pytest.mark.processes
 @linux
 @pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
 def test_a_limit_on_the_process(limit):

@@ -100,6 +100,7 @@ def test_bench_reads_users_files(capsys, tmp_path):
         assert (code, message in output) == (2, True)
 
 
+@pytest.mark.processes
 def test_backends_command():
     output = subprocess.check_output(
         [sys.executable, "-m", "xpml", "backends"], text=True, cwd=ROOT
@@ -107,6 +108,7 @@ def test_backends_command():
     assert all(name in output for name in ("numpy", "tuned path", "cupy", "torch"))
 
 
+@pytest.mark.processes
 def test_a_backend_asked_of_pytest_must_exist():
     command = [sys.executable, "-m", "pytest", "--backend", "cupy:99", "tests/test_layers.py"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)

@@ -139,11 +139,13 @@ def test_methods_that_need_all_rows_refuse_dask(model, remedy, da):
         model.fit(da.from_array(X), y)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("model", [STREAMING[i] for i in (1, 4, 5, 6)], ids=name_of)
 def test_on_a_cluster(model, da, client):
     assert_as_in_memory(model, da.from_array(X, CHUNKS), y)
 
 
+@pytest.mark.processes
 def test_a_search_on_a_cluster(client):
     joblib = pytest.importorskip("joblib")
     search = xpml.GridSearchCV(xpml.SVC(), {"C": [1, 9], "gamma": [0.1, 1]}, cv=2)
@@ -154,6 +156,7 @@ def test_a_search_on_a_cluster(client):
         )
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     "model",
     [

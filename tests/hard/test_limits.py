@@ -95,6 +95,7 @@ def test_ctrl_c_does_not_wait_for_a_factorisation(model, shape, monkeypatch):
     released.set()
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_an_exit_after_a_handled_interrupt_is_clean():
     code = """

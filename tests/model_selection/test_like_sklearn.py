@@ -32,6 +32,7 @@ def both(name, *arguments, **options):
     return [getattr(library, name)(*arguments, **options) for library in (xpml, theirs)]
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_routed_weights_reach_each_step_of_a_pipeline(routing, n_jobs):
     x = np.arange(8.0)
@@ -175,6 +176,7 @@ def test_a_precomputed_matrix_that_is_not_square(device, model, function):
         function(model, device.asarray(np.abs(X)), y)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("view", ["transposed", "reversed", "edited", "frame", "rows"])
 def test_views_of_a_memory_map_reach_the_workers(view, tmp_path):
     rows = normal(60, 3)

@@ -71,6 +71,7 @@ def test_on_device_arrays(device, model, grid, options):
     assert host(search.predict(device.asarray(X)), device).shape == (45,)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("model", "grid", "options"),
     [

@@ -27,26 +27,31 @@ def fit(before="", **variables):
     return run_python(before + FIT, env=os.environ | {"XPML_BACKEND": "numpy"} | variables)
 
 
+@pytest.mark.processes
 def test_without_numba():
     assert fit("import sys; sys.modules['numba'] = None").startswith("True 1 off (Numba cannot")
 
 
+@pytest.mark.processes
 def test_with_numba_disabled():
     assert fit(NUMBA_DISABLE_JIT="1").startswith("True 1 off (Numba cannot be used: NUMBA_DISABLE")
 
 
+@pytest.mark.processes
 def test_twins_that_fail_to_compile_stand_down_with_one_warning(tmp_path):
     output = fit(BREAK_COMPILER, NUMBA_CACHE_DIR=str(tmp_path))
     assert output.startswith("True 1 on")
     assert output.count("failed to compile") > 1
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names features of x86")
 @pytest.mark.parametrize("variables", [{"NUMBA_ENABLE_AVX": "0"}, {"NUMBA_CPU_NAME": "nocona"}])
 def test_with_fewer_features_than_the_machine_has(variables):
     assert fit(**variables).startswith("True 0 on")
 
 
+@pytest.mark.processes
 def test_a_change_to_a_helper_compiles_its_callers_anew(tmp_path):
     shutil.copytree(ROOT / "xpml", tmp_path / "xpml", ignore=shutil.ignore_patterns("__pycache__"))
     twins = tmp_path / "xpml/ops/cpu"

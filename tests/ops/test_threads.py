@@ -67,6 +67,7 @@ def test_the_users_thread_limit_holds():
         }
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_fitting_after_a_fork():
     code = """
@@ -78,6 +79,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert run_python(FIT_ALL + code) == str(len(every_estimator()))
 
 
+@pytest.mark.processes
 def test_no_writable_cache_folder(tmp_path):
     # Files where the folders would go stop even root from writing there.
     shutil.copytree(ROOT / "xpml", tmp_path / "xpml", ignore=shutil.ignore_patterns("__pycache__"))

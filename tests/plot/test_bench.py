@@ -28,6 +28,7 @@ def test_a_bad_file_fails_before_the_run(name, message, tmp_path, capsys, monkey
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.processes
 def test_without_matplotlib_the_remedy_is_named():
     code = """
 import sys

@@ -63,6 +63,7 @@ def test_a_pickle_of_a_newer_format_is_refused():
         function(*arguments).__setstate__(state | {"version": FORMAT_VERSION + 1})
 
 
+@pytest.mark.processes
 def test_an_old_pickle_imports_xpml_itself():
     path = FIXTURES / "pickles-v1" / "LinearRegression-sparse.pickle"
     code = f"import pickle; print(type(pickle.load(open({str(path)!r}, 'rb'))).__name__)"

@@ -76,6 +76,7 @@ def test_a_pipeline_that_save_would_not_write_is_refused(change, path):
         xpml.load(path)
 
 
+@pytest.mark.processes
 def test_loading_without_scikit_learn_says_so(path):
     xpml.save(make_pipeline(xpml.SVC()), path)
     code = f"""
