@@ -148,7 +148,6 @@ def test_bad_input_is_refused(model, rows, message):
         model.fit(rows, y)
 
 
-@pytest.mark.processes
 def test_bad_parameters_are_refused_by_name(model):
     hints = {
         "n_jobs",
