@@ -1,0 +1,1 @@
+"""Every estimator with its defaults, on everyday shapes, beside its peers."""
