@@ -115,7 +115,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def device(request, monkeypatch):
-    """A backend, with its twins on unless it is "portable"."""
+    """A backend, with its twins on unless it is "portable". Its own arrays are worked on by it."""
+    monkeypatch.setattr(xpml.Backend, "default_worker", property(lambda backend: backend))
     monkeypatch.setenv("XPML_TUNED", "0" if request.param == "portable" else "1")
     backend = open_device(request.param)
     with backend.current():

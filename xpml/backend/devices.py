@@ -82,6 +82,14 @@ class Backend:
     def on_host(self) -> bool:
         return self.name in ("numpy", "torch")
 
+    @property
+    def default_worker(self) -> "Backend":
+        """Where work on this backend's arrays runs, unless the user names a backend.
+
+        Tensors on the CPU share their memory with NumPy, which has the compiled code.
+        """
+        return NUMPY if self.on_host else self
+
     def shares_memory_with(self, other: "Backend") -> bool:
         """Whether an array may pass from one to the other without a copy."""
         return self == other or (self.on_host and other.on_host)

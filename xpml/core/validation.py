@@ -94,8 +94,8 @@ def place_of(X: ArrayLike, backend: str | Backend | None) -> Backend:
     if isinstance(X, np.ndarray):
         return NUMPY
     if compat.is_dask_array(X):
-        return backend_of(X._meta)
-    return backend_of(getattr(X, "data", None) if is_sparse(X) else X)
+        return backend_of(X._meta).default_worker
+    return backend_of(getattr(X, "data", None) if is_sparse(X) else X).default_worker
 
 
 @functools.lru_cache(64, typed=True)
