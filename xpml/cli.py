@@ -1,4 +1,4 @@
-"""The command line: ``xpml backends`` and ``xpml bench``."""
+"""The command line: ``xpml backends``, ``xpml warmup`` and ``xpml bench``."""
 
 import argparse
 import io
@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from xpml import ops
 from xpml.backend import BackendUnavailableError, available_backends, get_backend, survey_backends
-from xpml.compare import datasets, suite
+from xpml.compare import datasets, suite, warmup
 from xpml.compare.timing import describe_machine
 from xpml.core.tables import format_table
 from xpml.plot.bench import check_picture, draw_records
@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(required=True)
     commands.add_parser("backends", help="list the backends").set_defaults(run=_backends)
+    commands.add_parser("warmup", help="fill the compile cache").set_defaults(run=_warmup)
     bench = commands.add_parser("bench", help="time all five families on each backend")
     bench.set_defaults(run=_bench)
     add = bench.add_argument
@@ -64,6 +65,11 @@ def _backends(arguments: argparse.Namespace) -> int:
     for name, reason in found.items():
         if isinstance(reason, str):
             print(f"\n{name} is absent: {reason}")
+    return 0
+
+
+def _warmup(arguments: argparse.Namespace) -> int:
+    print(f"The compiled code is {warmup.warm_up()}.")
     return 0
 
 

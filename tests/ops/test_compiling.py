@@ -62,3 +62,41 @@ def test_a_change_to_a_helper_compiles_its_callers_anew(tmp_path):
         (twins / "inner.py").write_text(f"{head}number = helper()(lambda: {number})")
         code = "from xpml.ops.cpu.outer import loop; print(loop())"
         assert run_python(code, cwd=tmp_path) == number
+
+
+ON_A_TERMINAL = """
+import io, sys, numpy as np, xpml
+sys.stderr = io.StringIO()
+sys.stderr.isatty = lambda: {}
+for dtype in ("f4", "f8"):
+    xpml.LinearRegression().fit(np.eye(3, dtype=dtype), [1, 2, 3])
+print(sys.stderr.getvalue().count("xpml is compiling"))
+"""
+
+
+@pytest.mark.processes
+def test_compiling_is_announced_once_and_only_on_a_terminal(tmp_path):
+    def announcements(is_terminal, folder):
+        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / folder)}
+        return int(run_python(ON_A_TERMINAL.format(is_terminal), env=env))
+
+    assert announcements(True, "first") == 1
+    assert announcements(True, "first") == 0
+    assert announcements(False, "second") == 0
+
+
+@pytest.mark.slow
+def test_after_a_warmup_everyday_fits_compile_nothing(tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    warmup = "import xpml.cli; xpml.cli.main(['warmup'])"
+    assert run_python(warmup, env=env, timeout=900).startswith("The compiled code is on")
+    cached = set(tmp_path.rglob("*.nbc"))
+    fits = """
+from tests.support import *
+for dtype in ("f4", "f8"):
+    X, y = labelled(700, 12)
+    for model in every_estimator():
+        answers(model.fit(X.astype(dtype), y), X.astype(dtype))
+"""
+    run_python(fits, env=env)
+    assert {path.name for path in set(tmp_path.rglob("*.nbc")) - cached} == set()

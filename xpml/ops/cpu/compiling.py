@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,18 +46,32 @@ class _DispensableCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            loaded = super().load_overload(*arguments)
         except Exception:  # unpickling a damaged file can raise anything
             _warn_once(self.cache_path)
             with suppress(OSError):
                 self.flush()  # an empty index, to which this compilation is then added
             return None
+        if loaded is None:
+            _announce_compiling()
+        return loaded
 
     def save_overload(self, *arguments: Any) -> None:
         try:
             super().save_overload(*arguments)
         except Exception:
             _warn_once(self.cache_path)
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    """Only where a person is waiting: on a terminal, or in a notebook."""
+    if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+        print(
+            "xpml is compiling for this machine, which takes some seconds. It happens once for "
+            "each method; `xpml warmup` does it for all.",
+            file=sys.stderr,
+        )
 
 
 @functools.cache
