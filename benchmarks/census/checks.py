@@ -8,6 +8,13 @@ def same_labels(table, ours, theirs):
     return np.mean(ours[0] == theirs[0]) >= 0.98
 
 
+def same_or_more_accurate(table, ours, theirs):
+    """Where nu leaves no margin, LIBSVM's answer is arbitrary, and xpml raises nu."""
+    truth = table.labels[: len(ours[0])]
+    is_better = np.mean(ours[0] == truth) > np.mean(theirs[0] == truth)
+    return is_better or same_labels(table, ours, theirs)
+
+
 def close(tolerance):
     """As a fraction of the largest value."""
 

@@ -94,7 +94,9 @@ GROUPS = {
         "knn": Job("KNeighborsClassifier", "neighbors", vote, same_labels, SK_AND_INTEL, 3e7),
         "svc": Job("SVC", "svm", classify, same_labels, SK_AND_INTEL, 1e7, 5000),
         "svr": Job("SVR", "svm", regress_some, close(0.01), SK_AND_INTEL, 1e7, 5000),
-        "nusvc": Job("NuSVC", "svm", classify, same_labels, SK_AND_INTEL, 1e6, 5000),
+        "nusvc": Job(
+            "NuSVC", "svm", classify, checks.same_or_more_accurate, SK_AND_INTEL, 1e6, 5000
+        ),
         "linearsvc": Job(
             "LinearSVC", "svm", fit_labels, no_more(checks.squared_hinge_objective, 1e-3), SK, 1e7
         ),
