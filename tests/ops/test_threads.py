@@ -67,6 +67,41 @@ def test_the_users_thread_limit_holds():
         }
 
 
+@pytest.fixture
+def two_threads():
+    with ops.job(NUMPY):
+        threads._workers.get().size = 2
+        yield
+
+
+def test_the_caller_is_one_of_the_threads(two_threads):
+    both_running = threading.Barrier(2, timeout=30)
+
+    def meet(_):
+        both_running.wait()
+        return threading.get_ident()
+
+    idents = set(ops.parallel_map(meet, range(2)))
+    assert len(idents) == 2
+    assert threading.get_ident() in idents
+
+
+def test_results_and_errors_come_in_the_order_of_their_items(two_threads):
+    results = ops.parallel_map(lambda item: 60 // (item % 30), range(1, 99))
+    assert [next(results) for _ in range(29)] == [60 // item for item in range(1, 30)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_a_job_leaves_no_thread_behind():
+    before = threading.enumerate()
+    with ops.job(NUMPY):
+        threads._workers.get().size = 4
+        next(ops.parallel_map(abs, range(99)))
+        assert len(threading.enumerate()) == len(before) + 3
+    assert threading.enumerate() == before
+
+
 @pytest.mark.processes
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_fitting_after_a_fork():
@@ -102,7 +137,7 @@ def test_a_primitive_outside_a_job_fails_loudly():
 def test_a_small_call_opens_one_job_and_starts_no_thread(model, monkeypatch):
     opened, original = [], jobs.tuning_of
     monkeypatch.setattr(jobs, "tuning_of", lambda backend: opened.append(1) or original(backend))
-    monkeypatch.setattr(threads, "ThreadPoolExecutor", None)
+    monkeypatch.setattr(threads.Workers, "submit", None)
     fitted = clone(model).fit(X[:60], y[:60])
     assert len(opened) == 1
     for name in ("predict", "predict_proba", "transform", "kneighbors"):

@@ -1,6 +1,6 @@
 """Tiles run on threads while BLAS is held to one, so results do not depend on the thread count.
 
-A job that needs a pool starts its own and ends it, since a pool would hang after a fork.
+A job that needs threads starts its own and ends them, since a pool would hang after a fork.
 """
 
 import atexit
@@ -11,10 +11,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -27,16 +28,48 @@ LONG_CALL = "xpml-long-call"  # the name of a thread of `interruptibly`
 LIMIT_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
+class _Task(Generic[R]):
+    """One call, which any thread may run, in the context of the thread that made the task."""
+
+    result: R
+
+    def __init__(self, function: Callable[..., R], *arguments: Any) -> None:
+        self._call = functools.partial(copy_context().run, function, *arguments)
+        self.error: BaseException | None = None
+        self.is_done = False
+        self._unfinished = threading.Lock()  # far cheaper than a Future
+        self._unfinished.acquire()
+
+    def run(self) -> None:
+        try:
+            self.result = self._call()
+        except BaseException as error:
+            self.error = error
+        self.is_done = True
+        self._unfinished.release()
+
+    def outcome(self) -> R:
+        """Wait for the call to end. Return what it returned, or raise what it raised."""
+        while not self.is_done:
+            stop_if_cancelled()
+            self._unfinished.acquire(timeout=WAKE_SECONDS)
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
 class Workers:
     """The threads of one job. While it is entered, BLAS is held to one thread.
 
     `parallel_map` then gets as many threads as BLAS was allowed, within the CPU affinity.
+    The calling thread is one of them.
     """
 
     def __init__(self) -> None:
         self.size = 1
         self.is_cancelled = False
-        self._pool: ThreadPoolExecutor | None = None
+        self._threads: list[threading.Thread] = []
+        self._queue: SimpleQueue[_Task[Any] | None] = SimpleQueue()  # None ends a thread
 
     def __enter__(self) -> None:
         self.size, self._limits_before = _blas_hold.acquire()
@@ -46,16 +79,38 @@ class Workers:
         self.is_cancelled = True  # after Ctrl-C or an error, running tasks stop at their next tile
         _workers.reset(self._token)
         try:
-            if self._pool is not None:
-                self._pool.shutdown()
+            for _ in self._threads:
+                self._queue.put(None)
+            for thread in self._threads:
+                thread.join()
         finally:
             _blas_hold.release(self._limits_before)
 
-    def pool(self) -> ThreadPoolExecutor:
-        """Started on first need."""
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.size, "xpml", _limit_blas)
-        return self._pool
+    def submit(self, task: _Task[R]) -> _Task[R]:
+        """Queue the task. Each of the first tasks starts one more thread."""
+        self._queue.put(task)
+        if len(self._threads) < self.size - 1:
+            thread = threading.Thread(target=self._serve, name="xpml")
+            thread.start()
+            self._threads.append(thread)
+        return task
+
+    def _serve(self) -> None:
+        _limit_blas()
+        while (task := self._queue.get()) is not None:
+            task.run()
+
+    def work_until_done(self, awaited: _Task[Any]) -> None:
+        """Run queued tasks on the calling thread, until `awaited` is done or none is left."""
+        while not awaited.is_done:
+            try:
+                task = self._queue.get_nowait()
+            except Empty:
+                return
+            assert task is not None
+            task.run()
+            if isinstance(task.error, KeyboardInterrupt):
+                raise task.error
 
 
 _workers: ContextVar[Workers | None] = ContextVar("workers", default=None)
@@ -173,19 +228,9 @@ def interruptibly(function: Callable[[], R]) -> R:
     """
     if _workers.get() is None:  # other backends tie their device and stream to the thread
         return function()
-    outcome: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[run], name=LONG_CALL, daemon=True).start()
-    while not outcome.done():
-        stop_if_cancelled()
-        wait([outcome], WAKE_SECONDS)
-    return outcome.result()
+    task = _Task(function)
+    threading.Thread(target=task.run, name=LONG_CALL, daemon=True).start()
+    return task.outcome()
 
 
 @atexit.register
@@ -208,17 +253,16 @@ def parallel_map(
             yield function(item)
         return
 
-    def task(item: T) -> R:
+    def call(item: T) -> R:
         _is_serial.set(True)
         stop_if_cancelled()
         return function(item)
 
     ahead = at_once if at_once is not None and at_once < workers.size else 4 * workers.size
-    submitted = (workers.pool().submit(copy_context().run, task, item) for item in items)
-    running = deque(itertools.islice(submitted, ahead))
-    while running:
-        while not running[0].done():
-            wait([running[0]], WAKE_SECONDS)
-        result = running.popleft().result()
-        running.extend(itertools.islice(submitted, 1))
+    submitted = (workers.submit(_Task(call, item)) for item in items)
+    pending = deque(itertools.islice(submitted, ahead))
+    while pending:
+        workers.work_until_done(pending[0])
+        result = pending.popleft().outcome()
+        pending.extend(itertools.islice(submitted, 1))
         yield result
