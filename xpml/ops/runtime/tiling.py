@@ -1,9 +1,9 @@
 """Cutting rows into tiles of the job's size."""
 
 import functools
-import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable
 
 from xpml.backend import Array, backend_of, namespace, require_memory
@@ -42,12 +42,19 @@ def map_tiles(
     if count <= rows:
         stop_if_cancelled()
         return function(slice(0, count))
-    parts = spans(count, rows)
-    tiles = parallel_map(function, parts, at_once)
-    first = next(tiles)
-    result = room_for_rows(count, first)
-    for span, tile in zip(parts, itertools.chain([first], tiles), strict=True):
+    result: Array | None = None
+    allocating = threading.Lock()
+
+    def fill(span: slice) -> None:
+        nonlocal result
+        tile = function(span)
+        with allocating:
+            if result is None:  # the first tile gives the shape and the type
+                result = room_for_rows(count, tile)
         result[span, ...] = tile
+
+    list(parallel_map(fill, spans(count, rows), at_once))
+    assert result is not None
     return result
 
 
