@@ -13,15 +13,23 @@ import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
 from xpml import ops
-from xpml.cluster.hierarchy import reciprocal, routes, spanning
+from xpml.cluster.hierarchy import leaves, reciprocal, routes, spanning
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
 
-@pytest.fixture(params=["reciprocal", "lowest", "closest"])
+@pytest.fixture
+def as_if_many(tune):
+    """Few rows would otherwise merge pair by pair, on their matrix."""
+    tune(chain_leaves=0)
+
+
+@pytest.fixture(params=["chain", "reciprocal", "lowest", "closest"])
 def merging(request, monkeypatch):
-    """Few rows would otherwise merge on their matrix alone."""
-    if request.param != "closest":
+    """Each of the ways in which clusters come to merge."""
+    if request.param != "chain":
+        request.getfixturevalue("as_if_many")
+    if request.param in ("reciprocal", "lowest"):
         monkeypatch.setattr(reciprocal, "LAST_CLUSTERS", 1)
         monkeypatch.setattr(reciprocal, "FEW_PAIRS", 0 if request.param == "reciprocal" else 24)
         monkeypatch.setattr(reciprocal, "LOWEST_CLUSTERS", 12)
@@ -84,7 +92,7 @@ def test_many_rows_in_few_columns(method):
 @pytest.mark.parametrize(
     "metric", ["cityblock", "chebyshev", "cosine", "correlation", "sqeuclidean"]
 )
-def test_metrics(device, method, metric):
+def test_metrics(device, as_if_many, method, metric):
     X = normal(40, 6)
     assert_allclose(
         xpml.linkage(device.asarray(X), method, metric),
@@ -102,8 +110,13 @@ def test_with_ties_each_merge_is_a_closest_pair(device, merging, method, seed):
     replay(xpml.linkage(device.asarray(pdist(X)), method), cdist(X, X), method)
 
 
+def test_the_chain_breaks_ties_as_scipy_does():
+    X = np.random.default_rng(0).integers(9, size=(150, 2)) * 1.0
+    assert_array_equal(xpml.linkage(X, "complete"), hierarchy.linkage(X, "complete"))
+
+
 @METHODS
-def test_duplicates(device, method):
+def test_duplicates(device, merging, method):
     heights = xpml.linkage(device.asarray(column(7, 7, 3)), method)[:, 2]
     assert_allclose(heights, [0, 4.618802 if method == "ward" else 4], rtol=1e-6)
 
@@ -127,7 +140,7 @@ def test_slow_rounds(quick_device, method, power):
 
 
 @pytest.mark.parametrize("method", ["complete", "average", "ward"])
-def test_a_chain_takes_few_rounds(method, monkeypatch):
+def test_a_chain_takes_few_rounds(as_if_many, method, monkeypatch):
     X = 1.001 ** np.arange(2000.0)[:, None]
     searches = []
     search = reciprocal.Forest.find_neighbours
@@ -150,18 +163,22 @@ def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds(monkeypatch):
     ("given", "method", "metric", "route"),
     [
         (normal(20, 3), "single", "cosine", "SPANNING_TREE"),
-        (normal(20, 3), "single", "canberra", "MATRIX"),
-        (pdist(normal(20, 3)), "single", "euclidean", "MATRIX"),
+        (normal(10, 3), "single", "cosine", "PAIR_BY_PAIR"),
+        (normal(20, 3), "single", "canberra", "PAIR_BY_PAIR"),
+        (pdist(normal(30, 3)), "single", "euclidean", "MATRIX"),
         (normal(20, 30), "ward", "euclidean", "CENTROIDS"),
+        (normal(10, 30), "ward", "euclidean", "PAIR_BY_PAIR"),
         (sp.csr_array(normal(20, 3)), "ward", "euclidean", "CENTROIDS"),
-        (sp.csr_array(normal(20, 30)), "ward", "euclidean", "MATRIX"),
-        (pdist(normal(20, 3)), "ward", "euclidean", "MATRIX"),
-        (normal(20, 3), "median", "euclidean", "CLOSEST_PAIRS"),
+        (sp.csr_array(normal(30, 40)), "ward", "euclidean", "MATRIX"),
+        (pdist(normal(20, 3)), "ward", "euclidean", "PAIR_BY_PAIR"),
+        (normal(30, 3), "median", "euclidean", "PAIR_BY_PAIR"),
     ],
 )
 def test_the_route_follows_the_method_and_the_input(
-    given, method, metric, route, monkeypatch, always_sparse
+    given, method, metric, route, monkeypatch, always_sparse, tune
 ):
+    monkeypatch.setattr(leaves, "FEW_ROWS", 10)
+    tune(chain_leaves=20)
     chosen = []
     choose = routes.choose_route
     monkeypatch.setattr(routes, "choose_route", lambda *a: chosen.append(choose(*a)) or chosen[0])
@@ -172,7 +189,7 @@ def test_the_route_follows_the_method_and_the_input(
     )
 
 
-def test_twins_are_not_chosen_again_in_each_round(monkeypatch):
+def test_twins_are_not_chosen_again_in_each_round(as_if_many, monkeypatch):
     choices = []
     choose = ops.merge_closest.current_twin
     monkeypatch.setattr(ops.merge_closest, "current_twin", lambda: choices.append(1) or choose())
@@ -248,7 +265,7 @@ def test_a_float32_tree_of_version_1_stays_float32():
 
 
 @pytest.mark.parametrize("method", ["ward", "average"])
-def test_two_stages_weigh_clusters_by_size(device, method):
+def test_two_stages_weigh_clusters_by_size(device, merging, method):
     X = np.repeat(normal(6, 2), [1, 5, 2, 9, 3, 1], axis=0)
     model = xpml.AgglomerativeClustering(linkage=method, n_micro_clusters=6, random_state=0).fit(
         device.asarray(X)

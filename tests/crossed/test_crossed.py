@@ -68,7 +68,7 @@ def lower(monkeypatch, tune):
     def thresholds():
         for name, value in LOWERED.items():
             monkeypatch.setattr(f"xpml.{name}", value)
-        tune(tile=2**13, bounded_work=0, working_set=64)
+        tune(tile=2**13, bounded_work=0, chain_leaves=0, working_set=64)
 
     return thresholds
 

@@ -74,3 +74,23 @@ def test_the_loop_resumes_after_each_check_for_ctrl_c(device, monkeypatch):
     monkeypatch.setattr(dendrogram, "stop_if_cancelled", lambda: checks.append(1))
     assert_array_equal(merge_closest(LinkageMethod.CENTROID)[0], pairs)
     assert len(checks) > len(pairs)
+
+
+def along_chain(method, matrix):
+    with ops.host_job():
+        return ops.merge_along_chain(method, matrix.copy(), np.ones(len(matrix)))
+
+
+@pytest.mark.parametrize("method", sorted(set(LinkageMethod) - set(ops.WITH_INVERSIONS)), ids=str)
+def test_the_chain_resumes_and_finds_the_closest_pairs(method, device, monkeypatch):
+    monkeypatch.setattr(dendrogram, "ENTRIES_PER_CALL", 0)
+    assert_allclose(np.sort(along_chain(method, D)[1]), merge_closest(method)[1], rtol=1e-12)
+
+
+def test_the_chain_does_not_run_in_a_circle(device):
+    """A product's rounding leaves a matrix a little unsymmetric."""
+    tiny = 1e-15
+    matrix = 1 - tiny * np.array([[0, 1, 0], [0, 0, 2], [3, 0, 0]])
+    pairs, heights = along_chain(LinkageMethod.AVERAGE, matrix)
+    assert pairs.tolist() == [[2, 1], [2, 0]]
+    assert heights[0] <= heights[1]

@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
     principal_pairs: float  # the same for principal directions
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together
     host_entries: int  # a matrix of at most so many entries is factorised on the host
+    chain_leaves: float  # up to so many, a linkage's matrix merges one pair at a time on the host
     working_set: int  # multipliers in one block of an SVM
     steps_between_checks: tuple[int, ...]  # portable projected steps between checks of the gap
     steps_before_proximal: int  # projected steps, before the proximal point method takes over
@@ -39,13 +40,14 @@ CPU = Tuning(
     principal_pairs=8e7,
     ordered_queries=768,
     host_entries=0,
+    chain_leaves=math.inf,
     working_set=512,
     steps_between_checks=(12, 16, 20, 24, 36, 36, 48, 48, 60),
     steps_before_proximal=144,
     kernel_columns=512,
 )
 # torch splits each call over its own threads, so it wants more in a call.
-TORCH_CPU = CPU._replace(tile=2**21)
+TORCH_CPU = CPU._replace(tile=2**21, chain_leaves=512)
 # A tile keeps a large GPU busy for about a millisecond, and reading a result is a host sync.
 GPU = Tuning(
     tile=2**27,
@@ -57,6 +59,7 @@ GPU = Tuning(
     principal_pairs=math.inf,
     ordered_queries=math.inf,
     host_entries=2**19,
+    chain_leaves=512,
     working_set=1024,
     steps_between_checks=(28, 44, 72, 96, 60),
     steps_before_proximal=2000,

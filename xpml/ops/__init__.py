@@ -26,8 +26,10 @@ from xpml.ops.centres import (
 from xpml.ops.compensated import exact_moments, two_sum
 from xpml.ops.dendrogram import (
     ON_CENTROIDS,
+    WITH_INVERSIONS,
     LinkageMethod,
     lance_williams,
+    merge_along_chain,
     merge_closest,
     number_merges,
 )
@@ -168,6 +170,7 @@ __all__ = [
     "ON_CENTROIDS",
     "RBF_OF_DIFFERENCES",
     "SLACK",
+    "WITH_INVERSIONS",
     "Assignment",
     "Candidates",
     "CentreDrift",
@@ -246,6 +249,7 @@ __all__ = [
     "map_entries",
     "map_row_tiles",
     "map_tiles",
+    "merge_along_chain",
     "merge_along_edges",
     "merge_closest",
     "minkowski_tile",

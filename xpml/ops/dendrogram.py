@@ -16,7 +16,11 @@ from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
 
 Values: TypeAlias = Any  # one number, or an array of any library
+Loop: TypeAlias = Callable[..., tuple[int, bool]]
 ENTRIES_PER_CALL = 2**22  # rows with so many entries are searched between two checks for Ctrl-C
+FORMED_LANES = 64  # `Agglomeration.formed` is padded, so that compiled code reads so many at once
+NO_CLUSTER = -1
+OFF_CHAIN = -2
 
 
 class LinkageMethod(IntEnum):
@@ -37,11 +41,13 @@ class LinkageMethod(IntEnum):
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = LinkageMethod
 # These measure heights as Euclidean distances between the clusters' centres.
 ON_CENTROIDS = (WARD, CENTROID, MEDIAN)
+# Under these, a merge may be lower than the one before it. The others are called reducible.
+WITH_INVERSIONS = (CENTROID, MEDIAN)
 
 
 def lance_williams(
     xp: Namespace | ModuleType,
-    method: LinkageMethod,
+    method: int,
     ac: Values,
     bc: Values,
     ab: Values,
@@ -61,7 +67,7 @@ def lance_williams(
     if method == WARD:
         squares = ((na + nc) * ac * ac + (nb + nc) * bc * bc - nc * ab * ab) / (na + nb + nc)
         return xp.sqrt(xp.maximum(squares, 0.0))
-    if method in (CENTROID, MEDIAN):
+    if method in WITH_INVERSIONS:
         t = part_of_union(method, nb, na)
         squares = (1 - t) * ac * ac + t * bc * bc - t * (1 - t) * ab * ab
         return xp.sqrt(xp.maximum(squares, 0.0))
@@ -71,21 +77,53 @@ def lance_williams(
     return ac
 
 
-def part_of_union(method: LinkageMethod, size: Values, other_size: Values) -> Values:
+def part_of_union(method: int, size: Values, other_size: Values) -> Values:
     """The weight of a cluster in its union with another."""
     return 0.5 if method in (WEIGHTED, MEDIAN) else size / (size + other_size)
 
 
 class Agglomeration(NamedTuple):
-    """The state of `merge_closest`, with a row for each of the n clusters that it began with."""
+    """Clusters that merge on their matrix of heights. Each array has a row for each leaf.
+
+    A merge writes the union's row, but not its column, which would touch a cache line for each
+    entry. So a height is found in the row of the younger cluster, until `refresh_row` copies it.
+    """
 
     D: np.ndarray  # (n, n), infinite on the diagonal
     sizes: np.ndarray
-    bounds: np.ndarray  # at most the least height in each row
     mask: np.ndarray  # 0; or infinite for a cluster that is gone, whose entries in D are stale
-    row: np.ndarray  # scratch
+    formed: np.ndarray  # the count of merges when the union was made; 0 if it is a leaf, or gone
+    refreshed: np.ndarray  # the count of merges when its row was last up to date
     pairs: np.ndarray  # (n, 2): the merges so far
     heights: np.ndarray
+
+
+def _agglomeration(D: np.ndarray, sizes: np.ndarray) -> Agglomeration:
+    n = len(D)
+    D = np.require(D, np.float64, ["C", "W"])
+    np.fill_diagonal(D, math.inf)
+    return Agglomeration(
+        D,
+        sizes.astype(np.float64),
+        mask=np.zeros(n),
+        formed=np.zeros(n + -n % FORMED_LANES, np.int32),
+        refreshed=np.zeros(n, np.int32),
+        pairs=np.empty((n, 2), np.int64),
+        heights=np.empty(n),
+    )
+
+
+def _run(
+    loop: Loop, state: Agglomeration, method: LinkageMethod, *more: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Call a loop that merges until it is done."""
+    max_searches = 1 + ENTRIES_PER_CALL // len(state.D)
+    count = 0
+    is_done = False
+    while not is_done:
+        stop_if_cancelled()
+        count, is_done = loop(state, int(method), count, max_searches, *more)
+    return state.pairs[:count], state.heights[:count]
 
 
 @primitive
@@ -101,84 +139,149 @@ def merge_closest(
 
 
 def run_closest_pairs(
-    loop: Callable[..., tuple[int, bool]],
-    method: LinkageMethod,
-    D: np.ndarray,
-    sizes: np.ndarray,
-    ceiling: float,
+    loop: Loop, method: LinkageMethod, D: np.ndarray, sizes: np.ndarray, ceiling: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Allocate for `closest_pairs`, and call it or its compiled form until it is done."""
-    n = len(D)
-    D = np.require(D, np.float64, ["C", "W"])
-    np.fill_diagonal(D, math.inf)
-    state = Agglomeration(
-        D,
-        sizes.astype(np.float64),
-        bounds=D.min(axis=1),
-        mask=np.zeros(n),
-        row=np.empty(n),
-        pairs=np.empty((n, 2), np.int64),
-        heights=np.empty(n),
-    )
-    count = 0
-    is_done = False
-    while not is_done:
-        stop_if_cancelled()
-        count, is_done = loop(state, method, float(ceiling), count, 1 + ENTRIES_PER_CALL // n)
-    return state.pairs[:count], state.heights[:count]
+    """Allocate for `closest_pairs`, and run it or its compiled form."""
+    state = _agglomeration(D, sizes)
+    return _run(loop, state, method, state.D.min(axis=1), float(ceiling))
 
 
 def closest_pairs(
-    state: Agglomeration, method: LinkageMethod, ceiling: float, count: int, max_searches: int
+    state: Agglomeration,
+    method: int,
+    count: int,
+    max_searches: int,
+    bounds: np.ndarray,
+    ceiling: float,
 ) -> tuple[int, bool]:
     """Go on after `count` merges. Returns their new count, and whether no more are to be made.
 
-    A row is searched only when its lower bound is the lowest of all (Müllner, 2011).
-    The last argument of each NumPy call is its output, which Numba takes only by position.
+    `bounds` are at most the least height in each row. A row is searched only when its bound is
+    the lowest of all (Müllner, 2011).
     """
-    D, sizes, bounds, mask, row, pairs, heights = state
+    D = state.D
     for _ in range(max_searches):
-        a = first_least(bounds)
-        if bounds[a] == math.inf:
+        a, bound = first_least(bounds, state.mask)
+        if bound == math.inf:
             return count, True
-        np.add(D[a], mask, row)
-        b = first_least(row)
-        height = row[b]
-        if height > bounds[a]:
+        refresh_row(state, a, count)
+        b, height = first_least(D[a], state.mask)
+        if height > bound:
             bounds[a] = height
             continue
         if not height <= ceiling:
             return count, True
-
-        pairs[count, 0] = a
-        pairs[count, 1] = b
-        heights[count] = height
+        refresh_row(state, b, count)
+        merge_rows(state, method, a, b, count)
         count += 1
-        update_row(method, row, D[b], height, sizes[a], sizes[b], sizes)
-        sizes[a] += sizes[b]
-        row[a] = mask[b] = bounds[b] = math.inf
-        np.add(row, mask, D[a])
-        copy_row_to_column(D, a, mask)
-        np.fmin(bounds, D[a], bounds)
-        bounds[a] = D[a, first_least(D[a])]
+        lower_to(bounds, D[a])
+        bounds[a] = first_least(D[a], state.mask)[1]
     return count, False
 
 
-# The loop's three passes over a row. Compiled code has its own way to make each of them.
+@primitive
+def merge_along_chain(
+    method: LinkageMethod, D: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """All merges of a symmetric matrix by the nearest-neighbour chain, in O(n^2) time.
+
+    The method must be reducible. Returns what `merge_closest` does, but in no order of height;
+    no merge is lower than those that formed its clusters.
+    """
+    return run_neighbour_chain(neighbour_chain, method, D, sizes)
 
 
-def first_least(values: np.ndarray) -> int:
-    """The lowest index of the least value."""
-    return int(values.argmin())
+def run_neighbour_chain(
+    loop: Loop, method: LinkageMethod, D: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Allocate for `neighbour_chain`, and run it or its compiled form."""
+    before = np.full(len(D), OFF_CHAIN)
+    tip = np.array([NO_CLUSTER])
+    tops = np.full(len(D), -math.inf)
+    return _run(loop, _agglomeration(D, sizes), method, before, tip, tops)
 
 
-def copy_row_to_column(D: np.ndarray, a: int, mask: np.ndarray) -> None:
-    """The rows whose `mask` is infinite need not be written."""
-    D[:, a] = D[a]
+def neighbour_chain(
+    state: Agglomeration,
+    method: int,
+    count: int,
+    max_searches: int,
+    before: np.ndarray,
+    tip: np.ndarray,
+    tops: np.ndarray,
+) -> tuple[int, bool]:
+    """Go on after `count` merges. Returns their new count, and whether no more are to be made.
+
+    Each cluster of the chain is nearest to the one `before` it, and tip[0] is the last. The chain
+    grows until its last two are each other's nearest, which merge. `tops` has the height at which
+    each cluster was formed. Ties go as in SciPy.
+    """
+    D = state.D
+    for _ in range(max_searches):
+        if tip[0] == NO_CLUSTER:
+            tip[0] = first_least(state.mask, state.mask)[0]
+            before[tip[0]] = NO_CLUSTER
+        last = tip[0]
+        previous = before[last]
+        refresh_row(state, last, count)
+        nearest, height = first_least(D[last], state.mask)
+        if not height < math.inf:
+            return count, True
+        # Rounding can make an earlier cluster of the chain seem nearer than the previous one.
+        is_new = before[nearest] == OFF_CHAIN
+        if previous == NO_CLUSTER or (is_new and height < D[last, previous]):
+            before[nearest] = last
+            tip[0] = nearest
+            continue
+
+        tip[0] = before[previous]
+        b, a = (last, previous) if last < previous else (previous, last)
+        before[a] = OFF_CHAIN
+        refresh_row(state, previous, count)
+        merge_rows(state, method, a, b, count)
+        # Rounding must not leave a parent lower than its children.
+        tops[a] = state.heights[count] = max(state.heights[count], tops[a], tops[b])
+        count += 1
+    return count, False
+
+
+def merge_rows(state: Agglomeration, method: int, a: int, b: int, count: int) -> None:
+    """After `count` merges, put in a the union of a and b, whose rows are up to date."""
+    D, sizes, mask, formed, refreshed, pairs, heights = state
+    pairs[count, 0] = a
+    pairs[count, 1] = b
+    heights[count] = D[a, b]
+    update_row(method, D[a], D[b], D[a, b], sizes[a], sizes[b], sizes)
+    D[a, a] = mask[b] = math.inf
+    sizes[a] += sizes[b]
+    formed[a] = refreshed[a] = count + 1
+    formed[b] = 0
+
+
+# The loops' passes over a row. Compiled code has its own way to make each of them.
+
+
+def first_least(values: np.ndarray, mask: np.ndarray) -> tuple[int, float]:
+    """The lowest index of the least of values + mask, and that sum."""
+    sums = values + mask
+    index = int(sums.argmin())
+    return index, sums[index]
+
+
+def refresh_row(state: Agglomeration, a: int, count: int) -> None:
+    """Copy into row a its heights to the unions that have been formed since it was up to date."""
+    younger = (state.formed > state.refreshed[a]).nonzero()[0]
+    state.D[a, younger] = state.D[younger, a]
+    state.refreshed[a] = count
+
+
+def lower_to(bounds: np.ndarray, row: np.ndarray) -> None:
+    """Each bound becomes the lesser of itself and the row's entry."""
+    np.fmin(bounds, row, out=bounds)
 
 
 def update_row(
-    method: LinkageMethod,
+    method: int,
     ac: np.ndarray,
     bc: np.ndarray,
     ab: float,

@@ -3,13 +3,14 @@
 A unit is a power of two by which lengths are multiplied, so that their squares stay in range.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, namespace, require_memory, upload
 from xpml.cluster.hierarchy.given import count_condensed, square_matrix, warn_if_distances
+from xpml.cluster.hierarchy.matrix import unit_for
 from xpml.cluster.hierarchy.merges import NO_MERGES, Merges
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.duplicates import first_equal
@@ -20,10 +21,13 @@ from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.precomputed import check_distances
 from xpml.ops import LinkageMethod
 
+FEW_ROWS = 1000  # up to here, the whole matrix costs less than the work that would spare it
+SAFE_HEIGHTS = 2.0**-20, 2.0**300  # if the largest is within these, squares need no unit
+
 
 @dataclass(frozen=True, eq=False)
 class Leaves:
-    """The distinct rows in a shuffled order, each standing for the rows that equal it."""
+    """Rows, each standing for itself and for its duplicates."""
 
     X: Matrix  # all rows in the user's order; or their distances, square or condensed
     is_sparse: bool
@@ -41,6 +45,11 @@ class Leaves:
     def are_rows(self) -> bool:
         """As opposed to distances."""
         return self.metric.name != "precomputed"
+
+    def shuffled(self) -> "Leaves":
+        """Ties go to the lowest index, so evenly spaced rows in order give one reciprocal pair."""
+        order = np.random.default_rng(0).permutation(len(self.rows))
+        return replace(self, rows=self.rows[order], sizes=self.sizes[order])
 
     def can_be_dense(self) -> bool:
         """Sparse rows can if the columns that they use are fewer than the leaves."""
@@ -71,14 +80,31 @@ class Leaves:
         X = self._own_rows()
         xp = namespace(X)
         D = distance_matrix(X, X, self.metric, xp.float64)
-        if method is LinkageMethod.WARD:
+        unit = _unit_for_squares(D) if method in ops.ON_CENTROIDS else 1.0
+        if unit != 1:
+            D *= unit
+        if method is LinkageMethod.WARD and (self.sizes != 1).any():
             terms = upload(D, 0.5 / self.sizes)
             for span in ops.spans(D.shape[0], ops.tile_rows(D.shape[0])):
                 D[span, :] /= xp.sqrt(terms[span, None] + terms)
-        return D, 1.0
+        return D, unit
 
     def _own_rows(self) -> Matrix:
+        if np.array_equal(self.rows, np.arange(self.n_rows)):
+            return self.X
         return ops.take_rows(self.X, upload(self.X, self.rows))
+
+
+def _unit_for_squares(D: Array) -> float:
+    """No Euclidean distance is more than twice the largest in the first row."""
+    largest = float(namespace(D).max(D[0, :]))
+    low, high = SAFE_HEIGHTS
+    return 1.0 if low < largest < high else unit_for(largest)
+
+
+def are_few(n: int) -> bool:
+    """Whether so many leaves go straight to their matrix, whatever the method."""
+    return n <= min(FEW_ROWS, ops.tuning().chain_leaves)
 
 
 def read_leaves(
@@ -95,16 +121,19 @@ def read_leaves(
         _require_matrix(n, method)
         given = table.load(backend)
         check_distances(given, square=not condensed)
-        return Leaves(given, False, metric, _shuffled(np.arange(n)), np.ones(n), NO_MERGES)
+        return Leaves(given, False, metric, np.arange(n), np.ones(n), NO_MERGES)
     X = table.load(backend)
     if not table.is_sparse:
         warn_if_distances(ops.as_dense(X))
     metric = metric.fitted(table)
-    first = first_equal(X) if metric.is_norm else np.arange(n)
+    if are_few(n) or not metric.is_norm:
+        sizes = np.ones(n) if weights is None else weights.astype(np.float64)
+        return Leaves(X, table.is_sparse, metric, np.arange(n), sizes, NO_MERGES)
+    first = first_equal(X)
     is_duplicate = first != np.arange(n)
     later = np.flatnonzero(is_duplicate)
     duplicates = Merges(first[later], later, np.zeros(len(later)))
-    rows = _shuffled(np.flatnonzero(~is_duplicate))
+    rows = np.flatnonzero(~is_duplicate)
     sizes = np.bincount(first, weights)[rows].astype(np.float64)
     return Leaves(X, table.is_sparse, metric, rows, sizes, duplicates)
 
@@ -121,11 +150,6 @@ def count_leaves(table: Table, condensed: bool = False) -> int:
     if n < 2:
         raise ValueError("linkage needs at least 2 rows, but there is 1 sample")
     return n
-
-
-def _shuffled(rows: np.ndarray) -> np.ndarray:
-    """Ties go to the lowest index, so evenly spaced rows in order give one reciprocal pair."""
-    return np.random.default_rng(0).permutation(rows)
 
 
 def _require_matrix(n: int, method: LinkageMethod) -> None:

@@ -8,6 +8,7 @@ from xpml import ops
 from xpml.backend import Array, arange, full, namespace, to_numpy, upload
 from xpml.cluster.hierarchy.merges import Merges
 from xpml.core.progress import Report
+from xpml.metrics.pairwise.distances import OVERFLOW
 from xpml.ops import LinkageMethod
 
 TILES_PER_BATCH = 12  # of new rows, which are then written as columns in one sweep
@@ -20,17 +21,18 @@ def unit_for(largest: float) -> float:
     return 2.0 ** -max(exponent, MIN_EXPONENT)
 
 
-def merge_closest_pairs(
-    D: Array, method: LinkageMethod, sizes: np.ndarray, report: Report
-) -> Merges:
-    """All merges in their order, one at a time on the host. D is overwritten."""
-    matrix = np.require(to_numpy(D), requirements="W")
-    unit = unit_for(matrix.max())
-    matrix *= unit
+def merge_on_host(D: Array, method: LinkageMethod, sizes: np.ndarray, report: Report) -> Merges:
+    """All merges, one at a time; in their order if the method has inversions. D is overwritten."""
+    matrix = to_numpy(D)
     with ops.host_job():
-        pairs, heights = ops.merge_closest(method, matrix, sizes, math.inf)
+        if method in ops.WITH_INVERSIONS:
+            pairs, heights = ops.merge_closest(method, matrix, sizes, math.inf)
+        else:
+            pairs, heights = ops.merge_along_chain(method, matrix, sizes)
+    if len(pairs) < len(sizes) - 1:
+        raise ValueError(OVERFLOW)
     report("", len(pairs))
-    return Merges(pairs[:, 0], pairs[:, 1], heights / unit)
+    return Merges(pairs[:, 0], pairs[:, 1], heights)
 
 
 class DistanceMatrix:

@@ -4,8 +4,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from xpml.cluster.hierarchy.leaves import Leaves
-from xpml.cluster.hierarchy.matrix import DistanceMatrix, merge_closest_pairs
+from xpml import ops
+from xpml.cluster.hierarchy.leaves import Leaves, are_few
+from xpml.cluster.hierarchy.matrix import DistanceMatrix, merge_on_host
 from xpml.cluster.hierarchy.merges import NO_MERGES, Merges, linkage_matrix
 from xpml.cluster.hierarchy.reciprocal import merge_reciprocal_neighbours
 from xpml.cluster.hierarchy.spanning import spanning_tree
@@ -20,38 +21,42 @@ class Route(Enum):
 
     SPANNING_TREE = auto()  # Borůvka's method, on rows under a metric that is a norm
     CENTROIDS = auto()  # reciprocal nearest neighbours, on rows that can be held densely
+    PAIR_BY_PAIR = auto()  # on the host: the nearest-neighbour chain, or the closest pair
     MATRIX = auto()  # reciprocal nearest neighbours, with Lance-Williams updates
-    CLOSEST_PAIRS = auto()  # one pair at a time, since a merge may be lower than the one before
 
 
-# Each method takes the first of its routes that suits the input.
+# Each method takes the first of its routes that suits the input, and else the last.
 ROUTES = {
-    LinkageMethod.SINGLE: (Route.SPANNING_TREE, Route.MATRIX),
-    LinkageMethod.WARD: (Route.CENTROIDS, Route.MATRIX),
-    LinkageMethod.COMPLETE: (Route.MATRIX,),
-    LinkageMethod.AVERAGE: (Route.MATRIX,),
-    LinkageMethod.WEIGHTED: (Route.MATRIX,),
-    LinkageMethod.CENTROID: (Route.CLOSEST_PAIRS,),
-    LinkageMethod.MEDIAN: (Route.CLOSEST_PAIRS,),
+    LinkageMethod.SINGLE: (Route.SPANNING_TREE, Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.WARD: (Route.CENTROIDS, Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.COMPLETE: (Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.AVERAGE: (Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.WEIGHTED: (Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.CENTROID: (Route.PAIR_BY_PAIR,),
+    LinkageMethod.MEDIAN: (Route.PAIR_BY_PAIR,),
 }
 
 
 def choose_route(method: LinkageMethod, leaves: Leaves) -> Route:
     """From the table."""
-    return next(route for route in ROUTES[method] if _suits(route, leaves))
+    *preferred, last = ROUTES[method]
+    return next((route for route in preferred if _suits(route, leaves)), last)
 
 
 def _suits(route: Route, leaves: Leaves) -> bool:
-    if route is Route.SPANNING_TREE:
-        return leaves.are_rows and leaves.metric.is_norm
-    if route is Route.CENTROIDS:
-        return leaves.are_rows and leaves.can_be_dense()
-    return True
+    n = len(leaves.rows)
+    if route is Route.PAIR_BY_PAIR:
+        return n <= ops.tuning().chain_leaves
+    if are_few(n) or not leaves.are_rows:
+        return False
+    return leaves.metric.is_norm if route is Route.SPANNING_TREE else leaves.can_be_dense()
 
 
 def link(leaves: Leaves, method: LinkageMethod, verbose: int) -> np.ndarray:
     """The linkage matrix."""
     route = choose_route(method, leaves)
+    if route in (Route.CENTROIDS, Route.MATRIX):
+        leaves = leaves.shuffled()
     sizes = leaves.sizes
     with progress(verbose, "Linkage", "merges", leaves.n_rows - 1) as report:
         report("", len(leaves.duplicates.heights))
@@ -71,9 +76,9 @@ def link(leaves: Leaves, method: LinkageMethod, verbose: int) -> np.ndarray:
             heights = scaled / unit
         else:
             D, unit = leaves.height_matrix(method)
-            a, b, scaled = merge_closest_pairs(D, method, sizes, report)
+            a, b, scaled = merge_on_host(D, method, sizes, report)
             heights = scaled / unit
     if not np.isfinite(heights).all():
         raise ValueError(OVERFLOW)
     merges = Merges.join([leaves.duplicates, Merges(leaves.rows[a], leaves.rows[b], heights)])
-    return linkage_matrix(merges if route is Route.CLOSEST_PAIRS else merges.by_height())
+    return linkage_matrix(merges if method in ops.WITH_INVERSIONS else merges.by_height())
