@@ -28,10 +28,18 @@ from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
 from xpml.core.validation import place_of, read_table
-from xpml.metrics.pairwise.distances import DistanceTiles, check_no_overflow, tile_side
+from xpml.metrics.pairwise.distances import (
+    DistanceTiles,
+    band_columns,
+    check_no_overflow,
+    map_bands,
+    tile_side,
+)
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.names import read_metric
 from xpml.metrics.pairwise.precomputed import ROUNDING, check_dense, check_distances
+
+MAX_SUMS = 2**23  # of a row's distances to a cluster; so many may be kept at once
 
 
 def _read_clusters(labels: ArrayLike, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -93,12 +101,12 @@ class _GivenTiles:
         check_distances(D, square=True)
         if float(xp.max(xp.linalg.diagonal(D))) > ROUNDING * float(xp.max(D)):
             raise ValueError("precomputed distances must have zeros on the diagonal")
-        self.D = D
+        self.A = D
         self.order = order
 
     def band(self, span: slice) -> Callable[[slice], Array]:
-        xp = namespace(self.D)
-        rows = xp.take(self.D, self.order[span], axis=0)
+        xp = namespace(self.A)
+        rows = xp.take(self.A, self.order[span], axis=0)
 
         def tile(columns: slice) -> Array:
             return xp.maximum(as_float64(xp.take(rows, self.order[columns], axis=1)), 0.0)
@@ -114,12 +122,20 @@ def _distance_tiles(X: Matrix, order: Array, metric: Metric) -> DistanceTiles | 
     return DistanceTiles(ordered, ordered, metric)
 
 
-class _Columns(NamedTuple):
-    """Those of one tile. Rows are sorted by cluster, so they belong to a few consecutive ones."""
+class _Members(NamedTuple):
+    """Some consecutive rows. Rows are sorted by cluster, so they are in a few consecutive ones."""
 
-    span: slice
     clusters: slice
-    cluster_numbers: Array  # the same on the device
+    indicators: Array  # (rows, clusters)
+
+
+class _BandSums(NamedTuple):
+    """What a band of the matrix adds to each row's sum of distances to each cluster."""
+
+    rows: slice
+    clusters: slice  # of those rows
+    own: Array  # (rows, all clusters)
+    mirrored: list[tuple[slice, Array]]  # later rows, with their sums for these `clusters`
 
 
 def _silhouettes(tiles: DistanceTiles | _GivenTiles, codes: np.ndarray, sizes: Array) -> Array:
@@ -129,24 +145,44 @@ def _silhouettes(tiles: DistanceTiles | _GivenTiles, codes: np.ndarray, sizes: A
     k = sizes.shape[0]
     labels = upload(sizes, codes)
     clusters = arange(sizes, k)
-    all_columns = []
-    for span in ops.spans(n, 2 * tile_side()):
-        present = slice(int(codes[span.start]), int(codes[span.stop - 1]) + 1)
-        all_columns.append(_Columns(span, present, clusters[present]))
+    # One triangle of a symmetric matrix is enough, if the sums of all rows can be kept.
+    is_symmetric = isinstance(tiles, DistanceTiles) and tiles.metric.is_norm
+    is_triangle = is_symmetric and n * k <= MAX_SUMS
 
-    def of_band(span: slice) -> Array:
-        distances = tiles.band(span)
-        sums = full(sizes, (span.stop - span.start, k), 0.0)  # of the distances to each cluster
-        for columns in all_columns:
-            indicators = as_float64(labels[columns.span, None] == columns.cluster_numbers)
-            sums[:, columns.clusters] += distances(columns.span) @ indicators
-        own = labels[span, None]
+    def members(span: slice) -> _Members:
+        present = slice(int(codes[span.start]), int(codes[span.stop - 1]) + 1)
+        return _Members(present, as_float64(labels[span, None] == clusters[present]))
+
+    def sum_band(rows: slice) -> _BandSums:
+        distances = tiles.band(rows)
+        of_rows = members(rows)
+        own = full(sizes, (rows.stop - rows.start, k), 0.0)
+        mirrored = []
+        for columns in band_columns(rows, n, is_triangle):
+            tile = distances(columns)
+            of_columns = of_rows if columns == rows else members(columns)
+            own[:, of_columns.clusters] += tile @ of_columns.indicators
+            if is_triangle and columns != rows:
+                mirrored.append((columns, tile.T @ of_rows.indicators))
+        return _BandSums(rows, of_rows.clusters, own, mirrored)
+
+    def scores(rows: slice, sums: Array) -> Array:
+        own = labels[rows, None]
         a = ops.take_along(sums / xp.maximum(sizes - 1, 1.0), own)[:, 0]
         b = xp.min(xp.where(own == clusters, math.inf, sums / sizes), axis=1)
         is_defined = (xp.take(sizes, own[:, 0]) > 1) & (a + b != 0)
         return xp.where(is_defined, (b - a) / xp.maximum(a, b), 0.0)
 
-    return ops.map_tiles(of_band, n, min(tile_side(), 8 * ops.tile_rows(k)))
+    height = min(tile_side(), 8 * ops.tile_rows(k))
+    bands = map_bands(sum_band, tiles.A, n, height, is_triangle)
+    if not is_triangle:
+        return xp.concat([scores(band.rows, band.own) for band in bands])
+    sums = full(sizes, (n, k), 0.0)
+    for band in bands:
+        sums[band.rows, :] += band.own
+        for rows, part in band.mirrored:
+            sums[rows, band.clusters] += part
+    return ops.map_tiles(lambda rows: scores(rows, sums[rows, :]), n, ops.tile_rows(k))
 
 
 def silhouette_score(

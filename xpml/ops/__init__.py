@@ -33,7 +33,7 @@ from xpml.ops.dendrogram import (
     merge_closest,
     number_merges,
 )
-from xpml.ops.distances import minkowski_tile, pair_distances
+from xpml.ops.distances import euclidean_tile, minkowski_tile, pair_distances
 from xpml.ops.drift import CentreDrift, stale_rows, store_bounds
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.gathering import gather, true_positions
@@ -216,6 +216,7 @@ __all__ = [
     "down_columns",
     "empty_row",
     "entries",
+    "euclidean_tile",
     "exact_moments",
     "for_algebra",
     "from_entries",

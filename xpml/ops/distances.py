@@ -1,15 +1,21 @@
-"""Minkowski distances from plain differences."""
+"""Minkowski distances from plain differences, and Euclidean ones from a matrix product."""
 
 from typing import Any
 
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, namespace
+from xpml.ops.augmented import left_factor, norm_column
+from xpml.ops.indexing import put
 from xpml.ops.norms import minkowski_norm
-from xpml.ops.rows import as_sparse, row_size, squared_norms
+from xpml.ops.rows import as_sparse, inner_products, row_size, squared_norms
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 from xpml.ops.sparse.matrices import sparse_take
 from xpml.ops.sparse.products import sparse_distances
 from xpml.ops.sparse.segments import segment_totals, spread
+
+# A squared distance below this fraction of the squared norms has lost too many digits in the
+# product, and is taken again from differences. The rest are good to about 1e-13.
+CANCELLED = 2.0**-9
 
 
 @primitive
@@ -82,3 +88,23 @@ def _sparse_tile(A: CSR, B: CSR, p: float) -> Array:
     pairs = arange(A, m * n)
     distances = sparse_distances(A, B, pairs // n, pairs % n, p)
     return astype(namespace(A).reshape(distances, (m, n)), A.dtype)
+
+
+@primitive
+def euclidean_tile(A: Matrix, B: Matrix, augmented_A: Matrix, augmented_B: Matrix) -> Array:
+    """All distances |a - b| in float64: from a product, and from differences where that cancels.
+
+    The rows are also given augmented, in float64, about one origin and in their own unit.
+    """
+    xp = namespace(A)
+    squares = inner_products(left_factor(augmented_A), augmented_B)
+    # Rows that cancel have nearly the same norm, so the left one's stands for both.
+    least_accurate = 2 * CANCELLED * norm_column(augmented_A)[:, None]
+    is_accurate = xp.reshape(squares > least_accurate, (-1,))
+    cancelled = xp.nonzero(~is_accurate)[0]
+    roots = xp.reshape(xp.sqrt(squares), (-1,))
+    if cancelled.shape[0]:
+        rows = cancelled // squares.shape[1]
+        columns = cancelled % squares.shape[1]
+        put(roots, cancelled, pair_distances(A, B, rows, columns, 2.0))
+    return xp.reshape(roots, squares.shape)

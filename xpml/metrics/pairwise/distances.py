@@ -1,9 +1,8 @@
 """All distances between two sets of rows."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from xpml import ops
 from xpml.backend import (
@@ -20,44 +19,46 @@ from xpml.backend import (
     require_memory,
 )
 from xpml.core.data.frames import check_same_columns
-from xpml.core.data.shift_scale import ShiftScale, in_unit, safe_unit
+from xpml.core.data.shift_scale import in_unit
 from xpml.core.validation import Table, is_narrow, place_of, read_table
+from xpml.metrics.pairwise.centring import in_safe_unit, rough_shift_scale
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.names import read_metric
 from xpml.metrics.pairwise.precomputed import check_dense, check_distances
 
-# A squared distance below this fraction of the squared norms has lost too many digits in the
-# product, and is taken again from differences. The rest are good to about 1e-13.
-CANCELLED = 2.0**-9
 FEW_COLUMNS = 8  # up to here, plain differences are as quick as a product
+# The work on a pair of rows is counted in products: one for each column, and PAIR_WORK more.
+PAIR_WORK = 32
+THREADED_TILES = 64  # less work than so many tiles have entries is done before a thread has started
+MIN_BANDS = 4  # the bands of a triangle differ in length, and two threads share four evenly
 OVERFLOW = (
     "some distances overflow, since X's values span too many orders of magnitude; "
     "remove the outliers or rescale X"
 )
+
+R = TypeVar("R")
 
 
 class DistanceTiles:
     """Tiles of the float64 distance matrix between the rows of A and the rows of B."""
 
     def __init__(self, A: Matrix, B: Matrix, metric: Metric) -> None:
-        are_same = A is B
+        self.are_same = A is B
         if isinstance(A, CSR) != isinstance(B, CSR):
             A = ops.as_sparse(A)
             B = ops.as_sparse(B)
         self.metric = metric.on(B)
         B = self.metric.prepare(B)
-        self.unit = safe_unit(B) if metric.is_norm else 1.0
-        self.B = in_unit(B, self.unit)
-        self.A = self.B if are_same else in_unit(self.metric.prepare(A), self.unit)
+        self.B, self.unit, shift_scale = in_safe_unit(B) if metric.is_norm else (B, 1.0, None)
+        self.A = self.B if self.are_same else in_unit(self.metric.prepare(A), self.unit)
         self.by_product = metric.is_norm and metric.p == 2 and B.shape[1] > FEW_COLUMNS
         if self.by_product:
-            self.shift = ShiftScale.around(self.B).shift
-            self.augmented_B = self._augment(self.B)
+            self.shift = (shift_scale or rough_shift_scale(self.B)).shift
+            self.augmented_B = ops.map_row_tiles(self._augment, self.B)
 
     def band(self, rows: slice) -> Callable[[slice], Array]:
         """A function from a span of B to the distances between those `rows` of A and that span."""
-        A = self.A[rows, :]
-        norms = self._by_product(A) if self.by_product else functools.partial(self._directly, A)
+        norms = self._by_product(rows) if self.by_product else self._directly(rows)
 
         def distances(columns: slice) -> Array:
             ops.stop_if_cancelled()
@@ -66,36 +67,56 @@ class DistanceTiles:
 
         return distances
 
-    def _directly(self, A: Matrix, columns: slice) -> Array:
-        B = self.B[columns, :]
-        if not self.metric.is_norm:
-            return self.metric.between(A, B)
-        return ops.minkowski_tile(as_float64(A), as_float64(B), self.metric.p)
-
-    def _by_product(self, A: Matrix) -> Callable[[slice], Array]:
-        """Euclidean norms from a matrix product, and from differences where that cancels."""
-        xp = namespace(A)
-        augmented = self._augment(A)
-        left = ops.left_factor(augmented)
-        # Rows that cancel have nearly the same norm, so the left one's stands for both.
-        least_accurate = 2 * CANCELLED * ops.norm_column(augmented)[:, None]
+    def _directly(self, rows: slice) -> Callable[[slice], Array]:
+        A = self.A[rows, :]
 
         def norms(columns: slice) -> Array:
-            squares = ops.inner_products(left, self.augmented_B[columns, :])
-            is_accurate = xp.reshape(squares > least_accurate, (-1,))
-            cancelled = xp.nonzero(~is_accurate)[0]
-            roots = xp.reshape(xp.sqrt(squares), (-1,))
-            if cancelled.shape[0]:
-                i = cancelled // squares.shape[1]
-                j = cancelled % squares.shape[1]
-                ops.put(roots, cancelled, ops.pair_distances(A, self.B[columns, :], i, j, 2.0))
-            return xp.reshape(roots, squares.shape)
+            B = self.B[columns, :]
+            if not self.metric.is_norm:
+                return self.metric.between(A, B)
+            return ops.minkowski_tile(as_float64(A), as_float64(B), self.metric.p)
+
+        return norms
+
+    def _by_product(self, rows: slice) -> Callable[[slice], Array]:
+        A = self.A[rows, :]
+        augmented = self.augmented_B[rows, :] if self.are_same else self._augment(A)
+
+        def norms(columns: slice) -> Array:
+            B = self.B[columns, :]
+            return ops.euclidean_tile(A, B, augmented, self.augmented_B[columns, :])
 
         return norms
 
     def _augment(self, X: Matrix) -> Matrix:
         augmented: Matrix = ops.augment(X, self.shift, 1.0, namespace(X).float64)
         return augmented
+
+
+def threads_pay(n_pairs: int, row_size: int) -> bool:
+    """Whether the distances of so many pairs of rows are worth sharing between threads."""
+    return bool(n_pairs * (row_size + PAIR_WORK) >= THREADED_TILES * ops.tuning().tile)
+
+
+def map_bands(
+    function: Callable[[slice], R], A: Matrix, n: int, height: int, is_triangle: bool
+) -> Iterator[R]:
+    """function(rows), in order, for bands of A's distances to n rows; at most `height` in each."""
+    m = A.shape[0]
+    if not threads_pay(m * n, ops.row_size(A)):
+        return map(function, ops.spans(m, height))
+    if is_triangle:
+        height = min(height, max(math.ceil(m / MIN_BANDS), tile_side() // 8))
+    return ops.parallel_map(function, ops.spans(m, height))
+
+
+def band_columns(rows: slice, n: int, is_triangle: bool) -> list[slice]:
+    """Those of each tile in a band. In a triangle they start with the square on the diagonal."""
+    width = 2 * tile_side()
+    if not is_triangle:
+        return ops.spans(n, width)
+    beyond = ops.spans(n - rows.stop, width) if rows.stop < n else []
+    return [rows, *(slice(rows.stop + part.start, rows.stop + part.stop) for part in beyond)]
 
 
 def tile_side() -> int:
@@ -187,27 +208,24 @@ def distance_matrix(A: Matrix, B: Matrix, metric: Metric, dtype: DType) -> Array
     require_memory(backend_of(A), size, what, "pass fewer rows at a time, or use NearestNeighbors")
     tiles = DistanceTiles(A, B, metric)
     out = xp.empty((m, n), dtype=dtype, device=A.device)
-    width = min(n, 2 * tile_side())
     is_symmetric = A is B
 
     def fill(rows: slice) -> Array:
         """Returns the largest distance of each tile."""
         band = tiles.band(rows)
         largest = []
-        # Of a symmetric matrix, only the tiles from the diagonal on are computed.
-        first = rows.start if is_symmetric else 0
-        for part in ops.spans(n - first, width):
-            columns = slice(first + part.start, first + part.stop)
+        for columns in band_columns(rows, n, is_symmetric):
             tile = astype(band(columns), dtype)
             out[rows, columns] = tile
-            if is_symmetric:
+            if is_symmetric and columns != rows:
                 out[columns, rows] = tile.T
             largest.append(xp.max(tile))
         return xp.stack(largest)
 
+    width = min(n, 2 * tile_side())
     copied_width = 0 if isinstance(A, CSR) else A.shape[1]  # a band copies its dense rows
     height = max(tile_side(), ops.tile_rows(4 * max(width, copied_width)))
-    largest = xp.concat(list(ops.parallel_map(fill, ops.spans(m, height))))
+    largest = xp.concat(list(map_bands(fill, A, n, height, is_symmetric)))
     check_no_overflow(largest)
     return out
 

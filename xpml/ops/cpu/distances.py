@@ -7,6 +7,7 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen, helper
 from xpml.ops.cpu.vectors import convert, copies, lane, load
+from xpml.ops.distances import CANCELLED
 from xpml.ops.runtime.registry import decline
 
 _SMALLEST_SAFE = float(np.finfo(np.float64).smallest_normal / np.finfo(np.float64).eps)
@@ -216,3 +217,40 @@ def _accumulate(total: float, a: float, b: float, c: float, d: float, p: float) 
     if p == 2:
         return total + ((a * a + b * b) + (c * c + d * d))
     return max(total, max(max(abs(a), abs(b)), max(abs(c), abs(d))))
+
+
+@ops.euclidean_tile.twin("cpu")
+def euclidean_tile(A: Array, B: Array, augmented_A: Array, augmented_B: Array) -> Array:
+    """One pass turns products into distances. Of rows with themselves, BLAS takes only half."""
+    tile = augmented_A[:, :-2] @ augmented_B[:, :-2].T
+    norms_A = frozen(augmented_A[:, -2])
+    norms_B = frozen(augmented_B[:, -2])
+    _products_to_distances(frozen(A), frozen(B), norms_A, norms_B, tile)
+    return tile
+
+
+@compiled()
+def _products_to_distances(A: Array, B: Array, norms_A: Array, norms_B: Array, tile: Array) -> None:
+    for a in range(len(A)):
+        n_cancelled = 0
+        for b in range(len(B)):
+            norms = norms_A[a] + norms_B[b]
+            square = norms - 2 * tile[a, b]
+            is_accurate = square > CANCELLED * norms
+            tile[a, b] = math.sqrt(square) if is_accurate else -1.0
+            n_cancelled += 0 if is_accurate else 1
+        b = 0
+        while n_cancelled:
+            if tile[a, b] < 0:
+                tile[a, b] = _distance(A[a], B[b])
+                n_cancelled -= 1
+            b += 1
+
+
+@helper(*REORDER)
+def _distance(a: Array, b: Array) -> float:
+    square = 0.0
+    for j in range(len(a)):
+        gap = np.float64(a[j]) - np.float64(b[j])
+        square += gap * gap
+    return math.sqrt(square)
