@@ -76,6 +76,20 @@ def test_the_eigenvectors_of_a_long_chain():
     )
 
 
+@pytest.mark.parametrize("n_isolated", [0, 1])
+def test_a_renumbered_graph_gives_each_node_its_own_entries(n_isolated, quick_device, monkeypatch):
+    monkeypatch.setattr("xpml.cluster.spectral.graph.MAX_CACHED_NODES", 0)
+    chains = [sp.diags_array([np.ones(n - 1)] * 2, offsets=[-1, 1]) for n in (150, 90)]
+    A = sp.block_diag([*chains, *[np.zeros((1, 1))] * n_isolated], format="csr")
+    order = np.random.default_rng(0).permutation(A.shape[0])
+    with ops.job(quick_device):
+        graph = SparseGraph(quick_device.place(read_graph(A[order][:, order])), floor=0.0)
+        found = embedding.embed(graph, 3 + n_isolated, 1e-6, np.random.default_rng(0), silent)
+    last = xpml.to_numpy(found.vectors)[np.argsort(order), -1]
+    expected = np.append(np.cos(np.linspace(0, np.pi, 150)), np.zeros(90 + n_isolated))
+    assert_allclose(last / last[0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("given", [dense, sp.csr_array])
 @pytest.mark.parametrize(
     ("k", "expected", "outcome"),

@@ -23,7 +23,17 @@ MIN_RESIDUAL = 1e-10  # is good enough whatever the gap
 MIN_CUTOFF = -0.9
 MAX_CUTOFF = 1 - 25 / MAX_DEGREE**2
 
-Operator = Callable[[Array], Array]  # the matrix times a block of vectors
+
+class Operator(NamedTuple):
+    """A symmetric matrix, as what it does to a block of vectors."""
+
+    times: Callable[[Array], Array]
+    advance: ops.Recurrence
+
+    @classmethod
+    def of(cls, times: Callable[[Array], Array]) -> "Operator":
+        """From its products alone."""
+        return cls(times, ops.recurrence_of(times))
 
 
 class Subspace(NamedTuple):
@@ -37,7 +47,7 @@ class Subspace(NamedTuple):
 
 
 def iterate_subspace(
-    times: Operator, V: Array, k: int, tol: float, report: Report, budget: float = math.inf
+    A: Operator, V: Array, k: int, tol: float, report: Report, budget: float = math.inf
 ) -> Subspace | None:
     """From the columns of V, until the k leading residuals are within `tol` of the spectral gap.
 
@@ -47,7 +57,7 @@ def iterate_subspace(
     n_products = 0
     while True:
         V = _orthonormal(V)
-        values, V, image = _rayleigh_ritz(V, times(V))
+        values, V, image = _rayleigh_ritz(V, A.times(V))
         errors = image - V * upload(V, values)
         residual = math.sqrt(to_numpy(ops.column_dots(errors, errors))[:k].max())
         goal = max(tol * (values[k - 1] - values[-1]), MIN_RESIDUAL)
@@ -60,7 +70,7 @@ def iterate_subspace(
         degree = min(safe_degree, needed_degree)
         if n_products + degree > budget:
             return None
-        V = _filtered(times, V, image, cutoff, degree)
+        V = _filtered(A, V, image, cutoff, degree)
         n_products += degree
         report(f"residual {residual:.2g}", degree)
 
@@ -88,18 +98,15 @@ def _degree_for(growth: float, value: float, cutoff: float) -> int:
     return math.ceil(exponent / max(rate, exponent / MAX_DEGREE))
 
 
-def _filtered(times: Operator, V: Array, image: Array, cutoff: float, degree: int) -> Array:
-    """V times the Chebyshev polynomial that stays within ±1 on [-1, cutoff]."""
+def _filtered(A: Operator, V: Array, image: Array, cutoff: float, degree: int) -> Array:
+    """V times the Chebyshev polynomial that stays within ±1 on [-1, cutoff]. V is overwritten."""
     middle = (cutoff - 1) / 2
     half_width = (cutoff + 1) / 2
     previous = V
     current = (image - middle * V) / half_width
     for _ in range(degree - 1):
         ops.stop_if_cancelled()
-        following = times(current)
-        following -= middle * current
-        following *= 2 / half_width
-        following -= previous
+        following = A.advance(current, previous, middle, 2 / half_width)
         previous = current
         current = following
     return current

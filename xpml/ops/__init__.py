@@ -157,6 +157,7 @@ from xpml.ops.sparse.products import (
     sparse_times_rows,
     sparse_transposed_times,
 )
+from xpml.ops.sparse.recurrence import Recurrence, recurrence_of, sparse_recurrence
 from xpml.ops.sparse.segments import add_at, owners, segment_totals, spread, starts_of
 from xpml.ops.stored import stored_sums, stored_values
 
@@ -188,6 +189,7 @@ __all__ = [
     "Points",
     "Projection",
     "Ranked",
+    "Recurrence",
     "Scorer",
     "SegmentSums",
     "UnitLoss",
@@ -278,6 +280,7 @@ __all__ = [
     "project",
     "put",
     "put_along",
+    "recurrence_of",
     "rerank",
     "rerank_centres",
     "room_for_rows",
@@ -294,6 +297,7 @@ __all__ = [
     "sorted_entries",
     "spans",
     "sparse_gram_times",
+    "sparse_recurrence",
     "sparse_times",
     "sparse_times_rows",
     "sparse_transposed_times",

@@ -98,6 +98,7 @@ class Affinity:
         metric = "precomputed" if self.kind in PRECOMPUTED else "euclidean"
         model = NearestNeighbors(n_neighbors=self.n_neighbors, metric=metric).fit(X)
         directed = model.kneighbors_graph(X)
+        directed.sort_indices()  # so that the sum has its columns in order too
         mean = ((directed + directed.T) / 2).astype(float_type(X, NUMPY))
         graph: Matrix = ops.current_job().backend.place(read_graph(mean))
         return graph

@@ -8,12 +8,13 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, backend_of, identity, namespace, to_numpy, upload
 from xpml.cluster.spectral.graph import Graph
+from xpml.core.folds import take_rows
 from xpml.core.progress import Report
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linalg.chebyshev import Subspace, iterate_subspace
+from xpml.linalg.chebyshev import Operator, Subspace, iterate_subspace
 from xpml.linalg.eigen import largest_at_once
 
-MAX_FACTORISED = 500  # nodes; so few are factorised sooner than iterated on
+MAX_FACTORISED = 200  # nodes; so few are factorised sooner than iterated on
 SPARE_VECTORS = 6  # beyond those wanted; the wider the gap to the last, the fewer products
 WIDTH_MULTIPLE = 4  # the vectors are padded to a multiple of the products' SIMD width
 MIN_RELATIVE_DEGREE = 1e-8  # of the mean degree; a node with less has only noise in an eigenvector
@@ -65,24 +66,28 @@ def _iterate(
     width = WIDTH_MULTIPLE * math.ceil((k + SPARE_VECTORS) / WIDTH_MULTIPLE)
     if n <= max(MAX_FACTORISED, 4 * width):
         return None
-    product = graph.scaled_product(scales)
-
-    def product_with_loops(V: Array) -> Array:
-        return xp.where(is_isolated, V, product(V))
-
-    times = product_with_loops if bool(xp.any(is_isolated)) else product
+    operator, nodes = graph.scaled(scales)
+    if bool(xp.any(is_isolated)):
+        operator = _with_loops(operator, take_rows(is_isolated, nodes))
     start = upload(scales, random.standard_normal((n, width)))
     # A factorisation costs about as much as products with 2 n vectors.
     budget = 2 * n // width if graph.can_be_factorised() else math.inf
-    found = iterate_subspace(times, start, k, tol, report, budget)
-    if found is not None and not found.residual <= found.goal:
+    found = iterate_subspace(operator, start, k, tol, report, budget)
+    if found is None:
+        return None
+    if not found.residual <= found.goal:
         warn(
             f"the eigenvectors were left with a residual of {found.residual:.2g} after "
             f"{found.n_products:,} products, above {found.goal:.2g}; "
             "raise n_neighbors or eigen_tol",
             ConvergenceWarning,
         )
-    return found
+    return found._replace(vectors=take_rows(found.vectors, np.argsort(nodes)))
+
+
+def _with_loops(operator: Operator, is_isolated: Array) -> Operator:
+    xp = namespace(is_isolated)
+    return Operator.of(lambda V: xp.where(is_isolated, V, operator.times(V)))
 
 
 def _factorise(graph: Graph, scales: Array, is_isolated: Array, k: int) -> tuple[np.ndarray, Array]:

@@ -3,8 +3,9 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +25,19 @@ from xpml.backend import (
 )
 from xpml.cluster.graphs import connected_components, to_scipy
 from xpml.core.folds import take_rows, take_square
+from xpml.core.validation import read_graph
+from xpml.linalg.chebyshev import Operator
 from xpml.metrics.pairwise.kernels.forms import OVERFLOW
 
 FACTORISATION_COPIES = 5  # of a dense matrix, that finding all its eigenvectors takes
+MAX_CACHED_NODES = 2**13  # a dozen vectors on so many stay in a core's cache
+
+
+class ScaledGraph(NamedTuple):
+    """A graph's matrix with its rows and columns scaled, and perhaps in another order."""
+
+    operator: Operator
+    nodes: np.ndarray  # the node of each row
 
 
 class Graph(ABC):
@@ -78,8 +89,8 @@ class Graph(ABC):
         """Among these ascending nodes."""
 
     @abstractmethod
-    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
-        """The function V -> S A S V, for this matrix A and the diagonal S of `scales` (n, 1)."""
+    def scaled(self, scales: Array) -> "ScaledGraph":
+        """S A S, for this matrix A and the diagonal S of `scales` (n, 1)."""
 
     @abstractmethod
     def can_be_factorised(self) -> bool:
@@ -104,9 +115,10 @@ class DenseGraph(Graph):
     def subgraph(self, nodes: np.ndarray) -> Graph:
         return DenseGraph(take_square(self.weights, nodes, nodes), self.floor)
 
-    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
+    def scaled(self, scales: Array) -> ScaledGraph:
         """The vectors are scaled, so that no second n x n matrix is made."""
-        return lambda V: scales * ops.times(self.weights, scales * V)
+        operator = Operator.of(lambda V: scales * ops.times(self.weights, scales * V))
+        return ScaledGraph(operator, np.arange(self.n_nodes))
 
     def can_be_factorised(self) -> bool:
         size = FACTORISATION_COPIES * 8 * self.n_nodes**2
@@ -129,14 +141,41 @@ class SparseGraph(Graph):
         columns = upload(self.weights, nodes.astype(np.int32))
         return SparseGraph(ops.take_columns(take_rows(self.weights, nodes), columns), self.floor)
 
-    def scaled_product(self, scales: Array) -> Callable[[Array], Array]:
+    def scaled(self, scales: Array) -> ScaledGraph:
+        """A large graph is renumbered, so that a product finds each node's neighbours in cache."""
         A = self.weights
-        by_column = namespace(A).take(scales[:, 0], A.indices)
+        xp = namespace(A)
+        by_column = xp.take(scales[:, 0], A.indices)
         by_row = ops.spread(scales[:, 0], A.indptr)
-        return ops.sparse_times.bind(A.with_data(A.data * (by_column * by_row)))
+        A = A.with_data(A.data * (by_column * by_row))
+        nodes = np.arange(self.n_nodes)
+        if self.n_nodes > MAX_CACHED_NODES:
+            nodes = self._breadth_first()
+            A = _renumbered(A, nodes)
+        return ScaledGraph(Operator(ops.sparse_times.bind(A), ops.sparse_recurrence.bind(A)), nodes)
+
+    def _breadth_first(self) -> np.ndarray:
+        """All nodes, in a search from an added root that is joined to each connected component."""
+        from scipy.sparse import csgraph, csr_matrix
+
+        root = self.n_nodes
+        _, firsts = np.unique(self.components, return_index=True)
+        indices = np.concatenate([to_numpy(self.weights.indices), firsts])
+        indptr = np.append(to_numpy(self.weights.indptr), len(indices))
+        edges = csr_matrix((np.ones(len(indices)), indices, indptr), shape=(root + 1, root + 1))
+        order = csgraph.breadth_first_order(edges, root, return_predecessors=False)
+        return np.asarray(order[1:], np.int64)
 
     def can_be_factorised(self) -> bool:
         return False
+
+
+def _renumbered(A: CSR, nodes: np.ndarray) -> CSR:
+    """The rows and columns of these nodes, in this order."""
+    matrix = to_scipy(A)[nodes][:, nodes]
+    matrix.sort_indices()
+    renumbered: CSR = backend_of(A).place(read_graph(matrix))
+    return renumbered
 
 
 @contextmanager
