@@ -28,6 +28,7 @@ class KdNodes(NamedTuple):
     columns: np.ndarray  # (d, n + POINT_LANES) float64: the points, in the order of the leaves
     ids: np.ndarray  # (n,) their row numbers
     nodes: np.ndarray  # (nodes, 3): start and stop of its points; its second child, or 0 in a leaf
+    axes: np.ndarray  # (nodes,) the column in which each node is split; 0 in a leaf
     boxes: np.ndarray  # from `node_boxes`
 
 
@@ -55,15 +56,18 @@ def build_kdtree(X: Array) -> KdNodes:
     n, d = rows.shape
     ids = np.arange(n)
     nodes: list[list[int]] = []
+    axes: list[int] = []
 
     def split(start: int, stop: int) -> None:
         node = [start, stop, 0]
         nodes.append(node)
+        axes.append(0)
         if stop - start <= LEAF_POINTS:
             return
         stop_if_cancelled()
         members = ids[start:stop]
-        axis = np.ptp(rows[members], axis=0).argmax()
+        axis = int(np.ptp(rows[members], axis=0).argmax())
+        axes[-1] = axis
         half = len(members) // 2
         ids[start:stop] = members[np.argpartition(rows[members, axis], half)]
         split(start, start + half)
@@ -74,7 +78,7 @@ def build_kdtree(X: Array) -> KdNodes:
     columns = np.zeros((d, n + POINT_LANES))
     columns[:, :n] = rows[ids].T
     table = np.array(nodes, np.int64)
-    return KdNodes(columns, ids, table, node_boxes(columns, table))
+    return KdNodes(columns, ids, table, np.array(axes, np.int64), node_boxes(columns, table))
 
 
 @primitive

@@ -31,45 +31,46 @@ def build_kdtree(X: Array) -> KdNodes:
         columns[:, span] = X[span].T
 
     def split(segment: Segment) -> Array:
-        """The segments of a large node's two children, or of a small node's whole subtree."""
+        """A large node and its two children, or a small node's subtree: start, stop and axis."""
         size = segment[1] - segment[0]
         max_unsplit = size - 1 if _is_large(segment) else LEAF_POINTS
-        segments = np.empty((2 * (size // MIN_LEAF_POINTS) + 3, 2), np.int64)
-        segments[0] = segment
+        segments = np.zeros((2 * (size // MIN_LEAF_POINTS) + 3, 3), np.int64)
+        segments[0, :2] = segment
         places = np.empty(size, np.uint64)
         scratch = np.empty(size + MAX_SAMPLE, np.int64)
         count = _split(columns, ids, max_unsplit, places, scratch, segments)
-        return segments[1:count]
+        return segments[:count]
 
     list(ops.parallel_map(transpose, ops.spans(n, ops.tile_rows(d))))
-    segments = [np.array([[0, n]])]
+    segments = []
     pending = [(0, n)]
     while pending:
-        below = list(ops.parallel_map(split, pending))
-        segments += below
-        pending = [
-            (start, stop)
-            for parent, children in zip(pending, below, strict=True)
-            if _is_large(parent)
-            for start, stop in children.tolist()
-        ]
-    nodes = _in_preorder(np.concatenate(segments))
-    return KdNodes(columns, ids, nodes, node_boxes(columns, nodes))
+        level = list(zip(pending, ops.parallel_map(split, pending), strict=True))
+        pending = []
+        for root, subtree in level:
+            if _is_large(root):
+                segments.append(subtree[:1])
+                pending += [(start, stop) for start, stop, _ in subtree[1:].tolist()]
+            else:
+                segments.append(subtree)
+    nodes, axes = _in_preorder(np.concatenate(segments))
+    return KdNodes(columns, ids, nodes, axes, node_boxes(columns, nodes))
 
 
 def _is_large(segment: Segment) -> bool:
     return segment[1] - segment[0] > TASK_ROWS
 
 
-def _in_preorder(segments: Array) -> Array:
-    """The table of nodes, from their segments, among which each node precedes its children."""
+def _in_preorder(segments: Array) -> tuple[Array, Array]:
+    """The nodes and their axes, from segments among which each node precedes its children."""
     order = np.argsort(segments[:, 0], kind="stable")
     starts = segments[:, 0][order]
     stops = segments[:, 1][order]
     first_child_stops = np.roll(stops, -1)
     second_children = np.searchsorted(starts, first_child_stops)
     is_split = stops - starts > LEAF_POINTS
-    return np.column_stack([starts, stops, np.where(is_split, second_children, 0)])
+    nodes = np.column_stack([starts, stops, np.where(is_split, second_children, 0)])
+    return nodes, segments[:, 2][order]
 
 
 @compiled()
@@ -87,6 +88,7 @@ def _split(
         if size <= max_unsplit:
             continue
         axis, median = _widest_median(columns, start, size, scratch.view(np.float64))
+        segments[done - 1, 2] = axis
         n_low = _partition(columns[axis, start:stop], median, places)
         _move(ids[start:stop], places, scratch)
         for j in range(len(columns)):

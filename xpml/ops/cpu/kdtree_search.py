@@ -90,9 +90,9 @@ def _walk_all(
 
 @compiled("nsz")
 def _walk(
-    columns: Array, ids: Array, nodes: Array, boxes: Array, tags: Array, tag_boxes: Array,
-    Q: Array, query_tags: Array, query: int, stack: Array, stack_sums: Array,
-    costs: Array, found: Array, p: float, listing: bool,
+    columns: Array, ids: Array, nodes: Array, axes: Array, boxes: Array,
+    tags: Array, tag_boxes: Array, Q: Array, query_tags: Array, query: int,
+    stack: Array, stack_sums: Array, costs: Array, found: Array, p: float, listing: bool,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Take the queries from `query` on, until a call's work is done. Returns the next query, how
     many points were looked at, and how many pairs were listed.
@@ -116,14 +116,22 @@ def _walk(
             node = stack[depth]
             least = stack_sums[depth]
             # Descend to a leaf by the nearer children. A NaN fails every comparison.
-            while least <= max_sum and nodes[node, 2]:
-                far = nodes[node, 2]
-                node += 1
-                least = _least_sum(q, group, term, boxes, tag_boxes, node, p)
-                least_far = _least_sum(q, group, term, boxes, tag_boxes, far, p)
-                if not least <= least_far and least_far <= max_sum:
-                    node, far = far, node
-                    least, least_far = least_far, least
+            while least <= max_sum:
+                if is_tagged or max_sum < math.inf:
+                    least = _least_sum(q, group, term, boxes, tag_boxes, node, p)
+                second = nodes[np.uint64(node), 2]
+                if second == 0 or not least <= max_sum:
+                    break
+                # Along the axis of the split alone, which rules out most of the farther children.
+                axis = np.uint64(axes[np.uint64(node)])
+                to_first = q[axis] - boxes[np.uint64(node + 1), 1, axis]
+                to_second = boxes[np.uint64(second), 0, axis] - q[axis]
+                gap = max(to_first, to_second, 0.0)
+                least_far = gap * gap if p == 2 else gap
+                far = second if to_first <= to_second else node + 1
+                node = node + 1 if to_first <= to_second else second
+                if is_tagged:
+                    least_far /= term + tag_boxes[np.uint64(far), 1, 1]
                 # The farther child is always written, and kept only if it may matter: no branch.
                 stack[depth] = far
                 stack_sums[depth] = least_far
