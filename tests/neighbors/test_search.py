@@ -16,7 +16,7 @@ from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search import kdtree
 from xpml.neighbors.search.box_tree import BoxTree
 from xpml.neighbors.search.exact import nearest
-from xpml.neighbors.search.filters import MinkowskiFilter, ProductFilter
+from xpml.neighbors.search.filters import MinkowskiFilter, ProductFilter, TiledProductFilter
 from xpml.neighbors.search.index import Index
 from xpml.neighbors.search.kdtree import KdTree
 from xpml.neighbors.search.principal import PrincipalFilter
@@ -116,6 +116,7 @@ def methods_of(model):
     [
         (2, 2, {}, "1", KdTree),
         (12, 3, {}, "1", KdTree),
+        (24, 24, {}, "1", TiledProductFilter),
         (24, 24, {}, "1", ProductFilter),
         (2, 2, {}, "0", BoxTree),
         (1, 1, {"p": 3}, "1", BoxTree),
@@ -126,7 +127,7 @@ def methods_of(model):
 def test_the_method_that_is_chosen(d, rank, options, tuned, method, tune, monkeypatch):
     monkeypatch.setenv("XPML_TUNED", tuned)
     tune(principal_pairs=0)
-    n = 12_000 if method is BoxTree else 4000
+    n = {BoxTree: 12_000, ProductFilter: 5000}.get(method, 4000)
     X = normal(n, rank) @ normal(rank, d) if rank < d else normal(n, d)
     model = xpml.NearestNeighbors(**options).fit(X)
     found = model.kneighbors(X[: 3000 if method is BoxTree else 2000])[1]
@@ -158,14 +159,15 @@ def test_no_kdtree_is_built_if_its_walk_fails_to_compile(monkeypatch):
     model = xpml.NearestNeighbors().fit(X)
     with pytest.warns(RuntimeWarning, match="failed to compile"):
         assert_exact(model.kneighbors(X), X, X, 2, NUMPY)
-    assert methods_of(model) == [ProductFilter]
+    assert methods_of(model) == [TiledProductFilter]
 
 
 @pytest.mark.parametrize(
     ("d", "p", "name"),
     [(2, 2, "nearest_in_kdtree"), (40, 2, "lowest_products"), (40, 1, "lowest_distances")],
 )
-def test_a_model_binds_its_step_once_for_all_threads(d, p, name, monkeypatch):
+def test_a_model_binds_its_step_once_for_all_threads(d, p, name, tune, monkeypatch):
+    tune(fused_points=0)
     monkeypatch.setenv("XPML_TUNED", "1")
     X = normal(600, d)
     expected = xpml.NearestNeighbors(p=p).fit(X).kneighbors(X)[1]
@@ -191,6 +193,22 @@ def test_pairwise_distances(device, small_tiles, metric):
     assert not found.diagonal().any()
     found = xpml.pairwise_distances(device.asarray(X[:3]), X[9:], metric)
     assert_allclose(host(found, device), cdist(X[:3], X[9:], metric), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", KINDS)
+def test_euclidean_distances_keep_their_digits(kind, dtype):
+    X = hard_rows(kind, 21, dtype)
+    found = xpml.pairwise_distances(X)
+    assert_allclose(found, plain_distances(X, X, 2), rtol=2000 * np.finfo(dtype).eps)
+
+
+def test_the_silhouette_of_more_clusters_than_can_be_kept(small_tiles, monkeypatch):
+    X = normal(90, 10)
+    labels = np.arange(90) % 11
+    from_triangle = xpml.silhouette_samples(X, labels)
+    monkeypatch.setattr("xpml.metrics.cluster.MAX_SUMS", 0)
+    assert_allclose(xpml.silhouette_samples(X, labels), from_triangle, atol=1e-13)
 
 
 def test_a_matrix_too_large_is_refused():

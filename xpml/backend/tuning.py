@@ -20,6 +20,7 @@ class Tuning(NamedTuple):
     bounded_work: float  # from so many products in a block on, it keeps bounds
     tree_pairs: float  # of queries and points, from which a search may build a tree
     principal_pairs: float  # the same for principal directions
+    fused_points: int  # from so many on, a search selects within the product, not from its tiles
     ordered_queries: float  # from so many on, queries are sorted so that near ones come together
     host_entries: int  # a matrix of at most so many entries is factorised on the host
     chain_leaves: float  # up to so many, a linkage's matrix merges one pair at a time on the host
@@ -38,6 +39,7 @@ CPU = Tuning(
     bounded_work=2**18,
     tree_pairs=0,
     principal_pairs=8e7,
+    fused_points=4096,
     ordered_queries=768,
     host_entries=0,
     chain_leaves=math.inf,
@@ -57,6 +59,7 @@ GPU = Tuning(
     bounded_work=2**35,
     tree_pairs=1e10,
     principal_pairs=math.inf,
+    fused_points=0,
     ordered_queries=math.inf,
     host_entries=2**19,
     chain_leaves=512,

@@ -1,7 +1,7 @@
 """Votes and means over k neighbours. `codes`, `weights` and `distances` are all (queries, k)."""
 
 from xpml import ops
-from xpml.backend import Array, DType, arange, as_float64, astype, full, namespace
+from xpml.backend import Array, DType, arange, as_float64, astype, contiguous, full, namespace
 
 
 def inverse_distance_weights(distances: Array) -> Array:
@@ -44,8 +44,10 @@ def _count_votes(codes: Array, weights: Array, n_classes: int) -> Array:
     xp = namespace(codes)
     count, k = codes.shape
     if k >= n_classes:
-        is_member = codes[:, None, :] == arange(codes, n_classes)[:, None]
-        return xp.sum(xp.where(is_member, weights[:, None, :], 0.0), axis=2)
+        # The queries lie along the last axis, since NumPy is slow on a short one.
+        is_member = contiguous(codes.T)[:, None, :] == arange(codes, n_classes)[:, None]
+        by_class = xp.sum(as_float64(is_member) * contiguous(weights.T)[:, None, :], axis=0)
+        return contiguous(by_class.T)
     votes = full(codes, (count, n_classes), 0.0)
     for j in range(k):
         chosen = codes[:, j : j + 1]

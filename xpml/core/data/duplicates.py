@@ -7,13 +7,15 @@ from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy, up
 from xpml.core.data.medians import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
+MIN_SAMPLE_STEP = 8  # one row in so many is likely to hold three of any 30 equal rows
 
 
 def has_many_equal(X: Matrix) -> bool:
     """Whether a sample of the rows holds three equal ones. Few rows count as distinct."""
     if X.shape[0] <= SAMPLE_ROWS:
         return False
-    chosen = np.random.default_rng(0).choice(X.shape[0], SAMPLE_ROWS, replace=False)
+    size = min(SAMPLE_ROWS, X.shape[0] // MIN_SAMPLE_STEP)
+    chosen = np.random.default_rng(0).choice(X.shape[0], size, replace=False)
     first = first_equal(ops.take_rows(X, upload(X, chosen)))
     return bool(np.bincount(first).max() >= 3)
 

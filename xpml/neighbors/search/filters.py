@@ -9,9 +9,11 @@ from typing import Self
 from xpml import ops
 from xpml.backend import Array, DType, Matrix, as_float64, astype, full, namespace
 from xpml.core.data.shift_scale import ShiftScale
+from xpml.metrics.pairwise.distances import threads_pay
 from xpml.ops import SLACK, Candidates, Points, Ranked
 
 QUERY_ROWS = 256  # enough for a product to run at full speed
+MIN_QUERY_ROWS = 32  # with fewer, a product waits for memory
 LISTING_WIDTH = 2**12  # the fewest points in a tile that is searched for pairs, which takes a sync
 
 
@@ -79,8 +81,16 @@ class BruteForceFilter(LowerBoundFilter):
             highest = xp.maximum(as_float64(xp.max(scores, axis=1)), 0.0)
             return highest ** (1 / self.power) * ((1 - SLACK) / self.scale)
 
-        bounds = ops.map_tiles(search, count, self.block_rows(k))
+        bounds = ops.map_tiles(search, count, self._even_block_rows(count, k))
         return Candidates(best, bounds)
+
+    def _even_block_rows(self, count: int, k: int) -> int:
+        """If threads pay, the queries make an even number of blocks, so that no thread idles."""
+        n = self.points.X.shape[0]
+        rows = self.block_rows(k)
+        if count < 2 * MIN_QUERY_ROWS or not threads_pay(count * n, ops.row_size(self.points.X)):
+            return rows
+        return math.ceil(count / (2 * math.ceil(count / (2 * rows))))
 
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
         xp = namespace(limits)
@@ -140,6 +150,13 @@ class ProductFilter(EuclideanFilter):
     def lowest_scores(self, queries: Points, count: int) -> Ranked:
         augmented = queries._replace(X=self.augment(queries.X))
         return self._lowest_products(augmented, self.points.groups, self.points.ward_terms, count)
+
+
+class TiledProductFilter(ProductFilter):
+    """Selects from tiles of a plain product. Few points do not repay what a fused step prepares."""
+
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        return ops.lowest_scores(self.scorer(queries.X), queries, self.points, count, self.dtype)
 
 
 class StreamedProductFilter(EuclideanFilter):

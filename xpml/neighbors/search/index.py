@@ -7,6 +7,7 @@ The first that applies:
     MinkowskiFilter         any exponent but 2
     PrincipalFilter         a large search in many columns, if a trial shows that it pays
     ProductFilter           if a copy of the points fits, and will be used more than once
+    TiledProductFilter      in its place, if the points are few
     StreamedProductFilter   otherwise
 """
 
@@ -19,6 +20,7 @@ from typing import Any, TypeVar, cast
 from xpml import ops
 from xpml.backend import CSR, Array, DType, as_float64
 from xpml.core.data.shift_scale import ShiftScale
+from xpml.metrics.pairwise.centring import rough_shift_scale
 from xpml.neighbors.search.box_tree import BoxTree, box_tree_pays
 from xpml.neighbors.search.exact import PairFinder, nearest
 from xpml.neighbors.search.filters import (
@@ -26,6 +28,7 @@ from xpml.neighbors.search.filters import (
     MinkowskiFilter,
     ProductFilter,
     StreamedProductFilter,
+    TiledProductFilter,
 )
 from xpml.neighbors.search.kdtree import KdTree, kdtree_is_possible, kdtree_pays
 from xpml.neighbors.search.principal import MAX_SURVIVORS, try_principal_filter
@@ -35,6 +38,7 @@ from xpml.ops import Points, Ranked
 PRINCIPAL_ROWS = 2000
 PRINCIPAL_COLUMNS = 192
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
+MAX_TILED = 2**19  # entries; with more, the product outweighs all that a fused step prepares
 MAX_STORED = 2**27  # entries; more are never copied, so that a memory map streams
 
 Method = TypeVar("Method", bound=KdTree | LowerBoundFilter | None)
@@ -81,7 +85,7 @@ class Index:
     @functools.cached_property
     def shift_scale(self) -> ShiftScale:
         """The shift and scale that suit the points, unless some were given."""
-        return ShiftScale.around(self.points.X)
+        return rough_shift_scale(self.points.X)
 
     def _uses_kdtree(self, queries: Points, k: int) -> bool:
         if not self._may_have_tree() or not kdtree_is_possible(self.points, k, self.p):
@@ -115,8 +119,11 @@ class Index:
         return self._build_once("kdtree", lambda: KdTree(self.points, self.p))
 
     def _product_filter(self, dtype: DType) -> ProductFilter:
+        n, d = self.points.X.shape
+        are_few = n < ops.tuning().fused_points and n * d <= MAX_TILED
+        kind = TiledProductFilter if are_few else ProductFilter
         return self._build_once(
-            ("product", dtype), lambda: ProductFilter(self.points, self.shift_scale, dtype)
+            ("product", dtype), lambda: kind(self.points, self.shift_scale, dtype)
         )
 
     def _principal_filter(self, queries: Points, k: int) -> LowerBoundFilter | None:

@@ -25,14 +25,14 @@ MAX_TASK_QUERIES = 2**12
 CACHED_BYTES = 2**19  # of points; for more, near queries are taken together to share the cache
 
 # Costs, in the pairs that a brute-force filter scores in the same time.
-VISIT_COST = 10  # of one point in a leaf, with its part of the nodes above
+VISIT_COST = 14  # of one point in a leaf, with its part of the nodes above
 BUILD_COST = 300  # for each point
 NEIGHBOUR_COST = 1500  # what a brute-force filter spends on each neighbour that it finds
 MIN_PAIRS = 2**19  # fewer are scored before a tree is built
-MIN_TRIAL_PAIRS = 2**25  # fewer are scored before a trial has told whether to build one
+MIN_TRIAL_PAIRS = 2**23  # fewer are scored before a trial has told whether to build one
 ALWAYS_COLUMNS = 3  # up to here a tree pays on any data
 # The trial takes about TRIAL_POINTS points, but at least one in MAX_TRIAL_STEP.
-TRIAL_POINTS = 2048
+TRIAL_POINTS = 512
 MAX_TRIAL_STEP = 16
 TRIAL_QUERIES = 24
 FAR = 0.42  # of the median distance; the nearest of uniform rows is this far at some 14 columns
@@ -86,7 +86,7 @@ class KdTree:
         Q = queries.X
         if Q.shape[0] < MAX_TASK_QUERIES or self.nodes.columns.nbytes <= CACHED_BYTES:
             return None
-        are_the_points = Q.__array_interface__ == self.points.X.__array_interface__
+        are_the_points = np.array_equal(Q, self.points.X)
         nodes = self.nodes if are_the_points else ops.build_kdtree(Q)
         return NUMPY.asarray(nodes.ids)
 
@@ -100,7 +100,8 @@ def kdtree_is_possible(points: Points, k: int, p: float) -> bool:
 def kdtree_pays(points: Points, queries: Points, k: int, p: float, reused: bool) -> bool:
     """Whether building the tree and walking it is quicker than scoring every pair.
 
-    A tree that will be `reused` is taken to serve any number of queries like these.
+    A tree that will be `reused` is taken to serve any number of queries like these. Its trial
+    must be repaid by these, or by as many as it has points.
     """
     n, d = points.X.shape
     n_queries = math.inf if reused else queries.X.shape[0]
@@ -112,7 +113,7 @@ def kdtree_pays(points: Points, queries: Points, k: int, p: float, reused: bool)
         return False
     if d <= ALWAYS_COLUMNS:
         return _walk_compiles()
-    if n_queries * n < MIN_TRIAL_PAIRS:
+    if max(queries.X.shape[0], n if reused else 0) * n < MIN_TRIAL_PAIRS:
         return False
     walk_cost = VISIT_COST * _expected_visits(points, queries, k, p)
     return bool(build_cost + walk_cost < brute_force_cost)
@@ -144,7 +145,7 @@ def _are_all_far_apart(X: np.ndarray, probes: np.ndarray) -> bool:
     squares = np.vecdot(X, X) - 2 * probes @ X.T + np.vecdot(probes, probes)[:, None]
     second = min(1, len(X) - 1)  # the very nearest may be the probe itself
     middle = len(X) // 2
-    squares.partition((second, middle), axis=1)
+    squares.sort(axis=1)
     return bool(np.median(squares[:, second] / squares[:, middle]) > FAR**2)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import NUMPY, Array, Matrix, namespace, to_numpy, upload
 from xpml.core.data.duplicates import earlier_copies, has_many_equal
-from xpml.core.data.shift_scale import in_unit, safe_unit
+from xpml.core.data.shift_scale import in_unit
 from xpml.core.validation import float_type
+from xpml.metrics.pairwise.centring import in_safe_unit
 from xpml.metrics.pairwise.distances import check_no_overflow
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import pairs_within
@@ -39,9 +40,8 @@ class Reference:
     def __init__(self, X: Matrix, metric: Metric, reused: bool = True) -> None:
         self.metric = metric.on(X)
         self.first_row = X[:1, :]  # queries are made dense or sparse, as this is
-        rows = self.metric.prepare(X)
-        self.unit = safe_unit(rows)
-        self.index = Index(Points(in_unit(rows, self.unit)), metric.p, reused)
+        rows, self.unit, shift_scale = in_safe_unit(self.metric.prepare(X))
+        self.index = Index(Points(rows), metric.p, reused, shift_scale)
         self._first_copies: FirstCopies | None = None  # for the latest k
 
     def nearest(self, Q: Matrix, k: int) -> ops.Ranked:

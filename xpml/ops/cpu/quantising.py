@@ -33,7 +33,7 @@ class Ball(NamedTuple):
     @classmethod
     def around(cls, X: Array) -> "Ball":
         """One that holds all rows but the outliers."""
-        lengths = np.linalg.norm(_sample(X)[:, :-2], axis=1)
+        lengths = np.sqrt(np.maximum(_sample(X[:, -2]), 0))
         return cls(RADIUS / (1.25 * _extent(lengths)))
 
     def quantise(self, X: Array) -> Quantised:

@@ -3,39 +3,57 @@
 import numpy as np
 
 from xpml import ops
-from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
+from xpml.ops.cpu.compiling import Array, compiled, frozen, helper
+from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, select
 from xpml.ops.runtime.registry import decline
 from xpml.ops.selection import Ranked
 
-BATCH = 64  # entries tested at once; after the first tiles, few batches hold anything to keep
+BATCH = 32  # entries tested at once; few batches hold anything to keep
 MAX_BY_INSERTION = 256  # beyond this many, sorting beats inserting one at a time
 
 
 @ops.keep_smallest.twin("cpu")
 def keep_smallest(best: Ranked, scores: Array, start: int) -> Ranked:
     """Each row of `best` is kept as a heap with its largest value first."""
+    if scores.shape[1] < BATCH:
+        filler = np.full((len(scores), BATCH), np.inf, scores.dtype)
+        scores = np.concatenate([scores, filler], axis=1)
     _merge_into_heaps(best.values, best.columns, frozen(scores), start)
     return best
 
 
-@compiled(*FAST)
+@compiled()
 def _merge_into_heaps(values: Array, columns: Array, scores: Array, start: int) -> None:
+    k = values.shape[1]
     width = scores.shape[1]
-    for i in range(scores.shape[0]):
+    for i in range(len(scores)):
+        row = scores[i]
         worst = values[i, 0]
+        # A heap that is not yet full would take many entries, only to drop them again.
+        limit = _bound_on_kth(row, k) if worst == np.inf and k <= BATCH else worst
         for first in range(0, width, BATCH):
-            # A loop of constant length would be unrolled, and not vectorised.
-            count = min(BATCH, width - first)
-            found = False
-            for j in range(count):
-                found |= scores[i, np.uint64(first + j)] < worst
-            if not found:
-                continue
-            for j in range(first, first + count):
-                value = scores[i, np.uint64(j)]
-                if value < worst:
-                    replace_largest(values, columns, i, value, start + j)
+            skipped = max(first + BATCH - width, 0)  # the last batch overlaps the one before
+            batch = load(row, first - skipped, BATCH)
+            found = (bits(batch <= limit) & bits(batch < worst)) >> skipped
+            while found:
+                j = first + lowest_bit(found)
+                found &= found - 1
+                if row[j] < worst:
+                    replace_largest(values, columns, i, row[j], start + j)
                     worst = values[i, 0]
+
+
+@helper()
+def _bound_on_kth(row: Array, k: int) -> Array:
+    """No less than the row's k-th smallest: the k-th smallest of the minima of BATCH groups."""
+    minima = load(row, 0, BATCH)
+    for first in range(BATCH, len(row) - BATCH + 1, BATCH):
+        minima = min(load(row, first, BATCH), minima)
+    zeros = copies(row.dtype.type(0), BATCH)
+    n_below = zeros
+    for group in range(BATCH):
+        n_below = n_below + select(copies(lane(minima, group), BATCH) < minima, 1, zeros)
+    return largest(select(n_below < k, minima, zeros - np.inf))
 
 
 @helper()
