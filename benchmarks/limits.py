@@ -22,6 +22,7 @@ from xpml.backend import tuning
 from xpml.compare.timing import peak_memory, time_in_turn, timed
 from xpml.neighbors.search import index
 
+SHARED = [(n, kind) for n, kind in all_estimators() if hasattr(xpml, n) and n != "GridSearchCV"]
 FAMILIES = {
     "knn": lambda X, y: xpml.KNeighborsClassifier().fit(X, y).predict(X[:2000]),
     "svc": lambda X, y: xpml.SVC().fit(X, y),
@@ -52,32 +53,31 @@ def python(code, **variables):
 
 
 def small():
-    """Within twice scikit-learn's time, or 5 ms for a fit. A whole script: no later than its."""
+    """Within twice scikit-learn's time, or 5 ms for a fit."""
     tables = {"iris": load_iris(return_X_y=True), "500 x 10": datasets.blobs(500, 10, 3, float)}
-    shared = [(n, k) for n, k in all_estimators() if hasattr(xpml, n) and n != "GridSearchCV"]
-    for (label, (X, y)), (name, kind) in itertools.product(tables.items(), shared):
+    for (label, (X, y)), (name, kind) in itertools.product(tables.items(), SHARED):
         models = getattr(xpml, name)(), kind()
         beside(f"{name}, {label}", *(functools.partial(m.fit, X, y) for m in models), 31)
         if hasattr(kind, "predict"):
             beside("  one row", *(functools.partial(m.predict, X[:1]) for m in models), 101)
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := os.path.join(folder, "iris.npz"), *tables["iris"])
-        for module, name in (("svm", "SVC"), ("cluster", "KMeans")):
-            script = f"import numpy, {{0}}; {{0}}.{name}().fit(*numpy.load({path!r}).values())"
-            scripts = (script.format(library) for library in ("xpml", f"sklearn.{module}"))
-            beside(f"a script with {name}", *(functools.partial(python, s) for s in scripts), 5)
 
 
 def first_call():
-    """With an empty Numba cache, compiling adds at most 5 s."""
-    for name in FAMILIES:
-        code = f"""
-from benchmarks.limits import *
-X, y = datasets.blobs(20_000, centres=5)
-print("%.2f s, then %.2f s" % time_in_turn({{0: lambda: FAMILIES[{name!r}](X, y)}}, 1)[0][:2])
-"""
-        with tempfile.TemporaryDirectory() as empty:
-            print(f"  {name:8}", python(code, NUMBA_CACHE_DIR=empty), end="", flush=True)
+    """A script that fits iris: within 2.5 times scikit-learn's, and with a warm cache no later."""
+    for name, kind in SHARED:
+        module = kind.__module__.partition("._")[0]
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(path := os.path.join(folder, "iris.npz"), *load_iris(return_X_y=True))
+            script = f"import numpy, {{0}}; {{0}}.{name}().fit(*numpy.load({path!r}).values())"
+            run = functools.partial(python, PYTHONWARNINGS="ignore", NUMBA_CACHE_DIR=folder)
+            calls = {lib: functools.partial(run, script.format(lib)) for lib in ("xpml", module)}
+            ours, theirs = time_in_turn(calls, 1).values()
+        peer = min(theirs.first, theirs.warm)
+        print(
+            f"  {name:28} against {peer:.2f} s: {ours.first / peer:.2f} times with an empty cache, "
+            f"then {ours.warm / peer:.2f}",
+            flush=True,
+        )
 
 
 def growth():
