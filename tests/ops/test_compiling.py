@@ -64,6 +64,22 @@ def test_a_change_to_a_helper_compiles_its_callers_anew(tmp_path):
         assert run_python(code, cwd=tmp_path) == number
 
 
+@pytest.mark.processes
+def test_code_that_was_saved_for_other_types_is_not_run(tmp_path):
+    source = "from xpml.ops.cpu.compiling import compiled\nfirst = compiled()(lambda x: x[0])"
+    (tmp_path / "loop.py").write_text(source)
+    code = """
+import gc, numpy as np
+from loop import first
+print(first(np.int64([7])), first(np.float64([7])), gc.isenabled())
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
+    assert run_python(code, cwd=tmp_path, env=env) == "7 7.0 True"
+    for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
+    shutil.copy(for_floats, for_integers)
+    assert run_python(code, cwd=tmp_path, env=env) == "7 7.0 True"
+
+
 ON_A_TERMINAL = """
 import io, sys, numpy as np, xpml
 sys.stderr = io.StringIO()

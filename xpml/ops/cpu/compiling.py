@@ -44,16 +44,18 @@ class _DispensableCache(FunctionCache):  # type: ignore[misc]
         # Numba's own stamp covers only the file that holds the loop.
         self._cache_file._source_stamp = _source_digest()
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, types: Any, context: Any) -> Any:
         try:
-            loaded = super().load_overload(*arguments)
+            loaded = super().load_overload(types, context)
         except Exception:  # unpickling a damaged file can raise anything
             _warn_once(self.cache_path)
             with suppress(OSError):
                 self.flush()  # an empty index, to which this compilation is then added
             return None
-        if loaded is None:
+        # Two processes that save one loop at once can leave the code for other types in its place.
+        if loaded is None or loaded.signature.args != tuple(types):
             _announce_compiling()
+            return None
         return loaded
 
     def save_overload(self, *arguments: Any) -> None:
