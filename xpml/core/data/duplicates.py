@@ -8,16 +8,19 @@ from xpml.core.data.medians import sample_median
 
 SAMPLE_ROWS = 1024  # likely to hold three of any rows that repeat as one in 300
 MIN_SAMPLE_STEP = 8  # one row in so many is likely to hold three of any 30 equal rows
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread evenly, and follow no period of the rows
 
 
 def has_many_equal(X: Matrix) -> bool:
-    """Whether a sample of the rows holds three equal ones. Few rows count as distinct."""
-    if X.shape[0] <= SAMPLE_ROWS:
+    """Whether three rows in a sample seem equal, by their projection. Few count as distinct."""
+    n = X.shape[0]
+    if n <= SAMPLE_ROWS:
         return False
-    size = min(SAMPLE_ROWS, X.shape[0] // MIN_SAMPLE_STEP)
-    chosen = np.random.default_rng(0).choice(X.shape[0], size, replace=False)
-    first = first_equal(ops.take_rows(X, upload(X, chosen)))
-    return bool(np.bincount(first).max() >= 3)
+    size = min(SAMPLE_ROWS, n // MIN_SAMPLE_STEP)
+    chosen = (np.arange(size) * GOLDEN_RATIO % 1 * n).astype(np.int64)
+    sample = ops.take_rows(X, upload(X, chosen))
+    keys = np.sort(to_numpy(_projection(sample, sample[:1, :])))
+    return bool((keys[2:] == keys[:-2]).any())
 
 
 def earlier_copies(X: Matrix) -> np.ndarray:
@@ -56,13 +59,16 @@ def first_equal(X: Matrix) -> np.ndarray:
     return first
 
 
-def _projection(X: Matrix) -> Array:
-    """Not a matrix product, whose rounding can depend on a row's position."""
+def _projection(X: Matrix, origin: Matrix | None = None) -> Array:
+    """Not a matrix product, whose rounding can depend on a row's position.
+
+    Dense rows are taken from the `origin`, by default their median.
+    """
     xp = namespace(X)
     n, d = X.shape
     if isinstance(X, CSR):  # a direction that need not be stored
         return ops.segment_totals(as_float64(X.data) * xp.sin(as_float64(X.indices) + 1), X.indptr)
-    shift = sample_median(X)
+    shift = sample_median(X) if origin is None else as_float64(origin)
     direction = upload(X, np.random.default_rng(0).uniform(1, 2, d) / d)
 
     def tile(span: slice) -> Array:
