@@ -9,7 +9,10 @@ from xpml import ops
 from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy
 from xpml.core.data.shift_scale import ShiftScale
 
-SAMPLE_ROWS = 27  # a power of 3; about their centre, squared norms are a tenth above the least
+# Samples are powers of 3. About their centres, squared norms are 10% and 20% above the least.
+LARGE_SAMPLE = 27
+SMALL_SAMPLE = 9
+MANY_ROWS = 512  # beside a pass over fewer, the large sample would not be cheap
 MAX_ORDINARY = 2.0**250  # rows of a size between this and its inverse need no other unit
 
 
@@ -33,12 +36,13 @@ def in_safe_unit(X: Matrix) -> ScaledRows:
 
 def rough_shift_scale(X: Matrix) -> ShiftScale:
     """`ShiftScale.around` without sorting each column, which on wide rows outlasts a search."""
-    step = X.shape[0] // SAMPLE_ROWS
+    count = LARGE_SAMPLE if X.shape[0] >= MANY_ROWS else SMALL_SAMPLE
+    step = X.shape[0] // count
     if isinstance(X, CSR) or step == 0:
         return ShiftScale.around(X)
-    sample = X[: SAMPLE_ROWS * step : step, :]
+    sample = X[: count * step : step, :]
     shift = as_float64(_median_of_medians(sample))
-    sizes = np.sort(to_numpy(ops.largest_sizes(sample[::3, :] - shift)))
+    sizes = np.sort(to_numpy(ops.largest_sizes(sample[:: count // SMALL_SAMPLE, :] - shift)))
     size = float(sizes[3 * len(sizes) // 4])
     if not 1 / MAX_ORDINARY < size < MAX_ORDINARY:
         return ShiftScale.around(X)

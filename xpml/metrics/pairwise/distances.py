@@ -106,7 +106,7 @@ def map_bands(
     if not threads_pay(m * n, ops.row_size(A)):
         return map(function, ops.spans(m, height))
     if is_triangle:
-        height = min(height, max(math.ceil(m / MIN_BANDS), tile_side() // 8))
+        height = min(height, max(math.ceil(m / MIN_BANDS), tile_side() // 4))
     return ops.parallel_map(function, ops.spans(m, height))
 
 
