@@ -40,7 +40,7 @@ def nearest_in_boxes(points: Points, boxes: Boxes, p: float) -> Callable[[Points
             rows = order[span]
             block = queries.take(rows)
             candidates, bound = _beam_search(boxes, block, beam, p)
-            ranked = rerank(block, points, candidates, k, p)
+            ranked = rerank(block, points, candidates, None, k, p)
             put(best.values, rows, ranked.values)
             put(best.columns, rows, ranked.columns)
             put(bounds, rows, bound)

@@ -18,8 +18,13 @@ class Candidates(NamedTuple):
 
 
 @primitive
-def rerank(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
-    """The k of least cost in each query's row of `candidates`, where -1 stands for none."""
+def rerank(
+    queries: Points, points: Points, candidates: Array, floors: Array | None, k: int, p: float
+) -> Ranked:
+    """The k of least cost in each query's row of `candidates`, where -1 stands for none.
+
+    No candidate costs less than its entry in the float64 `floors`, so a twin may skip some.
+    """
     xp = namespace(candidates)
     count, width = candidates.shape
     rows = xp.repeat(arange(candidates, count), width)

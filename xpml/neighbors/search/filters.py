@@ -73,13 +73,14 @@ class BruteForceFilter(LowerBoundFilter):
             block = queries.take(span)
             scores, columns = self.lowest_scores(block, n_candidates)
             candidates = xp.where(scores < math.inf, columns, -1)
-            ranked = ops.rerank(block, self.points, candidates, k, self.p)
+            roots = xp.maximum(as_float64(scores), 0.0) ** (1 / self.power)
+            floors = roots * ((1 - SLACK) / self.scale)
+            ranked = ops.rerank(block, self.points, candidates, floors, k, self.p)
             best.values[span, :] = ranked.values
             best.columns[span, :] = ranked.columns
             if n_candidates == n:
                 return full(Q, scores.shape[0], math.inf)
-            highest = xp.maximum(as_float64(xp.max(scores, axis=1)), 0.0)
-            return highest ** (1 / self.power) * ((1 - SLACK) / self.scale)
+            return xp.max(floors, axis=1)
 
         bounds = ops.map_tiles(search, count, self._even_block_rows(count, k))
         return Candidates(best, bounds)

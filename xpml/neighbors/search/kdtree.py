@@ -125,7 +125,7 @@ def _expected_visits(points: Points, queries: Points, k: int, p: float) -> float
     sample = _every(points, min(MAX_TRIAL_STEP, n // TRIAL_POINTS))
     probes = queries if queries.X.shape[0] >= TRIAL_QUERIES else points
     probes = _every(probes, probes.X.shape[0] // TRIAL_QUERIES)._replace(reach=None)
-    if _are_all_far_apart(sample.X, probes.X) or not _walk_compiles():
+    if _are_all_far_apart(sample.X, probes.X[::2]) or not _walk_compiles():
         return math.inf
     m = sample.X.shape[0]
     visits = KdTree(sample, p).walk(probes, k).n_visited / probes.X.shape[0]

@@ -42,32 +42,36 @@ def _pairs(
     right: Array,
     out: Array,
 ) -> None:
+    for pair in range(len(rows)):
+        out[pair] = exact_distance(A[rows[pair]], B[columns[pair]], squares, left, right)
+
+
+@helper()
+def exact_distance(a: Array, b: Array, squares: bool, left: Array, right: Array) -> float:
     """Adds the terms in the order of NumPy's pairwise sum.
 
     For each split above a run, `left` has the sum of its left half, and `right` the number of
-    terms to come.
+    terms to come. Each needs MAX_SPLITS entries.
     """
-    for pair in range(len(rows)):
-        start = 0
-        count = A.shape[1]
-        depth = 0
-        while True:
-            while count > RUN:
-                half = count // 2 - count // 2 % TOTALS
-                right[depth] = count - half
-                count = half
-                depth += 1
-            total = sum_run(A[rows[pair]], B[columns[pair]], start, start + count, squares)
-            while depth > 0 and right[depth - 1] == 0:
-                depth -= 1
-                total = left[depth] + total
-            if depth == 0:
-                break
-            start += count
-            left[depth - 1] = total
-            count = right[depth - 1]
-            right[depth - 1] = 0
-        out[pair] = math.sqrt(total) if squares else total
+    start = np.int64(0)  # for a literal 0, `sum_run` would be compiled a second time
+    count = len(a)
+    depth = 0
+    while True:
+        while count > RUN:
+            half = count // 2 - count // 2 % TOTALS
+            right[depth] = count - half
+            count = half
+            depth += 1
+        total: float = sum_run(a, b, start, start + count, squares)
+        while depth > 0 and right[depth - 1] == 0:
+            depth -= 1
+            total = left[depth] + total
+        if depth == 0:
+            return math.sqrt(total) if squares else total
+        start += count
+        left[depth - 1] = total
+        count = right[depth - 1]
+        right[depth - 1] = 0
 
 
 @helper()

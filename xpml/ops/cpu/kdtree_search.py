@@ -12,6 +12,7 @@ from xpml import ops
 from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.cpu.distances import TOTALS
 from xpml.ops.cpu.kdtree_build import MAX_DEPTH
+from xpml.ops.cpu.selection import insert_in_order
 from xpml.ops.cpu.vectors import bits, copies, lane, largest, load, lowest_bit, total
 from xpml.ops.kdtree import (
     POINT_LANES,
@@ -160,7 +161,7 @@ def _walk(
                         found[n_listed, 1] = ids[point]
                         n_listed += 1
                     else:
-                        _insert(costs[query], found[query], cost, ids[point])
+                        insert_in_order(costs[query], found[query], cost, ids[point])
                         max_sum = _max_sum(costs[query, -1], p)
         query += 1
     return query, n_visited, n_listed
@@ -220,20 +221,3 @@ def _least_sum(
     if tag_boxes[at, 0, 0] == group and tag_boxes[at, 1, 0] == group:
         return math.nan
     return float(least / (term + tag_boxes[at, 1, 1]))
-
-
-@helper()
-def _insert(costs: Array, ids: Array, cost: float, new: int) -> None:
-    """Keep the least costs in order; among equals the lowest id wins."""
-    place = np.uint64(len(costs))
-    one = np.uint64(1)
-    while place and (
-        cost < costs[place - one] or (cost == costs[place - one] and new < ids[place - one])
-    ):
-        if place < len(costs):
-            costs[place] = costs[place - one]
-            ids[place] = ids[place - one]
-        place -= one
-    if place < len(costs):
-        costs[place] = cost
-        ids[place] = new

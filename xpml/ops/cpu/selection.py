@@ -74,6 +74,23 @@ def replace_largest(values: Array, columns: Array, i: int, value: float, column:
     columns[i, hole] = column
 
 
+@helper()
+def insert_in_order(costs: Array, ids: Array, cost: float, new: int) -> None:
+    """Keep the least costs in order; among equals the lowest id wins."""
+    place = np.uint64(len(costs))
+    one = np.uint64(1)
+    while place and (
+        cost < costs[place - one] or (cost == costs[place - one] and new < ids[place - one])
+    ):
+        if place < len(costs):
+            costs[place] = costs[place - one]
+            ids[place] = ids[place - one]
+        place -= one
+    if place < len(costs):
+        costs[place] = cost
+        ids[place] = new
+
+
 @ops.smallest.twin("cpu")
 def smallest(values: Array, keys: Array, k: int) -> Array:
     """By insertion into a sorted list."""

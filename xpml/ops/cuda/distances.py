@@ -66,7 +66,9 @@ def pair_distances(A: Any, B: Any, rows: Array, columns: Array, p: float) -> Arr
 
 
 @twin(ops.rerank)
-def rerank(queries: Points, points: Points, candidates: Array, k: int, p: float) -> Ranked:
+def rerank(
+    queries: Points, points: Points, candidates: Array, floors: Array | None, k: int, p: float
+) -> Ranked:
     """In one launch, with no sort."""
     count, width = candidates.shape
     if p not in POWERS or width > MAX_COUNTED:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from xpml.backend import full
+from xpml.backend import arange, as_float64, full
+from xpml.ops.distances import minkowski_tile
 from xpml.ops.points import Points
 from xpml.ops.reranking import rerank
 from xpml.ops.runtime.registry import Maker
@@ -29,4 +30,8 @@ def example_searches(make: Maker, n_points: int, d: int) -> Iterator[tuple[Point
 @rerank.examples()
 def _candidate_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for queries, points, p in example_searches(make, n_points=29, d=9):
-        yield queries, points, make.indices(30, N_QUERIES, 11) - 1, 9, p
+        yield queries, points, make.indices(30, N_QUERIES, 11) - 1, None, 9, p
+    queries, points, _ = next(example_searches(make, n_points=11, d=150))
+    candidates = make.indices(1, N_QUERIES, 1) + arange(points.X, 11)
+    floors = 0.99 * as_float64(minkowski_tile(queries.X, points.X, 2.0))
+    yield queries, points, candidates, floors, 3, 2.0
