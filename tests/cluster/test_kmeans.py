@@ -10,10 +10,10 @@ from tests.neighbors.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
 from xpml.backend import NUMPY
 from xpml.cluster.kmeans import seeding
+from xpml.cluster.kmeans.lloyd import BlockSteps
 from xpml.cluster.kmeans.sampling import priority_sample
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import read_table
-from xpml.metrics.pairwise.metrics import Metric
 
 REFERENCE_ERRORS = {
     "s1": 8.917616e12,
@@ -58,11 +58,16 @@ def test_labels_are_the_exact_nearest_centres(quick_device, small_tiles, kind, d
 @pytest.mark.parametrize("d", [2, 70])
 def test_bounds_skip_most_rows(device, tune, monkeypatch, d):
     tune(bounded_work=0)
-    scored = []
-    monkeypatch.setattr(Metric, "prepare", lambda self, X: scored.append(X.shape[0]) or X)
+    skipped, reassign = [], BlockSteps._reassign_rows
+
+    def counted(self, rows, *arguments):
+        skipped.append(len(X) - rows.shape[0])
+        return reassign(self, rows, *arguments)
+
+    monkeypatch.setattr(BlockSteps, "_reassign_rows", counted)
     X = np.pad(normal(2000, 2), ((0, 0), (0, d - 2)))
     model = xpml.KMeans(9, init=X[:9], tol=0).fit(device.asarray(X))
-    assert sum(scored) < len(X) * model.n_iter_ / 2
+    assert sum(skipped) > len(X) * model.n_iter_ / 2
 
 
 def test_too_few_distinct_rows(device):

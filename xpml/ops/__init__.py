@@ -13,6 +13,7 @@ from xpml.ops.augmented import (
     left_factor,
     norm_column,
 )
+from xpml.ops.bisector import bisector_step
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
 from xpml.ops.boxes import boxes_around, split_at_medians
 from xpml.ops.centres import (
@@ -101,6 +102,7 @@ from xpml.ops.newton.systems import (
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
+from xpml.ops.residuals import seed_distances, shifted_norms, squared_residuals
 from xpml.ops.rows import (
     as_dense,
     as_row,
@@ -203,6 +205,7 @@ __all__ = [
     "batch_of_one",
     "batch_times",
     "best_shift",
+    "bisector_step",
     "boxes_around",
     "build_kdtree",
     "by_column",
@@ -288,9 +291,11 @@ __all__ = [
     "row_size",
     "scaled",
     "score_tiles",
+    "seed_distances",
     "segment_sums",
     "segment_totals",
     "shifted_gram",
+    "shifted_norms",
     "slope_sums",
     "smallest",
     "solve_newton_systems",
@@ -304,6 +309,7 @@ __all__ = [
     "split_at_medians",
     "spread",
     "squared_norms",
+    "squared_residuals",
     "stale_rows",
     "starts_of",
     "step_lengths",

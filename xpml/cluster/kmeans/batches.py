@@ -69,20 +69,21 @@ class MiniBatches:
         for step in range(options.max_iter * n // size):
             if step % BATCHES_PER_FETCH == 0:
                 batches = draw_batches(rows, BATCHES_PER_FETCH, size, random)
-            batch = batches[step % BATCHES_PER_FETCH]
+            batch = next(batches)
             before = state.centres
             state, errors = self.absorb(state, batch, random)
             if step == 0:  # these errors are those of the start
                 continue
 
             batch_weight = size if batch.weights is None else xp.sum(batch.weights)
-            mean_error = total_error(errors, batch.weights) / batch_weight
-            moves = (state.centres - before) * self.problem.shift_scale.scale
-            error, squared_move = to_numpy(xp.stack([mean_error, xp.sum(moves**2)]))
-            smoothed.add(float(error))
+            smoothed.add(float(total_error(errors, batch.weights) / batch_weight))
             report(f"mean error {smoothed.value:.5g}", 1)
-            if smoothed.batches_since_lowest >= patience or squared_move < min_squared_move:
+            if smoothed.batches_since_lowest >= patience:
                 return state, True
+            if min_squared_move:
+                moves = ops.move_lengths(before, state.centres, self.problem.shift_scale.scale)
+                if float(moves @ moves) < min_squared_move:
+                    return state, True
         return state, False
 
     def absorb(
@@ -91,7 +92,7 @@ class MiniBatches:
         """The state after one batch, and the errors of the batch's rows before it."""
         centres, weights, n_steps = state
         X = self.problem.metric.prepare(batch.X)
-        found, sums = self.assign_and_sum(X, batch.weights, self.pack(centres), None)
+        found, sums = self.assign_and_sum(X, batch.weights, self.pack(centres), None, None)
         errors = row_errors(self.problem.metric, X, centres, found.labels)
 
         # Each centre counts as one more row of its own cluster, with all the weight that it has.
@@ -140,8 +141,9 @@ def _restart_light_centres(
     """Centres with under `ratio` of the heaviest one's weight move to random rows of the batch."""
     n = X.shape[0]
     weights = to_numpy(state.weights).copy()
-    is_light = weights < min(ratio, 1) * weights.max()
-    count = min(int(is_light.sum()), n // 2)
+    least = min(ratio, 1) * weights.max()
+    is_light = weights < least
+    count = min(np.count_nonzero(is_light), n // 2)
     if not count:
         return state
     lightest = np.argsort(weights, kind="stable")[:count]

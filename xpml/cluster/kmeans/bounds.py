@@ -11,12 +11,13 @@ from xpml.core.data.blocks import Rows
 from xpml.ops import CentreDrift, CentreSearch
 
 MAX_BOUNDS = 2**26  # for all rows together: 256 MB, unless each row has only one
+RANKING_COLUMNS = 16  # ranking a centre's score takes as long as the products of so many columns
 MIN_COLUMNS = 64  # with fewer, updating several bounds for a row costs as much as scoring it anew
 
 
 def bounds_repay(rows: Rows, k: int, d: int) -> bool:
     """Whether a block takes enough products that looking for rows to skip saves time."""
-    return rows.block_height * k * d >= ops.tuning().bounded_work
+    return rows.block_height * k * (d + RANKING_COLUMNS) >= ops.tuning().bounded_work
 
 
 def bounds_group_size(rows: Rows, k: int, d: int) -> int:
@@ -34,8 +35,17 @@ def no_drift(search: CentreSearch) -> CentreDrift:
 
 def drift_after(drift: CentreDrift, moves: Array, group_size: int) -> CentreDrift:
     """After one more move of each centre, of these lengths."""
+    return CentreDrift(drift.by_centre + moves, drift.by_group + _longest(moves, group_size))
+
+
+def _longest(moves: Array, group_size: int) -> Array:
+    """The longest move in each group."""
     xp = namespace(moves)
-    n_missing = -moves.shape[0] % group_size
+    k = moves.shape[0]
+    if group_size == 1:
+        return moves
+    if group_size == k:
+        return xp.max(moves)
+    n_missing = -k % group_size
     padded = xp.concat([moves, full(moves, n_missing, 0.0)]) if n_missing else moves
-    longest = xp.max(xp.reshape(padded, (-1, group_size)), axis=1)
-    return CentreDrift(drift.by_centre + moves, drift.by_group + longest)
+    return xp.max(xp.reshape(padded, (-1, group_size)), axis=1)

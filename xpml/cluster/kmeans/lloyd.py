@@ -4,6 +4,7 @@ Bounds skip the rows whose centre cannot have changed, and only rows that change
 The result is that of the plain iteration.
 """
 
+import math
 import operator
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, full, namespace, to_numpy
+from xpml.backend import Array, namespace, to_numpy
 from xpml.cluster.kmeans.bounds import bounds_group_size, bounds_repay, drift_after, no_drift
 from xpml.cluster.kmeans.empty import with_empty_clusters_filled
-from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, where_present
+from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, sum_errors_by_label
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import Block, BlockStates
 from xpml.core.progress import Report, silent
@@ -84,12 +85,12 @@ class Lloyd:
 
             # The update step. Fetching its statistics is the iteration's one host sync.
             means, statistics = self.update(sums, centres)
-            counts, moves = to_numpy(statistics)
+            counts, moves = to_numpy(statistics).tolist()
             has_empty = 0 in counts
             if has_empty:
                 filled = with_empty_clusters_filled(self.problem, centres, sums, assignments)
                 means, statistics = self.update(filled, centres)
-                _, moves = to_numpy(statistics)
+                _, moves = to_numpy(statistics).tolist()
                 del filled
             centres = means
             if drift is not None:
@@ -97,7 +98,7 @@ class Lloyd:
 
             if self.report is not silent:
                 self.report(f"inertia {self._inertia_from(sums):.5g}", 1)
-            squared_move = float(moves @ moves)
+            squared_move = squared_length(moves)
             converged = squared_move <= self.max_squared_move and self._is_small(squared_move, sums)
             if converged:
                 break
@@ -121,12 +122,7 @@ class Lloyd:
 
     def _scatter_within(self, table: Array) -> float:
         """The rows' scatter, less the part that lies between the clusters."""
-        xp = namespace(table)
-        sums = SegmentSums(table)
-        weights = sums.weights
-        totals = sums.totals * self.search.scale
-        between = xp.where(weights > 0, xp.vecdot(totals, totals) / weights, 0.0)
-        return self.scatter - float(xp.sum(between))
+        return self.scatter - scatter_between(table, self.search.scale)
 
     def _inertia_from(self, sums: Array) -> float:
         """An estimate that takes no pass over the rows."""
@@ -154,6 +150,21 @@ class Lloyd:
         inertias, weights, _ = to_numpy(table).T
         inertia = float(inertias.sum())
         return Clustering(centres, assignments, inertia, weights, inertias, n_iter, last_move)
+
+
+def squared_length(moves: list[float]) -> float:
+    """Of all the centres' moves together."""
+    length = math.hypot(*moves)
+    return length * length  # a power would raise where this overflows
+
+
+def scatter_between(table: Array, scale: float) -> float:
+    """That of the clusters' means about the shift, from their table of `SegmentSums`."""
+    xp = namespace(table)
+    sums = SegmentSums(table)
+    weights = sums.weights
+    totals = sums.totals * scale
+    return float(xp.sum(xp.where(weights > 0, xp.vecdot(totals, totals) / weights, 0.0)))
 
 
 class BlockSteps:
@@ -184,7 +195,7 @@ class BlockSteps:
                 return self._reassign_rows(stale, centres, drift, block, stored)
         X = self.metric.prepare(block.X)
         before = None if stored is None else stored.labels
-        found, changes = self.assign_and_sum(X, block.weights, centres, before)
+        found, changes = self.assign_and_sum(X, block.weights, centres, before, None)
         if drift is None:
             return changes, found
         return changes, self.store_bounds(found, drift, None, None)
@@ -200,10 +211,15 @@ class BlockSteps:
         """The same for these rows alone. `stored` is updated in place."""
         if rows.shape[0] == 0:
             return SegmentSums.zeros(rows, *centres.values.shape).table, stored
-        some = block.take(rows)
-        X = self.metric.prepare(some.X)
-        before = ops.take_rows(stored.labels, rows)
-        found, changes = self.assign_and_sum(X, some.weights, centres, before)
+        if self.metric.is_euclidean:
+            found, changes = self.assign_and_sum(
+                block.X, block.weights, centres, stored.labels, rows
+            )
+        else:  # only these rows are prepared
+            some = block.take(rows)
+            X = self.metric.prepare(some.X)
+            before = ops.take_rows(stored.labels, rows)
+            found, changes = self.assign_and_sum(X, some.weights, centres, before, None)
         return changes, self.store_bounds(found, drift, stored, rows)
 
     def sum_anew(self, block: Block, stored: Assignment) -> tuple[Array, Assignment]:
@@ -220,7 +236,4 @@ class BlockSteps:
         errors = row_errors(
             self.metric, self.metric.prepare(block.X), centres.values, stored.labels
         )
-        column = where_present(errors, block.weights)[:, None]
-        no_shift = full(column, 1, 0.0)
-        sums = ops.segment_sums(column, no_shift, stored.labels, block.weights, self.search.k)
-        return sums.table, stored
+        return sum_errors_by_label(errors, stored.labels, block.weights, self.search.k), stored

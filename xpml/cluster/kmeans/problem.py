@@ -4,14 +4,25 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, to_numpy
-from xpml.cluster.kmeans.errors import is_spherical
+from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, namespace, to_numpy
+from xpml.cluster.kmeans.errors import is_spherical, total_error
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.ops import CentreSearch, MoveCentres, SegmentSums
+
+# The shift and scale come from a sample of about so many entries, but of at least so many rows.
+SAMPLE_ENTRIES = 2**13
+MIN_SAMPLE_ROWS = 15
+
+
+def sample_size(rows: Rows) -> int:
+    """How many rows show where the others lie. A poor shift costs time, and changes no label."""
+    if rows.is_sparse:
+        return SAMPLE_ROWS
+    return min(SAMPLE_ROWS, max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.n_features))
 
 
 class Spread(NamedTuple):
@@ -39,7 +50,7 @@ class KMeansProblem(NamedTuple):
         cls, rows: Rows, metric: Metric, compaction: ColumnCompaction, dtype: DType
     ) -> "KMeansProblem":
         """With the shift and scale that suit these rows."""
-        sample = metric.prepare(rows.sample(SAMPLE_ROWS).X)
+        sample = metric.prepare(rows.sample(sample_size(rows)).X)
         if isinstance(sample, CSR):  # the compaction has taken out any offset
             shift_scale = ShiftScale.about(full(sample, sample.width, 0.0), sample)
         else:
@@ -86,16 +97,14 @@ class KMeansProblem(NamedTuple):
 
         def moments(block: Block) -> Array:
             X = metric.prepare(block.X)
-            weights = block.row_weights()
-
-            def tile(span: slice) -> Array:
-                rows = ops.augment(X[span, :], shift, scale, shift.dtype, limit=ops.CLAMP_64)
-                return ops.weighted_sum(weights[span], rows)
-
-            return ops.sum_tiles(tile, X.shape[0], ops.tile_rows(2 * ops.row_size(X)))
+            xp = namespace(X)
+            scatter = total_error(ops.shifted_norms(X, shift, scale), block.weights)
+            one_label = full(X, X.shape[0], 0, xp.int64)
+            sums = ops.segment_sums(X, shift, one_label, block.weights, 1)
+            return xp.concat([sums.table[0, :-1], xp.reshape(scatter, (1,))])
 
         totals = to_numpy(self.rows.reduce(moments, operator.add))
-        scatter, weight = totals[-2:]  # an augmented row ends with its squared norm and a 1
-        mean = totals[:-2] / weight
+        weight, scatter = totals[-2:]
+        mean = totals[:-2] * scale / weight
         total_variance = max(0.0, float(scatter / weight - mean @ mean))
         return Spread(total_variance / self.compaction.width, float(scatter))

@@ -1,6 +1,7 @@
 """Where K-means starts. All random numbers are drawn on the host."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from xpml.backend import (
     Array,
     Matrix,
     as_float64,
-    contiguous,
     full,
     namespace,
     to_numpy,
@@ -97,8 +97,8 @@ def plus_plus_rows(
     else:
         sample = _sample_by_distance(problem, sample_size, random)
     X = problem.metric.prepare(sample.X)
-    augmented = problem.shift_scale.augment(X, namespace(X).float64, ops.CLAMP_64)
-    return sample.take(_greedy_plus_plus(augmented, sample.row_weights(), k, n_trials, random))
+    distances = ops.seed_distances.bind(X, *problem.shift_scale)
+    return sample.take(_greedy_plus_plus(distances, sample.row_weights(), k, n_trials, random))
 
 
 def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Generator) -> Block:
@@ -107,9 +107,8 @@ def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Gen
     shift, scale = problem.shift_scale
 
     def squared_distances(X: Matrix) -> Array:
-        float32 = namespace(X).float32
-        augmented: Matrix = ops.augment(metric.prepare(X), shift, scale, float32, limit=ops.CLAMP)
-        return as_float64(ops.norm_column(augmented))
+        norms = ops.shifted_norms(metric.prepare(X), shift, scale)
+        return namespace(norms).minimum(norms, ops.CLAMP**2)
 
     typical = problem.rows.backend.xp.mean(squared_distances(problem.rows.sample(SAMPLE_ROWS).X))
 
@@ -120,25 +119,26 @@ def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Gen
 
 
 def _greedy_plus_plus(
-    augmented: Matrix, weights: Array, k: int, n_trials: int, random: np.random.Generator
+    distances: Callable[[Array], Array],
+    weights: Array,
+    k: int,
+    n_trials: int,
+    random: np.random.Generator,
 ) -> Array:
     """Each centre is the best of a few rows, drawn by their squared distance to the nearest so far.
 
-    One matrix product serves the candidates of several centres, and there is no host sync.
+    One pass of `distances` serves the candidates of several centres, and there is no host sync.
     """
-    xp = namespace(augmented)
-    n = augmented.shape[0]
-    height = ops.tile_rows(ops.row_size(augmented))
+    xp = namespace(weights)
+    n = weights.shape[0]
     max_round = MAX_ROUND_TILES * ops.tile_rows(n * n_trials)
 
     def draw_candidates(odds: Array, count: int) -> tuple[Array, Array]:
         """Their row numbers, and their squared distances to all rows."""
         running = xp.cumulative_sum(odds)
-        marks = upload(augmented, random.random(count)) * running[-1]
+        marks = upload(weights, random.random(count)) * running[-1]
         drawn = xp.minimum(xp.searchsorted(running, marks, side="right"), n - 1)
-        left = ops.left_factor(ops.take_rows(augmented, drawn))
-        squares = ops.map_tiles(lambda s: ops.inner_products(augmented[s, :], left), n, height)
-        return drawn, xp.maximum(contiguous(squares.T), 0.0)
+        return drawn, distances(drawn)
 
     first, squares = draw_candidates(weights, 1)
     chosen = [first]

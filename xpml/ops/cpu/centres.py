@@ -1,10 +1,13 @@
 """Twins of `xpml.ops.centres` for dense rows."""
 
+import functools
 import math
 
 import numpy as np
+from numpy import uint64 as index
 
 from xpml import ops
+from xpml.backend import DType
 from xpml.ops.augmented import CLAMP, margin, underflow
 from xpml.ops.centres import (
     Assign,
@@ -12,89 +15,114 @@ from xpml.ops.centres import (
     CentreSearch,
     PackedCentres,
     Rerank,
+    ambiguous_rows,
     nearest_centres,
     rerank_centres,
 )
-from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
-from xpml.ops.cpu.distances import RUN, sum_run
+from xpml.ops.cpu.compiling import Array, compiled, frozen
+from xpml.ops.cpu.distances import MAX_SPLITS, RUN, TOTALS, sum_run
+from xpml.ops.cpu.lanes import ALL_ROWS, fill_panel, panel_depth, resize, shift_for, square_root
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
-from xpml.ops.cpu.vectors import LANES, copies, lane, load, select, store
+from xpml.ops.cpu.vectors import LANES, bits, copies, lane, load, lowest_bit, select, store
 from xpml.ops.runtime.registry import decline
 
-# Ctrl-C cannot interrupt a compiled call, so one takes at most so many products or differences.
-MAX_PRODUCTS = 2**32
-MAX_DIFFERENCES = 2**28
-PAIR_OVERHEAD = 8  # differences that take as long as the rest of one distance
+# One thread's task is about so many products, which take some tenths of a millisecond.
+TASK_PRODUCTS = 2**24
+MIN_TASK_PANELS = 16  # with many long centres, fewer would not repay reading those
+# Reading a row takes as long as scoring so many more centres, and ranking one as so many columns.
+ROW_OVERHEAD = 24
+CENTRE_OVERHEAD = 8
+MAX_DIFFERENCES = 2**28  # in one compiled call, which Ctrl-C cannot interrupt
+ROUNDED_UP = 1 + 2.0**-22  # covers the rounding of a float32 square root
 
 
 @nearest_centres.twin("cpu")
 def bind_nearest(search: CentreSearch) -> Assign:
     """Each lane is a row, whose lowest scores stay in registers while the centres pass."""
     score = Scorer(search)
-    return lambda X, centres: score(frozen(X), centres)[0]
+    return lambda X, centres: score(frozen(X), ALL_ROWS, centres)[0]
 
 
 class Scorer:
-    """`nearest_centres` for `frozen` rows, which also counts those that it leaves ambiguous."""
+    """`nearest_centres` for some `frozen` rows, which also lists the ambiguous among them."""
 
     def __init__(self, search: CentreSearch) -> None:
         self.d = search.X.shape[1]
         self.n_groups = search.n_groups
-        self.height = max(LANES, MAX_PRODUCTS // (search.k * (self.d + 2)))
+        panel_products = LANES * (search.k + ROW_OVERHEAD) * (self.d + CENTRE_OVERHEAD)
+        self.task_panels = max(MIN_TASK_PANELS, TASK_PRODUCTS // panel_products)
+        self.task_panels = max(1, min(self.task_panels, 16 * MAX_DIFFERENCES // panel_products))
+        self.search = search
+        self.shifts: dict[DType, Array] = {}  # by the type of the rows
         self.constants = (
-            frozen(search.shift),
             float(search.scale),
             margin(search.X, np.float32),
             underflow(search.X, np.float32),
             int(search.group_size),
         )
-        self.idle_scratch: list[tuple[Array, ...]] = []  # each call takes a set, and puts it back
+        self.idle_scratch: list[tuple[Array, ...]] = []  # each task takes a set, and puts it back
 
-    def __call__(self, X: Array, centres: PackedCentres) -> tuple[Assignment, int]:
-        n = len(X)
-        labels: Array = np.empty(n, np.int64)
-        upper: Array = np.empty(n)
-        lower: Array = np.empty((n, self.n_groups), np.float32)
-        try:
-            scratch = self.idle_scratch.pop()
-        except IndexError:
-            scratch = self._new_scratch()
-        n_ambiguous = 0
-        for first in range(0, n, self.height):
-            if first:
-                ops.stop_if_cancelled()
-            span = slice(first, first + self.height)
-            outputs = labels[span], upper[span], lower[span]
-            n_ambiguous += _score(X[span], centres.factor, *self.constants, *scratch, *outputs)
-        self.idle_scratch.append(scratch)
-        return Assignment(labels, upper, lower), n_ambiguous
+    def __call__(self, X: Array, rows: Array, centres: PackedCentres) -> tuple[Assignment, Array]:
+        n = len(rows) or len(X)
+        n_panels = -(-n // LANES)
+        labels: Array = np.empty(n_panels * LANES, np.int64)
+        upper: Array = np.empty(n_panels * LANES)
+        lower: Array = np.empty((n_panels * LANES, self.n_groups), np.float32)
+        ambiguous: Array = np.empty(n, np.int64)
+        if X.dtype not in self.shifts:
+            self.shifts[X.dtype] = shift_for(X.dtype, self.search.shift, self.search.scale)
+        inputs = X, rows, centres.factor, self.shifts[X.dtype], *self.constants
+        arguments = *inputs, labels, upper, lower, ambiguous
+
+        def score(panels: slice) -> Array:
+            try:
+                scratch = self.idle_scratch.pop()
+            except IndexError:
+                scratch = self._new_scratch()
+            first = panels.start * LANES
+            count = _score(first, min(panels.stop * LANES, n), *arguments, *scratch)
+            self.idle_scratch.append(scratch)
+            return ambiguous[first : first + count]
+
+        if n_panels <= self.task_panels:
+            listed = score(slice(0, n_panels))
+        else:
+            tasks = ops.spans(n_panels, self.task_panels)
+            listed = np.concatenate(list(ops.parallel_map(score, tasks)))
+        return Assignment(labels[:n], upper[:n], lower[:n]), listed
 
     def _new_scratch(self) -> tuple[Array, ...]:
-        rows = aligned((LANES, self.d), np.float32)
-        panel = aligned((self.d + 2, LANES), np.float32)
-        tile = aligned((HEIGHT, LANES), np.float32)
-        by_group = aligned((self.n_groups, 2, LANES), np.float32)
-        return rows, panel, tile, by_group
+        depth = panel_depth(self.d) + 2
+        vectors = aligned((depth + HEIGHT + 2 * self.n_groups, LANES), np.float32)
+        return vectors[:depth], vectors[depth : depth + HEIGHT], vectors[depth + HEIGHT :]
 
 
-@compiled(*FAST)
+@compiled("contract", "nnan", "nsz")
 def _score(
-    X: Array, centres: Array,
+    first_row: int, stop: int, X: Array, rows: Array, centres: Array,
     shift: Array, scale: float, relative_error: float, floor: float, group_size: int,
-    rows: Array, panel: Array, tile: Array, by_group: Array,
-    labels: Array, upper: Array, lower: Array,
+    labels: Array, upper: Array, lower: Array, ambiguous: Array,
+    panel: Array, tile: Array, by_group: Array,
 ) -> int:  # fmt: skip
-    """The centres are augmented. `by_group` holds each group's lowest score and second lowest."""
+    """The centres are augmented. `by_group` holds each group's lowest score and second lowest.
+
+    It lists the ambiguous rows from `first_row` on, and gives their number.
+    """
     k = len(centres)
-    d = X.shape[1]
+    d = len(shift)
+    n_groups = lower.shape[1]
     infinite = copies(np.float32(np.inf), LANES)
     n_ambiguous = 0
-    for start in range(0, len(X), LANES):
-        _fill_panel(X[start : start + LANES], shift, scale, relative_error, floor, rows, panel)
+    for start in range(first_row, stop, LANES):
+        # The panel is `left_factor` of `augment_for_bounds`.
+        norms = fill_panel(X, rows, start, stop, shift, -2 * scale, 2 * CLAMP, panel) * 0.25
+        store(panel, d * LANES, copies(np.float32(1), LANES))
+        store(panel, (d + 1) * LANES, norms * (1 - relative_error) - floor)
+
         best = lowest = second = infinite
         best_centre = copies(np.int32(0), LANES)
         group = 0
-        group_stop = min(group_size, k)
+        group_stop = group_size
         for first in range(0, k, HEIGHT):
             multiply_tile(centres[first : first + HEIGHT], panel, tile, None)
             for centre in range(first, min(first + HEIGHT, k)):
@@ -103,94 +131,106 @@ def _score(
                 best = min(score, best)
                 second = min(second, max(score, lowest))
                 lowest = min(score, lowest)
-                if centre + 1 == group_stop:
-                    store(by_group[group], 0, lowest)
-                    store(by_group[group], LANES, second)
+                if centre + 1 == group_stop or centre + 1 == k:
+                    store(by_group, 2 * group * LANES, lowest)
+                    store(by_group, (2 * group + 1) * LANES, second)
                     lowest = second = infinite
                     group += 1
-                    group_stop = min(group_stop + group_size, k)
-        for i in range(min(LANES, len(X) - start)):
-            row = start + i
-            label = lane(best_centre, i)
-            norms = abs(panel[d + 1, i]) + centres[label, d]
-            squared_upper = lane(best, i) + norms * 2.1 * relative_error + 8 * floor
-            to_own = math.sqrt(squared_upper) if norms < CLAMP**2 / 2 else math.inf
-            to_others = np.float32(np.inf)
-            for group in range(len(by_group)):
-                rank = 1 if 0 <= label - group * group_size < group_size else 0
-                bound = np.sqrt(max(by_group[group, rank, i], np.float32(0)))
-                lower[row, group] = bound
-                to_others = min(to_others, bound)
-            labels[row] = label
-            upper[row] = to_own
-            n_ambiguous += 0 if to_own < to_others else 1
-    return n_ambiguous
+                    group_stop += group_size
+        store(labels, start, resize(best_centre, np.int64))
 
+        # In the group of the best centre, the bound is on the others.
+        to_others = infinite
+        for group in range(n_groups):
+            place = best_centre - group * group_size
+            is_own = select(place < 0, group_size, place) < group_size
+            lowest = load(by_group, 2 * group * LANES, LANES)
+            second = load(by_group, (2 * group + 1) * LANES, LANES)
+            bounds = square_root(max(select(is_own, second, lowest), 0))
+            to_others = min(bounds, to_others)
+            if n_groups == 1:
+                store(lower, start, bounds)
+            else:
+                for i in range(LANES):
+                    lower[index(start + i), index(group)] = lane(bounds, i)
 
-@helper(*FAST)
-def _fill_panel(
-    X: Array, shift: Array, scale: float, relative_error: float, floor: float,
-    rows: Array, panel: Array,
-) -> None:  # fmt: skip
-    """`left_factor` of `augment_for_bounds`, with the rows along the lanes."""
-    d = X.shape[1]
-    for i in range(len(X)):
-        for j in range(d):
-            rows[i, j] = (X[i, j] - shift[j]) * scale
-    for j in range(d):
         for i in range(LANES):
-            panel[j, i] = rows[i, j]
-    norms = copies(np.float32(0), LANES)
-    for j in range(d):
-        z = min(max(load(panel, j * LANES, LANES), -CLAMP), CLAMP)
-        store(panel, j * LANES, z * -2.0)
-        norms = norms + z * z
-    store(panel, d * LANES, copies(np.float32(1), LANES))
-    store(panel, (d + 1) * LANES, norms * (1 - relative_error) - floor)
+            tile[0, i] = centres[index(labels[index(start + i)]), index(d)]
+        norms = norms + load(tile, 0, LANES)
+        to_own = square_root(best + norms * (2.1 * relative_error) + 8 * floor) * ROUNDED_UP
+        to_own = select(norms < CLAMP**2 / 2, to_own, infinite)
+        store(upper, start, resize(to_own, np.float64))
+
+        doubtful = bits(to_others <= to_own)
+        while doubtful and start + lowest_bit(doubtful) < stop:
+            ambiguous[first_row + n_ambiguous] = start + lowest_bit(doubtful)
+            n_ambiguous += 1
+            doubtful &= doubtful - 1
+    return n_ambiguous
 
 
 @rerank_centres.twin("cpu")
 def bind_rerank(search: CentreSearch) -> Rerank:
-    """For rows that NumPy sums in one run, and that need no unit. It gathers nothing."""
-    d = search.X.shape[1]
-    if d > RUN or search.unit != 1:
-        decline()
-    height = max(1, MAX_DIFFERENCES // (search.k * (d + PAIR_OVERHEAD)))
-    group_size = int(search.group_size)
+    """It gathers nothing."""
 
     def rerank(X: Array, centres: Array, found: Assignment) -> Assignment:
-        X = frozen(X)
-        centres = frozen(centres)
-        lower = frozen(found.lower)
-        for first in range(0, len(X), height):
-            if first:
-                ops.stop_if_cancelled()
-            span = slice(first, first + height)
-            bounds = found.upper[span], lower[span]
-            _rerank(X[span], centres, group_size, found.labels[span], *bounds)
+        ambiguous = ambiguous_rows(found.upper, found.lower)
+        rerank_listed(search, frozen(X), ALL_ROWS, centres, found, ambiguous)
         return found
 
     return rerank
 
 
+def rerank_listed(
+    search: CentreSearch, X: Array, rows: Array, centres: Array, found: Assignment, listed: Array
+) -> None:
+    """`rerank_centres` at these places of an assignment of X[rows]. They must need no unit."""
+    if not len(listed):
+        return
+    if search.unit != 1:
+        decline()
+    k, d = centres.shape
+    arguments = X, rows, frozen(centres), int(search.group_size), *found, _runs(d)
+    for span in ops.spans(len(listed), max(1, MAX_DIFFERENCES // (k * (d + CENTRE_OVERHEAD)))):
+        ops.stop_if_cancelled()
+        _rerank(listed[span], *arguments, np.empty(MAX_SPLITS))
+
+
+@functools.lru_cache(64)
+def _runs(count: int) -> Array:
+    """NumPy's pairwise sum: where each run starts and stops, and how many additions follow it."""
+    if count <= RUN:
+        return np.array([[0, count, 0]], np.int64)
+    half = count // 2 - count // 2 % TOTALS
+    runs = np.concatenate([_runs(half), _runs(count - half) + np.array([half, half, 0])])
+    runs[-1, 2] += 1
+    return runs
+
+
 @compiled()
 def _rerank(
-    X: Array, centres: Array, group_size: int, labels: Array, upper: Array, lower: Array
-) -> None:
-    for row in range(len(X)):
-        is_certain = True
-        for bound in lower[row]:
-            is_certain &= upper[row] < bound
-        if is_certain:
-            continue
+    listed: Array, X: Array, rows: Array, centres: Array, group_size: int,
+    labels: Array, upper: Array, lower: Array, runs: Array, sums: Array,
+) -> None:  # fmt: skip
+    """`sums` is a stack for the pairwise sum, which gives the very bits of `pair_distances`."""
+    for at in range(len(listed)):
+        place = listed[at]
+        x = X[rows[place] if len(rows) else place]
         nearest = 0
         least = math.inf
         for centre in range(len(centres)):
-            if centre != labels[row] and lower[row, centre // group_size] > upper[row]:
+            if centre != labels[place] and lower[place, centre // group_size] > upper[place]:
                 continue
-            distance = math.sqrt(sum_run(X[row], centres[centre], 0, X.shape[1], True))
+            depth = 0
+            for run in range(len(runs)):
+                sums[depth] = sum_run(x, centres[centre], runs[run, 0], runs[run, 1], True)
+                for _ in range(runs[run, 2]):
+                    depth -= 1
+                    sums[depth] += sums[depth + 1]
+                depth += 1
+            distance = math.sqrt(sums[0])
             if distance < least:
                 nearest = centre
                 least = distance
-        labels[row] = nearest
-        upper[row] = math.inf
+        labels[place] = nearest
+        upper[place] = math.inf

@@ -1,33 +1,32 @@
 """Twin of `xpml.ops.lloyd`."""
 
-import numpy as np
-
-from xpml.ops.centres import Assignment, CentreSearch, PackedCentres, rerank_centres
-from xpml.ops.cpu.centres import Scorer
+from xpml.ops.centres import Assignment, CentreSearch, PackedCentres
+from xpml.ops.cpu.centres import Scorer, rerank_listed
 from xpml.ops.cpu.compiling import Array, frozen
-from xpml.ops.cpu.label_sums import NO_LABELS, NO_WEIGHTS, add_rows
+from xpml.ops.cpu.label_sums import NO_LABELS, NO_WEIGHTS, sums_by_label
+from xpml.ops.cpu.lanes import ALL_ROWS
 from xpml.ops.lloyd import LloydStep, lloyd_step
 
 
 @lloyd_step.twin("cpu")
 def bind_step(search: CentreSearch) -> LloydStep:
-    """The loops of the three twins, with no pass to look for ambiguous rows if there are none."""
+    """The loops of the three twins. They read the rows where these lie."""
     score = Scorer(search)
-    rerank = rerank_centres.bind(search)
     shift = frozen(search.shift)
-    table_shape = search.k, len(shift) + 2
 
     def assign_and_sum(
-        X: Array, weights: Array | None, centres: PackedCentres, before: Array | None
+        X: Array,
+        weights: Array | None,
+        centres: PackedCentres,
+        before: Array | None,
+        rows: Array | None,
     ) -> tuple[Assignment, Array]:
         X = frozen(X)
-        found, n_ambiguous = score(X, centres)
-        if n_ambiguous:
-            rerank(X, centres.values, found)
+        rows = ALL_ROWS if rows is None else rows
+        found, ambiguous = score(X, rows, centres)
+        rerank_listed(search, X, rows, centres.values, found, ambiguous)
         weights = NO_WEIGHTS if weights is None else frozen(weights)
         before = NO_LABELS if before is None else before
-        table: Array = np.zeros(table_shape)
-        add_rows(X, shift, found.labels, weights, before, table)
-        return found, table
+        return found, sums_by_label(X, rows, shift, found.labels, weights, search.k, before)
 
     return assign_and_sum

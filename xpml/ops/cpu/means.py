@@ -12,7 +12,8 @@ from xpml.ops.means import MoveCentres, move_centres, move_lengths
 @move_centres.twin("cpu")
 def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
     """A centre stays in the cache between its steps. Plain means have the definition's bits."""
-    constants = frozen(shift), float(scale), bool(spherical)
+    constants = frozen(shift), float(scale)
+    loop = _move_on_sphere if spherical else _move
     height = ops.tile_rows(len(shift))
 
     def move(table: Array, centres: Array) -> tuple[Array, Array]:
@@ -21,10 +22,10 @@ def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
         statistics: Array = np.empty((2, k))
         arguments = table, frozen(centres), *constants, means, statistics
         if k <= height:
-            _move(0, k, *arguments)
+            loop(0, k, *arguments)
         else:
             spans = ops.spans(k, height)
-            list(ops.parallel_map(lambda span: _move(span.start, span.stop, *arguments), spans))
+            list(ops.parallel_map(lambda span: loop(span.start, span.stop, *arguments), spans))
         return means, statistics
 
     return move
@@ -33,20 +34,31 @@ def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
 @compiled()
 def _move(
     first: int, stop: int, table: Array, centres: Array,
-    shift: Array, scale: float, spherical: bool,
-    means: Array, statistics: Array,
+    shift: Array, scale: float, means: Array, statistics: Array,
+) -> None:  # fmt: skip
+    d = len(shift)
+    for label in range(first, stop):
+        weight = table[label, d]
+        for j in range(d):
+            mean = table[label, j] / weight + shift[j]
+            means[label, j] = mean if weight > 0 else centres[label, j]
+        statistics[0, label] = table[label, d + 1]
+        statistics[1, label] = _length(centres[label], means[label], scale)
+
+
+@compiled()
+def _move_on_sphere(
+    first: int, stop: int, table: Array, centres: Array,
+    shift: Array, scale: float, means: Array, statistics: Array,
 ) -> None:  # fmt: skip
     d = len(shift)
     for label in range(first, stop):
         mean = means[label]
         weight = table[label, d]
-        for j in range(d):
+        for j in range(d - 1):
             mean[j] = table[label, j] / weight + shift[j]
-        is_usable = weight > 0
-        if is_usable and spherical:
-            mean[d - 1] = 0.0
-            is_usable = _normalise(mean)
-        if not is_usable:
+        mean[d - 1] = 0.0
+        if not (weight > 0 and _normalise(mean)):
             for j in range(d):
                 mean[j] = centres[label, j]
         statistics[0, label] = table[label, d + 1]
