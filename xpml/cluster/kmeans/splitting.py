@@ -1,5 +1,7 @@
 """Divisive clustering: 2-means splits one cluster at a time, and a row follows those splits."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,16 +9,21 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, Matrix, arange, full, namespace, to_numpy, upload
-from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
+from xpml.cluster.kmeans.errors import row_errors, total_error
+from xpml.cluster.kmeans.lloyd import MIN_IMPROVEMENT, Lloyd
 from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.cluster.kmeans.two_means import two_means
-from xpml.core.data.blocks import ArrayRows
-from xpml.core.data.shift_scale import in_unit
+from xpml.cluster.kmeans.two_means import Division, TwoMeans
+from xpml.core.data.blocks import ArrayRows, Block
+from xpml.core.data.shift_scale import ShiftScale, in_unit
 from xpml.core.progress import Report
 from xpml.core.validation import Table
 
 MAX_AT_ONCE = 8  # splits; a small cluster alone would leave threads idle
 LEAVES_PER_GUESS = 3  # one more split is made ahead for so many leaves that are still to come
+ROW_OVERHEAD = 16  # entries that take as long as the rest of a row's work
+MIN_THREADED_ENTRIES = 2**17  # a smaller cluster's split is spent in Python, which threads share
+# Outside these distances of a typical row from its centre, squares could leave float64's range.
+PLAIN_RADII = 2.0**-200, 2.0**200
 
 Path = tuple[int, ...]  # from the root: 0 for the first half, and 1 for the second
 
@@ -73,9 +80,10 @@ class Tree(NamedTuple):
 
 def bisect(problem: KMeansProblem, k: int, options: SplitOptions, report: Report) -> Tree:
     """Split the highest leaf until there are k."""
-    leaves = [_root(problem, options)]
+    leaves = [_root(problem)]
     inner_nodes: list[Cluster] = []
     halves: dict[Path, list[Cluster]] = {}
+    row_size = ops.row_size(problem.template) + ROW_OVERHEAD
     at_once = None if options.start_is_thread_safe else 1
 
     while len(leaves) < k:
@@ -84,6 +92,8 @@ def bisect(problem: KMeansProblem, k: int, options: SplitOptions, report: Report
         if highest.path not in halves:
             # The next few leaves are likely to be split too, so other threads take them now.
             count = min(MAX_AT_ONCE, 1 + (k - len(leaves)) // LEAVES_PER_GUESS)
+            if len(highest.rows) * row_size < MIN_THREADED_ENTRIES:
+                count = 1
             unsplit = [leaf for leaf in queue[:count] if leaf.path not in halves]
             found = ops.parallel_map(lambda leaf: _split(problem, leaf, options), unsplit, at_once)
             halves.update(zip([leaf.path for leaf in unsplit], found, strict=True))
@@ -94,11 +104,30 @@ def bisect(problem: KMeansProblem, k: int, options: SplitOptions, report: Report
     return Tree(leaves, inner_nodes[::-1])
 
 
-def _root(problem: KMeansProblem, options: SplitOptions) -> Cluster:
+def _root(problem: KMeansProblem) -> Cluster:
     """All rows as one cluster."""
-    start = problem.as_centres(problem.rows.sample(1).X)
-    found = Lloyd(problem, 1, options.tol).run(start, options.max_iter)
-    return _clusters(problem, found, np.arange(problem.rows.n_rows), [()])[0]
+    rows = problem.rows
+    metric = problem.metric
+
+    def one_label(block: Block) -> Array:
+        return full(block.X, block.X.shape[0], 0, namespace(block.X).int64)
+
+    def sums(block: Block) -> Array:
+        return problem.sums(metric.prepare(block.X), one_label(block), block.weights, 1).table
+
+    any_row = problem.as_centres(rows.sample(1).X)  # for rows whose directions cancel
+    mean, _ = problem.bind_update()(rows.reduce(sums, operator.add), any_row)
+    centre = problem.rounded(mean)
+
+    def error(block: Block) -> Array:
+        errors = row_errors(metric, metric.prepare(block.X), centre, one_label(block))
+        return total_error(errors, block.weights)
+
+    inertia = float(rows.reduce(error, operator.add))
+    can_split = rows.n_present > 1 and inertia > 0
+    return Cluster(
+        (), np.arange(rows.n_rows), centre[0, :], inertia, rows.total_weight, can_split, 1
+    )
 
 
 def _split(whole: KMeansProblem, cluster: Cluster, options: SplitOptions) -> list[Cluster]:
@@ -108,28 +137,58 @@ def _split(whole: KMeansProblem, cluster: Cluster, options: SplitOptions) -> lis
         empty = Cluster(paths[1], cluster.rows[:0], cluster.centre, 0.0, 0.0, False, 0)
         return [cluster._replace(path=paths[0]), empty]
 
-    problem = _restricted(whole, cluster.rows)
-    lloyd = Lloyd(problem, 2, options.tol)
+    rows = _rows_of(whole, cluster.rows)
     # Seeded by the path, so that the draws do not depend on the order of the splits.
     random = np.random.default_rng([options.seed, len(cluster.path), *cluster.path])
+    radius = math.sqrt(cluster.inertia / cluster.weight)
+    if (
+        whole.metric.is_euclidean
+        and not rows.is_sparse
+        and PLAIN_RADII[0] < radius < PLAIN_RADII[1]
+    ):
+        scale = 2.0 ** -math.frexp(radius)[1]
+        problem = whole._replace(rows=rows, shift_scale=ShiftScale(cluster.centre, scale))
+        two_means = TwoMeans(problem, cluster.inertia * scale**2, options.tol)
+    else:
+        problem = _own_problem(whole, rows)
+        two_means = None
+
     best = None
     for _ in range(options.n_init):
-        found = two_means(lloyd, options.start(problem, 2, random), options.max_iter)
-        if best is None or found.is_better_than(best):
+        start = options.start(problem, 2, random)
+        found = None if two_means is None else two_means.run(start, options.max_iter)
+        if found is None:
+            found = _by_lloyd(
+                problem if two_means is None else _own_problem(whole, rows), start, options
+            )
+        if best is None or found.inertias.sum() < best.inertias.sum() * (1 - MIN_IMPROVEMENT):
             best = found
     assert best is not None
-    return _clusters(problem, best, cluster.rows, paths)
+    return _clusters(rows, best, cluster.rows, paths)
 
 
-def _restricted(problem: KMeansProblem, members: np.ndarray) -> KMeansProblem:
-    """The problem for these rows alone, with their own shift and scale."""
+def _rows_of(problem: KMeansProblem, members: np.ndarray) -> ArrayRows:
+    """These rows alone."""
     rows = _in_memory(problem)
     if len(members) == rows.n_rows:
-        return problem
+        return rows
     X = ops.take_rows(rows.X, upload(rows.X, members))
     weights = None if rows.weights is None else rows.weights[members]
-    own_rows = ArrayRows(Table(X, rows.backend), rows.backend, None, weights)
-    return KMeansProblem.of(own_rows, problem.metric, problem.compaction, problem.dtype)
+    return ArrayRows(Table(X, rows.backend), rows.backend, None, weights)
+
+
+def _own_problem(whole: KMeansProblem, rows: ArrayRows) -> KMeansProblem:
+    """For these rows, with a shift and scale that their outliers do not draw away."""
+    return KMeansProblem.of(rows, whole.metric, whole.compaction, whole.dtype)
+
+
+def _by_lloyd(problem: KMeansProblem, start: Array, options: SplitOptions) -> Division:
+    """The general iteration, which takes sparse rows and the cosine, and fills an empty cluster."""
+    found = Lloyd(problem, 2, options.tol).run(start, options.max_iter)
+    labels = to_numpy(problem.rows.read_states(found.assignments, lambda stored: stored.labels))
+    return Division(
+        found.centres, labels, found.cluster_inertias, found.cluster_weights, found.n_iter
+    )
 
 
 def _in_memory(problem: KMeansProblem) -> ArrayRows:
@@ -138,22 +197,21 @@ def _in_memory(problem: KMeansProblem) -> ArrayRows:
 
 
 def _clusters(
-    problem: KMeansProblem, found: Clustering, members: np.ndarray, paths: list[Path]
+    rows: ArrayRows, found: Division, members: np.ndarray, paths: list[Path]
 ) -> list[Cluster]:
-    """The nodes for a clustering of the problem's rows, whose numbers in X are `members`."""
-    rows = _in_memory(problem)
-    labels = to_numpy(rows.read_states(found.assignments, lambda stored: stored.labels))
+    """The nodes for a division of the rows, whose numbers in X are `members`."""
+    labels = found.labels
     present_labels = labels if rows.weights is None else labels[rows.weights > 0]
     counts = np.bincount(present_labels, minlength=len(paths))
     has_divided = counts.all()
     return [
         Cluster(
             path=path,
-            rows=members[labels == label],
+            rows=members.take(np.flatnonzero(labels == label)),
             centre=found.centres[label, :],
-            inertia=float(found.cluster_inertias[label]),
-            weight=float(found.cluster_weights[label]),
-            can_split=bool(has_divided and counts[label] > 1 and found.cluster_inertias[label] > 0),
+            inertia=float(found.inertias[label]),
+            weight=float(found.weights[label]),
+            can_split=bool(has_divided and counts[label] > 1 and found.inertias[label] > 0),
             n_iter=found.n_iter,
         )
         for label, path in enumerate(paths)

@@ -1,89 +1,95 @@
 """Lloyd's iteration for two centres, where a row's cluster is its side of a plane."""
 
-from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, astype, full, namespace, to_numpy
-from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
+from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
+from xpml.cluster.kmeans.errors import sum_errors_by_label
+from xpml.cluster.kmeans.lloyd import (
+    MAX_VARIANCE_RATIO,
+    SCATTER_ROUNDING,
+    scatter_between,
+    squared_length,
+)
 from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.core.data.shift_scale import ShiftScale
-from xpml.ops import SegmentSums
-
-TILES_PER_TASK = 8  # with fewer, threads spend their time being handed work
+from xpml.core.data.blocks import ArrayRows
 
 
-def two_means(lloyd: Lloyd, start: Array, max_iter: int) -> Clustering:
-    """`Lloyd.run` for k = 2, with one product by a vector in place of the distances.
+class Division(NamedTuple):
+    """Where one run ended."""
 
-    That product's rounding may misplace a row at the plane, so the last iteration is left to
-    `lloyd`. So are all iterations on sparse rows or with the cosine, and empty clusters.
+    centres: Array
+    labels: np.ndarray
+    inertias: np.ndarray  # of each cluster, as are the weights
+    weights: np.ndarray
+    n_iter: int
+
+
+class TwoMeans:
+    """`Lloyd` for k = 2 and dense Euclidean rows, with one product in place of the distances.
+
+    `scatter` is that of the rows about the problem's shift, which is their mean, after its scale.
     """
-    n_done = 0
-    if lloyd.problem.metric.is_euclidean and not lloyd.problem.rows.is_sparse:
-        start, n_done = _iterate_planes(lloyd, start, max_iter - 1)
-    found = lloyd.run(start, max_iter - n_done)
-    return found._replace(n_iter=n_done + found.n_iter)
 
+    def __init__(self, problem: KMeansProblem, scatter: float, tol: float) -> None:
+        self.problem = problem
+        rows = problem.rows
+        assert isinstance(rows, ArrayRows)
+        self.X = ops.as_dense(rows.X)
+        self.weights = None if rows.weights is None else upload(self.X, rows.weights)
+        self.scatter = scatter
+        variance = scatter / problem.rows.total_weight / problem.compaction.width
+        self.max_squared_move = tol * variance
+        self.divide = ops.bisector_step.bind(self.X, self.weights, *problem.shift_scale)
+        self.update = problem.bind_update()
 
-def _iterate_planes(lloyd: Lloyd, start: Array, max_iter: int) -> tuple[Array, int]:
-    """The centres before the iteration that converged, and the iterations up to them."""
-    xp = namespace(start)
-    dtype = ops.current_job().product_dtype
-    shift, scale = lloyd.problem.shift_scale
-    parts = _bind_parts(lloyd.problem)
-    no_norm_term = full(shift, 1, 0.0)
-    centres = (start - shift) * scale
-    sums = SegmentSums.zeros(shift, 2, shift.shape[0])
+    def run(self, centres: Array, max_iter: int) -> Division | None:
+        """Iterate from these centres; None if a cluster falls empty."""
+        labels = sums = None
+        for n_iter in range(1, max_iter + 1):  # noqa: B007
+            labels, changes = self.divide(centres, labels)
+            sums = changes if sums is None else sums + changes
+            centres, statistics = self.update(sums, centres)
+            counts, moves = to_numpy(statistics).tolist()
+            if 0 in counts:
+                return None
+            squared_move = squared_length(moves)
+            if squared_move <= self.max_squared_move and self._is_small(squared_move, sums):
+                break
+        return self._measure(self.problem.rounded(self._exact_means(labels)), n_iter)
 
-    n_done = 0
-    while n_done < max_iter:
-        normal = centres[1, :] - centres[0, :]
-        offset = -(normal @ (centres[0, :] + centres[1, :]))[None] / 2
-        plane = astype(xp.concat([normal, no_norm_term, offset]), dtype)
-        for change in ops.parallel_map(partial(_Part.divide, plane=plane), parts):
-            sums += change
-        means = sums.totals / sums.weights[:, None] * scale
-        statistics = xp.stack([xp.min(sums.counts), xp.sum((means - centres) ** 2)])
-        smallest_count, squared_move = to_numpy(statistics)
-        if not (smallest_count > 0 and squared_move > lloyd.max_squared_move):
-            break
-        centres = means
-        n_done += 1
-    return (shift + centres / scale if n_done else start), n_done
+    def _is_small(self, squared_move: float, sums: Array) -> bool:
+        """Whether a move within `tol` is also small beside the spread within the clusters."""
+        if squared_move == 0:
+            return True
+        between = scatter_between(sums, self.problem.shift_scale.scale)
+        fraction_within = 1 - between / self.scatter - SCATTER_ROUNDING
+        return squared_move <= self.max_squared_move * MAX_VARIANCE_RATIO * fraction_within
 
+    def _exact_means(self, labels: Array) -> Array:
+        """Each from new sums about a row of its own, since the other cluster may be far away."""
+        xp = namespace(self.X)
+        means = []
+        for label in range(2):
+            weights = as_float64(labels == label)
+            if self.weights is not None:
+                weights *= self.weights
+            heaviest = xp.argmax(weights, axis=0, keepdims=True)
+            origin = as_float64(ops.take_rows(self.X, heaviest))[0, :]
+            sums = ops.segment_sums(self.X, origin, labels, weights, 2).table[label, :]
+            means.append(origin + sums[:-2] / sums[-2])
+        return xp.stack(means)
 
-def _bind_parts(problem: KMeansProblem) -> list["_Part"]:
-    X, _, weights, _ = problem.rows.whole()
-    n, d = X.shape
-
-    def bind(span: slice) -> _Part:
-        return _Part(
-            ops.as_dense(X[span, :]),
-            None if weights is None else weights[span],
-            problem.shift_scale,
-        )
-
-    return list(ops.parallel_map(bind, ops.spans(n, TILES_PER_TASK * ops.tile_rows(d))))
-
-
-class _Part:
-    """Some rows, and the side of the last plane on which each lay."""
-
-    def __init__(self, X: Array, weights: Array | None, shift_scale: ShiftScale) -> None:
-        self.xp = namespace(X)
-        self.weights = weights
-        self.sides: Array | None = None
-        self.sum_by_side = ops.segment_sums.bind(X, shift_scale.shift)
-        # BLAS multiplies a vector by long columns up to twice as fast as by short rows.
-        n, d = X.shape
-        dtype = ops.current_job().product_dtype
-        self.columns = self.xp.empty((d + 2, n), dtype=dtype, device=X.device)
-        for span in ops.spans(n, ops.tile_rows(4 * d, at_least=64)):
-            rows = ops.augment(X[span, :], *shift_scale, dtype, limit=ops.CLAMP)
-            self.columns[:, span] = rows.T
-
-    def divide(self, plane: Array) -> SegmentSums:
-        """How this plane, a vector to multiply augmented rows by, changes the two sides' sums."""
-        before = self.sides
-        self.sides = astype(plane @ self.columns > 0, self.xp.int64)
-        return self.sum_by_side(self.sides, self.weights, 2, before)
+    def _measure(self, centres: Array, n_iter: int) -> Division:
+        """With a last assignment from plain differences, as `predict` makes it."""
+        xp = namespace(self.X)
+        n = self.X.shape[0]
+        distances_to = ops.pair_distances.bind(self.X, centres, arange(self.X, n))
+        to_first = distances_to(full(self.X, n, 0, xp.int64), 2.0)
+        to_second = distances_to(full(self.X, n, 1, xp.int64), 2.0)
+        labels = astype(to_second < to_first, xp.int64)
+        errors = xp.minimum(to_first, to_second) ** 2
+        inertias, weights, _ = to_numpy(sum_errors_by_label(errors, labels, self.weights, 2)).T
+        return Division(centres, to_numpy(labels), inertias, weights, n_iter)
