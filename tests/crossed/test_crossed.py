@@ -22,6 +22,9 @@ LOWERED = {
     "decomposition.solvers.FEW_DIRECTIONS": 0.2,
     "linalg.lanczos.SPARE_BLOCKS": 2,
     "svm.linear.directions.MAX_FORMED": 20,
+    "svm.training.SMALL_ROWS": 0,
+    "svm.training.ROWS_PER_COLUMN": 0,
+    "svm.training.MAX_FLOAT64_STEPS": 0,
     "cluster.spectral.embedding.MAX_FACTORISED": 0,
     "neighbors.search.index.STORE_QUERIES": 0,
 }

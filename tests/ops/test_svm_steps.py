@@ -67,7 +67,7 @@ def test_parts_of_a_stored_matrix(device, dtype, count):
     weights = make.data(2, 150) * (rows > 9)
     part = K[rows[:, :, None], columns[:, None, :]]
     given = [*map(device.asarray, (K, rows, columns, weights))]
-    assert_array_equal(host(ops.stored_values(*given[:3]), device), part)
+    assert_array_equal(host(ops.stored_values(*given[:3], given[0].dtype), device), part)
     expected = np.einsum("br,brc->bc", weights, part, dtype=np.float64)
     found = host(ops.stored_sums(*given), device)
     assert_allclose(found, expected, rtol=0, atol=200 * np.finfo(dtype).eps)

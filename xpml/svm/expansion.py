@@ -1,7 +1,7 @@
 """The decision function of a fitted SVM: sum(coef[i] k(x, vector[i])) + intercept."""
 
+import functools
 import itertools
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -106,31 +106,36 @@ class KernelMachines:
     """Of any other kernel."""
 
     def __init__(
-        self, columns: KernelColumns | None, expansion: Expansion, intercept: Array
+        self,
+        columns: KernelColumns | None,
+        expansion: Expansion,
+        intercept: Array,
+        vectors: Matrix | None = None,
     ) -> None:
-        """`columns` is None if there are no support vectors."""
+        """`columns` is None without support vectors. A machine with no margin gives `vectors`."""
         self.columns = columns
         self.expansion = expansion
         self.intercept = intercept
+        self.vectors = vectors
         self._bound: dict[DType, DecisionFunction] = {}
-        self.float32_error = math.inf  # of a decision value
-        if columns is not None:
-            xp = namespace(intercept)
-            coef_norms = xp.sqrt(xp.sum(expansion.coef * expansion.coef, axis=1))
-            self.float32_error = columns.rounding_error(xp.float32) * float(xp.max(coef_norms))
-        self.allows_float32 = self.float32_error < FLOAT32_ERROR
 
-    def scale_allowed_error(self, vectors: Matrix) -> None:
-        """Values that have no margin may vary by far less than 1. Then so must their error."""
-        if not self.allows_float32:
-            return
-        sample = even_sample(vectors, SPREAD_SAMPLE)
-        spread = float(np.std(to_numpy(self.bind(sample)(sample))))
-        self.allows_float32 = self.float32_error < FLOAT32_ERROR * min(1.0, TARGET_RANGE * spread)
+    @functools.cached_property
+    def _allows_float32(self) -> bool:
+        if self.columns is None:
+            return False
+        xp = namespace(self.intercept)
+        coef_norms = xp.sqrt(xp.sum(self.expansion.coef * self.expansion.coef, axis=1))
+        error = self.columns.rounding_error(xp.float32) * float(xp.max(coef_norms))
+        if self.vectors is None or not error < FLOAT32_ERROR:
+            return error < FLOAT32_ERROR
+        # Values that have no margin may vary by far less than 1. Then so must their error.
+        decision_values = self._in_precision(ops.current_job().product_dtype)
+        spread = float(np.std(to_numpy(decision_values(even_sample(self.vectors, SPREAD_SAMPLE)))))
+        return error < FLOAT32_ERROR * TARGET_RANGE * spread
 
     def uses_float32(self, X: Matrix) -> bool:
         """Whether these rows are evaluated in float32."""
-        return self.allows_float32 and bool(X.dtype == namespace(X).float32)
+        return bool(X.dtype == namespace(X).float32) and self._allows_float32
 
     def tile_rows(self, X: Matrix) -> int:
         """How many rows like these to pass at once."""
@@ -140,8 +145,12 @@ class KernelMachines:
         return min(8 * ops.tile_rows(vote_entries), ops.tile_rows(entries, at_least=min_rows))
 
     def bind(self, X: Matrix) -> DecisionFunction:
-        """The decision function for tiles of X. The vectors are prepared once for each dtype."""
+        """The decision function for tiles of X."""
         dtype = ops.current_job().product_dtype if self.uses_float32(X) else namespace(X).float64
+        return self._in_precision(dtype)
+
+    def _in_precision(self, dtype: DType) -> DecisionFunction:
+        """The vectors are prepared once for each dtype."""
         if dtype not in self._bound:
             self._bound[dtype] = _decision_function(
                 self.columns, self.expansion, self.intercept, dtype

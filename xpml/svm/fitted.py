@@ -165,9 +165,8 @@ class FittedMachine(FittedSVM):
         return namespace(self.intercept).negative(self.intercept_)
 
     def _kernel_machines(self) -> KernelMachines:
-        machines = KernelMachines(self._columns(), Expansion(self.dual_coef, None), self.intercept)
-        machines.scale_allowed_error(self._working_vectors())
-        return machines
+        expansion = Expansion(self.dual_coef, None)
+        return KernelMachines(self._columns(), expansion, self.intercept, self._working_vectors())
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

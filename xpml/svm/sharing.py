@@ -78,6 +78,7 @@ def fit_folds(models: Sequence[AnySVM], data: Examples, folds: Sequence[Fold]) -
     if isinstance(read, Exception):
         return  # the fault may lie in rows that some folds do not train on
     training, targets, weights = read
+    training.is_shared = True
     for span in ops.spans(len(folds), FOLDS_AT_ONCE):
         with ops.job(backend):
             checked = list(_requests(models, training, weights, folds, span))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, full, require_memory
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace, require_memory, to_numpy
 from xpml.core.data.duplicates import first_equal
 from xpml.core.validation import Table
 from xpml.metrics.pairwise.kernels.factored import FactoredKernel
@@ -17,6 +17,14 @@ from xpml.svm.dual.sparse_gram import CachedGram, SparseGram
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem
 
+# The matrix of few or of wide rows is stored in float64. Most of it would be computed anyway, in
+# float32 for the steps and again in float64 for the check.
+SMALL_ROWS = 700
+ROWS_PER_COLUMN = 4
+# Multipliers. On so few, steps in float32 save less than their check in float64 costs.
+MAX_FLOAT64_STEPS = 256
+TELLING_COLUMNS = 8
+# A larger matrix is stored in float32, under these two conditions.
 MIN_STORED_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
 MIN_STORED_USES = 3  # of each value; one problem alone needs only a part of the matrix
 FLOAT32_RANGE = 1e18  # of a kernel that is stored in float32
@@ -39,9 +47,8 @@ class TrainingSet:
         self.table = table
         self.X = X
         self.was_sparse = was_sparse
-        first = first_equal(X)
-        has_duplicates = (first != np.arange(len(first))).any()
-        self.first_equal = first if has_duplicates else None  # each row's lowest equal
+        self.first_equal = _first_equal(X)
+        self.is_shared = False  # by fits with several kernels
         self._products: tuple[ops.KernelForm, Array] | None = None  # and the form that they are of
 
     def gram(self, kernel: Kernel, problems: Sequence[Problem], cache_size: float) -> Gram:
@@ -79,39 +86,61 @@ class TrainingSet:
         self, X: Array, kernel: FactoredKernel, problems: Sequence[Problem], n_matrices: float
     ) -> Gram:
         job = ops.current_job()
+        float64 = job.backend.xp.float64
         n, d = X.shape
-        if kernel.rounding_error(job.product_dtype) > MAX_FLOAT32_ERROR * kernel.max_value:
-            return ComputedGram(X, kernel, job.backend.xp.float64)
-        computed = ComputedGram(X, kernel, job.product_dtype)
+        dtype = job.product_dtype
+        is_too_coarse = kernel.rounding_error(dtype) > MAX_FLOAT32_ERROR * kernel.max_value
+        if is_too_coarse or max([problem.size for problem in problems]) <= MAX_FLOAT64_STEPS:
+            dtype = float64
+
+        is_small = n <= max(SMALL_ROWS, ROWS_PER_COLUMN * d)
+        if is_small and n_matrices >= 2 and not kernel.by_differences:
+            values = self._all_values(kernel, kernel.right(X, float64), n_matrices >= 4)
+            return StoredGram(values, dtype, kernel.max_value, kernel.rounding_error(float64))
+
+        computed = ComputedGram(X, kernel, dtype)
         if computed.is_float64 or d < MIN_STORED_COLUMNS or n_matrices < 1:
             return computed
         uses = sum(problem.size**2 for problem in problems) / n**2
         if uses < MIN_STORED_USES:
             return computed
         assert computed.factor is not None
-        values = self._all_values(kernel, computed.factor, keep_products=n_matrices >= 2)
-        return StoredGram(values, computed.dtype, computed.max_value, computed)
+        values = self._all_values(kernel, computed.factor, n_matrices >= 2)
+        return StoredGram(values, dtype, computed.max_value, computed.rounding, computed)
 
-    def _all_values(self, kernel: FactoredKernel, right: Array, keep_products: bool) -> Array:
-        """The whole matrix. Distances and inner products serve every gamma, so they are kept."""
+    def _all_values(self, kernel: FactoredKernel, right: Array, has_room_for_two: bool) -> Array:
+        """The whole matrix. Distances and inner products serve every gamma, so they may be kept."""
         form = kernel.form
         n = right.shape[0]
-        height = ops.tile_rows(n, at_least=256)
-        if self._products is None or self._products[0].name != form.name or form.gamma == 0:
-            products = ops.map_tiles(lambda span: kernel.left(right[span, :]) @ right.T, n, height)
-            self._products = form, products
-        made_for, products = self._products
-        if not keep_products or form.gamma == 0:
-            self._products = None
+        kept = self._products
+        if kept is None or (kept[0].name, kept[1].dtype) != (form.name, right.dtype):
+            kept = form, kernel.all_products(right)
+        made_for, products = kept
+        keeps_products = self.is_shared and has_room_for_two and form.gamma > 0
+        self._products = kept if keeps_products else None
         # RBF products carry the gamma with which they were made.
-        scale = form.gamma / made_for.gamma if form.name == "rbf" and form.gamma else 1.0
-        values = full(right, (n, n), 0.0, right.dtype) if keep_products else products
+        scale = form.gamma / made_for.gamma if form.name == "rbf" and made_for != form else 1.0
+        values = namespace(right).empty_like(products) if keeps_products else products
 
         def fill(span: slice) -> None:
-            values[span, :] = ops.kernel_values(products[span, :] * scale, kernel.function)
+            part = products[span, :]
+            if keeps_products or scale != 1:
+                part = part * scale
+            values[span, :] = ops.kernel_values(part, kernel.function)
 
-        list(ops.parallel_map(fill, ops.spans(n, height)))
+        list(ops.parallel_map(fill, ops.spans(n, 2 * ops.tile_rows(n))))
         return values
+
+
+def _first_equal(X: Matrix) -> np.ndarray | None:
+    """Each row's lowest equal, or None if all rows differ. A few columns often show that."""
+    if not isinstance(X, CSR):
+        few_columns = X[:, :: math.ceil(X.shape[1] / TELLING_COLUMNS)]
+        sums = np.sort(to_numpy(namespace(X).sum(as_float64(few_columns), axis=1)))
+        if (sums[1:] > sums[:-1]).all():
+            return None
+    first = first_equal(X)
+    return first if (first != np.arange(len(first))).any() else None
 
 
 def _sparse_gram(gram: SparseGram, n_problems: int, n_matrices: float) -> Gram:
@@ -123,4 +152,4 @@ def _sparse_gram(gram: SparseGram, n_problems: int, n_matrices: float) -> Gram:
         return CachedGram(gram, dtype, int(n_matrices * gram.factor.shape[0]))
     if n_matrices < 1:
         return gram
-    return StoredGram(gram.whole(dtype), dtype, gram.max_value, gram)
+    return StoredGram(gram.whole(dtype), dtype, gram.max_value, gram.rounding, gram)

@@ -31,6 +31,8 @@ _LOG2_E = 1 / math.log(2)
 FUSE = ("contract", "nnan", "nsz")  # reordering would undo the two parts of ln(2)
 MAX_STRIPS_PER_CALL = 16  # in one compiled call, which Ctrl-C cannot interrupt
 STRIP_BYTES = 2**17  # of packed columns, which stay in the cache while all the rows pass
+# Values. So few stay in the cache anyway, and BLAS packs wide rows more quickly.
+MAX_UNFUSED = 2**17
 MAX_STRIP = 1024  # columns; a sum in the kernel's precision runs over no more
 
 
@@ -49,28 +51,34 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
     if form.name != "rbf":
         decline()
     values = np.ascontiguousarray(products)
-    _exponentiate(values.reshape(-1), -float(form.gamma), np.zeros(LANES, values.dtype))
+    flat = values.reshape(-1)
+    factor = -float(form.gamma)
+    n_rest = len(flat) % LANES
+    _exponentiate(flat[: len(flat) - n_rest], factor)
+    if n_rest:
+        rest = np.zeros(LANES, flat.dtype)
+        rest[:n_rest] = flat[-n_rest:]
+        _exponentiate(rest, factor)
+        flat[-n_rest:] = rest[:n_rest]
     return values
 
 
 @compiled(*FUSE)
-def _exponentiate(values: Array, factor: float, rest: Array) -> None:
-    """The values beyond the last whole vector pass through `rest`."""
-    whole = len(values) - len(values) % LANES
+def _exponentiate(values: Array, factor: float) -> None:
+    """For a whole number of vectors."""
     is_float32 = np.finfo(values.dtype).bits == 32
-    for i in range(whole, len(values)):
-        rest[i - whole] = values[i]
-    for at in range(0, whole, LANES):
+    for at in range(0, len(values), LANES):
         store(values, at, _rbf(load(values, at, LANES), factor, is_float32))
-    store(rest, 0, _rbf(load(rest, 0, LANES), factor, is_float32))
-    for i in range(whole, len(values)):
-        values[i] = rest[i - whole]
+
+
+def _is_worth_packing(A: Array, B: Array, form: KernelForm) -> bool:
+    return form.name == "rbf" and A.shape[0] * A.shape[1] * B.shape[1] > MAX_UNFUSED
 
 
 @ops.kernel_tile.twin("cpu")
 def kernel_tile(A: Array, B: Array, form: KernelForm) -> Array:
     """Each value is stored once, when it is finished."""
-    if form.name != "rbf":
+    if not _is_worth_packing(A, B, form):
         decline()
     out = np.empty((*A.shape[:2], B.shape[1]), A.dtype)
     _run(A, B, np.empty((*B.shape[:2], 0), A.dtype), form, np.empty((0, 0, 0)), out)
@@ -80,7 +88,7 @@ def kernel_tile(A: Array, B: Array, form: KernelForm) -> Array:
 @ops.kernel_times.twin("cpu")
 def kernel_times(A: Array, B: Array, weights: Array, form: KernelForm) -> Array:
     """No kernel value ever leaves the nearest cache."""
-    if form.name != "rbf":
+    if not _is_worth_packing(A, B, form):
         decline()
     sums = np.zeros((*A.shape[:2], weights.shape[2]))
     _run(A, B, weights, form, sums, np.empty((0, 0, 0), A.dtype))

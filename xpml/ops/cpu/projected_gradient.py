@@ -13,6 +13,7 @@ from xpml.ops.runtime.registry import PRIMITIVES
 
 WIDTH = LANES // 2  # the float32 in one register
 MIN_PACKED = 128  # rows; a smaller K stays in the cache without being packed
+MAX_CACHED_FLOAT64 = 256  # rows of a K that takes half a megabyte
 
 
 @PRIMITIVES["projected_steps"].twin("cpu")
@@ -23,7 +24,9 @@ def projected_steps(
     target, move = np.empty((2, max_size))
     moved_rows = np.empty(max_size + 4, np.int64)
     change, factors = aligned((2, max_size + -max_size % WIDTH + WIDTH), dtype)
-    triangle = aligned((_triangle_size(max_size),), dtype)
+    # Without this buffer the loop is compiled without its packed product, in half the time.
+    may_pack = dtype == np.float32 or max_size > MAX_CACHED_FLOAT64
+    packed = aligned((_triangle_size(max_size),), dtype) if may_pack else None
 
     def minimise(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
@@ -32,10 +35,11 @@ def projected_steps(
         assert q <= max_size  # the compiled loop checks no index
         x = np.array(x, order="C")
         gradient = np.array(gradient, order="C")
+        triangle = None if packed is None else packed[: _triangle_size(q)]
         _minimise(
             *map(np.ascontiguousarray, (K, low, high, goal)), x, gradient,
             max_steps, first_length, max_length, short_fraction,
-            target[:q], move[:q], change, moved_rows, factors, triangle[: _triangle_size(q)],
+            target[:q], move[:q], change, moved_rows, factors, triangle,
         )  # fmt: skip
         return x, gradient
 
@@ -79,7 +83,7 @@ def _minimise(
                 n_moved += move[i] != 0
 
             # change = K move. Packing repays only if many entries move, and for many steps.
-            if 3 * n_moved > q and len(triangle) and step >= FIRST_CHECK:
+            if triangle is not None and len(triangle) and 3 * n_moved > q and step >= FIRST_CHECK:
                 if not is_packed:
                     _pack_triangle(K[b], triangle)
                     is_packed = True

@@ -3,16 +3,17 @@
 import numpy as np
 
 from xpml import ops
+from xpml.backend import DType
 from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.stored import SCATTERED_COST
 
-TASK_READS = 2**17  # scattered entries in one task
+TASK_READS = 2**19  # scattered entries in one task
 
 
 @ops.stored_values.twin("cpu")
-def stored_values(K: Array, rows: Array, columns: Array) -> Array:
+def stored_values(K: Array, rows: Array, columns: Array, dtype: DType) -> Array:
     """With no array of flat indices."""
-    out = np.empty((*rows.shape, columns.shape[1]), K.dtype)
+    out = np.empty((*rows.shape, columns.shape[1]), dtype)
     K, rows, columns = map(frozen, (K, rows, columns))
 
     def task(span: slice) -> None:
@@ -39,7 +40,7 @@ def stored_sums(K: Array, rows: Array, columns: Array, weights: Array) -> Array:
     batch = len(rows)
     reads_whole_rows = SCATTERED_COST * columns.shape[1] > K.shape[1]
     width = K.shape[1] if reads_whole_rows else columns.shape[1]
-    task_reads = SCATTERED_COST * TASK_READS if reads_whole_rows else TASK_READS
+    task_reads = 2 * TASK_READS if reads_whole_rows else TASK_READS
     arrays = [*map(frozen, (K, rows, columns, weights.astype(np.float64)))]
 
     def partial_sum(span: slice) -> Array:

@@ -13,6 +13,7 @@ FORMS = [KernelForm(name, 0.25, 0.5, 3) for name in ("rbf", "poly", "sigmoid", "
 def _tile_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for form in FORMS:
         yield make.data(2, 37, 5), make.data(2, 29, 5), form
+    yield make.data(1, 270, 5), make.data(1, 530, 5), FORMS[0]
 
 
 @kernel_times.examples()

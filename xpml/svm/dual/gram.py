@@ -132,13 +132,12 @@ class StoredGram(Gram):
     """Values are read from a matrix: a user's, or one that many problems share."""
 
     def __init__(
-        self, K: Array, dtype: DType, max_value: float, source: Gram | None = None
+        self, K: Array, dtype: DType, max_value: float, error: float, source: Gram | None = None
     ) -> None:
-        """`source` is where K came from, if it can give more digits."""
-        rounding = float(namespace(K).finfo(dtype).eps) * max_value
-        if source is not None:
-            rounding = max(rounding, source.rounding)
+        """`error` is that of K's values, and `source` their origin if it can give more digits."""
+        rounding = max(error, float(namespace(K).finfo(dtype).eps) * max_value)
         super().__init__(dtype, max_value, rounding, width=1)
+        self.error = error
         self.K = K
         self.source = source
         self._stored_values = ops.stored_values.bind(K)
@@ -161,19 +160,21 @@ class StoredGram(Gram):
                 "the kernel matrix is not symmetric: K[i, j] and K[j, i] differ by "
                 f"{asymmetry:.3g}; use (K + K.T) / 2"
             )
-        return cls(K, xp.result_type(K.dtype, ops.current_job().product_dtype), max_value)
+        return cls(K, xp.result_type(K.dtype, ops.current_job().product_dtype), max_value, 0.0)
 
     @property
     def exact(self) -> Gram:
-        return self._in_float64 if self.source is None else self.source.exact
+        if self.source is not None:
+            return self.source.exact
+        return self if self.dtype == namespace(self.K).float64 else self._in_float64
 
     @functools.cached_property
     def _in_float64(self) -> Gram:
-        return StoredGram(self.K, namespace(self.K).float64, self.max_value)
+        return StoredGram(self.K, namespace(self.K).float64, self.max_value, self.error)
 
     def values(self, rows: Array, columns: Array) -> Array:
         """K[rows, columns]."""
-        return astype(self._stored_values(rows, columns), self.dtype)
+        return self._stored_values(rows, columns, self.dtype)
 
     def block(self, rows: Array) -> Array:
         return self.values(rows, rows)

@@ -136,8 +136,9 @@ class Solver:
 
         if is_whole:
             block = dual
-            coef = self._solve_block(block, status.extremes, status.goal)
-            move = coef - block.coef
+            K = self.gram.block(block.rows)
+            coef = self._solve_block(K, block, status.extremes, status.goal)
+            dual.gradient[...] += ops.batch_times(K, coef - block.coef)
             dual.coef[...] = coef
         else:
             history.working_set = choose_working_set(
@@ -146,10 +147,9 @@ class Solver:
             block = dual.entries(history.working_set)
             extremes = self.gradient_extremes(block.coef, block.gradient, block.low, block.high)
             goal = np.maximum(status.goal / 2, status.gap / BLOCK_GAP_REDUCTION)
-            coef = self._solve_block(block, extremes, goal)
-            move = coef - block.coef
+            coef = self._solve_block(self.gram.block(block.rows), block, extremes, goal)
+            dual.gradient[...] += self.gram.times_nonzero(dual.rows, block.rows, coef - block.coef)
             ops.put_along(dual.coef, history.working_set, coef)
-        dual.gradient[...] += self.gram.times_nonzero(dual.rows, block.rows, move)
 
         if run.uses_proximal_steps and _free_fraction(block, coef) > MAX_FREE_FRACTION:
             run.uses_proximal_steps = False
@@ -158,11 +158,10 @@ class Solver:
         run.sets += 1
         run.report(f"KKT gap {gap:.2g}", 1)
 
-    def _solve_block(self, block: Dual, extremes: Extremes, goals: np.ndarray) -> Array:
+    def _solve_block(self, K: Array, block: Dual, extremes: Extremes, goals: np.ndarray) -> Array:
         """Multipliers that are no worse, and whose gaps meet their goals if the steps allow."""
         gram = self.gram
         goal = upload(block.coef, goals[:, None])
-        K = gram.block(block.rows)
         rows, low, high, start, gradient = block.displacement(block.rho(extremes))
         max_steps = self.steps_before_proximal if self.run.uses_proximal_steps else MAX_STEPS
         move, gradient = self.projected_steps(K, low, high, start, gradient, goal, max_steps)

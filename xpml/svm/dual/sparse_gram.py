@@ -83,7 +83,7 @@ class CachedGram(Gram):
         n = factor.shape[0]
         K = namespace(factor).empty((min(capacity, n), n), dtype=dtype, device=factor.device)
         self.source = source
-        self.cache = StoredGram(K, dtype, source.max_value, source)
+        self.cache = StoredGram(K, dtype, source.max_value, source.rounding, source)
         self.slots = np.full(n, -1)  # each row's slot in the cache, or -1
         self.n_cached = 0
         super().__init__(dtype, source.max_value, self.cache.rounding, width=1)

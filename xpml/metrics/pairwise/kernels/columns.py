@@ -45,28 +45,25 @@ class NamedColumns:
     def rounding_error(self, dtype: DType) -> float:
         return self.kernel.rounding_error(dtype)
 
-    def _left(self, X: Matrix, dtype: DType) -> Matrix:
-        return ops.batch_of_one(self.kernel.left(self.kernel.right(X, dtype)))
-
     @functools.cached_property
     def _float64_right(self) -> Matrix:
         return ops.batch_of_one(self.kernel.right(self.vectors, namespace(self.vectors).float64))
 
     def values(self, X: Matrix) -> Array:
-        left = self._left(X, namespace(X).float64)
+        left = ops.batch_of_one(self.kernel.left(self.kernel.right(X, namespace(X).float64)))
         return ops.kernel_tile(left, self._float64_right, self.kernel.function)[0, ...]
 
     def bind(self, groups: Sequence[VectorGroup], dtype: DType) -> GroupSums:
-        right = self.kernel.right(self.vectors, dtype)
+        left = self.kernel.left(self.kernel.right(self.vectors, dtype))
         factors = [
-            (ops.batch_of_one(right[span, :]), astype(weights, dtype)[None, ...])
+            (ops.batch_of_one(left[span, :]), astype(weights, dtype)[None, ...])
             for span, weights in groups
         ]
 
         def sums(X: Matrix) -> list[Array]:
-            left = self._left(X, dtype)
+            right = ops.batch_of_one(self.kernel.right(X, dtype))
             return [
-                ops.kernel_times(left, vectors, weights, self.kernel.function)[0, ...]
+                ops.kernel_times(right, vectors, weights, self.kernel.function)[0, ...]
                 for vectors, weights in factors
             ]
 

@@ -1,13 +1,15 @@
 """A kernel as a function of one matrix product, whose two factors are made from the rows."""
 
+import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, Matrix, astype, namespace, to_numpy, upload
+from xpml.backend import CSR, Array, DType, Matrix, astype, contiguous, namespace, to_numpy, upload
 from xpml.backend.arrays import M
+from xpml.core.data.medians import SAMPLE_ROWS, even_sample
 from xpml.core.data.shift_scale import central_row
 
 # Constant columns are left out of the products if they are more than this fraction of all.
@@ -15,6 +17,13 @@ MIN_CONSTANT_FRACTION = 0.05
 # With a row this many squared kernel widths from the centre, a product would cancel too many
 # digits even in float64, and the RBF kernel is taken from plain differences.
 MAX_SQUARED_WIDTHS = 1e6
+# The RBF kernel's centre is the median of one row in so many, since sorting all of a few wide rows
+# would take as long as their products.
+CENTRE_STRIDE = 8
+MIN_CENTRE_ROWS = 7
+MAX_TILES_AT_ONCE = 2  # a factor of so few is made in one piece, which spares joining them
+# From so many columns on, halving a symmetric product repays adding the norms in separate passes.
+MIN_SYMMETRIC_COLUMNS = 96
 
 
 class FactoredKernel:
@@ -27,7 +36,7 @@ class FactoredKernel:
     def __init__(self, X: Matrix, form: ops.KernelForm) -> None:
         is_rbf = form.name == "rbf"
         self.form = form
-        self.shift = central_row(X) if form.name in ("rbf", "linear") else ops.zero_row(X)
+        self.shift = _shift(X, form.name)
         extent = _sparse_extent(X, self.shift) if isinstance(X, CSR) else _extent(X, self.shift)
         self.max_squared_norm = extent.max_squared_norm
         self.max_value = _max_value(form, extent.max_squared_norm)  # a bound on the kernel
@@ -64,11 +73,44 @@ class FactoredKernel:
                 return rows
             return namespace(rows).take(rows, self.kept_columns, axis=1)
 
-        return ops.map_row_tiles(tile, X)
+        is_small = X.shape[0] <= MAX_TILES_AT_ONCE * ops.tile_rows(ops.row_size(X))
+        return cast(M, tile(X)) if is_small else ops.map_row_tiles(tile, X)
 
     def left(self, right: M) -> M:
         """The same rows for the left side, from what `right` gave."""
         return ops.left_factor(right) if self.is_augmented else right
+
+    def all_products(self, right: Array) -> Array:
+        """left . right for all pairs of dense rows, from the tiles on and above the diagonal."""
+        n = right.shape[0]
+        spans = ops.spans(n, math.isqrt(2 * ops.tile_rows(1)))
+        if len(spans) == 1:
+            return self._products_within(right)
+        products = namespace(right).empty((n, n), dtype=right.dtype, device=right.device)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            if rows == columns:
+                products[rows, rows] = self._products_within(right[rows, :])
+                return
+            part = self.left(right[rows, :]) @ right[columns, :].T
+            products[rows, columns] = part
+            products[columns, rows] = part.T
+
+        list(ops.parallel_map(fill, list(itertools.combinations_with_replacement(spans, 2))))
+        return products
+
+    def _products_within(self, right: Array) -> Array:
+        """BLAS takes half the time over a matrix times its own transpose."""
+        if not self.is_augmented or right.shape[1] < MIN_SYMMETRIC_COLUMNS:
+            return self.left(right) @ right.T
+        coordinates = right[:, :-2]
+        norms = ops.norm_column(right)
+        products = coordinates @ coordinates.T
+        products *= -2
+        products += norms[:, None]
+        products += contiguous(norms)
+        return products
 
     def rounding_error(self, dtype: DType) -> float:
         """How far rounding in `dtype` typically moves the worst value; inf if it is unusable."""
@@ -88,6 +130,16 @@ class FactoredKernel:
         else:
             growth = 1 + self.form.gamma * self.max_squared_norm
         return float(limits.eps) * self.max_value * growth
+
+
+def _shift(X: Matrix, name: str) -> Matrix:
+    """The origin of the factors. Only the RBF and the linear kernel allow any but zero."""
+    if name == "linear":
+        return central_row(X)
+    if name != "rbf":
+        return ops.zero_row(X)
+    n_rows = min(max(X.shape[0] // CENTRE_STRIDE, MIN_CENTRE_ROWS), SAMPLE_ROWS)
+    return central_row(even_sample(X, n_rows))
 
 
 def _max_value(form: ops.KernelForm, max_squared_norm: float) -> float:
@@ -112,7 +164,7 @@ def _extent(X: Array, shift: Matrix) -> _Extent:
 
     def tile(span: slice) -> tuple[Array, Array]:
         z = ops.minus(X[span, :], shift)
-        return ops.down_columns(xp.any, z != 0), xp.max(xp.sum(z * z, axis=1))
+        return ops.down_columns(xp.any, z != 0), xp.max(ops.batch_dot(z, z))
 
     tiles = ops.parallel_map(tile, ops.spans(X.shape[0], ops.tile_rows(X.shape[1])))
     varies, largest = next(tiles)

@@ -1,53 +1,47 @@
 """The variance of a table's entries, on which ``gamma="scale"`` rests."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, upload
-
-Term = Callable[[Array], Array]  # an elementwise function of the entries
+from xpml.backend import CSR, Array, Matrix, as_float64, namespace, to_numpy
 
 
 def entry_variance(X: Matrix, weights: np.ndarray) -> float:
-    """The variance of all of X's entries, with each row counted by its weight."""
+    """The variance of all of X's entries, with each row counted by its weight.
+
+    It is the mean of the rows' own variances, plus the variance of their means.
+    """
     xp = namespace(X)
-    fractions = upload(X, weights / weights.sum())
-    entries = _SparseEntries(X) if isinstance(X, CSR) else _Entries(X, int(weights.argmax()))
-    height = ops.tile_rows(ops.row_size(X))
+    # Dense entries are taken about one of them, so that an offset costs no digits.
+    origin = None if isinstance(X, CSR) else as_float64(X[int(weights.argmax()), 0])
 
-    def average(term: Term) -> Array:
-        def tile(span: slice) -> Array:
-            weighted = fractions[span] * entries.row_means(term, span)
-            return xp.sum(xp.where(fractions[span] > 0, weighted, 0.0))
+    def tile(span: slice) -> Array:
+        rows = X[span, :]
+        moments = _sparse_moments(rows) if isinstance(rows, CSR) else _moments(rows, origin)
+        return xp.stack(moments, axis=1)
 
-        return ops.sum_tiles(tile, X.shape[0], height)
-
-    mean = average(lambda values: values)
-    return float(average(lambda values: (values - mean) ** 2))
-
-
-class _Entries:
-    """They are taken about one entry of the given row, so that an offset costs no digits."""
-
-    def __init__(self, X: Array, row: int) -> None:
-        self.X = X
-        self.origin = as_float64(X[row, 0])
-
-    def row_means(self, term: Term, span: slice) -> Array:
-        terms = term(as_float64(self.X[span, :]) - self.origin)
-        return namespace(terms).sum(terms, axis=1) / self.X.shape[1]
+    table = to_numpy(ops.map_tiles(tile, X.shape[0], ops.tile_rows(ops.row_size(X))))
+    is_present = weights > 0
+    means, variances = table[is_present].T
+    fractions = weights[is_present] / weights.sum()
+    return float(fractions @ (variances + (means - fractions @ means) ** 2))
 
 
-class _SparseEntries:
+def _moments(X: Array, origin: Array) -> list[Array]:
+    """Each row's mean, less `origin`, and its variance."""
+    xp = namespace(X)
+    deviations = xp.astype(X, xp.float64)
+    deviations -= origin
+    means = xp.sum(deviations, axis=1) / X.shape[1]
+    deviations -= means[:, None]
+    return [means, ops.batch_dot(deviations, deviations)[:, 0] / X.shape[1]]
+
+
+def _sparse_moments(X: CSR) -> list[Array]:
     """The zeros that are not stored count too."""
-
-    def __init__(self, X: CSR) -> None:
-        self.X = X
-
-    def row_means(self, term: Term, span: slice) -> Array:
-        rows = as_float64(self.X[span, :])
-        of_stored = ops.segment_totals(term(rows.data), rows.indptr)
-        of_zeros = as_float64(rows.width - rows.lengths) * term(full(rows, 1, 0.0))
-        return (of_stored + of_zeros) / rows.width
+    X = as_float64(X)
+    means = ops.segment_totals(X.data, X.indptr) / X.width
+    deviations = X.data - ops.spread(means, X.indptr)
+    of_stored = ops.segment_totals(deviations**2, X.indptr)
+    of_zeros = as_float64(X.width - X.lengths) * means**2
+    return [means, (of_stored + of_zeros) / X.width]
