@@ -161,12 +161,6 @@ def test_targets_that_are_large_beside_c(scale, C):
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-3 * C, rtol=1e-9)
 
 
-def test_an_l1_norm_that_is_not_met_is_reported(monkeypatch):
-    monkeypatch.setattr("xpml.svm.dual.augmented_lagrangian.MAX_ROUNDS", 2)
-    with pytest.warns(xpml.ConvergenceWarning, match="gap of inf"):
-        xpml.NuSVR().fit(normal(50, 2), 1e6 * normal(50))
-
-
 def test_an_outlier_does_not_hide_the_margin():
     X, y = labelled(100, 4, 2)
     X[0, 0] = 1e5

@@ -22,6 +22,9 @@ class Minimiser(Protocol):
 
     It stops when each KKT gap meets its goal (batch, 1), or after `max_steps`, and returns the new
     x and gradient. x stays within the bounds, and its sum stays zero.
+
+    A problem may have two sides, whose sums both stay zero. The vectors are then (2 batch, q / 2),
+    and each side has a gap and a goal of its own.
     """
 
     def __call__(
@@ -67,8 +70,13 @@ def project(v: Array, low: Array, high: Array) -> Array:
 
 
 def batch_times(K: Array, v: Array) -> Array:
-    """Matrices (batch, q, q) times vectors (batch, q), in K's precision, as float64."""
-    return as_float64((K @ astype(v, K.dtype)[:, :, None])[:, :, 0])
+    """Matrices (batch, q, q) times vectors (batch, q), in K's precision, as float64.
+
+    Each vector may be cut into several rows. The result then is too.
+    """
+    xp = namespace(K)
+    columns = xp.reshape(astype(v, K.dtype), (K.shape[0], -1, 1))
+    return as_float64(xp.reshape(K @ columns, v.shape))
 
 
 def batch_dot(u: Array, v: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy
 from xpml.core.data.medians import typical_size
-from xpml.svm.dual.padding import pad
+from xpml.svm.dual.padding import pad, used_places
 from xpml.svm.probability import sigmoid
 from xpml.svm.problems import Problem, Solution
 
@@ -126,7 +126,7 @@ def _newton(samples: Sequence[Scores]) -> np.ndarray:
     """(samples, 2): A and B by Newton's method with backtracking, for all samples at once."""
     sizes = np.array([len(sample.values) for sample in samples])
     f, is_positive, weights = (
-        pad(np.concatenate(field), sizes) for field in zip(*samples, strict=True)
+        pad(np.concatenate(field), used_places(sizes)) for field in zip(*samples, strict=True)
     )
     xp = namespace(f)
 

@@ -22,6 +22,7 @@ def projected_steps(
 ) -> Minimiser:
     """One problem at a time, so that its K stays in the cache."""
     target, move = np.empty((2, max_size))
+    of_sides = np.empty((2, 2))
     moved_rows = np.empty(max_size + 4, np.int64)
     change, factors = aligned((2, max_size + -max_size % WIDTH + WIDTH), dtype)
     # Without this buffer the loop is compiled without its packed product, in half the time.
@@ -31,15 +32,18 @@ def projected_steps(
     def minimise(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
     ) -> tuple[Array, Array]:
-        q = x.shape[1]
+        batch, q, _ = K.shape
         assert q <= max_size  # the compiled loop checks no index
+        by_side = batch, -1, x.shape[1]
         x = np.array(x, order="C")
         gradient = np.array(gradient, order="C")
+        vectors = [np.ascontiguousarray(v).reshape(by_side) for v in (low, high, x, gradient)]
+        buffers = [v[:q].reshape(by_side[1:]) for v in (target, move, change)]
         triangle = None if packed is None else packed[: _triangle_size(q)]
         _minimise(
-            *map(np.ascontiguousarray, (K, low, high, goal)), x, gradient,
+            np.ascontiguousarray(K), np.ascontiguousarray(goal).reshape(batch, -1), *vectors,
             max_steps, first_length, max_length, short_fraction,
-            target[:q], move[:q], change, moved_rows, factors, triangle,
+            *buffers, move[:q], change, of_sides, moved_rows, factors, triangle,
         )  # fmt: skip
         return x, gradient
 
@@ -54,61 +58,81 @@ def _triangle_size(q: int) -> int:
 
 @compiled(*FAST)
 def _minimise(
-    K: Array, low: Array, high: Array, goal: Array, x: Array, g: Array,
+    K: Array, goal: Array, low: Array, high: Array, x: Array, g: Array,
     max_steps: int, first_length: float, max_length: float, short_fraction: float,
-    target: Array, move: Array, change: Array, moved_rows: Array, factors: Array, triangle: Array,
+    target: Array, move: Array, change: Array, whole_move: Array, whole_change: Array,
+    of_sides: Array, moved_rows: Array, factors: Array, triangle: Array | None,
 ) -> None:  # fmt: skip
-    """x and g change in place. The last six arrays are scratch buffers."""
-    q = x.shape[1]
-    for b in range(x.shape[0]):
+    """x and g, which are (batch, sides, m), change in place. From `target` on, all is scratch.
+
+    `whole_move` and `whole_change` are `move` and `change` with their sides joined.
+    """
+    batch, n_sides, m = x.shape
+    shift_rates = of_sides[0]  # the last projection's shift over its length predicts the next
+    mean_changes = of_sides[1]
+    for b in range(batch):
         length = first_length
-        shift_rate = 0.0  # the last projection's shift over its length, which predicts the next
         is_packed = False
         for step in range(max_steps):
             if step >= FIRST_CHECK and step % CHECK_INTERVAL == 0:
-                least, largest = extremes(x[b], g[b], low[b], high[b])
-                if largest - least <= goal[b, 0]:
+                is_solved = True
+                for s in range(n_sides):
+                    least, largest = extremes(x[b, s], g[b, s], low[b, s], high[b, s])
+                    is_solved &= largest - least <= goal[b, s]
+                if is_solved:
                     break
 
             # Step against the gradient, and project.
-            for i in range(q):
-                target[i] = x[b, i] - length * g[b, i]
-            t = find_shift(target, low[b], high[b], shift_rate * length)
-            shift_rate = t / length
             n_moved = 0
-            for i in range(q):
-                target[i] = clip(target[i] - t, low[b, i], high[b, i])
-                move[i] = target[i] - x[b, i]
-                change[i] = 0
-                n_moved += move[i] != 0
+            for s in range(n_sides):
+                for i in range(m):
+                    target[s, i] = x[b, s, i] - length * g[b, s, i]
+                guess = shift_rates[s] * length if step else 0.0
+                t = find_shift(target[s], low[b, s], high[b, s], guess)
+                shift_rates[s] = t / length
+                for i in range(m):
+                    projected = clip(target[s, i] - t, low[b, s, i], high[b, s, i])
+                    difference = projected - x[b, s, i]
+                    target[s, i] = projected
+                    move[s, i] = difference
+                    change[s, i] = 0
+                    n_moved += difference != 0
 
             # change = K move. Packing repays only if many entries move, and for many steps.
-            if triangle is not None and len(triangle) and 3 * n_moved > q and step >= FIRST_CHECK:
+            is_dense = 3 * n_moved > len(whole_move) and step >= FIRST_CHECK
+            if triangle is not None and len(triangle) and is_dense:
                 if not is_packed:
                     _pack_triangle(K[b], triangle)
                     is_packed = True
-                _symmetric_times(triangle, move, step % 2 == 1, factors, change)
+                _symmetric_times(triangle, whole_move, step % 2 == 1, factors, whole_change)
             else:
-                _sparse_times(K[b], move, moved_rows, factors, change[:q])
+                _sparse_times(K[b], whole_move, moved_rows, factors, whole_change)
 
             # Where the objective would rise, stop at its minimum along the move.
             squared_move = 0.0
             curvature = 0.0
             slope = 0.0
-            total_change = 0.0
-            for i in range(q):
-                squared_move += move[i] * move[i]
-                curvature += move[i] * change[i]
-                slope -= move[i] * g[b, i]
-                total_change += change[i] * (move[i] != 0)
+            for s in range(n_sides):
+                total_change = 0.0
+                count = 0.0
+                for i in range(m):
+                    has_moved = 1.0 if move[s, i] != 0 else 0.0
+                    squared_move += move[s, i] * move[s, i]
+                    curvature += move[s, i] * change[s, i]
+                    slope -= move[s, i] * g[b, s, i]
+                    total_change += change[s, i] * has_moved
+                    count += has_moved
+                mean_changes[s] = total_change / max(count, 1.0)
             slope = max(slope, squared_move / length)
             overshoot = 1 - slope / curvature if curvature > 2 * slope else 0.0
-            mean = total_change / max(n_moved, 1)
             squared_change = 0.0
-            for i in range(q):
-                x[b, i] = target[i] - overshoot * move[i]
-                g[b, i] += (1 - overshoot) * change[i]
-                squared_change += (change[i] - mean) * (change[i] - mean) * (move[i] != 0)
+            for s in range(n_sides):
+                mean = mean_changes[s]
+                for i in range(m):
+                    centred = (change[s, i] - mean) * (move[s, i] != 0)
+                    squared_change += centred * centred
+                    x[b, s, i] = target[s, i] - overshoot * move[s, i]
+                    g[b, s, i] += (1 - overshoot) * change[s, i]
 
             # Choose the next length.
             length *= 2
@@ -139,7 +163,7 @@ def _sparse_times(K: Array, v: Array, rows: Array, factors: Array, out: Array) -
         s1 = factors[i + 1]
         s2 = factors[i + 2]
         s3 = factors[i + 3]
-        for j in range(len(out)):
+        for j in range(len(v)):
             out[j] += s0 * r0[j] + s1 * r1[j] + s2 * r2[j] + s3 * r3[j]
 
 

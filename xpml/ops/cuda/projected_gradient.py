@@ -19,11 +19,11 @@ def projected_steps(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
     ) -> tuple[Array, Array]:
         xp = namespace(K)
-        batch, q = x.shape
+        batch, q, _ = K.shape
         assert q <= max_size  # the kernel checks no index
         x = xp.array(x, order="C")
         gradient = xp.array(gradient, order="C")
-        counts = batch, q, int(max_steps), FIRST_CHECK, CHECK_INTERVAL
+        counts = batch, q, x.shape[0] // batch, int(max_steps), FIRST_CHECK, CHECK_INTERVAL
         start("projected_steps", K.dtype, batch, K, low, high, goal, x, gradient, *counts, *lengths)
         return x, gradient
 

@@ -1,5 +1,6 @@
 // One block takes one problem through all its steps, as svm/dual/projected_gradient.py defines them.
 // Thread t owns the entries t, t + THREADS, ... The points and the gradients change in place.
+// A problem has one or two sides of m entries each, which are projected separately.
 #include "projection.cuh"
 
 const int OWN = LARGEST_PROBLEM / THREADS;  // entries of a thread
@@ -41,56 +42,72 @@ __device__ void times_matrix(const T* K, Int q, const double (&move)[OWN], T (&c
 
 extern "C" __global__ void projected_steps(
     const T* K, const double* low, const double* high, const double* goal,
-    double* points, double* gradients, Int batch, Int q,
+    double* points, double* gradients, Int batch, Int q, Int n_sides,
     Int max_steps, Int first_check, Int check_interval,
     double first_length, double max_length, double short_fraction
 ) {
     __shared__ double target[LARGEST_PROBLEM];
+    const Int m = q / n_sides;
     EACH_BLOCK(b, batch) {
         const Box box = {low + b * q, high + b * q, q};
+        const auto side = [&](Int s) { return Box{box.low + s * m, box.high + s * m, m}; };
         double* x = points + b * q;
         double* g = gradients + b * q;
         double length = first_length;
-        double shift_rate = 0;  // the last projection's shift over its length; it predicts the next
+        double shift_rates[2] = {};  // the last projection's shift over its length predicts the next
         for (Int step = 0; step < max_steps; step++) {
             if (step >= first_check && step % check_interval == 0) {
-                const Range range = box.extremes(x, g);
-                if (range.largest - range.least <= goal[b]) break;
+                __syncthreads();  // a side's entries are read by other threads than their owners
+                bool is_solved = true;
+                for (int s = 0; s < n_sides; s++) {
+                    const Range range = side(s).extremes(x + s * m, g + s * m);
+                    is_solved &= range.largest - range.least <= goal[b * n_sides + s];
+                }
+                if (is_solved) break;
             }
 
             // Step against the gradient, and project.
             EACH_OWN(u, i) target[i] = x[i] - length * g[i];
-            const double t = box.find_shift(target, shift_rate * length);
-            shift_rate = t / length;
+            __syncthreads();
+            double t[2] = {};
+#pragma unroll
+            for (int s = 0; s < 2; s++) {
+                if (s < n_sides) t[s] = side(s).find_shift(target + s * m, shift_rates[s] * length);
+                shift_rates[s] = t[s] / length;
+            }
             double move[OWN] = {};
             EACH_OWN(u, i) {
-                target[i] = box.clip(target[i] - t, i);
+                target[i] = box.clip(target[i] - (i < m ? t[0] : t[1]), i);
                 move[u] = target[i] - x[i];
             }
             T change[OWN];
             times_matrix(K + b * q * q, q, move, change);
 
             // Where the objective would rise, stop at its minimum along the move.
-            Sums<5> sums = {};
+            Sums<7> sums = {};
             EACH_OWN(u, i) {
                 sums.of[0] += move[u] * move[u];
                 sums.of[1] += move[u] * change[u];
                 sums.of[2] -= move[u] * g[i];
-                if (move[u] != 0) {
+                if (move[u] != 0 && i < m) {
                     sums.of[3] += change[u];
                     sums.of[4] += 1;
+                } else if (move[u] != 0) {
+                    sums.of[5] += change[u];
+                    sums.of[6] += 1;
                 }
             }
             sums = sum_across_block(sums);
-            const auto [squared_move, curvature, descent, total_change, n_moved] = sums.of;
+            const auto [squared_move, curvature, descent, total_0, count_0, total_1, count_1] = sums.of;
             const double slope = fmax(descent, squared_move / length);
             const double overshoot = curvature > 2 * slope ? 1 - slope / curvature : 0;
-            const double mean = total_change / n_moved;
+            const double means[2] = {total_0 / count_0, total_1 / count_1};
             Sums<1> squared_change = {};
             EACH_OWN(u, i) {
                 x[i] = target[i] - overshoot * move[u];
                 g[i] += (1 - overshoot) * change[u];
-                if (move[u] != 0) squared_change.of[0] += (change[u] - mean) * (change[u] - mean);
+                const double centred = change[u] - (i < m ? means[0] : means[1]);
+                if (move[u] != 0) squared_change.of[0] += centred * centred;
             }
 
             // Choose the next length.

@@ -19,6 +19,8 @@ SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly ev
 class Gram(ABC):
     """All row numbers have a leading batch axis. Several threads may share one."""
 
+    n_sides = 1  # the rows that each problem takes along that axis; see `sides`
+
     def __init__(self, dtype: DType, max_value: float, rounding: float, width: int) -> None:
         self.dtype = dtype  # of a block
         self.max_value = max_value  # a bound on the values

@@ -14,12 +14,16 @@ from xpml.svm.dual.problem import Dual
 from xpml.svm.problems import Problem, Solution
 
 
-def pad(flat: np.ndarray, sizes: np.ndarray) -> Array:
-    """Segments of these sizes as the rows of one array on the job's backend, padded with zeros."""
-    is_used = np.arange(max(sizes.tolist())) < sizes[:, None]
+def pad(flat: np.ndarray, is_used: np.ndarray) -> Array:
+    """These entries at the used places of an array on the job's backend, and zeros elsewhere."""
     table = np.zeros(is_used.shape, flat.dtype)
     table[is_used] = flat
     return ops.current_job().backend.asarray(table)
+
+
+def used_places(sizes: np.ndarray) -> np.ndarray:
+    """For segments of these sizes, each at the start of a row."""
+    return np.arange(max(sizes.tolist())) < sizes[:, None]
 
 
 class Batch:
@@ -40,11 +44,15 @@ class Batch:
         self.max_limit = max_limit
         self.duplicates = None if first_equal is None else Duplicates(multipliers, first_equal)
         self.multipliers = multipliers if self.duplicates is None else self.duplicates.merged
-        self.sizes = np.bincount(self.multipliers.sides // 2, minlength=len(problems))
-        self.rows = pad(self.multipliers.rows, self.sizes)
+        # A nu-SVM's sides are padded separately, so that each takes one half of the row.
+        self.n_sides = 1 if problems[0].fraction is None or problems[0].is_one_class else 2
+        segments = self.multipliers.sides * self.n_sides // 2
+        sizes = np.bincount(segments, minlength=self.n_sides * len(problems))
+        self.is_used = used_places(sizes).reshape(len(problems), -1)
+        self.rows = pad(self.multipliers.rows, self.is_used)
         # Each multiplier lies between 0 and its bound.
-        self.bounds = pad(self.multipliers.signs * self.multipliers.limits, self.sizes)
-        self.linear = pad(self.multipliers.linear, self.sizes)
+        self.bounds = pad(self.multipliers.signs * self.multipliers.limits, self.is_used)
+        self.linear = pad(self.multipliers.linear, self.is_used)
 
     def of_one(self, problem: Problem) -> "Batch":
         """Another problem on the same kernel."""
@@ -62,7 +70,7 @@ class Batch:
 
     def padded(self, coef: np.ndarray) -> Array:
         """From the problems' own multipliers, one problem after another."""
-        return pad(coef if self.duplicates is None else self.duplicates.merge(coef), self.sizes)
+        return pad(coef if self.duplicates is None else self.duplicates.merge(coef), self.is_used)
 
     def dual(self, start: Array | None = None) -> Dual:
         """The problems at feasible multipliers; by default at zero."""
@@ -94,9 +102,8 @@ class Batch:
             raise ValueError(OVERFLOW)
 
         m = linear.shape[1]
-        is_used = np.arange(m) < self.sizes[:, None]
-        coef = table[:, :m][is_used]
-        values = table[:, m : 2 * m][is_used]
+        coef = table[:, :m][self.is_used]
+        values = table[:, m : 2 * m][self.is_used]
         if self.duplicates is not None:
             coef = self.duplicates.split(coef)
             values = values[self.duplicates.groups]

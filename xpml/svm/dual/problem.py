@@ -4,6 +4,8 @@
 
 Its gradient is g = Kb + c. It is solved when no multiplier that may fall has a larger gradient
 than one that may rise. The most by which that fails is LIBSVM's KKT gap.
+
+A nu-SVM has one such sum for each sign of b; see `sides`.
 """
 
 import math

@@ -15,6 +15,7 @@ from xpml.backend import Array, DType, as_float64, full, namespace
 from xpml.ops import batch_dot
 from xpml.ops.projection import Minimiser
 from xpml.ops.runtime.registry import step
+from xpml.svm.dual.sides import largest_of_sides, problem_dot
 
 SHORT_FRACTION = 0.5  # the short length is taken once it is below this fraction of the long one
 # In units of 1 / |K|. The inverse of a longer step would vanish in K's rounding.
@@ -44,6 +45,8 @@ def projected_steps(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
     ) -> tuple[Array, Array]:
         xp = namespace(K)
+        n_sides = x.shape[0] // K.shape[0]
+        dot = problem_dot(n_sides)
         length = full(K, goal.shape, first_length)
         for n_steps in steps_between_checks:
             for _ in range(min(n_steps, max_steps)):
@@ -54,23 +57,24 @@ def projected_steps(
 
                 # Where the objective would rise, stop at its minimum along the move.
                 # So K need not be positive semidefinite.
-                squared_move = batch_dot(move, move)
-                curvature = batch_dot(move, gradient_change)
+                squared_move = dot(move, move)
+                curvature = dot(move, gradient_change)
                 # The slope is at least squared_move / length, which rounding can hide.
-                slope = xp.maximum(-batch_dot(move, gradient), squared_move / length)
+                slope = xp.maximum(-dot(move, gradient), squared_move / length)
                 overshoot = xp.where(curvature > 2 * slope, 1 - slope / curvature, 0.0)
                 x = target - overshoot * move
                 gradient = gradient + (1 - overshoot) * gradient_change
 
                 # Choose the next length.
                 long = squared_move / curvature
-                short = curvature / _squared_change_where_moved(move, gradient_change)
+                centred = _centred_where_moved(gradient_change, move)
+                short = curvature / dot(centred, centred)
                 chosen = xp.where(short < short_fraction * long, short, long)
                 length = xp.minimum(xp.where(curvature > 0, chosen, 2 * length), max_length)
 
             max_steps -= n_steps
             least, largest = gradient_extremes(x, gradient, low, high)
-            is_unsolved = largest - least > goal
+            is_unsolved = largest_of_sides(largest - least - goal, n_sides) > 0
             if max_steps <= 0 or not bool(xp.any(is_unsolved)):
                 break
             # The gap does not fall steadily, so a problem that has met its goal is held there.
@@ -81,12 +85,11 @@ def projected_steps(
     return minimise
 
 
-def _squared_change_where_moved(move: Array, gradient_change: Array) -> Array:
-    """The squared norm of the change about its mean, over the entries that moved.
+def _centred_where_moved(gradient_change: Array, move: Array) -> Array:
+    """The change about its mean over the entries that moved, and 0 at the others.
 
-    Leaving out the others (Crisci et al., 2020) saves most of the steps.
+    Leaving those out (Crisci et al., 2020) saves most of the steps.
     """
     moved = as_float64(move != 0)
-    mean = batch_dot(gradient_change, moved) / batch_dot(moved, moved)
-    centred = (gradient_change - mean) * moved
-    return batch_dot(centred, centred)
+    mean = batch_dot(gradient_change, moved) / namespace(move).maximum(batch_dot(moved, moved), 1.0)
+    return (gradient_change - mean) * moved

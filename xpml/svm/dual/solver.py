@@ -15,6 +15,7 @@ from xpml.svm.dual.problem import Dual, Extremes
 from xpml.svm.dual.projected_gradient import bind_projected_steps
 from xpml.svm.dual.proximal_point import proximal_steps
 from xpml.svm.dual.shrinking import ACTIVE_VIOLATION, is_worth_shrinking, shrink, unshrink
+from xpml.svm.dual.sides import largest_of_sides, sum_of_sides
 from xpml.svm.dual.working_set import choose_working_set
 
 GOAL_FRACTION = 0.9  # of the tolerance, which leaves a margin for float32's rounding
@@ -42,7 +43,10 @@ class Run:
 
 
 class Status(NamedTuple):
-    """Where each problem of a batch stands. The NumPy arrays are on the host."""
+    """Where each problem of a batch stands. The NumPy arrays are on the host.
+
+    The sides of a problem have extremes of their own, but one gap and one goal.
+    """
 
     extremes: Extremes
     gap: np.ndarray
@@ -65,7 +69,7 @@ class History:
 def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> None:
     """Bring `dual`, whose linear term is `linear`, to a float64 gap of at most `tol`, in place.
 
-    There is one tolerance for each problem, (batch, 1).
+    There is one tolerance for each problem, (batch, 1), which its sides repeat.
     """
     goal = GOAL_FRACTION * tol
     solver = Solver(gram, dual, run)
@@ -73,7 +77,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> N
     if gram.rounding == gram.exact.rounding:
         return  # the steps were in float64 already
     recompute_ambiguous(gram, dual, linear)
-    failed = namespace(tol).nonzero((dual.gap() > tol)[:, 0])[0]
+    failed = _unsolved_rows(dual, tol, gram.n_sides)
     if failed.shape[0]:
         rest = dual.problems(failed)
         _refine(solver, rest, ops.gather(linear, failed), ops.gather(goal, failed))
@@ -87,9 +91,9 @@ class Solver:
         tuning = ops.tuning()
         self.gram = gram
         self.run = run
-        self.working_set_size = tuning.working_set
+        self.working_set_size = tuning.working_set // gram.n_sides  # of each side
         self.steps_before_proximal = tuning.steps_before_proximal
-        block_size = min(dual.coef.shape[1], tuning.working_set)
+        block_size = gram.n_sides * min(dual.coef.shape[1], self.working_set_size)
         self.projected_steps = bind_projected_steps(gram.dtype, block_size, gram.max_value)
         self.kkt_statistics = ops.kkt_statistics.bind()
         self.gradient_extremes = ops.gradient_extremes.bind()
@@ -169,7 +173,7 @@ class Solver:
             return block.moved(move)
 
         reached = Dual(rows, low, high, move, gradient)
-        unsolved = namespace(goal).nonzero((reached.gap() > goal)[:, 0])[0]
+        unsolved = _unsolved_rows(reached, goal, gram.n_sides)
         if unsolved.shape[0]:
             rest = reached.problems(unsolved)
             K = gram.exact.block(rest.rows)
@@ -189,6 +193,9 @@ class Solver:
                 "C=inf asks for a hard margin, but this kernel cannot separate the classes "
                 "(or fit the targets within epsilon); use a finite C"
             )
+        if (n_sides := self.gram.n_sides) > 1:
+            gap = largest_of_sides(gap[:, None], n_sides)[:, 0]
+            l2_norm = np.sqrt(sum_of_sides(l2_norm[:, None] ** 2, n_sides))[:, 0]
         reachable = np.maximum(asked, self.gram.rounding * l2_norm)
         unsolved = (gap > reachable).nonzero()[0]
         most_active = int(max(n_active[unsolved].tolist(), default=0))
@@ -202,6 +209,12 @@ def _is_slow(history: History, gap: float, patience: int) -> bool:
         history.halved_gap = gap
         history.sets_since_halved = 0
     return history.sets_since_halved % patience == patience - 1
+
+
+def _unsolved_rows(dual: Dual, goal: Array, n_sides: int) -> Array:
+    """The positions of all sides of the problems whose gap is above their goal."""
+    rows: Array = namespace(goal).nonzero((largest_of_sides(dual.gap(), n_sides) > goal)[:, 0])[0]
+    return rows
 
 
 def _free_fraction(block: Dual, coef: Array) -> float:
