@@ -99,10 +99,11 @@ def _start(batch: Batch, gradient: Array) -> Array:
     return signs * by_problem(sizes, n_sides)
 
 
-def solve_nu(
-    batch: Batch, tol: float, run: Run, thin_margin: float = THIN_MARGIN
-) -> list[Solution]:
-    """For classification or regression. A margin below `thin_margin` is looked into further."""
+def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> list[Solution]:
+    """For classification or regression. A thin margin is looked into further.
+
+    A `start` is given once that has shown that there is a margin.
+    """
     gram = batch.gram
     typical = typical_values(batch)
     if gram.max_value > MAX_VALUE_RATIO * typical.value:
@@ -114,7 +115,9 @@ def solve_nu(
     if gram.rounding > MAX_FLOAT32_ERROR * kernel_size:
         batch.gram = gram.exact
     is_classifier = batch.problems[0].epsilon < 0
-    start = _start(batch, _mean_products(batch) if is_classifier else batch.linear)
+    thin_margin = THIN_MARGIN if start is None else 0.0
+    if start is None:
+        start = _start(batch, _mean_products(batch) if is_classifier else batch.linear)
     sides = Dual(*[by_side(field, 2) for field in batch.dual(start)])
     two_sided = TwoSidedGram(batch.gram)
     linear = by_side(batch.linear, 2)
@@ -134,7 +137,7 @@ def solve_nu(
     dual = dual._replace(gradient=dual.gradient + of_epsilon)
     ordinary = batch.solutions(dual, batch.linear + of_epsilon, run.sets)
     return [
-        _with_any_margin(batch, problem, tol, run)
+        _with_any_margin(batch, problem, ordinary[i].coef, tol, run)
         if is_thin[i]
         else _as_nu_solution(ordinary[i], problem, float(epsilon[i]))
         for i, problem in enumerate(batch.problems)
@@ -193,34 +196,40 @@ def _as_nu_solution(ordinary: Solution, problem: Problem, epsilon: float) -> Sol
     return solution.in_units_of(abs(epsilon) or 1.0) if problem.epsilon < 0 else solution
 
 
-def _with_any_margin(batch: Batch, problem: Problem, tol: float, run: Run) -> Solution:
+def _with_any_margin(
+    batch: Batch, problem: Problem, coef: np.ndarray, tol: float, run: Run
+) -> Solution:
     """For a nu-classifier whose margin is thin or gone. Ordinary machines of rising C tell which.
 
     Each has a nu of its own. Once that has all but stopped falling, it is the least with a margin.
+    `coef` holds the multipliers that were reached for the nu that was asked for.
     """
     alone = batch.of_one(problem)
     C = 1 / (THIN_MARGIN * typical_values(alone).distance * float(problem.limits.max()))
-    start = None
     previous_norm = math.inf
     for _ in range(MAX_DECADES):
         ordinary = batch.of_one(problem._replace(limits=C * problem.limits, fraction=None))
-        found = _solve_ordinary(ordinary, start, tol, _restarted(run))
+        found = _solve_ordinary(ordinary, C * coef, tol, _restarted(run))
         norm = found.l1_norm / C
         if norm <= problem.l1_norm:
-            return solve_nu(alone, tol, _restarted(run), thin_margin=0.0)[0]
+            # The norms of the last two solutions enclose the one asked for, so a mixture has it.
+            excess = max(float(np.abs(coef).sum()) - problem.l1_norm, 0.0)
+            weight = excess / (excess + problem.l1_norm - norm) if excess else 0.0
+            start = coef + weight * (found.coef / C - coef)
+            return solve_nu(alone, tol, _restarted(run), alone.padded(start))[0]
         if previous_norm - norm < min(MIN_FALL * norm, MIN_PROGRESS * (norm - problem.l1_norm)):
             break
-        C *= 10
-        start = 10 * found.coef
+        coef = found.coef / C
         previous_norm = norm
+        C *= 10
     return found._replace(
         objective=found.objective + found.l1_norm,  # a nu-machine's has no linear term
         raised_nu=norm / float(problem.limits[problem.rows].sum()),
     )
 
 
-def _solve_ordinary(batch: Batch, start: np.ndarray | None, tol: float, run: Run) -> Solution:
-    dual = batch.dual(None if start is None else batch.padded(start))
+def _solve_ordinary(batch: Batch, start: np.ndarray, tol: float, run: Run) -> Solution:
+    dual = batch.dual(batch.padded(start))
     solve_dual(batch.gram, dual, batch.linear, tol * batch.tolerance_units(), run)
     return batch.solutions(dual, batch.linear, run.sets)[0]
 
