@@ -14,7 +14,7 @@ from xpml.ops.sparse.recurrence import Recurrence, sparse_recurrence
 
 CACHE_LINE = 64  # bytes
 LINE = 8  # float64 in one
-TASK_ENTRIES = 2**18  # of the matrix, which keep a thread busy for half a millisecond
+TASK_ENTRIES = 2**17  # of the matrix, at most; they keep a thread busy for 0.2 ms
 MAX_TASKS = 64
 
 
@@ -22,7 +22,8 @@ MAX_TASKS = 64
 def recurrence(A: CSR) -> Recurrence:
     """In one pass over the vectors. Declines fewer than fill a line of the cache."""
     arrays = frozen_arrays(A)
-    row_ranges = balanced_spans(A.indptr, min(A.nnz // TASK_ENTRIES, MAX_TASKS))
+    n_tasks = 2 ** (A.nnz // TASK_ENTRIES).bit_length()  # which threads share evenly
+    row_ranges = balanced_spans(A.indptr, min(n_tasks, MAX_TASKS))
 
     def advance(current: Array, previous: Array, shift: float, gain: float) -> Array:
         if current.shape[1] < LINE:
