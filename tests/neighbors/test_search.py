@@ -94,6 +94,17 @@ def test_every_method(device, kind, dtype):
                 assert_exact(found, X[:40], X[20:], p, device)
 
 
+def test_the_first_limit_is_not_misled_by_outliers(monkeypatch):
+    """Quantising moves the outliers onto its ball, nearer to the query than its neighbours are."""
+    monkeypatch.setenv("XPML_TUNED", "1")
+    X = normal(3000, 40)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[1:180:12] = 1e3 * np.eye(40)[0] + X[1:180:12]  # one in each tile, and none in the sample
+    Q = 0.01 * normal(40, 40, seed=1)
+    Q[:, 0] += np.linspace(0.8, 1.4, 40)
+    assert_exact(xpml.NearestNeighbors().fit(X).kneighbors(Q), Q, X, 2, NUMPY)
+
+
 @pytest.mark.parametrize("k", [1, 150, 300])
 @pytest.mark.parametrize("kind", ["ties", "far clusters"])
 def test_any_k_across_tiles(quick_device, small_tiles, kind, k):
@@ -127,7 +138,7 @@ def methods_of(model):
 def test_the_method_that_is_chosen(d, rank, options, tuned, method, tune, monkeypatch):
     monkeypatch.setenv("XPML_TUNED", tuned)
     tune(principal_pairs=0)
-    n = {BoxTree: 12_000, ProductFilter: 5000}.get(method, 4000)
+    n = {BoxTree: 12_000, TiledProductFilter: 500}.get(method, 4000)
     X = normal(n, rank) @ normal(rank, d) if rank < d else normal(n, d)
     model = xpml.NearestNeighbors(**options).fit(X)
     found = model.kneighbors(X[: 3000 if method is BoxTree else 2000])[1]

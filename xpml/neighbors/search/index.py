@@ -38,7 +38,6 @@ from xpml.ops import Points, Ranked
 PRINCIPAL_ROWS = 2000
 PRINCIPAL_COLUMNS = 192
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
-MAX_TILED = 2**19  # entries; with more, the product outweighs all that a fused step prepares
 MAX_STORED = 2**27  # entries; more are never copied, so that a memory map streams
 
 Method = TypeVar("Method", bound=KdTree | LowerBoundFilter | None)
@@ -119,8 +118,7 @@ class Index:
         return self._build_once("kdtree", lambda: KdTree(self.points, self.p))
 
     def _product_filter(self, dtype: DType) -> ProductFilter:
-        n, d = self.points.X.shape
-        are_few = n < ops.tuning().fused_points and n * d <= MAX_TILED
+        are_few = self.points.X.shape[0] < ops.tuning().fused_points
         kind = TiledProductFilter if are_few else ProductFilter
         return self._build_once(
             ("product", dtype), lambda: kind(self.points, self.shift_scale, dtype)

@@ -27,9 +27,9 @@ CACHED_BYTES = 2**19  # of points; for more, near queries are taken together to 
 # Costs, in the pairs that a brute-force filter scores in the same time.
 VISIT_COST = 14  # of one point in a leaf, with its part of the nodes above
 BUILD_COST = 300  # for each point
-NEIGHBOUR_COST = 1500  # what a brute-force filter spends on each neighbour that it finds
+NEIGHBOUR_COST = 1200  # what a brute-force filter spends on each neighbour that it finds
 MIN_PAIRS = 2**19  # fewer are scored before a tree is built
-MIN_TRIAL_PAIRS = 2**23  # fewer are scored before a trial has told whether to build one
+MIN_TRIAL_COST = 2**24  # a search that costs less does not repay a trial
 ALWAYS_COLUMNS = 3  # up to here a tree pays on any data
 # The trial takes about TRIAL_POINTS points, but at least one in MAX_TRIAL_STEP.
 TRIAL_POINTS = 512
@@ -113,7 +113,7 @@ def kdtree_pays(points: Points, queries: Points, k: int, p: float, reused: bool)
         return False
     if d <= ALWAYS_COLUMNS:
         return _walk_compiles()
-    if max(queries.X.shape[0], n if reused else 0) * n < MIN_TRIAL_PAIRS:
+    if max(queries.X.shape[0], n if reused else 0) * brute_force_cost < MIN_TRIAL_COST:
         return False
     walk_cost = VISIT_COST * _expected_visits(points, queries, k, p)
     return bool(build_cost + walk_cost < brute_force_cost)

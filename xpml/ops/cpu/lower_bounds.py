@@ -1,9 +1,11 @@
 """Twins of `xpml.ops.lower_bounds`, which rule out nearly all points in small integers.
 
 Only a pair that the integers leave ambiguous is scored in floats, so the result is the
-definition's.
+definition's. A query's limit starts from a bound on its k-th distance to the first points, which
+spares scoring the many that would be among the lowest only for a while.
 """
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -15,7 +17,7 @@ from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.quantising import MAX_COLUMNS, Ball, Box, Quantised
 from xpml.ops.cpu.selection import replace_largest
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile, panels
-from xpml.ops.cpu.vectors import LANES, bits, convert, load, lowest_bit
+from xpml.ops.cpu.vectors import LANES, bits, convert, copies, load, lowest_bit, store
 from xpml.ops.lower_bounds import TERM_MARGIN, LowestScores
 from xpml.ops.points import NO_POINT_GROUP, NO_QUERY_GROUP, Points
 from xpml.ops.runtime.registry import decline
@@ -28,6 +30,7 @@ PRODUCT_ROUNDING = 512
 DISTANCE_ROUNDING = 4
 CALL_WORK = 2**31  # products in one compiled call, which Ctrl-C cannot interrupt
 STRIP_WORDS = 2**13  # of points, which stay in the cache while all the queries pass
+FIRST_TILES = 3072 // HEIGHT  # that give the first limits; their entries stay in the cache
 
 Grid = TypeVar("Grid", Ball, Box)
 
@@ -76,12 +79,16 @@ def lowest_products(X: Array) -> LowestScores:
         ball, of_points = quantised.get()
         of_queries = ball.quantise(Q)
         errors = of_queries.errors + of_points.errors.max()
-        offsets = (1 + 1 / GROWTH) * errors**2 - of_queries.norms + PRODUCT_ROUNDING
+        margins = (1 + 1 / GROWTH) * errors**2 + PRODUCT_ROUNDING
+        offsets = margins - of_queries.norms
         words = (of_queries.words.view(np.int16) * np.int16(-2)).view(np.int32)
         left = _side(queries._replace(X=ops.left_factor(Q)), words, offsets, NO_QUERY_GROUP)
         points = Points(X, groups, ward_terms)
         right = _side(points, of_points.words, of_points.norms, NO_POINT_GROUP)
-        return _lowest(left, right, (1 + GROWTH) * ball.scale**2, k)
+        excesses = None
+        if groups is None and ward_terms is None:
+            excesses = np.where(ball.holds(of_queries), margins + of_queries.norms, np.inf)
+        return _lowest(left, right, (1 + GROWTH) * ball.scale**2, k, excesses)
 
     return lowest
 
@@ -103,7 +110,7 @@ def lowest_distances(X: Array, p: float) -> LowestScores:
         left = _side(queries, of_queries.words, offsets, NO_QUERY_GROUP)
         point_offsets = -np.ceil(of_points.errors).astype(np.int32)
         right = _side(Points(X, groups, ward_terms), of_points.words, point_offsets, NO_POINT_GROUP)
-        return _lowest(left, right, box.scale, k)
+        return _lowest(left, right, box.scale, k, None)
 
     return lowest
 
@@ -122,8 +129,12 @@ def _side(points: Points, words: Array, offsets: Array, no_group: int) -> Side:
     return Side(frozen(points.X), words, offsets, groups, terms)
 
 
-def _lowest(queries: Side, points: Side, gain: float, k: int) -> Ranked:
-    """`gain` takes a score to the units of the integers."""
+def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | None) -> Ranked:
+    """`gain` takes a score to the units of the integers.
+
+    A tile entry, plus the point's offset and the query's excess, is about an upper bound on their
+    score in those units. Without `excesses`, all limits start from infinity.
+    """
     count = len(queries.X)
     n, depth = points.words.shape
     in_lanes = Side(
@@ -136,11 +147,25 @@ def _lowest(queries: Side, points: Side, gain: float, k: int) -> Ranked:
     limits = _padded(np.full(count, np.inf, np.float32), -np.inf)  # no pair passes in a spare lane
     values = np.full((count, k), np.inf, points.X.dtype)
     columns = np.zeros((count, k), np.int64)
-    tile = aligned((HEIGHT, LANES), np.int32)
     gain *= 1 + 1e-6  # more than the rounding of the limits to float32
-    for span in ops.spans(n, max(HEIGHT, CALL_WORK // (count * depth + 2**12))):
+    span_rows = max(HEIGHT, CALL_WORK // (count * depth + 2**12))
+    n_tiles = min(FIRST_TILES, math.ceil(n / HEIGHT), span_rows // HEIGHT)
+    if excesses is None or n_tiles < 2 * k:
+        excesses = np.empty(0)
+        n_tiles = 0
+    excesses = _padded(excesses.astype(np.float32), 0)
+    tiles = aligned((max(n_tiles, 1), HEIGHT, LANES), np.int32)
+    minima = aligned((k, LANES), np.float32)
+    heaps = gain, limits, tiles, minima, values, columns
+    n_first = min(n, n_tiles * HEIGHT)
+    if n_first:
+        _filter(*in_lanes, *points, 0, n_first, excesses, *heaps)
+    for span in ops.spans(n - n_first, span_rows):
         ops.stop_if_cancelled()
-        _filter(*in_lanes, *points, span.start, span.stop, gain, limits, tile, values, columns)
+        _filter(*in_lanes, *points, n_first + span.start, n_first + span.stop, excesses[:0], *heaps)
+    if n_first:
+        # A point outside the ball may be farther than its integers say, and a limit then too low.
+        np.minimum(values, limits[:count, None] / gain, out=values)
     return Ranked(values, columns)
 
 
@@ -153,11 +178,16 @@ def _padded(vector: Array, filler: float) -> Array:
 def _filter(
     Q: Array, query_words: Array, query_offsets: Array, query_groups: Array, query_terms: Array,
     X: Array, words: Array, offsets: Array, groups: Array, terms: Array,
-    start: int, stop: int, gain: float, limits: Array, tile: Array, values: Array, columns: Array,
+    start: int, stop: int, excesses: Array,
+    gain: float, limits: Array, tiles: Array, minima: Array, values: Array, columns: Array,
 ) -> None:  # fmt: skip
-    """Each row of `values` is a heap, and `limits` holds its largest entry times the gain."""
+    """Each row of `values` is a heap, and `limits` holds at most its largest entry times the gain.
+
+    With `excesses`, these are the first points. All their tiles are kept, and set the limits.
+    """
     is_manhattan = words.itemsize == 8
-    strip = HEIGHT * (1 + STRIP_WORDS // (HEIGHT * words.shape[1]))
+    are_first = len(excesses) > 0
+    strip = stop if are_first else HEIGHT * (1 + STRIP_WORDS // (HEIGHT * words.shape[1]))
     for strip_start in range(start, stop, strip):
         strip_stop = min(strip_start + strip, stop)
         largest_term = np.float32(0)
@@ -167,15 +197,18 @@ def _filter(
             at = panel * LANES
             own_terms = load(query_terms, at, LANES)
             own_offsets = load(query_offsets, at, LANES)
+            if are_first:
+                kth = _kth_least(words[:stop], offsets, query_words[panel], tiles, minima)
+                first_limits = (kth + load(excesses, at, LANES)) * (1 + 3 * GROWTH)
+                store(limits, at, min(first_limits, load(limits, at, LANES)))
             for first in range(strip_start, strip_stop, HEIGHT):
-                multiply_tile(words[first : first + HEIGHT], query_words[panel], tile, None)
+                tile = tiles[np.uint64(first // HEIGHT if are_first else 0)]
+                if not are_first:
+                    multiply_tile(words[first : first + HEIGHT], query_words[panel], tile, None)
                 # One test of each query's least entry rules out most tiles.
-                least = load(tile, 0, LANES) + offsets[first]
-                for row in range(1, HEIGHT):
-                    offset = offsets[np.uint64(min(first + row, stop - 1))]
-                    least = min(least, load(tile, row * LANES, LANES) + offset)
+                least = _least_entries(tile, offsets, first, stop)
                 ceiling = load(limits, at, LANES) * (own_terms + largest_term) + own_offsets
-                if not bits(convert(least, np.float32) < ceiling):
+                if not bits(least < ceiling):
                     continue
                 for point in range(first, min(first + HEIGHT, stop)):
                     entries = load(tile, (point - first) * LANES, LANES) + offsets[point]
@@ -190,7 +223,36 @@ def _filter(
                         score /= query_terms[query] + terms[point]
                         if score < values[query, 0]:
                             replace_largest(values, columns, query, score, point)
-                            limits[query] = values[query, 0] * gain
+                            limits[query] = min(limits[query], values[query, 0] * gain)
+
+
+@helper(*FAST)
+def _least_entries(tile: Array, offsets: Array, first: int, stop: int) -> Array:
+    """For each query, over the points from `first` on, with their offsets."""
+    least = load(tile, 0, LANES) + offsets[first]
+    for row in range(1, HEIGHT):
+        offset = offsets[np.uint64(min(first + row, stop - 1))]
+        least = min(least, load(tile, row * LANES, LANES) + offset)
+    return convert(least, np.float32)
+
+
+@helper(*FAST)
+def _kth_least(words: Array, offsets: Array, panel: Array, tiles: Array, minima: Array) -> Array:
+    """Fills the tiles. Returns for each query the k-th least of their least entries.
+
+    `minima` keeps the k least so far in order, by an insertion that needs no branch.
+    """
+    for at in range(0, minima.size, LANES):
+        store(minima, at, copies(np.float32(np.inf), LANES))
+    for number in range(len(tiles)):
+        first = number * HEIGHT
+        multiply_tile(words[first : first + HEIGHT], panel, tiles[number], None)
+        least = _least_entries(tiles[number], offsets, first, len(words))
+        for at in range(0, minima.size, LANES):
+            kept = load(minima, at, LANES)
+            store(minima, at, min(kept, least))
+            least = max(kept, least)
+    return load(minima, minima.size - LANES, LANES)
 
 
 @helper(*FAST)

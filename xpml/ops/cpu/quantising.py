@@ -45,6 +45,10 @@ class Ball(NamedTuple):
         _round_in_ball(frozen(X), self.scale, integers, norms, errors)
         return Quantised(integers.view(np.int32), norms, errors)
 
+    def holds(self, rows: Quantised) -> Array:
+        """Whether each row lay inside the ball, and so was only rounded."""
+        return np.sqrt(rows.norms) + rows.errors < RADIUS
+
 
 class Box(NamedTuple):
     """For Manhattan distances: (rows - `low`) times `scale`, as bytes."""
