@@ -147,6 +147,14 @@ def test_shifted_gram_of_rows_with_runs_of_zeros(device, d):
     assert_allclose(host(found, device), A[:, :-1].T @ A, atol=1e-11)
 
 
+def test_shifted_gram_of_many_dense_columns(device):
+    columns, weights, origin = normal(2100, 403), normal(2100, seed=1) ** 2, normal(403, seed=2)
+    A = np.column_stack([np.ones(2100), columns - origin]) * np.sqrt(weights)[:, None]
+    arguments = columns[:, :401].copy(), columns[:, 401:].copy(), weights, origin
+    found = ops.shifted_gram(*map(device.asarray, arguments))
+    assert_allclose(host(found, device), A[:, :-2].T @ A, atol=1e-10)
+
+
 def test_exact_moments(device):
     Z, shift, v, w = normal(21, 3) * 1e8, normal(3), normal(3, seed=2), np.arange(21.0)
     r, high, low = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, Matrix, arange, as_float64, astype, namespace
+from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, namespace
 from xpml.core.fields import Size, d, float64, real
 from xpml.core.fitted import Fitted, Rules
 from xpml.core.remainders import valid_remainder
@@ -92,17 +92,31 @@ class PCAFit(Fitted):
             return difference if remainder is None else add_rows(difference, remainder)
 
         xp = namespace(mean)
+        if not isinstance(self.origin, CSR):
+            about_origin = as_float64(mean) - self.origin
+            if remainder is None:
+                return about_origin
+            return about_origin + valid_remainder(mean, ops.as_dense(remainder))
+
         result = xp.astype(mean, xp.float64, copy=True)
-        columns, offsets = _stored_entries(self.origin)
-        _add_to(result, columns, -offsets)
-        if remainder is not None:
-            columns, remainders = _stored_entries(remainder)
-            _add_to(result, columns, valid_remainder(xp.take(mean, columns), remainders))
+        _add_to(result, self.origin.indices, -self.origin.data)
+        if isinstance(remainder, CSR):
+            columns = remainder.indices
+            _add_to(result, columns, valid_remainder(xp.take(mean, columns), remainder.data))
         return result[None, :]
 
     def scores(self, X: Matrix, dtype: DType, divisors: Array | None = None) -> Array:
         """(rows, k): the coordinates of X along the components, over the `divisors`."""
         weights, mean_scores = self._projection()
+        if not isinstance(X, CSR) and not isinstance(self.origin, CSR):
+            W = weights.whole().T
+            level = -mean_scores[0, :]
+            if divisors is not None:
+                W = W / divisors
+                level = level / divisors
+            is_narrow = dtype == namespace(X).float32
+            return ops.shifted_times(X, self.origin[0, :], W, level, is_narrow)
+
         times_components = weights.product_for(X)
 
         def tile(span: slice) -> Array:
@@ -125,13 +139,6 @@ class PCAFit(Fitted):
         weights = SparseWeights(ops.as_sparse(self.components_))
         mean = self.mean_about_origin()
         return weights, weights.product_for(mean)(mean)
-
-
-def _stored_entries(row: Matrix) -> tuple[Array, Array]:
-    """The columns and the values of one row's entries. Those that a CSR row lacks cost nothing."""
-    if isinstance(row, CSR):
-        return row.indices, row.data
-    return arange(row, row.shape[1]), row[0, :]
 
 
 def _add_to(vector: Array, places: Array, values: Array) -> None:

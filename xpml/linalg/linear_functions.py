@@ -152,6 +152,11 @@ def _evaluate(
     X: Matrix, origin: Matrix | None, weights: Weights, level: Array, dtype: DType
 ) -> Array:
     """(X - origin) w' + level, tile by tile."""
+    if origin is not None and _is_dense(origin) and not isinstance(X, CSR):
+        vector = as_float64(ops.as_dense(ops.as_row(origin))[0, :])
+        is_narrow = dtype == namespace(X).float32
+        return ops.shifted_times(X, vector, weights.whole().T, level, is_narrow)
+
     like_shifted_rows = origin if origin is not None and _is_dense(origin) else X
     times_w = weights.product_for(like_shifted_rows)
 
@@ -184,8 +189,8 @@ def public_coefficients(
         error = xp.zeros_like(level)
     else:
         high, low, _ = _value_at(origin, w if isinstance(w, CSR) else DenseWeights(w))
-        total, error = _two_sum(level, -high)
-        intercept, error = _two_sum(total, error - low)
+        total, error = ops.two_sum(level, -high)
+        intercept, error = ops.two_sum(total, error - low)
     if dtype != xp.float64:
         dtype = rounded(xp.concat([xp.reshape(ops.entries(w), (-1,)), intercept]), dtype).dtype
     if dtype == xp.float64:
@@ -213,13 +218,6 @@ def is_remainder_of(remainder: Matrix | None, coef: Matrix) -> bool:
         places = zip(coef.arrays[1:], remainder.arrays[1:], strict=True)
         return all(np.array_equal(to_numpy(a), to_numpy(b)) for a, b in places)
     return remainder is None or not (isinstance(coef, CSR) or isinstance(remainder, CSR))
-
-
-def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """a + b and its rounding error, by Knuth's method."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
 
 
 def _value_at(origin: Matrix, w: Weights | CSR) -> tuple[Array, Array, Array]:

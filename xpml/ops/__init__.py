@@ -64,7 +64,9 @@ from xpml.ops.linalg import (
     column_dots,
     decompose,
     for_algebra,
+    shifted_cross,
     shifted_gram,
+    shifted_times,
     triangular_factor,
     weighted_columns,
 )
@@ -79,6 +81,7 @@ from xpml.ops.lower_bounds import (
     score_tiles,
 )
 from xpml.ops.means import MoveCentres, move_centres, move_lengths
+from xpml.ops.moments import Moments, dense_moments, merge_moments, standardise, weighted_mean
 from xpml.ops.newton.line_search import (
     Derivatives,
     LineStep,
@@ -185,6 +188,7 @@ __all__ = [
     "LineStep",
     "LinkageMethod",
     "Margins",
+    "Moments",
     "MoveCentres",
     "PackedCentres",
     "Parabola",
@@ -215,6 +219,7 @@ __all__ = [
     "curvature_sums",
     "decompose",
     "definitions_on_host",
+    "dense_moments",
     "difference",
     "distance_scorer",
     "divide_rows",
@@ -258,6 +263,7 @@ __all__ = [
     "merge_along_chain",
     "merge_along_edges",
     "merge_closest",
+    "merge_moments",
     "minkowski_tile",
     "minus",
     "move_centres",
@@ -294,8 +300,10 @@ __all__ = [
     "seed_distances",
     "segment_sums",
     "segment_totals",
+    "shifted_cross",
     "shifted_gram",
     "shifted_norms",
+    "shifted_times",
     "slope_sums",
     "smallest",
     "solve_newton_systems",
@@ -311,6 +319,7 @@ __all__ = [
     "squared_norms",
     "squared_residuals",
     "stale_rows",
+    "standardise",
     "starts_of",
     "step_lengths",
     "stood_down",
@@ -335,6 +344,7 @@ __all__ = [
     "used_columns",
     "weighted_columns",
     "weighted_grams",
+    "weighted_mean",
     "weighted_sum",
     "without_zeros",
     "zero_row",

@@ -1,4 +1,4 @@
-"""Dense linear algebra: the Gram matrix of a regression, factorisations and column products."""
+"""Dense linear algebra: products of rows about an origin, factorisations and column products."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpml.backend import CSR, Array, as_float64, full, namespace, to_numpy
+from xpml.backend import CSR, Array, as_float64, astype, full, namespace, to_numpy
 from xpml.ops.rows import minus, transposed
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import interruptibly
-from xpml.ops.runtime.tiling import down_columns, spans, tile_rows
+from xpml.ops.runtime.tiling import down_columns, map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse.products import sparse_products, sparse_times
 from xpml.ops.sparse.segments import spread
 
@@ -67,6 +67,32 @@ def _bordered(inner: Array, across: Array, corner: Array) -> Array:
     first_row = xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
     other_rows = xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)
     return xp.concat([first_row, other_rows])
+
+
+@primitive
+def shifted_cross(X: Array, Z: Array, weights: Array | None, origin: Array) -> Array:
+    """[1, X - origin]' diag(weights) Z in float64, for dense rows."""
+    xp = namespace(origin)
+
+    def tile(span: slice) -> Array:
+        weighted = Z[span, :] if weights is None else Z[span, :] * weights[span, None]
+        sums = down_columns(xp.sum, weighted)
+        return xp.concat([sums[None, :], (as_float64(X[span, :]) - origin).T @ weighted])
+
+    return sum_tiles(tile, X.shape[0], tile_rows(2 * X.shape[1], at_least=64))
+
+
+@primitive
+def shifted_times(X: Array, origin: Array, W: Array, level: Array, narrow: bool) -> Array:
+    """(X - origin) W + level for dense rows, taken in float64; rounded to float32 if `narrow`."""
+    xp = namespace(origin)
+    dtype = xp.float32 if narrow else xp.float64
+
+    def tile(span: slice) -> Array:
+        return astype((as_float64(X[span, :]) - origin) @ W + level, dtype)
+
+    d, n_outputs = W.shape
+    return map_tiles(tile, X.shape[0], tile_rows(max(d, n_outputs), at_least=256))
 
 
 def for_algebra(matrix: Array) -> Array:

@@ -21,12 +21,12 @@ from xpml.backend import (
 )
 from xpml.core.attributes import is_affordable_densely, read_edit
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.data.moments import Moments
 from xpml.core.fields import d, float64, int64, statistic
 from xpml.core.fitted import Fields, Fitted, Rules
 from xpml.core.parameters import check_number
 from xpml.core.remainders import rounded, valid_remainder, with_remainder
 from xpml.core.validation import as_numbers, check_finite
+from xpml.ops import Moments
 
 CONSTANT = 4 * 2.0**-52  # a column that varies by less than this fraction of its mean is constant
 REMAINDERS = {"mean_": "mean_remainder", "var_": "var_remainder"}
@@ -134,18 +134,18 @@ class ColumnStatistics(Fitted):
     def public(self, name: str) -> Array:
         return _as_vector(getattr(self, name), fill=1.0 if name == "scale_" else 0.0)
 
-    def shift(self) -> Array | float:
+    def shift(self) -> Array:
         """What is subtracted from each column, in float64."""
         if self.mean_ is None or not self.subtracts_mean:
-            return 0.0
+            return full(self.mean_remainder, self.n_features_in_, 0.0)
         mean = ops.current_job().backend.asarray(_as_vector(self.mean_))
         check_finite(mean, "mean_")
         return with_remainder(mean, _as_vector(self.mean_remainder))
 
-    def scale(self) -> Array | float:
+    def scale(self) -> Array:
         """What each column is divided by, in float64."""
         if self.scale_ is None:
-            return 1.0
+            return full(self.mean_remainder, self.n_features_in_, 1.0)
         return _checked_scales(ops.current_job().backend.asarray(self.public("scale_")))
 
     def scale_of_entries(self, X: CSR) -> Array | float:

@@ -9,7 +9,7 @@ from xpml.backend import Array, ArrayLike, Backend, as_float64, astype
 from xpml.core.attributes import Editable
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.frames import warn_if_misaligned
-from xpml.core.data.moments import column_moments, merge
+from xpml.core.data.moments import column_moments
 from xpml.core.data.sparse_input import is_sparse, write_sparse
 from xpml.core.parameters import check_flag
 from xpml.core.rowwise import map_rows
@@ -105,7 +105,7 @@ class StandardScaler(Transformer):
             options = self._options(table)
             compaction = self._fitted.compaction_with(table.values)
             origin, added = column_moments(compaction.open(table, None, sample_weight))
-            moments = merge(self._fitted.moments(compaction, origin), added)
+            moments = ops.merge_moments(self._fitted.moments(compaction, origin), added)
             return self._set_fitted(
                 table, ColumnStatistics.of(compaction, origin, moments, options)
             )
@@ -120,13 +120,7 @@ class StandardScaler(Transformer):
         return False
 
     def _transform(self, X: Array) -> Array:
-        shift = self._fitted.shift()
-        scale = self._fitted.scale()
-
-        def tile(span: slice) -> Array:
-            return astype((as_float64(X[span, :]) - shift) / scale, X.dtype)
-
-        return ops.map_tiles(tile, X.shape[0], ops.tile_rows(2 * X.shape[1]))
+        return ops.standardise(X, self._fitted.shift(), self._fitted.scale())
 
     def _inverse(self, X: Array) -> Array:
         return astype(as_float64(X) * self._fitted.scale() + self._fitted.shift(), X.dtype)

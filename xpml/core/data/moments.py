@@ -9,83 +9,44 @@ from xpml import ops
 from xpml.backend import CSR, Array, as_float64, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.medians import SAMPLE_ROWS, sample_median
+from xpml.ops import Moments
 
-MIN_PRESENT = 1e-13  # of the total weight; a column that is left with less has no entry
-
-
-class Moments(NamedTuple):
-    """Of some rows, about a fixed origin. Entries that are NaN count for nothing."""
-
-    weight: Array  # () of the rows
-    missing: Array  # (d,) the weight of those that lack each column
-    mean: Array  # (d,)
-    squares: Array  # (d,) the weighted sum of squares about the mean
-
-    @property
-    def present(self) -> Array:
-        """(d,) the weight of each column's entries."""
-        return _present(self.weight, self.missing)
-
-
-def _present(weight: Array, missing: Array) -> Array:
-    left = weight - missing
-    return namespace(left).where(left > MIN_PRESENT * weight, left, 0.0)
-
-
-def _over(total: Array, weight: Array) -> Array:
-    return total / namespace(weight).where(weight > 0, weight, 1.0)
+# The median of an origin is taken over one row in so many, so that it costs less than a pass.
+ROWS_PER_SAMPLED = 16
+MIN_SAMPLE_ROWS = 31
+MAX_PARTS = 4  # into which a lone block is cut for the threads
 
 
 def column_moments(rows: Rows) -> tuple[Array, Moments]:
     """A central row, and the moments about it."""
     origin = central_vector(rows)
-    return origin, rows.reduce(lambda block: summarise(block, origin), merge)
+    return origin, rows.reduce(lambda block: summarise(block, origin), ops.merge_moments)
+
+
+def origin_sample(rows: Rows) -> Block:
+    """The rows whose median is to be the origin."""
+    return rows.sample(min(max(rows.n_present // ROWS_PER_SAMPLED, MIN_SAMPLE_ROWS), SAMPLE_ROWS))
 
 
 def central_vector(rows: Rows) -> Array:
     """A dense origin about which sums cost no digits."""
     xp = rows.backend.xp
-    sample = rows.sample(SAMPLE_ROWS).X
+    sample = origin_sample(rows).X
     if isinstance(sample, CSR):
         median = sample_median(ops.only_entries(sample, ~xp.isnan(sample.data)))
         return ops.as_dense(median)[0, :]
     gaps = xp.isnan(sample)
+    if not bool(xp.any(gaps)):
+        return sample_median(sample)
     largest = xp.max(xp.where(gaps, -math.inf, sample), axis=0)
     return sample_median(xp.where(gaps, xp.where(largest > -math.inf, largest, 0.0), sample))
 
 
 def summarise(block: Block, origin: Array) -> Moments:
     """The moments of a block about `origin`."""
-    weights = block.row_weights()
     if isinstance(block.X, CSR):
-        return _of_sparse(ops.minus(block.X, origin), weights)
-    xp = namespace(origin)
-
-    def of_tile(span: slice) -> Moments:
-        X = as_float64(block.X[span, :]) - origin
-        if block.weights is not None:  # a row without weight may hold anything
-            X = xp.where(weights[span, None] > 0, X, 0.0)
-        return _of_dense(X, weights[span])
-
-    spans = ops.spans(block.X.shape[0], ops.tile_rows(4 * origin.shape[0], at_least=16))
-    return functools.reduce(merge, map(of_tile, spans))
-
-
-def _of_dense(X: Array, weights: Array) -> Moments:
-    """Two passes over a tile that fits the cache. X is overwritten."""
-    xp = namespace(X)
-    weight = xp.sum(weights)
-    sums = weights @ X
-    missing = xp.zeros_like(sums)
-    gaps = xp.isnan(X) if bool(xp.any(xp.isnan(sums))) else None
-    if gaps is not None:
-        missing = weights @ as_float64(gaps)
-        sums = weights @ xp.where(gaps, 0.0, X)
-    mean = _over(sums, _present(weight, missing))
-    X -= mean
-    X *= X
-    squares = weights @ (X if gaps is None else xp.where(gaps, 0.0, X))
-    return Moments(weight, missing, mean, squares)
+        return _of_sparse(ops.minus(block.X, origin), block.row_weights())
+    return ops.dense_moments(block.X, block.weights, origin)
 
 
 def _of_sparse(X: CSR, weights: Array) -> Moments:
@@ -97,20 +58,39 @@ def _of_sparse(X: CSR, weights: Array) -> Moments:
         return ops.weighted_sum(weights, X.with_data(terms))
 
     missing = column_sums(as_float64(gaps))
-    mean = _over(column_sums(xp.where(gaps, 0.0, X.data)), _present(weight, missing))
+    mean = ops.weighted_mean(column_sums(xp.where(gaps, 0.0, X.data)), weight, missing)
     stored_squares = column_sums(xp.where(gaps, 0.0, X.data - xp.take(mean, X.indices)) ** 2)
     weight_of_zeros = xp.maximum(weight - column_sums(xp.ones_like(X.data)), 0.0)
     return Moments(weight, missing, mean, stored_squares + weight_of_zeros * mean**2)
 
 
-def merge(a: Moments, b: Moments) -> Moments:
-    """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
-    before = a.present
-    added = b.present
-    delta = b.mean - a.mean
-    fraction = _over(added, before + added)
-    squares = a.squares + b.squares + delta * delta * before * fraction
-    return Moments(a.weight + b.weight, a.missing + b.missing, a.mean + delta * fraction, squares)
+def gram_matrix(rows: Rows, origin: Array) -> Array:
+    """`ops.shifted_gram` of all the rows, where `ops.for_algebra` would have it.
+
+    Rows without targets count as having one of zeros.
+    """
+    n_parts = 1 if rows.is_sparse else _n_parts(rows.n_rows, rows.n_features)
+
+    def of_block(block: Block) -> Array:
+        n = block.X.shape[0]
+        y = full(origin, (n, 1), 0.0) if block.y is None else block.y
+
+        def of_part(span: slice) -> Array:
+            weights = None if block.weights is None else block.weights[span]
+            return ops.shifted_gram(block.X[span, :], y[span, :], weights, origin)
+
+        if n_parts == 1 or n < rows.n_rows:
+            return ops.shifted_gram(block.X, y, block.weights, origin)
+        parts = ops.parallel_map(of_part, ops.spans(n, -(-n // n_parts)))
+        return functools.reduce(operator.iadd, parts)
+
+    return ops.for_algebra(rows.reduce(of_block, operator.add))
+
+
+def _n_parts(n: int, d: int) -> int:
+    """For a lone block: a power of two. Each part has a result of d x d entries to repay."""
+    min_rows = ops.tile_rows(2 * d, at_least=d)
+    return min(1 << max(n // min_rows, 1).bit_length() - 1, MAX_PARTS)
 
 
 class Scatter(NamedTuple):
@@ -125,12 +105,7 @@ def scatter_matrix(rows: Rows) -> Scatter:
     """From one pass of Gram products."""
     origin = central_vector(rows)
     with_target = rows.backend.xp.concat([origin, full(origin, 1, 0.0)])
-
-    def gram(block: Block) -> Array:
-        no_target = full(origin, (block.X.shape[0], 1), 0.0)
-        return ops.shifted_gram(block.X, no_target, block.weights, with_target)
-
-    total = ops.for_algebra(rows.reduce(gram, operator.add))
+    total = gram_matrix(rows, with_target)
     sums = total[0, 1:-1]
-    mean = total[0, 1:-1] / total[0, 0]
+    mean = sums / total[0, 0]
     return Scatter(backend_of(total).asarray(origin), mean, total[1:, 1:-1] - sums[:, None] * mean)
