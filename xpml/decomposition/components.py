@@ -20,15 +20,13 @@ from xpml.backend import (
     require_memory,
     upload,
 )
-from xpml.core.data.blocks import Rows
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import column_offsets
 from xpml.core.data.moments import scatter_matrix
-from xpml.core.data.shift_scale import central_row
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table, float_type
 from xpml.decomposition.solvers import GramSolver, SVDSolver, is_for_lanczos
-from xpml.linalg.centred import CentredRows, centred_rows, shifted
+from xpml.linalg.centred import CentredRows, centred_rows, median_of_three, shifted
 from xpml.linalg.columns import least_positive
 from xpml.linalg.deflation import GRAM_RESOLUTION, SVD_ROUNDING, with_deflation
 from xpml.linalg.eigen import Eigenpairs
@@ -64,7 +62,7 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
     else:
         require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
         X = ops.as_dense(table.load(backend))
-        origin = central_row(X)[None, :]
+        origin = median_of_three(X)[None, :]
         found = _from_centred_rows(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
     return found._replace(directions=_fix_signs(found.directions, tie_tolerance))
 
@@ -94,8 +92,8 @@ def _of_sparse(X: CSR, k: int, tol: float, tie_tolerance: float) -> Components:
 
 def _from_covariance(table: Table, k: int, tol: float) -> Components:
     """One pass of Gram products; and the triangular factor too, if small variances are wanted."""
-    n, d = table.values.shape
-    rows = open_rows(table, np.broadcast_to(0.0, n))  # `factorise` needs some target
+    d = table.values.shape[1]
+    rows = open_rows(table)
     what = f"the covariance of {d:,} columns"
     require_memory(rows.backend, COPIES * 8 * d * d, what, "use fewer")
     origin, mean, scatter = scatter_matrix(rows)
@@ -111,7 +109,7 @@ def _from_covariance(table: Table, k: int, tol: float) -> Components:
         other_squares = xp.zeros_like(total)
         smallest = squares[-1]
     if bool(smallest < GRAM_RESOLUTION * squares[0]):
-        all_squares, all_vectors = _from_factor(rows, origin)
+        all_squares, all_vectors = _from_factor(table, origin)
         squares = all_squares[:k]
         vectors = all_vectors[:, :k]
         other_squares = _sum_from(all_squares, k)
@@ -126,8 +124,9 @@ def _from_covariance(table: Table, k: int, tol: float) -> Components:
     )
 
 
-def _from_factor(rows: Rows, origin: Array) -> Eigenpairs:
+def _from_factor(table: Table, origin: Array) -> Eigenpairs:
     """All eigenpairs of the scatter matrix, from the SVD of its triangular factor."""
+    rows = open_rows(table, np.broadcast_to(0.0, table.values.shape[0]))  # a factor needs a target
     backend = rows.backend
     with_target = backend.asarray(namespace(origin).concat([origin, full(origin, 1, 0.0)]))
     R = factorise(rows.densely(), with_target).reduced_problem(centre=True).A

@@ -127,7 +127,8 @@ class PCA(Transformer):
         tol = check_number("tol", self.tol) or DEFAULT_TOL
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         check_integer("n_oversamples", self.n_oversamples)
-        random_generator(self.random_state)
+        if self.random_state is not None:
+            random_generator(self.random_state)
         with self._job_for(X):
             table = read_table(X)
             table = table._replace(values=with_known_length(table.values))

@@ -4,10 +4,21 @@ import functools
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, full, namespace, require_memory
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, require_memory
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
 GRAM_COPIES = 4  # of A A', while it is summed and then factorised
+
+
+def median_of_three(X: Array) -> Array:
+    """An origin for rows that are then centred, which costs less than sorting a sample.
+
+    It is a value of each column, and so within sqrt(n) deviations of the mean.
+    """
+    xp = namespace(X)
+    n = X.shape[0]
+    a, b, c = (X[n * sixths // 6, :] for sixths in (1, 3, 5))
+    return as_float64(xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c)))
 
 
 def shifted(X: Array, origin: Array) -> Array:
@@ -15,9 +26,10 @@ def shifted(X: Array, origin: Array) -> Array:
     out = namespace(X).empty(X.shape, dtype=origin.dtype, device=X.device)
 
     def fill(span: slice) -> None:
-        out[span, :] = X[span, :] - origin
+        out[span, :] = X[span, :]
+        out[span, :] -= origin
 
-    list(ops.parallel_map(fill, ops.spans(X.shape[0], ops.tile_rows(X.shape[1]))))
+    list(ops.parallel_map(fill, ops.spans(X.shape[0], 2 * ops.tile_rows(X.shape[1]))))
     return out
 
 

@@ -5,7 +5,7 @@ from xpml.backend import CSR, Array, Matrix, as_float64, full
 from xpml.core.data.blocks import Block
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import column_offsets, sample_median
-from xpml.linalg.centred import centred_rows, shifted
+from xpml.linalg.centred import centred_rows, median_of_three, shifted
 from xpml.linalg.linear_functions import LinearFunctions
 
 
@@ -24,7 +24,7 @@ class CentredProblem:
             self.origin = column_offsets(X) if fit_intercept else ops.empty_row(X)
             self.compaction = ColumnCompaction.of(X, shift=self.origin)
         else:
-            self.origin = ops.as_row(sample_median(X) if fit_intercept else ops.zero_row(X))
+            self.origin = ops.as_row(median_of_three(X) if fit_intercept else ops.zero_row(X))
             self.compaction = ColumnCompaction.of(X)
         self.A = centred_rows(self.about_origin(X), rows.weights, centre=fit_intercept)
 
