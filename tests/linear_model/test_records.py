@@ -164,7 +164,7 @@ def test_a_float32_factor_of_version_1_can_be_continued():
     expected = xpml.LinearRegression().fit(X[:30], Y[:30])
     fit = expected._fitted
     public = ["n_features_in_", "coef_", "intercept_", "rank_", "singular_", "n_samples_seen_"]
-    state = {name: getattr(fit, name) for name in public}
+    state = {name: getattr(expected, name) for name in public}
     state["_coef"] = (fit.coef_ + fit.coef_remainder).T
     state["_level"] = expected.predict(fit.origin)[0] - fit.y_origin
     state["_origin"] = np.append(fit.origin, fit.y_origin)
@@ -191,3 +191,12 @@ def test_the_rules_of_the_record(change, broken_rule):
     state = replace(model._fitted, **change).stored()
     with pytest.raises(ValueError, match=broken_rule):
         check_model(type(model), Stored(2, model.get_params(), state))
+
+
+def test_a_pickled_solution_that_had_singular_values_opens():
+    X, y = normal(20, 2), normal(20, seed=1)
+    solution = xpml.LinearRegression().fit(X, y).inference(X, y)._intervals.solution
+    stand_in = pickle.loads(b"cxpml.linear_model.solve\nSolution\n.")
+    restored = stand_in.__new__(stand_in, *solution[:8], np.ones(2), *solution[8:])
+    assert type(restored) is type(solution)
+    assert all(a is b for a, b in zip(restored, solution, strict=True))

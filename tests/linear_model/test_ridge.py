@@ -118,8 +118,8 @@ def test_dask_and_memory_maps(tmp_path, small_tiles):
 
 
 def test_a_search_factorises_each_fold_once(monkeypatch):
-    (X, y, _), calls, factorise = problem(40, 6), [], primal.factorise
-    monkeypatch.setattr(primal, "factorise", lambda *a: calls.append(1) or factorise(*a))
+    (X, y, _), calls, factorise = problem(40, 6), [], primal.factorise_with
+    monkeypatch.setattr(primal, "factorise_with", lambda *a: calls.append(1) or factorise(*a))
     search = xpml.GridSearchCV(xpml.Ridge(), {"alpha": [0, *ALPHAS]}, cv=4, refit=False).fit(X, y)
     assert len(calls) == 4
     expected = [

@@ -1,7 +1,8 @@
-"""All that least squares needs from the rows: the triangular factor R of [1, X, y].
+"""All that least squares needs from the rows: a factor R of [1, X, y].
 
 Columns are taken about a central row, the origin, so that an offset costs no digits. Only the rows
-of R that belong to [1, X] are kept.
+of R that belong to [1, X] are kept. What counts is that R'R is the Gram matrix, and that R's first
+column is 0 below its first entry. The rest is made triangular only where that shortens it.
 """
 
 import functools
@@ -10,9 +11,11 @@ from typing import NamedTuple
 from xpml import ops
 from xpml.backend import Array, as_float64, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
-from xpml.core.data.medians import SAMPLE_ROWS, sample_median
+from xpml.core.data.medians import sample_median
+from xpml.core.data.moments import origin_sample
+from xpml.linalg.cholesky import Cholesky
 from xpml.linalg.columns import refuse_overflow
-from xpml.linalg.gram import gram_factor
+from xpml.linalg.gram import MAX_CONDITION, gram_factor, usable_gram
 
 
 class ReducedProblem(NamedTuple):
@@ -38,6 +41,7 @@ class Factor(NamedTuple):
     R: Array  # (at most 1 + d, 1 + d + targets)
     origin: Array  # (d + targets,)
     n_features: int
+    cholesky: Cholesky | None = None  # if R came from the Gram matrix
 
     @classmethod
     def of(cls, R: Array, origin: Array, n_features: int) -> "Factor":
@@ -74,11 +78,15 @@ class Factor(NamedTuple):
         R = self.R
         xp = namespace(R)
         d = self.n_features
-        refuse_overflow(R)
+        if self.cholesky is None:
+            refuse_overflow(R)
         if centre:
             means = R[0, 1:] / R[0, 0]
-            # A row of zeros stands for the first, so that even one row of X leaves a matrix.
-            columns = xp.concat([xp.zeros_like(R[:1, 1:]), R[1:, 1:]])
+            if R.shape[0] > d:
+                columns = R[1:, 1:]
+            else:  # a row of zeros stands for the first, so that even one row of X leaves a matrix
+                columns = xp.astype(R[:, 1:], R.dtype, copy=True)
+                columns[0, :] = 0.0
             constant = xp.abs(1 / R[0, 0])
         else:
             means = xp.zeros_like(R[0, 1:])
@@ -89,19 +97,27 @@ class Factor(NamedTuple):
 
 def choose_origin(rows: Rows, fit_intercept: bool) -> Array:
     """The origin for [X, y]. Only a model with an intercept may move it from zero."""
-    sample = rows.sample(SAMPLE_ROWS)
+    sample = origin_sample(rows)
     xp = namespace(sample.X)
     origin = sample_median(xp.concat([as_float64(sample.X), sample.y], axis=1))
     return origin if fit_intercept else xp.zeros_like(origin)
 
 
-def factorise(rows: Rows, origin: Array) -> Factor:
-    """From Gram products where that loses no digits that matter, else by a blockwise QR."""
-    p = 1 + rows.n_features
-    R = gram_factor(rows, origin) if rows.n_present > p else None
-    if R is None:
-        R = rows.reduce(functools.partial(_qr, origin), functools.partial(_merge, p))
-    return Factor.of(R, origin, rows.n_features)
+def factorise(rows: Rows, origin: Array, max_condition: float = MAX_CONDITION) -> Factor:
+    """From Gram products if they have at most this condition, else by a blockwise QR."""
+    return factorise_with(usable_gram(rows, origin), rows, origin, max_condition)
+
+
+def factorise_with(
+    gram: Array | None, rows: Rows, origin: Array, max_condition: float = MAX_CONDITION
+) -> Factor:
+    """The same, given what `usable_gram` found."""
+    d = rows.n_features
+    cholesky = None if gram is None else gram_factor(rows, origin, gram, max_condition)
+    if cholesky is not None:
+        return Factor(cholesky.R, backend_of(cholesky.R).asarray(origin), d, cholesky)
+    R = rows.reduce(functools.partial(_qr, origin), functools.partial(_merge, 1 + d))
+    return Factor.of(R, origin, d)
 
 
 def _qr(origin: Array, block: Block) -> Array:
@@ -120,5 +136,20 @@ def _qr(origin: Array, block: Block) -> Array:
 
 def _merge(p: int, a: Array, b: Array) -> Array:
     """The R of the rows behind both a and b. `p` is the width of [1, X]."""
-    R = ops.triangular_factor(namespace(a).concat([a, b]))
-    return R[: min(p, R.shape[0]), :]
+    stacked = namespace(a).concat([a, b])
+    if stacked.shape[0] <= p:
+        return _reflect_first_column(stacked)
+    return ops.triangular_factor(stacked)[:p, :]
+
+
+def _reflect_first_column(A: Array) -> Array:
+    """The first step of Householder's QR, which is written over A."""
+    if A.shape[0] < 2:
+        return A
+    xp = namespace(A)
+    v = xp.astype(A[:, 0], A.dtype, copy=True)
+    length = xp.copysign(xp.linalg.vector_norm(v), v[0])
+    v[0] += length
+    A -= (v / v[0])[:, None] * (v / length @ A)
+    A[1:, 0] = 0.0
+    return A

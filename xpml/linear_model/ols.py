@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from xpml.core.attributes import Attribute, copied
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import misaligned, warn_if_misaligned
 from xpml.core.data.sources import open_rows
+from xpml.core.estimator import Estimator
 from xpml.core.fields import Size, d, float64, statistic
 from xpml.core.fitted import Rules
 from xpml.core.parameters import check_flag, check_number
@@ -25,6 +26,7 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
+from xpml.linalg.gram import MAX_CONDITION
 from xpml.linalg.qr import Factor, choose_origin, factorise
 from xpml.linear_model import old_formats
 from xpml.linear_model.base import LinearFit, LinearModel, t
@@ -35,8 +37,9 @@ from xpml.linear_model.inference.residuals import residual_sums
 from xpml.linear_model.inference.statistics import infer
 from xpml.linear_model.iterative import is_factor_large, solve_iteratively
 from xpml.linear_model.rank import EPS, RankRule, explained_squares, residual_squares
-from xpml.linear_model.refinement import refine
-from xpml.linear_model.solve import Solution, solve, with_nonnegative_coef
+from xpml.linear_model.refinement import ILL_CONDITIONED, refine
+from xpml.linear_model.solution import Solution
+from xpml.linear_model.solve import solve, with_nonnegative_coef
 
 ITERATION_TOL = 1e-12  # the default `tol` of an iterative fit
 FACTOR_COPIES = 4  # that solving holds at once, at the least
@@ -54,6 +57,9 @@ class LeastSquaresFit(LinearFit):
 
     n_samples_seen_: int
     rank_: int | None = None
+    # The singular values take far longer than the fit, so they are found from the factor when they
+    # are read. Files of earlier releases have them, and do not say whether X was centred.
+    is_centred: bool | None = None
     singular_: Annotated[Array | None, statistic(n_singular)] = None
     # R of [1, X, y], with X about `origin` and y about `y_origin`.
     factor: Annotated[Array | None, float64(factor_rows, d + t + 1)] = None
@@ -62,7 +68,8 @@ class LeastSquaresFit(LinearFit):
 
     def rules(self) -> Rules:
         is_direct = not isinstance(self.origin, CSR)
-        direct_fields = (self.factor, self.y_origin, self.rank_, self.singular_)
+        for_singular = self.is_centred if self.singular_ is None else self.singular_
+        direct_fields = (self.factor, self.y_origin, self.rank_, for_singular)
         are_present = {field is not None for field in direct_fields}
         n_factor_rows = 0 if self.factor is None else self.factor.shape[0]
         min_columns = max(n_factor_rows - 1, self.rank_ or 0)
@@ -70,6 +77,17 @@ class LeastSquaresFit(LinearFit):
             "there is either a factor, or a sparse origin": are_present == {is_direct},
             "factor and rank_ suit the columns": min_columns <= self.n_features_in_,
         }
+
+    @functools.cached_property
+    def singular_values(self) -> Array | None:
+        """Those of the centred X, in the model's precision; None after an iterative fit."""
+        if self.singular_ is not None or self.factor is None:
+            return self.singular_
+        A = self.factor_so_far().reduced_problem(centre=bool(self.is_centred)).A
+        values = ops.decompose(namespace(A).linalg.svdvals, A)
+        backend = ops.current_job().backend
+        count = min(self.n_samples_seen_, *A.shape)
+        return astype(backend.asarray(values[:count]), float_type(self.coef_, backend))
 
     def factor_so_far(self) -> Factor:
         """The factor of all the rows that the model has seen."""
@@ -82,6 +100,16 @@ class LeastSquaresFit(LinearFit):
         x_origin = ops.as_dense(self.origin)[0, :]
         origin = namespace(x_origin).concat([x_origin, self.y_origin])
         return Factor.of(self.factor, origin, self.n_features_in_)
+
+
+class _SingularValues(Attribute):
+    """``singular_``, which the record computes."""
+
+    def _value(self, model: Estimator) -> Any:
+        with model._job():
+            assert isinstance(model._fitted, LeastSquaresFit)
+            values = model._fitted.singular_values
+        return super()._value(model) if values is None else model._input_device.asarray(values)
 
 
 class DirectFit(NamedTuple):
@@ -119,7 +147,8 @@ class LinearRegression(LinearModel):
     intercept_ : array of shape () or (targets,)
         The constant term.
     rank_, singular_
-        The rank and the singular values of the centred X. An iterative fit has neither.
+        The rank and the singular values of the centred X, which are computed when they are first
+        read. An iterative fit has neither.
     n_samples_seen_
         How many rows the fit has counted.
     n_features_in_, feature_names_in_
@@ -136,7 +165,7 @@ class LinearRegression(LinearModel):
     _fitted: LeastSquaresFit
 
     rank_ = Attribute()
-    singular_ = Attribute()
+    singular_ = _SingularValues()
     n_samples_seen_ = Attribute()
 
     def __init__(
@@ -165,13 +194,17 @@ class LinearRegression(LinearModel):
             if table.is_sparse and is_factor_large(*table.values.shape) and not self.positive:
                 record = self._fit_iteratively(table, rows)
             if record is None:
-                record = _record_of(table, rows, self._least_squares(table, rows))
+                # A fit that is refined, and does no more with its factor, can spare some digits.
+                max_condition = MAX_CONDITION if self.positive else ILL_CONDITIONED**2
+                record = _record_of(table, rows, self._least_squares(table, rows, max_condition))
             return self._set_fitted(table, record)
 
-    def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
+    def _least_squares(
+        self, table: Table, rows: Rows, max_condition: float = MAX_CONDITION
+    ) -> DirectFit:
         """The direct method: factorise, solve, refine."""
         _require_memory_for_factor(rows, rows.n_present)
-        factor = factorise(rows, choose_origin(rows, self.fit_intercept))
+        factor = factorise(rows, choose_origin(rows, self.fit_intercept), max_condition)
         rule = self._rank_rule(table, rows, factor, rows.n_present)
         solution = self._solve(factor, rule)
         if not self.positive:
@@ -378,12 +411,11 @@ def _record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
     factor, rule, solution = fit
     dtype = float_type(table.values, rows.backend)
     is_flat = not rows.target_shape
-    singular_values = solution.singular_values[: min(rule.n_rows, rows.n_features)]
     return LeastSquaresFit(
         **coefficient_fields(solution.functions(), dtype, is_flat, solution.refined_intercept),
         n_samples_seen_=rule.n_rows,
         rank_=solution.rank,
-        singular_=astype(singular_values, dtype),
+        is_centred=bool(solution.constant > 0),
         factor=rows.backend.asarray(factor.R),
         y_origin=copied(solution.y_origin),
         residual_squares=rule.residual_squares,

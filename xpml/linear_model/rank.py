@@ -59,12 +59,18 @@ class RankRule(NamedTuple):
     def exceeds_rounding(self, svd: ScaledSVD, factor: Factor, problem: ReducedProblem) -> Array:
         """Which directions are larger than the rounding of X could have made them."""
         xp = namespace(svd.S)
-        # A column is rounded at the size that it has before it is centred.
-        offsets = xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0])
-        magnification = xp.minimum(1 + offsets / svd.norms, MAX_MAGNIFICATION)
+        magnification = _magnification(factor, problem, svd.norms)
         floor = self.data_rounding * xp.sqrt(xp.sum((svd.Vt * magnification) ** 2, axis=1))
         is_above: Array = floor < svd.S
         return is_above
+
+    def surely_keeps(
+        self, least_singular_value: float, factor: Factor, problem: ReducedProblem, norms: Array
+    ) -> bool:
+        """Whether a singular value of at least this size passes both tests, in any direction."""
+        largest = math.sqrt(norms.shape[0])  # no singular value of unit columns is larger
+        magnification = float(namespace(norms).max(_magnification(factor, problem, norms)))
+        return least_singular_value > max(self.cutoff * largest, self.data_rounding * magnification)
 
     def explains_a_target(self, effects: Array, factor: Factor, coef: Array) -> Array:
         """Which directions have `effects` on some target that neither chance nor rounding explain.
@@ -83,6 +89,13 @@ class RankRule(NamedTuple):
         columns = factor.about_zero().R[:, 1 : 1 + factor.n_features]
         by_rounding = self.data_rounding * (xp.linalg.vector_norm(columns, axis=0) @ xp.abs(coef))
         return xp.any(xp.abs(effects) > xp.maximum(by_chance, by_rounding), axis=1)
+
+
+def _magnification(factor: Factor, problem: ReducedProblem, norms: Array) -> Array:
+    """A column is rounded at the size that it has before it is centred."""
+    xp = namespace(norms)
+    offsets = xp.abs((factor.x_origin + problem.x_mean) * factor.R[0, 0])
+    return xp.minimum(1 + offsets / norms, MAX_MAGNIFICATION)
 
 
 def explained_squares(factor: Factor) -> Array:

@@ -1,16 +1,20 @@
-"""Iterative refinement, with the residuals and their moments taken in double-double."""
+"""Iterative refinement: the residuals are fitted as a new target, and that fit is added."""
 
 import functools
+import operator
 from typing import NamedTuple
 
 from xpml import ops
 from xpml.backend import Array, as_float64, full, namespace
 from xpml.core.data.blocks import Block, Rows
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
-ILL_CONDITIONED = 1e3  # below this condition, the first solution has some twelve digits already
-FEW_ENTRIES = 2**16  # problems this small are always refined, since that costs next to nothing
+# These are conditions of the scaled columns. The normal equations have their squares.
+WELL_CONDITIONED = 1e2  # up to this, the first solution has twelve digits
+ILL_CONDITIONED = 1e3  # from this on, so has no solution from residuals in float64
+VERY_ILL_CONDITIONED = 1e5  # from this on, one step is too few
 MAX_STEPS = 3  # each gains as many digits as the first solution had
+FEW_ENTRIES = 2**16  # problems this small are always refined, since that costs next to nothing
 
 
 class Moments(NamedTuple):
@@ -21,18 +25,51 @@ class Moments(NamedTuple):
 
 
 def refine(rows: Rows, solution: Solution) -> Solution:
-    """Solve for the residuals as for a new target, and add that solution."""
+    """With the residuals in double-double, in float64, or not at all, as the condition requires."""
+    d, n_targets = solution.coef.shape
+    if solution.condition >= ILL_CONDITIONED or rows.n_rows * d * n_targets <= FEW_ENTRIES:
+        return _refine_exactly(rows, solution)
+    if solution.condition <= WELL_CONDITIONED:
+        return solution
+
+    origin = namespace(solution.coef).concat([solution.x_origin, solution.y_origin])
+    moments = residual_moments(rows, origin, solution.coef, solution.shifted_intercept)
+    coef_step, intercept_step = _steps(solution, moments[1:, :], moments[0, :])
+    return solution._replace(
+        coef=solution.coef + coef_step,
+        shifted_intercept=solution.shifted_intercept + intercept_step,
+    )
+
+
+def residual_moments(rows: Rows, origin: Array, coef: Array, intercept: Array) -> Array:
+    """[1, X]'r in float64, for the weighted residuals r. All is about the origin of [X, y]."""
+    summarise = functools.partial(_block_residual_moments, origin, coef, intercept)
+    moments: Array = rows.reduce(summarise, operator.add)
+    return moments
+
+
+def _block_residual_moments(origin: Array, coef: Array, intercept: Array, block: Block) -> Array:
+    block = block.present()
+    d = coef.shape[0]
+    fitted = ops.shifted_times(block.dense_X, origin[:d], coef, intercept, False)
+    residuals = (block.targets - origin[d:]) - fitted
+    return ops.shifted_cross(block.dense_X, residuals, block.weights, origin[:d])
+
+
+def _steps(solution: Solution, x_moments: Array, residual_sums: Array) -> tuple[Array, Array]:
+    """The coefficients and the intercept that fit the residuals."""
+    centred_moments = x_moments - solution.x_mean[:, None] * residual_sums
+    coef_step = solution.whitener @ (solution.whitener.T @ centred_moments)
+    return coef_step, residual_sums * solution.constant**2 - solution.x_mean @ coef_step
+
+
+def _refine_exactly(rows: Rows, solution: Solution) -> Solution:
     xp = namespace(solution.coef)
     d = rows.n_features
-    for _ in range(_n_steps(rows, solution)):
+    for _ in range(MAX_STEPS if solution.condition >= VERY_ILL_CONDITIONED else 1):
         high, low = rows.reduce(functools.partial(_block_moments, solution), _add_exactly)
         moments = high + low
-        x_moments = moments[:d, :]
-        residual_sums = moments[-1, :]
-
-        centred_moments = x_moments - solution.x_mean[:, None] * residual_sums
-        coef_step = solution.whitener @ (solution.whitener.T @ centred_moments)
-        intercept_step = residual_sums * solution.constant**2 - solution.x_mean @ coef_step
+        coef_step, intercept_step = _steps(solution, moments[:d, :], moments[-1, :])
         intercept = _exact_intercept(solution, coef_step, intercept_step)
         if not bool(xp.all(xp.isfinite(intercept))):
             break  # the moments have left float64's range
@@ -48,13 +85,6 @@ def exact_residuals(block: Block, solution: Solution) -> Array:
     """The residuals of the first target, each rounded only once."""
     residuals, _, _ = _residuals_and_moments(block, solution, target=0)
     return residuals
-
-
-def _n_steps(rows: Rows, solution: Solution) -> int:
-    d, n_targets = solution.coef.shape
-    if solution.condition >= ILL_CONDITIONED:
-        return MAX_STEPS
-    return 1 if rows.n_rows * d * n_targets <= FEW_ENTRIES else 0
 
 
 def _residuals_and_moments(

@@ -133,13 +133,14 @@ class Ridge(LinearModel):
         check_flag("positive", self.positive)
         check_choice("solver", self.solver, SOLVERS)
         check_number("tol", self.tol)
-        random_generator(self.random_state)
+        if self.random_state is not None:
+            random_generator(self.random_state)
         if self.max_iter is not None:
             check_integer("max_iter", self.max_iter)
         alpha = read_alphas("alpha", self.alpha)
         if len(alpha) not in (1, n_targets):
             raise ValueError(f"alpha has {len(alpha)} entries, but y has {n_targets} columns")
-        return np.resize(alpha, n_targets)
+        return alpha.repeat(n_targets // len(alpha))
 
     def _set_solution(
         self, data: TrainingData, functions: LinearFunctions, n_iter: int = 1

@@ -14,7 +14,7 @@ from xpml.core.validation import float_type, read_table
 from xpml.linear_model.inference.residuals import leverages
 from xpml.linear_model.ols import LinearRegression
 from xpml.linear_model.ridge import Ridge
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 from xpml.linear_model.training import TrainingData
 
 MAX_LEVERAGE = 1 - 1e-5  # beyond this, 1 - leverage has too few digits, so the row is refitted

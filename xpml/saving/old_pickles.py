@@ -53,6 +53,9 @@ REPLACEMENTS = {
     ("linear.report", "Inference"): "linear_model.inference.old_formats:InferenceOfVersion1",
     ("linear.report", "Tests"): "linear_model.inference.wald:WaldTests",
     ("linear.solve", "Fit"): "linear_model.inference.old_formats:FitOfVersion1",
+    ("linear_model.solve", "Solution"): (
+        "linear_model.inference.old_formats:SolutionWithSingularValues"
+    ),
 }
 
 

@@ -24,7 +24,7 @@ from xpml.linear_model.inference.residuals import (
     precisions,
 )
 from xpml.linear_model.refinement import exact_residuals
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
 LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}  # a residual is divided by this power of 1 - leverage
 

@@ -10,7 +10,7 @@ from xpml.backend import Array, ArrayLike, Backend, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
 from xpml.linear_model.inference.residuals import FULL_LEVERAGE, leverages, precisions
 from xpml.linear_model.refinement import exact_residuals
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
 MIN_DIFFERENCE = 1e-6  # a difference below this fraction of its terms has too few digits
 

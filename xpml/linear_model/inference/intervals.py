@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xpml import ops
 from xpml.backend import Array, ArrayLike, Backend, astype, backend_of
 from xpml.core.validation import Table, read_weights
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,24 @@
-"""What stands for the classes that a pickled `Inference` of format version 1 names."""
+"""What stands for the classes that a pickled `Inference` of an earlier release names."""
 
 from typing import Any
 
 from xpml.linear_model.inference.intervals import Intervals
 from xpml.linear_model.inference.report import Inference
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
+
+
+class SolutionWithSingularValues:
+    """A named tuple, whose ninth field `Solution` lacks."""
+
+    def __new__(cls, *fields: Any) -> Any:
+        return Solution._make([*fields[:8], *fields[9:]])
 
 
 class FitOfVersion1:
-    """A named tuple, whose fifth field is now the last of `Solution`."""
+    """A named tuple, whose fifth field later became the last."""
 
     def __new__(cls, *fields: Any) -> Any:
-        return Solution._make([*fields[:4], *fields[5:], fields[4]])
+        return SolutionWithSingularValues(*fields[:4], *fields[5:], fields[4])
 
 
 class BandOfVersion1:

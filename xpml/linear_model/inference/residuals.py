@@ -8,7 +8,7 @@ from xpml.core.data.blocks import Block, Rows
 from xpml.linear_model.inference.lagged import PartialSum, join
 from xpml.linear_model.rank import EPS
 from xpml.linear_model.refinement import exact_residuals
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
 FULL_LEVERAGE = 1 - 1e-9  # a row with more decides its own fitted value
 

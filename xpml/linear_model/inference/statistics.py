@@ -19,7 +19,7 @@ from xpml.linear_model.inference.report import Inference
 from xpml.linear_model.inference.residuals import ResidualSums, residual_sums
 from xpml.linear_model.inference.wald import MIN_VARIANCE_RATIO, FTest, WaldTests
 from xpml.linear_model.rank import EPS
-from xpml.linear_model.solve import Solution
+from xpml.linear_model.solution import Solution
 
 # The columns can form a constant if they miss it by at most CONSTANT_ROUNDING times their
 # condition, and by at most MAX_CONSTANT_ERROR. Both are relative to its length.

@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, identity, namespace, upload
+from xpml.backend import Array, full, namespace, upload
 from xpml.core.data.blocks import Rows
+from xpml.linalg.cholesky import plus_diagonal
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear_model.centred_problem import CentredProblem
 from xpml.linear_model.paths.base import Path, weighted_squares
@@ -22,7 +23,7 @@ class DualPath(Path):
         self.rows = rows
         self.fit_intercept = fit_intercept
         self.least_alpha = float(alphas.min())
-        self.has_several_alphas = len(np.unique(alphas)) > 1
+        self.has_several_alphas = bool(alphas.max() > self.least_alpha)
         self.problem = CentredProblem(rows.whole(), fit_intercept)
         A = self.problem.A
         self.K = A.row_products()
@@ -52,7 +53,7 @@ class DualPath(Path):
             eigenvalues, U = self._eigenpairs
             dual_coef = U @ (U.T @ b / (eigenvalues + upload(K, alpha)))
         else:
-            penalised = K + float(alpha[0]) * identity(K, K.shape[0])
+            penalised = plus_diagonal(K, full(K, K.shape[0], float(alpha[0])))
             dual_coef = ops.decompose(namespace(K).linalg.solve, penalised, b)
         return self.problem.functions(self.problem.A.transposed_times(dual_coef))
 

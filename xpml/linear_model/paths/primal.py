@@ -4,7 +4,8 @@ Let R'R = A'A + a I for the least penalty a, and R^-1 = P diag(s) Q'. Then with 
 
     (A'A + alpha I)^-1 = T diag(1 / (1 + (alpha - a) s^2)) T'.
 
-An SVD of A itself would lose the small columns beside the large ones.
+An SVD of A itself would lose the small columns beside the large ones. One penalty needs no
+path, and is solved from the normal equations where they are well enough conditioned.
 """
 
 import functools
@@ -15,17 +16,30 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, identity, namespace, require_memory, upload
+from xpml.backend import (
+    Array,
+    as_float64,
+    backend_of,
+    full,
+    identity,
+    namespace,
+    require_memory,
+    upload,
+)
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import ColumnCompaction
+from xpml.linalg.cholesky import cholesky, is_in_range, plus_diagonal
+from xpml.linalg.gram import MAX_CONDITION, usable_gram
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linalg.nnls import nnls
-from xpml.linalg.qr import choose_origin, factorise
+from xpml.linalg.qr import Factor, ReducedProblem, choose_origin, factorise_with
 from xpml.linear_model.paths.base import Path, weighted_squares
 from xpml.linear_model.rank import RankRule, residual_squares
+from xpml.linear_model.refinement import residual_moments
 from xpml.linear_model.solve import solve
 
 FACTOR_COPIES = 8  # d x d matrices that are held at once
+MAX_REFINED_CONDITION = 1e8  # of the normal equations; one step of refinement then mends them
 MAX_LEVERAGE = 1 - 1e-8  # beyond it, 1 - leverage has too few digits
 
 
@@ -56,13 +70,28 @@ class PrimalPath(Path):
         self.compaction = compaction
         self.fit_intercept = fit_intercept
         self.rule = rule
-        self.factor = factorise(self.rows, choose_origin(self.rows, fit_intercept))
-        self.problem = self.factor.reduced_problem(centre=fit_intercept)
-        positive = np.unique(alphas[alphas > 0])
-        self.least_alpha = float(positive[0]) if len(positive) else 1.0
+        self.origin = choose_origin(self.rows, fit_intercept)
+        self.gram = usable_gram(self.rows, self.origin)
+        positive = {alpha for alpha in alphas.tolist() if alpha > 0}
+        self.least_alpha = min(positive, default=1.0)
         self.has_several_alphas = len(positive) > 1
 
+    @functools.cached_property
+    def factor(self) -> Factor:
+        """Of the rows, without a penalty."""
+        return factorise_with(self.gram, self.rows, self.origin)
+
+    @functools.cached_property
+    def problem(self) -> ReducedProblem:
+        """The factor's least squares problem."""
+        return self.factor.reduced_problem(centre=self.fit_intercept)
+
     def solve(self, alpha: np.ndarray) -> LinearFunctions:
+        if self.gram is not None and alpha.all() and not self.has_several_alphas:
+            functions = self._solve_normal_equations(self.gram)
+            if functions is not None:
+                return functions
+
         T, _, effects = self._diagonalised
         coef = T @ (self._shrinkage(alpha) * effects)
         if not alpha.all():
@@ -83,6 +112,30 @@ class PrimalPath(Path):
     def loo_squares(self, alphas: np.ndarray) -> Array:
         total: Array = self.rows.reduce(self._leave_one_out(alphas).squares, operator.add)
         return total
+
+    def _solve_normal_equations(self, gram: Array) -> LinearFunctions | None:
+        """For the only penalty; None if they are too ill-conditioned."""
+        xp = namespace(gram)
+        place = self.rows.backend.asarray
+        d = self.rows.n_features
+        first = 0 if self.fit_intercept else 1  # the first unknown of [intercept, coef]
+        penalties = upload(gram, np.append(0.0, np.full(d, self.least_alpha))[first:])
+        penalised = plus_diagonal(gram[first:, first:], penalties)
+        factor = cholesky(penalised, 1 / MAX_REFINED_CONDITION) if is_in_range(penalised) else None
+        if factor is None or not factor.is_strong.all() or factor.condition > MAX_REFINED_CONDITION:
+            return None
+
+        def coef_and_intercept(unknowns: Array) -> tuple[Array, Array]:
+            if self.fit_intercept:
+                return place(unknowns[1:, :]), place(unknowns[0, :])
+            return place(unknowns), place(xp.zeros_like(unknowns[0, :]))
+
+        unknowns = factor.inverse @ factor.R[:, 1 + d - first :]
+        if factor.condition > MAX_CONDITION:
+            moments = residual_moments(self.rows, self.origin, *coef_and_intercept(unknowns))
+            descent = backend_of(gram).asarray(moments[first:, :]) - penalties[:, None] * unknowns
+            unknowns = unknowns + factor.inverse @ (factor.inverse.T @ descent)
+        return self._in_users_columns(*coef_and_intercept(unknowns))
 
     def _with_penalty_rows(self, alpha: float) -> tuple[Array, Array]:
         """A and b of the least squares problem that has the penalty as d further rows."""
@@ -120,10 +173,13 @@ class PrimalPath(Path):
 
     def _functions(self, coef: Array) -> LinearFunctions:
         place = self.rows.backend.asarray
-        w = self.compaction.expand(place(coef.T), are_points=False)
-        origin = self.compaction.expand(place(self.factor.x_origin)[None, :], are_points=True)
-        at_origin = place(self.factor.y_origin + self.problem.intercept(coef))
-        return LinearFunctions(w, origin, at_origin)
+        return self._in_users_columns(place(coef), place(self.problem.intercept(coef)))
+
+    def _in_users_columns(self, coef: Array, shifted_intercept: Array) -> LinearFunctions:
+        d = self.rows.n_features
+        w = self.compaction.expand(coef.T, are_points=False)
+        origin = self.compaction.expand(self.origin[None, :d], are_points=True)
+        return LinearFunctions(w, origin, self.origin[d:] + shifted_intercept)
 
     def _leave_one_out(self, alphas: np.ndarray) -> "_LeaveOneOut":
         place = self.rows.backend.asarray

@@ -1,0 +1,83 @@
+"""The routes by a Cholesky factor, against those by a QR and an SVD."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xpml
+from tests.support import normal
+from xpml.linalg import qr
+from xpml.linear_model import solve
+from xpml.linear_model.paths import primal
+
+
+def table(kind):
+    X = normal(40, 90) if kind == "wide" else normal(700, 70)
+    if kind != "independent":
+        X[:, 7] = 0
+        X[:, 10:14] = np.eye(4)[np.arange(len(X)) % 4]
+        X[:, 60] = 3 * X[:, 1] - X[:, 2]
+        X[:, 61] = X[:, 3] + 1e-5 * X[:, 61]
+    return X * (1 + np.arange(X.shape[1]) % 5)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", ["independent", "collinear", "wide"])
+def test_a_clear_rank_needs_no_svd(device, monkeypatch, kind, intercept):
+    X = table(kind)
+    y, weights = normal(len(X), 2, seed=1), np.arange(len(X)) % 7
+    with monkeypatch.context() as patch:
+        patch.setattr(qr, "usable_gram", lambda *_: None)
+        patch.setattr(solve, "invert_at_clear_rank", lambda *_: None)
+        by_svd = xpml.LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    monkeypatch.setattr(solve, "_invert_by_svd", None)
+    model = xpml.LinearRegression(fit_intercept=intercept, backend=device).fit(X, y, weights)
+    assert model.rank_ == by_svd.rank_
+    assert_allclose(model.coef_, by_svd.coef_, rtol=1e-7, atol=1e-10)
+    assert_allclose(model.predict(X), by_svd.predict(X), atol=1e-9)
+    assert_allclose(model.singular_, by_svd.singular_, atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (6, 30)])
+def test_a_large_cut_off_is_left_to_the_svd(shape):
+    X = normal(*shape) + 30 * normal(shape[0], 1, seed=1)
+    assert xpml.LinearRegression(tol=0.2).fit(X, X[:, 0]).rank_ == 1
+
+
+def correlated(spread):
+    """Whole numbers, so that the targets are exact."""
+    X = np.round(20 * normal(4000, 20) + spread * normal(4000, 1, seed=1))
+    return X, np.arange(1.0, 21)
+
+
+def test_least_squares_refines_what_the_normal_equations_lose(device, monkeypatch):
+    X, coef = correlated(1500)
+    monkeypatch.setattr(qr, "_qr", None)
+    weights = 1 + normal(4000, seed=2) ** 2
+    model = xpml.LinearRegression(backend=device).fit(X, X @ coef + 5, weights)
+    assert_allclose(model.coef_, coef, rtol=0, atol=2e-12)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_ridge_refines_what_the_normal_equations_lose(device, monkeypatch, intercept):
+    X, coef = correlated(15_000)
+    y = X @ coef + normal(4000, seed=2)
+    A, b = X - intercept * X.mean(axis=0), y - intercept * y.mean()
+    expected = np.linalg.lstsq(np.r_[A, 100 * np.eye(20)], np.r_[b, np.zeros(20)])[0]
+    monkeypatch.setattr(primal, "factorise_with", None)
+    model = xpml.Ridge(1e4, fit_intercept=intercept, backend=device).fit(X, y)
+    assert_allclose(model.coef_, expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_singular_values_follow_the_fit_and_not_later_parameters(intercept):
+    X = (normal(30, 3) + 5).astype(np.float32)
+    model = xpml.LinearRegression(fit_intercept=intercept).fit(X, X[:, 0])
+    model.fit_intercept = not intercept
+    copy = pickle.loads(pickle.dumps(model))
+    assert_allclose(model.singular_, np.linalg.svdvals(X - intercept * X.mean(axis=0)), rtol=1e-5)
+    assert_array_equal(copy.singular_, model.singular_, strict=True)
+    assert model.singular_.dtype == np.float32
+    assert not model.singular_.flags.writeable
