@@ -178,4 +178,4 @@ def _condition(G: Array, inverse: Array, norms: Array) -> float:
 def _largest_eigenvalue(v: Array, times: Callable[[Array], Array]) -> float:
     for _ in range(POWER_STEPS):
         v = times(v / (v @ v) ** 0.5)
-    return float(v @ v) ** 0.5
+    return math.sqrt(float(v @ v))

@@ -63,7 +63,7 @@ def standardise(X: Array, shift: Array, scale: Array) -> Array:
     """Writes straight into the result."""
     n, d = X.shape
     X = frozen(X)
-    out = ops.room_for_rows(n, X)
+    out: Array = ops.room_for_rows(n, X)
     side_by_side = -(-MIN_RUN // d)
     shifts = shift[None, :].repeat(side_by_side, axis=0).ravel()
     scales = scale[None, :].repeat(side_by_side, axis=0).ravel()
