@@ -1,15 +1,15 @@
 """Twins of `xpml.ops.newton.loss` and `xpml.ops.newton.line_search`.
 
-The loops take one machine at a time, so that its sums stay in registers. In them, an array with no
-rows stands for None.
+The loops take one machine at a time, and vectorise along its rows. So they see each table
+transposed, which costs nothing if it is in Fortran order. The tables that they make are.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from xpml import ops
-from xpml.ops.cpu.compiling import Array, compiled, helper
+from xpml.ops.cpu.compiling import REORDER, Array, compiled, helper
 from xpml.ops.newton import line_search as searches
 from xpml.ops.newton import loss as losses
 from xpml.ops.newton.line_search import (
@@ -23,25 +23,29 @@ from xpml.ops.newton.line_search import (
     LineStep,
     Parabola,
 )
-from xpml.ops.newton.loss import TEMPORARIES, Margins, UnitLoss
-from xpml.ops.runtime.registry import decline
+from xpml.ops.newton.loss import Margins, UnitLoss
 
-# Rows that are summed before their sum joins the total, which keeps the rounding of long sums
-# small. So many rows also stay in the cache while each machine reads its column of them.
-STRIP_ROWS = 64
-# Scores in a search that one call makes whole. Each of its trials reads all the rows for a single
-# machine, which is quick only while they fit in the cache.
-MAX_SEARCHED = 2**16
-NO_ROWS = np.empty((0, 0))
+
+def _by_machine(*tables: Array) -> Iterator[Array]:
+    return map(np.ascontiguousarray, map(np.ndarray.transpose, tables))
 
 
 @helper()
-def _slope_and_curvature(violation: float, stiffness: float, squared: bool) -> tuple[float, float]:
+def _at_score(
+    score: float, shift: float, low: float, high: float, stiffness: float, max_slope: float
+) -> tuple[float, float, float, float, float]:
+    """The shifted score, the nearest free one, the violation, the slope and the curvature.
+
+    They are computed here, since the callers' sums and differences may be reordered.
+    """
+    shifted = score + shift
+    nearest = shifted if shifted > low else low
+    nearest = nearest if nearest < high else high
+    violation = shifted - nearest
     slope = stiffness * violation
-    curvature = stiffness if violation != 0 else 0.0
-    if squared:
-        return slope, curvature
-    return min(max(slope, -1.0), 1.0), curvature if abs(slope) < 1 else 0.0
+    is_linear = abs(slope) > max_slope
+    curvature = stiffness if (violation != 0) & (abs(slope) < max_slope) else 0.0
+    return shifted, nearest, violation, math.copysign(1.0, slope) if is_linear else slope, curvature
 
 
 @losses.loss_terms.twin("cpu")
@@ -54,77 +58,83 @@ def loss_terms(
     far: float,
 ) -> tuple[Array, Array, Array, Array]:
     """In one pass."""
-    shifted = np.empty(products.shape)
-    slopes = np.empty(products.shape)
-    curvatures = np.empty(products.shape)
-    sums = np.zeros((5, len(intercept)))
-    offsets = NO_ROWS if offsets is None else offsets
-    point = np.ascontiguousarray(products), intercept, offsets
-    _terms(*margins, *unit_loss, *point, float(far), shifted, slopes, curvatures, sums)
-    return shifted, slopes, curvatures, sums
+    n_rows, n_machines = products.shape
+    shifted = np.empty((n_machines, n_rows))
+    slopes = np.empty((n_machines, n_rows))
+    curvatures = np.empty((n_machines, n_rows))
+    sums = np.empty((5, n_machines))
+    is_smoothed = offsets is not None
+    tables = _by_machine(*margins, products, offsets if is_smoothed else margins.cost)
+    _terms(
+        *tables, is_smoothed, *unit_loss, intercept, float(far), shifted, slopes, curvatures, sums
+    )
+    return shifted.T, slopes.T, curvatures.T, sums
 
 
-@compiled()
+@compiled(*REORDER)
 def _terms(
-    low: Array, high: Array, cost: Array, squared: bool, stiffness: Array,
-    products: Array, intercept: Array, offsets: Array, far: float,
+    low: Array, high: Array, cost: Array, products: Array, offsets: Array, is_smoothed: bool,
+    squared: bool, stiffnesses: Array, intercepts: Array, far: float,
     shifted: Array, slopes: Array, curvatures: Array, sums: Array,
 ) -> None:  # fmt: skip
-    n_rows, n_machines = products.shape
-    is_smoothed = len(offsets) > 0
-    for start in range(0, n_rows, STRIP_ROWS):
-        for j in range(n_machines):
-            loss = capped_loss = smoothing = linear = quadratic = 0.0
-            for i in range(start, min(start + STRIP_ROWS, n_rows)):
-                score = products[i, j] + intercept[j]
-                free_score = min(max(score, low[i, j]), high[i, j])
-                violation = score - free_score
-                moved = score + offsets[i, j] if is_smoothed else score
-                nearest = min(max(moved, low[i, j]), high[i, j])
-                slope, curvature = _slope_and_curvature(moved - nearest, stiffness[j], squared)
-                weight = cost[i, j]
-                shifted[i, j] = moved
-                slopes[i, j] = weight * slope
-                curvatures[i, j] = weight * curvature
+    """The offsets count only if the loss `is_smoothed`."""
+    max_slope = math.inf if squared else 1.0
+    for j in range(len(products)):
+        stiffness = stiffnesses[j]
+        intercept = intercepts[j]
+        loss = capped_loss = smoothing = linear = quadratic = 0.0
+        for i in range(products.shape[1]):
+            score, free_score, violation, _, _ = _at_score(
+                products[j, i], intercept, low[j, i], high[j, i], stiffness, max_slope
+            )
+            offset = offsets[j, i] * is_smoothed
+            moved, nearest, _, slope, curvature = _at_score(
+                score, offset, low[j, i], high[j, i], stiffness, max_slope
+            )
+            weight = cost[j, i]
+            shifted[j, i] = moved
+            slopes[j, i] = weight * slope
+            curvatures[j, i] = weight * curvature
 
-                size = abs(violation)
-                capped = min(size, far)
-                if squared:
-                    loss += weight * (size * size)
-                    capped_loss += weight * (capped * capped)
-                    excess = violation - slope / 2
-                    smoothing += weight * (excess * excess + slope * (nearest - free_score))
-                    quadratic += weight * slope * slope / 4
-                else:
-                    loss += weight * size
-                    capped_loss += weight * capped
-                    smoothing += weight * (size - slope * (score - nearest))
-                linear += weight * slope * (intercept[j] - nearest)
-            sums[0, j] += loss
-            sums[1, j] += capped_loss
-            sums[2, j] += smoothing if is_smoothed else 0.0
-            sums[3, j] += linear
-            sums[4, j] += quadratic
+            size = abs(violation)
+            capped = size if size < far else far
+            excess = violation - slope / 2
+            above_square = excess * excess + slope * (nearest - free_score)
+            above_kink = size - slope * (score - nearest)
+            loss += weight * (size * size if squared else size)
+            capped_loss += weight * (capped * capped if squared else capped)
+            smoothing += weight * (above_square if squared else above_kink)
+            linear += weight * slope * (intercept - nearest)
+            quadratic += weight * slope * slope
+        sums[0, j] = loss
+        sums[1, j] = capped_loss
+        sums[2, j] = smoothing if is_smoothed else 0.0
+        sums[3, j] = linear
+        sums[4, j] = quadratic / 4 if squared else 0.0
 
 
-@helper()
-def _derivatives_over(
-    low: Array, high: Array, cost: Array, scores: Array, change: Array,
-    squared: bool, stiffness: float, j: int, drift: float, length: float, start: int, stop: int,
+@helper(*REORDER)
+def _sums_at(
+    low: Array, high: Array, cost: Array, scores: Array, change: Array, j: int, squared: bool,
+    stiffness: float, drift: float, length: float, shift: float, is_along_line: bool,
 ) -> tuple[float, float, float]:  # fmt: skip
-    """Machine j's two derivatives on some rows, and the sum of the sizes of the first's terms."""
-    has_change = len(change) > 0
-    first = second = size = 0.0
-    for i in range(start, stop):
-        rate = change[i, j] + drift if has_change else drift
-        score = scores[i, j] + length * rate
-        violation = score - min(max(score, low[i, j]), high[i, j])
-        slope, curvature = _slope_and_curvature(violation, stiffness, squared)
-        weight = cost[i, j] * rate
+    """Machine j's first derivative, the sum of its terms' sizes, and the second derivative.
+
+    They are taken at ``scores + length * (change + drift) + shift``, by the length or the shift.
+    """
+    max_slope = math.inf if squared else 1.0
+    first = size = second = 0.0
+    for i in range(scores.shape[1]):
+        rate = change[j, i] + drift
+        _, _, _, slope, curvature = _at_score(
+            scores[j, i] + length * rate, shift, low[j, i], high[j, i], stiffness, max_slope
+        )
+        rate = rate if is_along_line else 1.0
+        weight = cost[j, i] * rate
         first += weight * slope
-        second += weight * (curvature * rate)
         size += abs(weight * slope)
-    return first, second, size
+        second += weight * (curvature * rate)
+    return first, size, second
 
 
 @losses.loss_derivatives.twin("cpu")
@@ -137,40 +147,44 @@ def loss_derivatives(
     lengths: Array,
 ) -> Array:
     """In one pass."""
-    line = scores, NO_ROWS if change is None else np.ascontiguousarray(change)
+    sums = np.empty((3, len(lengths)))
+    if change is not None:
+        _sums(*_by_machine(*margins, scores, change), *unit_loss, drift, lengths, True, sums)
+        return sums[::2]
+    _sums(*_by_machine(*margins, scores, scores), *unit_loss, drift, lengths, False, sums)
+    return np.array([drift * sums[0], drift * drift * sums[2]])
 
-    def tile(span: slice) -> Array:
-        sums = np.zeros((2, len(lengths)))
-        _derivatives(*margins, *line, *unit_loss, drift, lengths, span.start, span.stop, sums)
-        return sums
 
-    return ops.sum_tiles(tile, len(scores), ops.tile_rows(TEMPORARIES * len(lengths)))
+@losses.slope_sums.twin("cpu")
+def slope_sums(margins: Margins, unit_loss: UnitLoss, scores: Array) -> Array:
+    """In one pass."""
+    zeros = np.zeros(scores.shape[1])
+    sums = np.empty((3, len(zeros)))
+    _sums(*_by_machine(*margins, scores, scores), *unit_loss, zeros, zeros, False, sums)
+    return sums
 
 
 @compiled()
-def _derivatives(
+def _sums(
     low: Array, high: Array, cost: Array, scores: Array, change: Array, squared: bool,
-    stiffness: Array, drift: Array, lengths: Array, start: int, stop: int, sums: Array,
+    stiffness: Array, drift: Array, lengths: Array, has_change: bool, sums: Array,
 ) -> None:  # fmt: skip
-    for strip in range(start, stop, STRIP_ROWS):
-        end = min(strip + STRIP_ROWS, stop)
-        for j in range(len(lengths)):
-            first, second, _ = _derivatives_over(
-                low, high, cost, scores, change,
-                squared, stiffness[j], j, drift[j], lengths[j], strip, end,
-            )  # fmt: skip
-            sums[0, j] += first
-            sums[1, j] += second
+    for j in range(len(lengths)):
+        length = lengths[j] if has_change else 0.0
+        shift = 0.0 if has_change else lengths[j] * drift[j]
+        sums[0, j], sums[1, j], sums[2, j] = _sums_at(
+            low, high, cost, scores, change, j,
+            squared, stiffness[j], drift[j], length, shift, has_change,
+        )  # fmt: skip
 
 
 @searches.best_shift.twin("cpu")
 def best_shift(margins: Margins, unit_loss: UnitLoss, scores: Array) -> Array:
-    """All trials in one call."""
-    if scores.size > MAX_SEARCHED:
-        decline()
-    shifts = np.zeros(scores.shape[1])
-    _search(*margins, scores, NO_ROWS, *unit_loss, NO_ROWS, shifts)
-    return shifts
+    """As the end of a line search that has no slope to follow."""
+    step = np.zeros((3, scores.shape[1]))
+    zeros = np.zeros(scores.shape[1])
+    _search(*_by_machine(*margins, scores, scores), *unit_loss, zeros, zeros, zeros, True, step)
+    return step[2]
 
 
 @searches.line_search.twin("cpu")
@@ -184,80 +198,70 @@ def line_search(
     parabola: Parabola,
     slope: Array,
 ) -> LineStep:
-    """All trials of a search in one call."""
-    if scores.size > MAX_SEARCHED:
-        decline()
-    change = np.ascontiguousarray(change)
-    zeros: Array = np.zeros((3, len(slope)))
-    lengths, drift, shift = zeros
+    """All trials of both searches in one call."""
+    step = np.zeros((3, len(slope)))
+    tables = [*_by_machine(*margins, scores, change)]
     if free_intercept:
-        curvature = np.add.reduce(curvatures, axis=0)
-        drift = -np.vecdot(curvatures.T, change.T) / np.maximum(curvature, TINY)
-    line = np.array([slope, drift, *parabola])
-    _search(*margins, scores, change, *unit_loss, line, lengths)
-    if free_intercept:
-        moved = scores + lengths * (change + drift)
-        _search(*margins, moved, NO_ROWS, *unit_loss, NO_ROWS, shift)
-    return lengths, lengths, drift, shift
+        curvature = np.add.reduce(curvatures, 0)
+        step[1] = -np.vecdot(curvatures.T, tables[-1]) / np.maximum(curvature, TINY)
+    _search(*tables, *unit_loss, slope, *parabola, free_intercept, step)
+    lengths = step[0]
+    return lengths, lengths, step[1], step[2]
 
 
 @compiled()
 def _search(
     low: Array, high: Array, cost: Array, scores: Array, change: Array,
-    squared: bool, stiffness: Array, line: Array, out: Array,
+    squared: bool, stiffness: Array, slope: Array, parabola_first: Array, parabola_second: Array,
+    free_intercept: bool, step: Array,
 ) -> None:  # fmt: skip
-    """`bracketed_newton` for each machine. One loop serves both searches, to be compiled once.
+    """`bracketed_newton` along each machine's line, and then for its `intercept_shift`.
 
-    `line` has four rows: the slope at length 0, the drift, and the parabola's two derivatives.
-    The result is then the length. With no line it is the `intercept_shift`, for which a trial at
-    length 0 first gives the drift.
+    The rows of `step` are the lengths, the drifts, which are given, and the shifts. One loop serves
+    both searches, to be compiled once. A trial at 0 gives the second search its unit.
     """
-    n_rows = len(scores)
-    is_shift = len(line) == 0
-    for j in range(len(out)):
-        if not is_shift and not line[0, j] < 0:
-            continue
-        length = 0.0 if is_shift else 1.0
-        drift = 1.0 if is_shift else line[1, j]
-        tol = 0.0 if is_shift else -SLOPE_TOL * line[0, j]
-        short = 0.0
-        long = math.inf
-        for _ in range(MAX_TRIALS + 1 if is_shift else MAX_TRIALS):
-            first = second = size = 0.0
-            for strip in range(0, n_rows, STRIP_ROWS):
-                strip_first, strip_second, strip_size = _derivatives_over(
-                    low, high, cost, scores, change,
-                    squared, stiffness[j], j, drift, length, strip, min(strip + STRIP_ROWS, n_rows),
+    for j in range(len(slope)):
+        for search in range(0 if slope[j] < 0 else 1, 2 if free_intercept else 1):
+            is_along_line = search == 0
+            trial = 1.0 if is_along_line else 0.0
+            unit = 1.0
+            tol = -SLOPE_TOL * slope[j]
+            short = 0.0
+            long = math.inf
+            for _ in range(MAX_TRIALS + search):
+                length = trial if is_along_line else step[0, j]
+                shift = 0.0 if is_along_line else trial * unit
+                first, size, second = _sums_at(
+                    low, high, cost, scores, change, j,
+                    squared, stiffness[j], step[1, j], length, shift, is_along_line,
                 )  # fmt: skip
-                first += strip_first
-                second += strip_second
-                size += strip_size
+                if is_along_line:
+                    first += parabola_first[j] + trial * parabola_second[j]
+                    second += parabola_second[j]
+                elif trial == 0:
+                    if not abs(first) > BALANCE_TOL * size:
+                        break
+                    unit = -first / second if second > 0 else -first / abs(first) / stiffness[j]
+                    tol = BALANCE_TOL * size * abs(unit)
+                    trial = 1.0
+                    continue
+                first *= unit
+                second *= unit * unit
 
-            if not is_shift:
-                first += line[2, j] + length * line[3, j]
-                second += line[3, j]
-            elif length == 0:
-                if not abs(first) > BALANCE_TOL * size:
+                if first < 0:
+                    short = trial
+                else:
+                    long = trial
+                root = trial - first / second
+                is_open = abs(first) > tol and short < long * (1 - MIN_BRACKET)
+                if not is_open or abs(root - trial) < MIN_BRACKET * trial:
                     break
-                drift = -first / second if second > 0 else -math.copysign(1 / stiffness[j], first)
-                tol = BALANCE_TOL * size * abs(drift)
-                length = 1.0
-                continue
-
-            if first < 0:
-                short = length
+                if short < root < long:
+                    trial = root
+                elif short > 0:
+                    trial = min(math.sqrt(short * long), MAX_GROWTH * trial)
+                else:
+                    trial /= SHRINKAGE
             else:
-                long = length
-            root = length - first / second
-            is_open = abs(first) > tol and short < long * (1 - MIN_BRACKET)
-            if not is_open or abs(root - length) < MIN_BRACKET * length:
-                break
-            if short < root < long:
-                length = root
-            elif short > 0:
-                length = min(math.sqrt(short * long), MAX_GROWTH * length)
-            else:
-                length /= SHRINKAGE
-        else:
-            length = short
-        out[j] = length * drift if is_shift else length
+                trial = short
+            step[0 if is_along_line else 2, j] = trial * unit

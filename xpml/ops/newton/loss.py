@@ -147,6 +147,7 @@ def loss_derivatives(
     return sum_tiles(tile, n_rows, tile_rows(TEMPORARIES * n_machines))
 
 
+@primitive
 def slope_sums(margins: Margins, unit_loss: UnitLoss, scores: Array) -> Array:
     """The sums of the rows' slopes, of their sizes and of the curvatures: (3, machines)."""
     xp = namespace(scores)

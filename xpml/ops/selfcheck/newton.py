@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpml.ops.newton.line_search import best_shift, curvature_sums, intercept_drift, line_search
-from xpml.ops.newton.loss import Margins, UnitLoss, loss_derivatives, loss_terms
+from xpml.ops.newton.loss import Margins, UnitLoss, loss_derivatives, loss_terms, slope_sums
 from xpml.ops.newton.systems import solve_newton_systems, weighted_grams
 from xpml.ops.runtime.registry import Maker
 
@@ -42,6 +42,12 @@ def _derivative_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
         yield *loss, scores, change, make.doubles(MACHINES), make.doubles(MACHINES)
 
 
+@slope_sums.examples()
+def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for loss in _losses(make):
+        yield *loss, make.doubles(ROWS, MACHINES)
+
+
 @line_search.examples(tolerance=1e-10)  # a search ends anywhere within its own tolerance
 def _search_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     """Directions that are far too short, about right and far too long, downhill and uphill."""
@@ -72,6 +78,8 @@ def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     curvatures[:, 3] += 1.0
     yield (make.data(ROWS, 9), make.doubles(9)), (curvatures, [0, 1, 3])
     yield (make.data(ROWS, 9), None), (curvatures, [2])
+    yield (make.data(ROWS, 9), None), (curvatures[:, [3, 3, 0]] + [0, 0, 1], [0, 1, 2])
+    yield (make.data(ROWS, 3), make.doubles(3)), (curvatures, [0, 1, 3])
 
 
 @solve_newton_systems.examples()

@@ -40,13 +40,13 @@ class OneVsRest(Machines):
         xp = namespace(block.X)
         on_host = np.array([self.own_classes, self.own_costs, self.other_costs])
         table = upload(block.X, on_host[:, batch])
-        own_classes = table[0, :]
-        is_own = block.targets == own_classes
+        own_classes, own_costs, other_costs = (table[i, :, None] for i in range(3))
+        is_own = own_classes == block.targets.T  # each machine's rows lie together
         one = full(block.X, 1, 1.0)
         return Margins(
-            low=xp.where(is_own, one, -math.inf),
-            high=xp.where(is_own, math.inf, -one),
-            cost=xp.where(is_own, table[1, :], table[2, :]),
+            low=xp.where(is_own, one, -math.inf).T,
+            high=xp.where(is_own, math.inf, -one).T,
+            cost=xp.where(is_own, own_costs, other_costs).T,
         )
 
 
