@@ -10,14 +10,19 @@ from xpml.ops.newton import systems
 from xpml.ops.newton.systems import JITTER, MAX_COPIED_TILES, MAX_JITTER_EFFECT, Grams
 from xpml.ops.runtime.registry import decline
 
-MAX_GRAM_ROWS = 4096  # beyond, the twin of `shifted_gram` is quicker on narrow rows
+MAX_NARROW = (
+    8  # columns, up to which multiplying all rows is quicker than gathering the curved ones
+)
+STRIP_ROWS = 8192  # of narrow rows in one product; they stay in the cache
 
 
 @systems.weighted_grams.twin("cpu")
 def weighted_grams(X: Array, origin: Array | None) -> Grams:
-    """For few rows. Keeps [X - origin, 1], and has BLAS multiply each machine's curved rows."""
+    """For few or narrow rows. Keeps [X - origin, 1], and has BLAS multiply it."""
     n, d = X.shape
-    if n > min(MAX_GRAM_ROWS, MAX_COPIED_TILES * ops.tile_rows(d)):
+    if d <= MAX_NARROW:
+        return _narrow_grams(X, origin)
+    if n > MAX_COPIED_TILES * ops.tile_rows(d):
         decline()
     A = np.empty((n, d + 1))
     A[:, :d] = X if origin is None else X - origin
@@ -28,9 +33,31 @@ def weighted_grams(X: Array, origin: Array | None) -> Grams:
         for i, machine in enumerate(machines):
             weights = curvatures[:, machine]
             curved = (weights > 0).nonzero()[0]
+            if i and len(curved) == n and (weights == curvatures[:, machines[i - 1]]).all():
+                result[i] = result[i - 1]  # as in the first step
+                continue
             rooted = A.take(curved, axis=0)
             rooted *= np.sqrt(weights[curved])[:, None]
             np.matmul(rooted.T, rooted, out=result[i])
+        return result
+
+    return grams
+
+
+def _narrow_grams(X: Array, origin: Array | None) -> Grams:
+    n, d = X.shape
+    columns = np.empty((d + 1, n))
+    columns[:d] = X.T
+    columns[d] = 1.0
+    if origin is not None:
+        columns[:d] -= origin[:, None]
+    strips = [(span, columns[:, span]) for span in ops.spans(n, STRIP_ROWS)]
+
+    def grams(curvatures: Array, machines: list[int]) -> Array:
+        result = np.zeros((len(machines), d + 1, d + 1))
+        for gram, machine in zip(result, machines, strict=True):
+            for span, strip in strips:
+                gram += (strip * curvatures[span, machine]) @ strip.T
         return result
 
     return grams
@@ -47,23 +74,21 @@ def solve_newton_systems(
 ) -> tuple[Array, Array]:
     """By Cholesky's method. Declines if rounding has left a matrix without such a factor."""
     size = len(gradient)
-    directions = np.ascontiguousarray(-gradient.T[machines])
-    diagonals = np.empty(directions.shape)
-    diagonals[...] = diagonal.T[machines]
+    directions = np.empty((len(machines), size))
     is_accurate = np.empty(len(machines), bool)
-    grams = np.ascontiguousarray(grams)
+    tables = map(np.ascontiguousarray, (grams, diagonal, gradient, machines))
     buffer = np.zeros((size + 6, size))
-    if not _solve(float(bias), free_intercept, grams, diagonals, buffer, directions, is_accurate):
+    if not _solve(float(bias), free_intercept, *tables, buffer, directions, is_accurate):
         decline()
     return directions, is_accurate
 
 
 @compiled(*REORDER, "contract")
 def _solve(
-    bias: float, free_intercept: bool, grams: Array, diagonals: Array,
-    L: Array, directions: Array, is_accurate: Array,
+    bias: float, free_intercept: bool, grams: Array, diagonal: Array, gradient: Array,
+    machines: Array, L: Array, directions: Array, is_accurate: Array,
 ) -> bool:  # fmt: skip
-    """Replace each right side in `directions` by the solution. False if a pivot is not above 0.
+    """Fill in the last two arrays. False if a pivot is not above 0.
 
     L is a scratch buffer. Below the matrix it has the right side, which the factorisation turns
     into the result of the forward substitution; three rows of padding; and two vectors.
@@ -74,21 +99,21 @@ def _solve(
     y = L[size]
     mean = L[size + 4]
     norms = L[size + 5]
-    for machine in range(len(grams)):
-        gram = grams[machine]
-        x = directions[machine]
+    for system in range(len(grams)):
+        gram = grams[system]
+        machine = machines[system]
 
         # The lower triangle of the scaled matrix, and the scaled right side.
         root = math.sqrt(gram[last, last]) if gram[last, last] > 0 else 1.0
         for i in range(size):
             factor = bias if i == last else 1.0
-            square = gram[i, i] * factor * factor + diagonals[machine, i]
+            square = gram[i, i] * factor * factor + diagonal[i % len(diagonal), machine]
             norms[i] = math.sqrt(square)
             mean[i] = gram[last, i] / root if free_intercept and i < last else 0.0
             for j in range(i):
                 L[i, j] = (gram[i, j] * factor - mean[i] * mean[j]) / (norms[i] * norms[j])
             L[i, i] = (square - mean[i] * mean[i]) / square + JITTER
-            y[i] = x[i] / norms[i]
+            y[i] = -gradient[i, machine] / norms[i]
 
         # Four rows at a time, so that each earlier row is read less often.
         for first in range(0, size + 1, 4):
@@ -116,8 +141,8 @@ def _solve(
             entry = y[i] / L[i, i]
             for j in range(i):
                 y[j] -= entry * L[i, j]
-            curvature += entry * x[i] / norms[i]
+            curvature -= entry * gradient[i, machine] / norms[i]
             squared_norm += entry * entry
-            x[i] = entry / norms[i]
-        is_accurate[machine] = JITTER * squared_norm <= MAX_JITTER_EFFECT * curvature
+            directions[system, i] = entry / norms[i]
+        is_accurate[system] = JITTER * squared_norm <= MAX_JITTER_EFFECT * curvature
     return True
