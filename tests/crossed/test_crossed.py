@@ -25,6 +25,7 @@ LOWERED = {
     "svm.training.SMALL_ROWS": 0,
     "svm.training.ROWS_PER_COLUMN": 0,
     "svm.training.MAX_FLOAT64_STEPS": 0,
+    "svm.linear.directions.MIN_WIDTH": 0,
     "cluster.spectral.embedding.MAX_FACTORISED": 0,
     "neighbors.search.index.STORE_QUERIES": 0,
 }
@@ -40,6 +41,7 @@ ROUTES = {  # what some table must then lead each judge through
     "linear-svc": [
         "svm.linear.conjugate_gradients.conjugate_gradients",
         "svm.linear.solver.SpanOfRows",
+        "svm.linear.solver.active_set_start",
     ],
     "linear-svr": [
         "svm.linear.conjugate_gradients.conjugate_gradients",

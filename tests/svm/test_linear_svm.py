@@ -117,6 +117,53 @@ def test_all_ways_to_newtons_direction_agree(kind, route, quick_device, always_s
     assert_allclose(objectives(model, X, y), objectives(expected, X, y), rtol=1e-7)
 
 
+@pytest.mark.parametrize("kind", ["squared-hinge", "hinge", "squared-tube"])
+@pytest.mark.parametrize("scaling", [None, 2.0])
+@pytest.mark.parametrize("n_rows", [30, 50])
+def test_the_rows_matrix_takes_the_steps_of_the_columns(
+    kind, scaling, n_rows, quick_device, monkeypatch
+):
+    X, y = labelled(n_rows, 40)
+    X[:, 0] += 0.5 if scaling else 1000
+    weights = np.arange(n_rows) % 3
+    expected = make(kind, intercept_scaling=scaling).fit(X, y, weights)
+    monkeypatch.setattr(directions, "MIN_WIDTH", 0)
+    monkeypatch.setattr(solver, "MAX_SEPARABLE_ROWS", 0)
+    monkeypatch.setattr(directions.DirectSolver, "direction", None)
+    model = make(kind, intercept_scaling=scaling, backend=quick_device).fit(X, y, weights)
+    assert model.n_iter_ == expected.n_iter_
+    assert_allclose(model.coef_, expected.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["squared-hinge", "squared-tube"])
+@pytest.mark.parametrize("scaling", [None, 2.0])
+@pytest.mark.parametrize("n_rows", [120, 200])
+def test_active_sets_leave_newton_nothing_on_wide_rows(
+    kind, scaling, n_rows, quick_device, monkeypatch
+):
+    X = normal(n_rows, 180) + normal(n_rows, 1, seed=1)
+    y = np.digitize(X.mean(axis=1), [1.0, 1.3])  # two rare classes
+    weights = np.arange(n_rows) % 4 / 2
+    model = make(kind, intercept_scaling=scaling, tol=1e-9, backend=quick_device)
+    with monkeypatch.context() as patch:
+        patch.setattr(directions.SmallerSide, "direction", None)
+        assert model.fit(X, y, weights).n_iter_ <= 10
+    monkeypatch.setattr(directions, "MIN_WIDTH", 1000)
+    expected = make(kind, intercept_scaling=scaling, tol=1e-9).fit(X, y, weights)
+    assert_allclose(objectives(model, X, y, weights), objectives(expected, X, y, weights), 1e-8)
+
+
+def test_newton_goes_on_where_active_sets_give_up(monkeypatch):
+    monkeypatch.setattr(directions, "MIN_WIDTH", 0)
+    X = normal(160, 20)
+    y = normal(160, seed=1) > 0
+    assert xpml.LinearSVC(tol=1e-9).fit(X, y).duality_gap_ <= 1e-9
+    with pytest.warns(xpml.ConvergenceWarning):
+        cut_short = xpml.LinearSVC(max_iter=1).fit(X, y)
+    assert cut_short.n_iter_ == 1
+    assert cut_short.objective_ <= len(y)  # its value at 0
+
+
 def test_the_span_of_the_rows_needs_no_steps_in_the_columns(monkeypatch):
     X, y = datasets.documents(300, words=30, vocabulary=10**5, topics=6)
     monkeypatch.setattr(conjugate_gradients.ColumnCG, "direction", None)

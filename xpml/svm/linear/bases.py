@@ -11,7 +11,17 @@ from typing import TypeAlias
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, to_numpy, upload
+from xpml.backend import (
+    CSR,
+    Array,
+    Matrix,
+    as_float64,
+    contiguous,
+    full,
+    namespace,
+    to_numpy,
+    upload,
+)
 from xpml.svm.linear.designs import ColumnDesign, SmallDesign, SparseDesign, column_sums
 
 MAX_SHORT = 2048  # entries in a vector of weights, up to which `vecdot` is the quickest way
@@ -88,6 +98,7 @@ class SpanOfRows:
 
     def transposed_times(self, U: Array) -> Array:
         """The weights A'U."""
+        U = contiguous(U)
         scores = self._gram_times(U) + self._diagonal * U
         return namespace(U).concat([U, scores + self.bias**2 * column_sums(U)])
 

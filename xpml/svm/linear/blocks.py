@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, full, namespace, upload
+from xpml.backend import Array, contiguous, full, namespace, upload
 from xpml.core.data.blocks import ArrayRows, Block, BlockStates, Rows
 from xpml.ops import Derivatives, LineStep, Margins, Parabola, UnitLoss
 from xpml.svm.linear.bases import Basis
@@ -39,7 +39,7 @@ class BlockLoss:
         self.offsets: Array | None = None  # by which the multipliers shift the scores
         self.blocking: Array | None = None  # the curvatures just beyond a blocked step
         self._moved_scores: Array | None = None  # at the end of the step that is being tried
-        self._curved_rows: Array | None = None
+        self._curved: tuple[Array | None, Array] | None = None  # rows, and their curvatures
         self._curved_design: ColumnDesign | None = None
         self._loss_terms = ops.loss_terms.bind(margins)
         self._derivatives = ops.loss_derivatives.bind(margins)
@@ -79,7 +79,7 @@ class BlockLoss:
         if self.blocking is not None:
             self.curvatures = namespace(W).maximum(self.curvatures, self.blocking)
         self._moved_scores = None
-        self._curved_rows = None
+        self._curved = None
         self._curved_design = None
         return self.design.transposed_times(slopes), sums
 
@@ -101,16 +101,24 @@ class BlockLoss:
 
     def curved_part(self) -> tuple[Design, Array]:
         """The design of rows that include all with any curvature, and their curvatures."""
-        if not isinstance(self.design, ColumnDesign):  # the span of the rows needs all of them
-            return self.design, self.curvatures
-        xp = namespace(self.curvatures)
-        if self._curved_rows is None:
-            self._curved_rows = xp.nonzero(xp.any(self.curvatures != 0, axis=1))[0]
-        if not 0 < self._curved_rows.shape[0] <= MAX_GATHERED * self.curvatures.shape[0]:
-            return self.design, self.curvatures
+        if self._curved is None:
+            self._curved = self._find_curved_rows()
+        rows, curvatures = self._curved
+        if rows is None:
+            return self.design, curvatures
         if self._curved_design is None:
-            self._curved_design = self.design.take(self._curved_rows)
-        return self._curved_design, xp.take(self.curvatures, self._curved_rows, axis=0)
+            self._curved_design = self.columns.take(rows)
+        return self._curved_design, curvatures
+
+    def _find_curved_rows(self) -> tuple[Array | None, Array]:
+        """None stands for all. The curvatures are in C order, like products of sparse rows."""
+        xp = namespace(self.curvatures)
+        curvatures = contiguous(self.curvatures)
+        if isinstance(self.design, ColumnDesign):  # the span of the rows needs all of them
+            rows = xp.nonzero(xp.any(self.curvatures != 0, axis=1))[0]
+            if 0 < rows.shape[0] <= MAX_GATHERED * curvatures.shape[0]:
+                return rows, xp.take(curvatures, rows, axis=0)
+        return None, curvatures
 
     def line_search(
         self, unit_loss: UnitLoss, direction: Array, parabola: Parabola, slope: np.ndarray
@@ -126,9 +134,11 @@ class BlockLoss:
         return self._best_shift(unit_loss, self.scores)
 
     def aim(self, direction: Array, free_intercept: bool) -> tuple[Array, ...]:
-        """Set the change. For a free intercept, give the `ops.curvature_sums`."""
+        """Set the change. For a free intercept, give the sums for `ops.intercept_drift`."""
         self.change = self.design.times(direction)
-        return ops.curvature_sums(self.curvatures, self.change) if free_intercept else ()
+        if not free_intercept:
+            return ()
+        return self.ones @ (self.curvatures * self.change), self.ones @ self.curvatures
 
     def derivatives(self, unit_loss: UnitLoss, drift: Array, lengths: Array) -> Array:
         """`ops.loss_derivatives` along the current direction."""
@@ -161,12 +171,13 @@ class BlockLoss:
         self.offsets = namespace(self.ones).zeros_like(self.margins.cost)
 
     def update_multipliers(
-        self, unit_loss: UnitLoss, machines: Array, per_slope: Array, is_exact: bool
+        self, unit_loss: UnitLoss, machines: Array | None, per_slope: Array, is_exact: bool
     ) -> None:
-        """For the machines of this mask, the rows' slopes become their multipliers."""
+        """For the machines of this mask, or for all, the rows' slopes become their multipliers."""
         assert self.offsets is not None
-        slopes = unit_loss.slopes(self.margins.violations(self.scores))
-        offsets = namespace(slopes).where(machines, per_slope * slopes, self.offsets)
+        offsets = per_slope * unit_loss.slopes(self.margins.violations(self.scores))
+        if machines is not None:
+            offsets = namespace(offsets).where(machines, offsets, self.offsets)
         self.scores = self.scores + offsets - self.offsets
         self.offsets = None if is_exact else offsets
 

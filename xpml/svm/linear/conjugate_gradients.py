@@ -76,7 +76,7 @@ class ColumnCG:
         # It stays true, though the row that made a column stiff may leave its parabola.
         self.is_stiff = np.zeros(len(loss.rounding), bool)
 
-    def direction(self, diagonal: Array, gradient: Array, wanted: np.ndarray) -> Array:
+    def direction(self, diagonal: Array, gradient: Array, wanted: list[bool]) -> Array:
         """A column for each machine, which is 0 unless the machine is `wanted`."""
         loss = self.loss
         xp = loss.xp
@@ -84,8 +84,9 @@ class ColumnCG:
         squares = loss.blocks.each(_hessian_diagonal)
         if centring is not None:
             squares = xp.maximum(squares - centring.sums**2 / centring.total, JITTER * squares)
-        by_qr = wanted & self._suits_qr(diagonal, squares)
-        right = xp.where(upload(gradient, wanted & ~by_qr), -gradient, 0.0)
+        is_wanted = np.array(wanted)
+        by_qr = is_wanted & self._suits_qr(diagonal, squares)
+        right = xp.where(upload(gradient, is_wanted & ~by_qr), -gradient, 0.0)
         inverse_diagonal = 1 / (diagonal + DIAGONAL_FRACTION * squares)
 
         def precondition(residual: Array) -> Array:
@@ -104,7 +105,7 @@ class ColumnCG:
             return self.is_stiff
         limit = upload(squares, STIFF_COLUMN * np.maximum(loss.schedule.growth, 1))
         n_stiff = to_numpy(ops.down_columns(loss.xp.sum, as_float64(squares > limit)))
-        self.is_stiff |= loss.schedule.firmness < VERY_SOFT
+        self.is_stiff |= np.array(loss.schedule.firmness) < VERY_SOFT
         if not (n_stiff.any() or self.is_stiff.any()):
             return self.is_stiff
         n_curved = to_numpy(loss.blocks.each(_count_curved))
@@ -125,7 +126,7 @@ class SpanCG:
         self.loss = loss
         self.span = span
 
-    def direction(self, diagonal: Array, gradient: Array, wanted: np.ndarray) -> Array:
+    def direction(self, diagonal: Array, gradient: Array, wanted: list[bool]) -> Array:
         """A column for each machine, which is 0 unless the machine is `wanted`."""
         loss = self.loss
         n = self.span.n
@@ -141,7 +142,7 @@ class SpanCG:
             removed: Array = shrinkage * (scores.T @ residual[:n, :])
             return residual - mean_row * removed
 
-        right = loss.xp.where(upload(gradient, wanted), -gradient, 0.0)
+        right = loss.xp.where(upload(gradient, np.array(wanted)), -gradient, 0.0)
         return conjugate_gradients(loss, diagonal, centring, precondition, right)
 
 

@@ -1,16 +1,19 @@
 """The design matrix A = [X, bias] of one block of rows, as the products that Newton's method needs.
 
 The bias is 0 unless the intercept is penalised; a free intercept belongs to the loss. Weights W
-have a column for each machine, and so has U, which has a number for each row.
+have a column for each machine, and so has U, which has a number for each row. The scores of dense
+rows are in Fortran order, so that each machine's lie together.
 """
 
 import functools
 import operator
 from dataclasses import replace
-from typing import Protocol, Self
+from typing import Protocol
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace
+from xpml.backend import CSR, Array, Matrix, as_float64, contiguous, full, namespace
+
+MIN_GRAM_DEPTH = 1024  # columns in one product of rows, so that adding it up costs little
 
 
 class Design(Protocol):
@@ -39,7 +42,10 @@ class ColumnDesign:
 
     def times(self, W: Array) -> Array:
         """A W: the rows' scores."""
-        return ops.times(self._rows(), W[:-1, :]) + self.bias * W[-1, :]
+        scores = contiguous(ops.times(self._rows(), W[:-1, :]).T).T
+        if self.bias:
+            scores += self.bias * W[-1, :]
+        return scores
 
     def transposed_times(self, U: Array) -> Array:
         """The weights A'U."""
@@ -54,9 +60,23 @@ class ColumnDesign:
         """`ops.weighted_grams`, bound to these rows."""
         return ops.weighted_grams.bind(self.X, self.origin)
 
-    def take(self, rows: Array) -> Self:
+    def row_gram(self) -> Array:
+        """AA'. Dense rows are shifted and widened a few columns at a time."""
+        if isinstance(self.X, CSR):
+            return ops.inner_products(self.X, self.X) + self.bias**2
+        n, d = self.X.shape
+        gram = full(self.X, (n, n), self.bias**2)
+        for span in ops.spans(d, ops.tile_rows(n, at_least=MIN_GRAM_DEPTH)):
+            ops.stop_if_cancelled()
+            part = as_float64(self.X[:, span])
+            if self.origin is not None:
+                part = part - self.origin[span]
+            gram += part @ part.T
+        return gram
+
+    def take(self, rows: Array) -> "ColumnDesign":
         """The design of some of the rows."""
-        return type(self)(ops.take_rows(self.X, rows), self.bias, self.origin)
+        return ColumnDesign(ops.take_rows(self.X, rows), self.bias, self.origin)
 
     def dense_rows(self, rows: Array) -> Array:
         """Some rows of X about the origin, as an array in float64."""
@@ -79,13 +99,15 @@ class SmallDesign(ColumnDesign):
 
     def __init__(self, X: Array, bias: float, origin: Array | None = None) -> None:
         super().__init__(X, bias, origin)
-        A = full(X, (X.shape[0], X.shape[1] + 1), bias)
-        A[:, :-1] = as_float64(self._rows())
-        # These replace the methods, so that no Python code runs between the solver and BLAS.
-        vars(self).update(
-            times=functools.partial(operator.matmul, A),
-            transposed_times=functools.partial(operator.matmul, A.T),
-        )
+        n, d = X.shape
+        # BLAS is quickest along the longer side.
+        self.transposed = full(X, (d + 1, n), bias) if n > d else full(X, (n, d + 1), bias).T
+        self.transposed[:-1, :] = as_float64(ops.entries(self._rows())).T
+        # This replaces the method, so that no Python code runs between the solver and BLAS.
+        vars(self).update(transposed_times=functools.partial(operator.matmul, self.transposed))
+
+    def times(self, W: Array) -> Array:
+        return (W.T @ self.transposed).T
 
 
 class SparseDesign(ColumnDesign):
@@ -97,6 +119,12 @@ class SparseDesign(ColumnDesign):
         super().__init__(X, bias, origin)
         # An empty column makes room for the bias, which spares a copy of the long result.
         self._transposed_times = ops.sparse_transposed_times.bind(replace(X, width=X.width + 1))
+
+    def times(self, W: Array) -> Array:
+        return ops.times(self.X, W[:-1, :]) + self.bias * W[-1, :]
+
+    def take(self, rows: Array) -> ColumnDesign:
+        return SparseDesign(ops.as_sparse(ops.take_rows(self.X, rows)), self.bias)
 
     def _with_bias(self, U: Array, squares: bool) -> Array:
         sums = self._transposed_times(U, squares)

@@ -84,7 +84,7 @@ class Loss:
         if self.spec.free_intercept:
             self.intercept = self.intercept + taken * drift + shift
 
-    def update_multipliers(self, machines: np.ndarray, smoothing: np.ndarray) -> None:
+    def update_multipliers(self, machines: list[bool], smoothing: list[float]) -> None:
         """For the machines of this mask, slopes become multipliers, and the stiffness grows."""
         if self.schedule.is_exact:
             return
@@ -92,7 +92,7 @@ class Loss:
         stiffness = upload(self.intercept, self.schedule.stiffness)
         # The offset of a score for each unit of its slope; 0 for a square that is not softened.
         per_slope = 1 / stiffness - (0.5 if self.spec.squared else 0.0)
-        mask = upload(self.intercept, machines)
+        mask = None if all(machines) else upload(self.intercept, np.array(machines))
         update = BlockLoss.update_multipliers
         self.blocks.each(update, self.unit_loss, mask, per_slope, self.schedule.is_exact)
         self.unit_loss = UnitLoss(self.spec.squared, stiffness)

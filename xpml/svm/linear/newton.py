@@ -4,7 +4,6 @@ It minimises penalty(w) + loss(A w + intercept). Where the loss or the penalty h
 steps minimise an augmented Lagrangian, whose multipliers are updated between them.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ from xpml.svm.linear.bases import ColumnBasis
 from xpml.svm.linear.blocks import BlockLoss
 from xpml.svm.linear.directions import choose_linear_solver
 from xpml.svm.linear.loss import SCORE_ROUNDING, Loss
-from xpml.svm.linear.penalties import Penalty
+from xpml.svm.linear.penalties import L1Penalty, Penalty
+from xpml.svm.linear.row_systems import RowSystems
 from xpml.svm.linear.stopping import StoppingRule
 
 
@@ -31,40 +31,53 @@ class Minimum(NamedTuple):
 
 
 def minimise(
-    loss: Loss, penalty: Penalty, W: Array, tol: float, max_iter: int | np.ndarray, report: Report
+    loss: Loss,
+    penalty: Penalty,
+    W: Array,
+    tol: float,
+    max_iter: int | np.ndarray,
+    report: Report,
+    by_rows: RowSystems | None = None,
 ) -> Minimum:
-    """From the weights W, until each machine's relative duality gap is at most `tol`."""
+    """From the weights W, until each machine's relative duality gap is at most `tol`.
+
+    With `by_rows`, the penalty must be L2.
+    """
     dots = loss.basis.bind_dots(W)
-    linear_solver = choose_linear_solver(loss)
+    linear_solver = choose_linear_solver(loss, by_rows)
     stopping = StoppingRule(tol, max_iter, loss.rounding)
+    machines = stopping.machines
+    is_smoothed = isinstance(penalty, L1Penalty) or not loss.schedule.is_exact
     loss.start_at(W)
     while True:
         # The objective and its duality gap.
         gradient, sums = loss.measure(W)
-        objective = penalty.objective(loss, W, gradient, sums)
-        if not all(map(math.isfinite, (*objective.value, *objective.gap, *objective.smoothing))):
-            raise ValueError("sums over X overflow float64; scale its columns, or lower C")
-        if stopping.has_stalled(objective):
-            objective = penalty.objective(loss, W, _less_rounding(loss, penalty, W, gradient), sums)
-        is_done = stopping.is_met(objective)
+        objectives = penalty.objectives(loss, W, gradient, sums)
+        if stopping.has_stalled(objectives):
+            rounded = _less_rounding(loss, penalty, W, gradient)
+            objectives = penalty.objectives(loss, W, rounded, sums)
+        going = stopping.going_machines(objectives)
         if report is not silent:
-            report(f"duality gap {max(stopping.relative_gap):.2g}", 1)
-        if is_done:
-            weights = penalty.true_weights(W)
-            return Minimum(weights, objective.value, stopping.relative_gap, stopping.steps)
+            report(f"duality gap {max(machine.relative_gap for machine in machines):.2g}", 1)
+        if not any(going):
+            return Minimum(
+                penalty.true_weights(W),
+                objective=np.array([machine.value for machine in machines]),
+                gap=np.array([machine.relative_gap for machine in machines]),
+                steps=np.array([machine.steps for machine in machines]),
+            )
 
         # New multipliers, where steps have little left to gain.
-        if any(objective.smoothing):
-            settled = stopping.settled_machines(loss.schedule.firmness)
-            if any(settled):
-                loss.update_multipliers(settled, objective.smoothing)
-                penalty.update_multipliers(W, settled)
-                gradient, sums = loss.measure(W)
+        settled = stopping.settled_machines(loss.schedule.firmness) if is_smoothed else []
+        if any(settled):
+            loss.update_multipliers(settled, [machine.smoothing for machine in machines])
+            penalty.update_multipliers(W, settled)
+            gradient, sums = loss.measure(W)
 
         # Newton's direction, and the best step along it.
         penalty_gradient, penalty_curvatures = penalty.derivatives(W)
         gradient += penalty_gradient
-        direction = linear_solver.direction(penalty_curvatures, gradient, stopping.going)
+        direction = linear_solver.direction(penalty_curvatures, gradient, going)
         slope = to_numpy(dots(gradient, direction))
         step = penalty.line_search(loss, W, direction, slope)
         lengths, lengths_on_device, _, _ = step

@@ -22,7 +22,7 @@ FULL_STEP = 0.9  # of Newton's step
 class Penalty(Protocol):
     """Like a loss, it is smoothed where it has a kink."""
 
-    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+    def objectives(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> list[Objective]:
         """Penalty + loss at W, and its duality gap, from what ``loss.measure(W)`` gave."""
 
     def derivatives(self, W: Array) -> tuple[Array, Array]:
@@ -31,7 +31,7 @@ class Penalty(Protocol):
     def line_search(self, loss: Loss, W: Array, direction: Array, slope: np.ndarray) -> LineStep:
         """The step that minimises penalty + loss along a direction, where they have this slope."""
 
-    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
+    def update_multipliers(self, W: Array, machines: list[bool]) -> None:
         """As for the loss."""
 
     def true_weights(self, W: Array) -> Array:
@@ -46,15 +46,17 @@ class L2Penalty:
         self.xp = namespace(like)
         self.curvatures = full(like, (1, like.shape[1]), 1.0)
 
-    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+    def objectives(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> list[Objective]:
         """The gap is a sum of terms that are at least 0, so a huge loss costs it no digits."""
         residual = W + gradient
         parts = [sums, self.dots(W, W)[None, :], self.dots(residual, residual)[None, :]]
         table = to_numpy(self.xp.concat(parts))
-        total_loss, capped_loss, smoothing, _, _, squared_norm, squared_residual = table
-        penalty = squared_norm / 2
-        gap = smoothing + squared_residual / 2
-        return Objective(penalty + total_loss, penalty + capped_loss, gap, np.abs(smoothing))
+        objectives = []
+        for total, capped, smoothing, _, _, squared_norm, squared_residual in table.T.tolist():
+            penalty = squared_norm / 2
+            gap = smoothing + squared_residual / 2
+            objectives.append((penalty + total, penalty + capped, gap, abs(smoothing)))
+        return objectives
 
     def derivatives(self, W: Array) -> tuple[Array, Array]:
         return W, self.curvatures
@@ -63,7 +65,7 @@ class L2Penalty:
         parabola = self.dots(W, direction), self.dots(direction, direction)
         return loss.blocks.line_search(loss.unit_loss, direction, parabola, slope)
 
-    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
+    def update_multipliers(self, W: Array, machines: list[bool]) -> None:
         """It has none."""
 
     def true_weights(self, W: Array) -> Array:
@@ -81,7 +83,7 @@ class L1Penalty:
         self.multipliers = xp.zeros_like(self.stiffness)
         self.damping = np.ones(self.stiffness.shape[1])
 
-    def objective(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> Objective:
+    def objectives(self, loss: Loss, W: Array, gradient: Array, sums: Array) -> list[Objective]:
         """The dual is taken at the largest multiple of the rows' slopes that is feasible."""
         xp = self.xp
         weights = self.true_weights(W)
@@ -98,7 +100,8 @@ class L1Penalty:
         multiple = 1 / np.maximum(largest_gradient, 1.0)
         gap = value - multiple * dual_linear + multiple**2 * dual_quadratic
         smoothing = penalty - tangent + loss_smoothing + (total_loss - loss_at_W)
-        return Objective(value, penalty + capped_loss, gap, np.abs(smoothing))
+        columns = np.array([value, penalty + capped_loss, gap, np.abs(smoothing)])
+        return list(zip(*columns.tolist(), strict=True))
 
     def derivatives(self, W: Array) -> tuple[Array, Array]:
         """Off its parabola a weight has no curvature, and Newton's step would overshoot the kink.
@@ -130,9 +133,9 @@ class L1Penalty:
         self.damping = np.clip(self.damping, MIN_DAMPING, 1.0)
         return step
 
-    def update_multipliers(self, W: Array, machines: np.ndarray) -> None:
+    def update_multipliers(self, W: Array, machines: list[bool]) -> None:
         xp = self.xp
-        mask = upload(W, machines)
+        mask = upload(W, np.array(machines))
         slopes = self._clipped(self._unclipped_slopes(W))
         self.multipliers = xp.where(mask, slopes, self.multipliers)
         stiffer = xp.minimum(GROWTH * self.stiffness, self.max_stiffness)

@@ -5,20 +5,22 @@ import functools
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, full, namespace, to_numpy
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, to_numpy
 from xpml.core.data.blocks import ArrayRows, Block, Rows
-from xpml.core.data.medians import SAMPLE_ROWS, column_offsets
+from xpml.core.data.medians import FAR, SAMPLE_ROWS, column_offsets
 from xpml.core.data.shift_scale import central_row
 from xpml.core.progress import Report, silent
 from xpml.core.validation import Table
 from xpml.ops import Margins, UnitLoss
 from xpml.svm.linear import directions
+from xpml.svm.linear.active_sets import active_set_start
 from xpml.svm.linear.bases import Basis, ColumnBasis, SpanOfRows
 from xpml.svm.linear.blocks import BlockLoss
 from xpml.svm.linear.loss import Loss
 from xpml.svm.linear.newton import minimise
 from xpml.svm.linear.penalties import L1Penalty, L2Penalty, Penalty
 from xpml.svm.linear.problems import Machines, Settings, Solution
+from xpml.svm.linear.row_systems import RowSystems
 from xpml.svm.linear.stiffness import LossSpec
 
 BATCH_TILES = 16  # that one vector for each machine of a batch may fill; a solve holds about ten
@@ -28,6 +30,8 @@ PARALLEL_BATCHES = 4  # in the span of the rows, where one batch is too small fo
 # squared length.
 MAX_SPAN_SQUARE = 100
 
+# For each column. With more rows, the support vectors seldom are fewer than the columns.
+MAX_SEPARABLE_ROWS = 8
 # With more than FEW_COLUMNS columns and many rows, a solve starts from the solution for a sample.
 FEW_COLUMNS = 64
 SAMPLE_ROWS_PER_COLUMN = 8
@@ -80,11 +84,15 @@ class Solver:
     def solve(self, batch: slice, settings: Settings, report: Report) -> Solution:
         """The last gap is always measured in the basis of columns."""
         loss = self._loss(self.rows, batch, settings.C, self.span or self.columns)
-        W = self.last_weights.pop(batch.start, None)
-        if W is None:
+        by_rows = _row_systems(loss, settings)
+        steps = np.zeros(1, np.int64)
+        if batch.start in self.last_weights:
+            W = self.last_weights.pop(batch.start)
+        elif by_rows is not None and loss.schedule.is_exact and self._is_wide():
+            W, steps = loss.blocks.each(active_set_start, by_rows, settings.max_iter)
+        else:
             W = self._first_weights(batch, settings)
 
-        steps = np.zeros(1, np.int64)
         if self.span is not None:
             penalty = _penalty(loss, W, settings)
             in_span = minimise(loss, penalty, W, settings.tol, settings.max_iter, report)
@@ -95,7 +103,7 @@ class Solver:
             loss.use_columns(self.columns)
 
         penalty = _penalty(loss, W, settings)
-        found = minimise(loss, penalty, W, settings.tol, settings.max_iter - steps, report)
+        found = minimise(loss, penalty, W, settings.tol, settings.max_iter - steps, report, by_rows)
         if self.warm_start and self.span is None:
             self.last_weights[batch.start] = found.W
 
@@ -104,6 +112,9 @@ class Solver:
         if self.origin is not None:
             intercept -= ops.times(self.origin, coef)[0, :]
         return Solution(coef, intercept, found.objective, found.gap, found.steps + steps, loss)
+
+    def _is_wide(self) -> bool:
+        return self.rows.n_present <= MAX_SEPARABLE_ROWS * self.rows.n_features
 
     def _loss(self, rows: Rows, batch: slice, C: float, basis: Basis) -> Loss:
         margins_of = functools.partial(_weighted_margins, self.machines, batch, C)
@@ -140,6 +151,13 @@ def _weighted_margins(machines: Machines, batch: slice, C: float, block: Block) 
     return Margins(low, high, cost if block.weights is None else cost * block.weights[:, None])
 
 
+def _row_systems(loss: Loss, settings: Settings) -> RowSystems | None:
+    if settings.l1_penalty or not directions.suits_row_systems(loss):
+        return None
+    assert isinstance(loss.blocks, BlockLoss)
+    return RowSystems(loss.blocks.columns, settings.free_intercept)
+
+
 def _penalty(loss: Loss, like: Array, settings: Settings) -> Penalty:
     if settings.l1_penalty:
         return L1Penalty(loss.blocks.each(_hessian_diagonal_at_zero, loss.unit_loss))
@@ -154,6 +172,11 @@ def _hessian_diagonal_at_zero(block: BlockLoss, unit_loss: UnitLoss) -> Array:
 
 def _column_offsets(sample: Matrix) -> Matrix | None:
     """One row of the columns' offsets, which a free intercept absorbs; None if none has one."""
+    if not isinstance(sample, CSR):  # a count spares most tables the sorting
+        xp = namespace(sample)
+        n_far = full(sample, sample.shape[0], 1.0) @ as_float64(xp.abs(sample) > FAR)
+        if 2 * float(xp.max(n_far)) < sample.shape[0]:
+            return None
     offsets = column_offsets(sample, least=1.0)  # the penalty's unit
     has_any = ops.n_stored(offsets) > 0 and bool(namespace(offsets).any(ops.entries(offsets) != 0))
     return ops.as_row(offsets) if has_any else None

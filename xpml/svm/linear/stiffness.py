@@ -4,6 +4,8 @@
 long rows it too starts softer, and is brought back by multipliers.
 """
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +31,10 @@ class LossSpec(NamedTuple):
 
 
 class StiffnessSchedule:
-    """Arrays are on the host, with an entry for each machine."""
+    """Lists, and arrays on the host, have an entry for each machine."""
 
     stiffness: np.ndarray  # the parabolas' second derivatives
-    firmness: np.ndarray  # the stiffness as a fraction of the usual start, up to 1
+    firmness: list[float]  # the stiffness as a fraction of the usual start, up to 1
     is_exact: bool  # whether the loss is squared and not softened, and so needs no multipliers
 
     def __init__(self, spec: LossSpec, costs: np.ndarray) -> None:
@@ -46,20 +48,23 @@ class StiffnessSchedule:
             self.usual = 1 / spec.typical_violation / np.maximum(costs / MAX_FIRST_CURVATURE, 2.0)
             lengths = np.full(len(costs), spec.row_square)
             is_long = lengths > LONG_ROW
-        self.last_smoothing = np.full(len(costs), np.inf)
-        self._set_growth(np.where(is_long & np.isfinite(lengths), LONG_ROW / lengths, 1.0))
+        self.last_smoothing = [math.inf] * len(costs)
+        self._set_growth(np.where(is_long & np.isfinite(lengths), LONG_ROW / lengths, 1.0).tolist())
 
-    def advance(self, machines: np.ndarray, smoothing: np.ndarray) -> None:
+    def advance(self, machines: list[bool], smoothing: list[float]) -> None:
         """Stiffen the machines of this mask, whose multipliers are being updated."""
-        is_slow = smoothing > FAST_DECAY * self.last_smoothing
-        soft_factors = np.where(is_slow, SOFT_GROWTH, 1.0)
-        factors = np.where(self.growth < 1, soft_factors, GROWTH)
-        growth = np.where(machines, self.growth * factors, self.growth)
-        self._set_growth(np.minimum(growth, 1.0 if self.squared else MAX_STIFFENING))
-        self.last_smoothing = np.where(machines, smoothing, self.last_smoothing)
+        growth = list(self.growth)
+        for j in itertools.compress(range(len(growth)), machines):
+            if growth[j] >= 1:
+                growth[j] *= GROWTH
+            elif smoothing[j] > FAST_DECAY * self.last_smoothing[j]:
+                growth[j] *= SOFT_GROWTH
+            growth[j] = min(growth[j], 1.0 if self.squared else MAX_STIFFENING)
+            self.last_smoothing[j] = smoothing[j]
+        self._set_growth(growth)
 
-    def _set_growth(self, growth: np.ndarray) -> None:
+    def _set_growth(self, growth: list[float]) -> None:
         self.growth = growth
         self.stiffness = self.usual * growth
-        self.firmness = np.minimum(growth, 1.0)
-        self.is_exact = self.squared and all(growth == 1)
+        self.firmness = [min(factor, 1.0) for factor in growth]
+        self.is_exact = self.squared and min(growth) == 1

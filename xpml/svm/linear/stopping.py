@@ -1,11 +1,12 @@
 """When Newton's method stops, and when the augmented Lagrangian takes new multipliers.
 
 The rows' slopes always give a point of the dual, and so a lower bound on the minimum. A machine
-stops once the duality gap between the two is small. Arrays are on the host, with an entry for each
-machine.
+stops once the duality gap between the two is small.
 """
 
-from typing import NamedTuple
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,77 +20,90 @@ BOUND_ROUNDING = 1e-15  # of an objective, by which rounding may raise a lower b
 STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
 SHORT_STEP = 0.5  # of Newton's step
 
+# Of one machine at one point: the `value`, `scale`, `gap` and `smoothing` of its `Progress`.
+Objective: TypeAlias = tuple[float, float, float, float]
 
-class Objective(NamedTuple):
-    """Of each machine, at one point."""
 
-    value: np.ndarray
-    scale: np.ndarray  # the value, but for the part of it that a few far rows make
-    gap: np.ndarray  # how far the value lies above the dual objective
-    smoothing: np.ndarray  # how far it lies above the Lagrangian; only multipliers close this part
+@dataclass(slots=True)
+class Progress:
+    """Of one machine."""
+
+    max_steps: int
+    rounding: float  # smoothing that costs less counts as none
+    value: float = 0.0  # of the objective
+    scale: float = 0.0  # the value, but for the part of it that a few far rows make
+    gap: float = 0.0  # how far the value lies above the dual objective
+    smoothing: float = 0.0  # how far it lies above the Lagrangian; only multipliers close this part
+    relative_gap: float = 0.0  # from the value to the best lower bound, over the scale
+    lower_bound: float = 0.0  # the best so far
+    halved_gap: float = math.inf  # the gap when it last fell by half
+    promised: float = math.inf  # the gain that the last step's model predicted
+    steps: int = 0
+    idle_steps: int = 0
+    is_going: bool = True  # whether it takes another step
 
 
 class StoppingRule:
     """It remembers the best lower bound, and how much the last steps gained."""
 
-    objective: Objective  # the last that was checked
-    going: np.ndarray  # whether each machine takes another step
-    relative_gap: np.ndarray  # from the objective to the best lower bound, over its scale
-
     def __init__(self, tol: float, max_iter: int | np.ndarray, rounding: np.ndarray) -> None:
-        """Smoothing that costs less than `rounding` counts as none."""
-        n_machines = len(rounding)
         self.tol = tol
-        self.max_iter = max_iter
-        self.rounding = rounding
-        self.steps = np.zeros(n_machines, np.int64)
-        self.idle_steps = np.zeros(n_machines, np.int64)
-        self.lower_bound = np.zeros(n_machines)
-        self.halved_gap = np.full(n_machines, np.inf)  # the gap when it last fell by half
-        self.promised = np.full(n_machines, np.inf)  # the gain that the last step's model predicted
+        limits = np.full(len(rounding), max_iter).tolist()
+        self.machines = list(map(Progress, limits, rounding.tolist()))
 
-    def has_stalled(self, objective: Objective) -> bool:
+    def has_stalled(self, objectives: list[Objective]) -> bool:
         """Whether some machine's steps promise next to nothing of a gap that is still too large."""
-        is_stalled = self.promised < STALLED * (objective.gap - objective.smoothing)
-        return any(is_stalled & (objective.gap > self.tol * objective.scale))
+        for machine, (_, scale, gap, smoothing) in zip(self.machines, objectives, strict=True):
+            if machine.promised < STALLED * (gap - smoothing) and gap > self.tol * scale:
+                return True
+        return False
 
-    def is_met(self, objective: Objective) -> bool:
-        """Whether all machines stop at this point. Sets `going` and `relative_gap`."""
-        value, scale, gap, smoothing = self.objective = objective
-        has_halved = gap < self.halved_gap / 2
-        self.halved_gap[has_halved] = gap[has_halved]
-        self.idle_steps[has_halved] = 0
+    def going_machines(self, objectives: list[Objective]) -> list[bool]:
+        """Note the objectives at a new point. Returns whether each machine takes another step."""
+        going = []
+        for machine, objective in zip(self.machines, objectives, strict=True):
+            if not all(map(math.isfinite, objective)):
+                raise ValueError("sums over X overflow float64; scale its columns, or lower C")
+            value, scale, gap, smoothing = objective
+            machine.value, machine.scale, machine.gap, machine.smoothing = objective
+            if gap < machine.halved_gap / 2:
+                machine.halved_gap = gap
+                machine.idle_steps = 0
 
-        to_own_bound = gap - np.minimum(smoothing, self.rounding)
-        to_earlier_bound = value - self.lower_bound + BOUND_ROUNDING * (value - scale)
-        least = np.maximum(np.minimum(to_own_bound, to_earlier_bound), 0)
-        self.relative_gap = np.divide(least, scale, out=least, where=scale > 0)
-        self.lower_bound = np.maximum(self.lower_bound, value - gap)
+            to_own_bound = gap - min(smoothing, machine.rounding)
+            to_earlier_bound = value - machine.lower_bound + BOUND_ROUNDING * (value - scale)
+            least = max(min(to_own_bound, to_earlier_bound), 0.0)
+            machine.relative_gap = least / scale if scale > 0 else least
+            machine.lower_bound = max(machine.lower_bound, value - gap)
 
-        may_step = (self.steps < self.max_iter) & (self.idle_steps < MAX_IDLE)
-        self.going = (self.relative_gap > self.tol) & may_step
-        return not any(self.going)
+            may_step = machine.steps < machine.max_steps and machine.idle_steps < MAX_IDLE
+            machine.is_going = machine.relative_gap > self.tol and may_step
+            going.append(machine.is_going)
+        return going
 
-    def settled_machines(self, firmness: np.ndarray) -> np.ndarray:
-        """A mask of those that gain more by new multipliers than by steps."""
-        _, scale, gap, smoothing = self.objective
-        left_to_steps = np.minimum(gap - smoothing, self.promised)
-        matters = smoothing > np.maximum(NEGLIGIBLE * self.tol * scale, self.rounding)
-        settled: np.ndarray = (
-            self.going & matters & (left_to_steps < SETTLED * firmness * smoothing)
-        )
-        self.idle_steps[settled & (firmness < 1)] = 0
+    def settled_machines(self, firmnesses: list[float]) -> list[bool]:
+        """Whether each gains more by new multipliers than by steps."""
+        settled = []
+        for machine, firmness in zip(self.machines, firmnesses, strict=True):
+            smoothing = machine.smoothing
+            left_to_steps = min(machine.gap - smoothing, machine.promised)
+            matters = smoothing > max(NEGLIGIBLE * self.tol * machine.scale, machine.rounding)
+            is_settled = machine.is_going and matters
+            is_settled &= left_to_steps < SETTLED * firmness * smoothing
+            if is_settled and firmness < 1:
+                machine.idle_steps = 0
+            settled.append(is_settled)
         return settled
 
-    def count_step(self, slope: np.ndarray, lengths: np.ndarray, firmness: np.ndarray) -> None:
-        """Note steps of these lengths, along directions in which the objective has this slope."""
-        self.steps[self.going] += 1
-        promised = -slope / 2
-        has_gained = promised * lengths > MIN_GAIN * firmness * self.objective.scale
+    def count_step(self, slopes: np.ndarray, lengths: np.ndarray, firmnesses: list[float]) -> None:
+        """Note steps of these lengths, along directions in which the objective has these slopes."""
+        each = zip(self.machines, slopes.tolist(), lengths.tolist(), firmnesses, strict=True)
+        for machine, slope, length, firmness in each:
+            machine.steps += machine.is_going
+            promised = -slope / 2
+            has_gained = promised * length > MIN_GAIN * firmness * machine.scale
 
-        # A short step has met further rows. A soft loss waits for those before it stiffens.
-        is_trusted = (firmness == 1) | (lengths > SHORT_STEP) | (self.idle_steps > 0)
-        promised[~(self.going & is_trusted)] = np.inf
-        self.promised = promised
-        self.idle_steps += 1
-        self.idle_steps[has_gained] = 0
+            # A short step has met further rows. A soft loss waits for those before it stiffens.
+            is_trusted = firmness == 1 or length > SHORT_STEP or machine.idle_steps > 0
+            machine.promised = promised if machine.is_going and is_trusted else math.inf
+            machine.idle_steps = 0 if has_gained else machine.idle_steps + 1

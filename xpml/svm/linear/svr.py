@@ -103,7 +103,9 @@ class LinearSVR(BaseLinearSVM[np.ndarray], Regressor):
 
     def _machines(self, target_summary: np.ndarray, settings: Settings) -> Machines:
         epsilon = check_number("epsilon", self.epsilon)
-        offset = float(np.median(target_summary)) if settings.free_intercept else 0.0
+        middle = len(target_summary) // 2
+        median = float(np.partition(target_summary, middle)[middle])
+        offset = median if settings.free_intercept else 0.0
         violations = np.maximum(np.abs(target_summary - offset) - epsilon, 0)
         typical = typical_size(violations) or 1.0
         return Tube(epsilon=epsilon, target_offset=offset, typical_violation=typical)
