@@ -145,6 +145,7 @@ from xpml.ops.runtime.tiling import (
 )
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.selfcheck.checking import stood_down, tuned_status
+from xpml.ops.spanning import shortest_edges_in_kdtree
 from xpml.ops.sparse.matrices import (
     difference,
     empty_row,
@@ -304,6 +305,7 @@ __all__ = [
     "shifted_gram",
     "shifted_norms",
     "shifted_times",
+    "shortest_edges_in_kdtree",
     "slope_sums",
     "smallest",
     "solve_newton_systems",

@@ -1,56 +1,80 @@
 """Single linkage is the minimum spanning tree, which Borůvka's method finds without a matrix.
 
-A component is a tree that has been built so far, and is named by one of its rows.
+A component is a tree that has been built so far, and the components are numbered from 0.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from xpml.backend import Matrix, to_numpy, upload
+from xpml import ops
+from xpml.backend import CSR, Matrix, to_numpy, upload
 from xpml.cluster.hierarchy.merges import Merges, roots
 from xpml.core.progress import Report
 from xpml.metrics.pairwise.distances import OVERFLOW
 from xpml.neighbors.search.index import Index
+from xpml.neighbors.search.kdtree import POWERS
 from xpml.ops import Points
 
 LISTED = 6  # neighbours kept for each row, which serve most of the rounds without a new search
+MAX_TREE_COLUMNS = 4
+
+# From each row's component and the number of components, to the two ends and the length of edges.
+EdgeSearch = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 def spanning_tree(X: Matrix, p: float, report: Report) -> Merges:
-    """In each round, every component but the largest takes its shortest edge to another."""
-    n = X.shape[0]
-    lists = NeighbourLists(X, p)
+    """The edges between the rows of X under the p-norm, in no order."""
+    if not suits_kdtree(X, p):
+        return _boruvka(NeighbourLists(X, p).shortest_edges, X.shape[0], report)
+    tree = ops.build_kdtree(X)
+    a, b, lengths = _boruvka(ops.shortest_edges_in_kdtree.bind(tree, p), X.shape[0], report)
+    return Merges(tree.ids[a], tree.ids[b], lengths)
+
+
+def suits_kdtree(X: Matrix, p: float) -> bool:
+    """Whether the rows are dense and narrow, and this job has compiled code to walk their tree."""
+    is_supported = not isinstance(X, CSR) and X.shape[1] <= MAX_TREE_COLUMNS and p in POWERS
+    return is_supported and ops.shortest_edges_in_kdtree.current_twin() is not None
+
+
+def _boruvka(shortest_edges: EdgeSearch, n: int, report: Report) -> Merges:
+    """In each round, components are joined by the shortest edges that leave them."""
     random = np.random.default_rng(0)
     components = np.arange(n)
     n_components = n
     merges = []
     while n_components > 1:
-        edges = _without_cycles(lists.shortest_edges(components), components, random)
-        merges.append(edges)
-        parents = np.arange(n)
-        parents[components[edges.a]] = components[edges.b]
-        components = roots(parents)[components]
-        n_components -= len(edges.a)
-        report(f"{n_components - 1:,} merges left", len(edges.a))
+        a, b, lengths = shortest_edges(components, n_components)
+        if len(a) == 0 or lengths.max() == math.inf:
+            raise ValueError(OVERFLOW)
+        sources = components[a]
+        targets = components[b]
+        kept = _without_cycles(sources, targets, lengths, random.permutation(n_components))
+        merges.append(Merges(a[kept], b[kept], lengths[kept]))
+        parents = np.arange(n_components)
+        parents[sources[kept]] = targets[kept]
+        new_numbers = np.cumsum(parents == np.arange(n_components)) - 1  # of the roots
+        components = new_numbers[roots(parents)][components]
+        n_components -= len(kept)
+        report(f"{n_components - 1:,} merges left", len(kept))
     return Merges.join(merges)
 
 
-def _without_cycles(edges: Merges, components: np.ndarray, random: np.random.Generator) -> Merges:
-    """From edges of which each component starts at most one.
+def _without_cycles(
+    sources: np.ndarray, targets: np.ndarray, lengths: np.ndarray, priorities: np.ndarray
+) -> np.ndarray:
+    """Which edges to keep, if each component is the source of at most one.
 
     Only edges of equal length can close a cycle. The edge from A to B is dropped if B's own is as
     long and B has the higher priority: every cycle then loses an edge, and keeps one. Priorities
     are random, since a tied chain in their order would merge one pair a round.
     """
-    sources = components[edges.a]
-    targets = components[edges.b]
-    own_length = np.full(len(components), math.nan)
-    own_length[sources] = edges.heights
-    priority = np.zeros(len(components), np.int64)
-    priority[sources] = random.permutation(len(sources))
-    kept = (own_length[targets] != edges.heights) | (priority[targets] < priority[sources])
-    return Merges(edges.a[kept], edges.b[kept], edges.heights[kept])
+    own_length = np.full(len(priorities), math.nan)
+    own_length[sources] = lengths
+    is_kept = (own_length[targets] != lengths) | (priorities[targets] < priorities[sources])
+    return np.flatnonzero(is_kept)
 
 
 class NeighbourLists:
@@ -68,12 +92,11 @@ class NeighbourLists:
         # Once it is: a lower bound on the distance to any row outside.
         self.outside_bound = self.distances[:, -1].copy()
 
-    def shortest_edges(self, components: np.ndarray) -> Merges:
+    def shortest_edges(self, components: np.ndarray, n_components: int) -> Merges:
         """One out of each component but the largest, whose rows would cost most to search for."""
-        n = len(components)
         self._skip_inside(components)
         needs_edge = components != np.argmax(np.bincount(components))
-        shortest = np.full(n, math.inf)  # by component: the shortest edge that is known
+        shortest = np.full(n_components, math.inf)  # by component: the shortest edge that is known
         np.minimum.at(shortest, components, self.next_distance)
 
         may_be_shorter = np.isinf(self.next_distance) & (self.outside_bound < shortest[components])
@@ -84,9 +107,7 @@ class NeighbourLists:
 
         is_shortest = (self.next_distance == shortest[components]) & (self.next_distance < math.inf)
         starts = np.flatnonzero(is_shortest & needs_edge)
-        if len(starts) == 0:
-            raise ValueError(OVERFLOW)
-        start_of = np.empty(n, np.int64)
+        start_of = np.empty(n_components, np.int64)
         start_of[components[starts]] = starts  # keeps one for each component
         starts = starts[start_of[components[starts]] == starts]
         return Merges(starts, self.next_row[starts], self.next_distance[starts])
