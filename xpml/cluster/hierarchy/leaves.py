@@ -12,6 +12,7 @@ from xpml.backend import Array, Matrix, namespace, require_memory, upload
 from xpml.cluster.hierarchy.given import count_condensed, square_matrix, warn_if_distances
 from xpml.cluster.hierarchy.matrix import unit_for
 from xpml.cluster.hierarchy.merges import NO_MERGES, Merges
+from xpml.cluster.hierarchy.spanning import suits_kdtree
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.shift_scale import in_unit, safe_unit
@@ -126,7 +127,7 @@ def read_leaves(
     if not table.is_sparse:
         warn_if_distances(ops.as_dense(X))
     metric = metric.fitted(table)
-    if are_few(n) or not metric.is_norm:
+    if not _duplicates_matter(X, method, metric):
         sizes = np.ones(n) if weights is None else weights.astype(np.float64)
         return Leaves(X, table.is_sparse, metric, np.arange(n), sizes, NO_MERGES)
     first = first_equal(X)
@@ -136,6 +137,13 @@ def read_leaves(
     rows = np.flatnonzero(~is_duplicate)
     sizes = np.bincount(first, weights)[rows].astype(np.float64)
     return Leaves(X, table.is_sparse, metric, rows, sizes, duplicates)
+
+
+def _duplicates_matter(X: Matrix, method: LinkageMethod, metric: Metric) -> bool:
+    """Whether merging equal rows first may save more time than it takes to find them."""
+    if are_few(X.shape[0]) or not metric.is_norm:
+        return False
+    return method is not LinkageMethod.SINGLE or metric.maps_rows or not suits_kdtree(X, metric.p)
 
 
 def count_leaves(table: Table, condensed: bool = False) -> int:

@@ -18,14 +18,14 @@ from xpml.neighbors.search.kdtree import POWERS
 from xpml.ops import Points
 
 LISTED = 6  # neighbours kept for each row, which serve most of the rounds without a new search
-MAX_TREE_COLUMNS = 4
+MAX_TREE_COLUMNS = 4  # in more, the points of a leaf have too few of their neighbours in common
 
 # From each row's component and the number of components, to the two ends and the length of edges.
 EdgeSearch = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 def spanning_tree(X: Matrix, p: float, report: Report) -> Merges:
-    """The edges between the rows of X under the p-norm, in no order."""
+    """The edges between the rows of X under the p-norm, by ascending length."""
     if not suits_kdtree(X, p):
         return _boruvka(NeighbourLists(X, p).shortest_edges, X.shape[0], report)
     tree = ops.build_kdtree(X)
@@ -59,7 +59,9 @@ def _boruvka(shortest_edges: EdgeSearch, n: int, report: Report) -> Merges:
         components = new_numbers[roots(parents)][components]
         n_components -= len(kept)
         report(f"{n_components - 1:,} merges left", len(kept))
-    return Merges.join(merges)
+    a, b, lengths = Merges.join(merges)
+    order = np.argsort(lengths)  # any order of tied edges is valid, and a stable sort is slow
+    return Merges(a[order], b[order], lengths[order])
 
 
 def _without_cycles(
