@@ -165,6 +165,7 @@ from xpml.ops.sparse.products import (
 )
 from xpml.ops.sparse.recurrence import Recurrence, recurrence_of, sparse_recurrence
 from xpml.ops.sparse.segments import add_at, owners, segment_totals, spread, starts_of
+from xpml.ops.squareform import squareform
 from xpml.ops.stored import stored_sums, stored_values
 
 __all__ = [
@@ -320,6 +321,7 @@ __all__ = [
     "spread",
     "squared_norms",
     "squared_residuals",
+    "squareform",
     "stale_rows",
     "standardise",
     "starts_of",

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, namespace, upload
+from xpml.backend import Array, namespace, upload
 from xpml.cluster.hierarchy.matrix import unit_for
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.precomputed import ROUNDING
 
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
-TILE_COPIES = 8  # arrays of a tile's size, indices among them, that are alive at once
 
 
 def count_condensed(length: int) -> int:
@@ -31,31 +30,10 @@ def square_matrix(given: Array, order: np.ndarray) -> tuple[Array, float]:
     `given` is square, or condensed in one column. Its upper triangle is used, and the result's
     diagonal is arbitrary.
     """
-    xp = namespace(given)
-    n = len(order)
-    is_condensed = given.shape[1] == 1
-    rows = upload(given, order)
-    flat = xp.reshape(given, (-1,))
-    largest = float(xp.max(given))
+    largest = float(namespace(given).max(given))
     unit = unit_for(largest)
-    asymmetries = []
-
-    def entries(positions: Array) -> Array:
-        found = xp.reshape(xp.take(flat, xp.reshape(positions, (-1,))), positions.shape)
-        return xp.maximum(as_float64(found), 0.0)
-
-    def tile(span: slice) -> Array:
-        i = xp.minimum(rows[span, None], rows)
-        j = xp.maximum(rows[span, None], rows)
-        if is_condensed:
-            return entries(xp.maximum(i * (2 * n - i - 3) // 2 + j - 1, 0)) * unit
-        upper = entries(i * n + j)
-        lower = xp.where(i == j, 0.0, entries(j * n + i))
-        asymmetries.append(xp.max(xp.abs(upper - lower)))
-        return upper * unit
-
-    D = ops.map_tiles(tile, n, ops.tile_rows(TILE_COPIES * n))
-    asymmetry = 0.0 if is_condensed else float(xp.max(xp.stack(asymmetries)))
+    D, off_by = ops.squareform(given, upload(given, order), unit)
+    asymmetry = float(off_by)
     if asymmetry > ROUNDING * largest:
         raise ValueError(
             "precomputed distances must be symmetric with zeros on the diagonal, but are off by "
