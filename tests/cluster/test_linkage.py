@@ -88,6 +88,26 @@ def test_many_rows_in_few_columns(method):
     assert_allclose(xpml.linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
+@pytest.mark.parametrize("kind", ["far clusters", "ties"])
+def test_single_linkage_on_the_kdtree(metric, kind, monkeypatch):
+    """In several tasks, each of which is resumed after every leaf."""
+    monkeypatch.delenv("XPML_TUNED", raising=False)
+    monkeypatch.setattr("xpml.ops.cpu.spanning.MIN_TASK_NODES", 8)
+    monkeypatch.setattr("xpml.ops.cpu.spanning.CALL_POINTS", 1)
+    monkeypatch.setattr(spanning, "NeighbourLists", None)
+    X = normal(1500, 3) + 40 * normal(7, 3)[np.arange(1500) % 7]
+    X = np.round(X) if kind == "ties" else X
+    found = hierarchy.cophenet(xpml.linkage(X, "single", metric))
+    assert_allclose(found, hierarchy.cophenet(hierarchy.linkage(X, "single", metric)), rtol=1e-14)
+
+
+@pytest.mark.parametrize("method", ["single", "average", "ward", "centroid"])
+def test_distances_that_overflow_are_refused(device, merging, method):
+    with pytest.raises(ValueError, match="overflow"):
+        xpml.linkage(device.asarray(np.vstack([normal(40, 2), [1e200, 0]])), method)
+
+
 @pytest.mark.parametrize("method", ["single", "average"])
 @pytest.mark.parametrize(
     "metric", ["cityblock", "chebyshev", "cosine", "correlation", "sqeuclidean"]
@@ -177,7 +197,7 @@ def test_single_linkage_of_tied_points_in_a_row_takes_few_rounds(monkeypatch):
 def test_the_route_follows_the_method_and_the_input(
     given, method, metric, route, monkeypatch, always_sparse, tune
 ):
-    monkeypatch.setattr(leaves, "FEW_ROWS", 10)
+    monkeypatch.setattr(leaves, "MAX_FEW_ROWS", 10)
     tune(chain_leaves=20)
     chosen = []
     choose = routes.choose_route

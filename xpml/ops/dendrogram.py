@@ -14,6 +14,7 @@ import numpy as np
 from xpml.backend.protocols import Namespace
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.threads import stop_if_cancelled
+from xpml.ops.runtime.tiling import map_tiles, tile_rows
 
 Values: TypeAlias = Any  # one number, or an array of any library
 Loop: TypeAlias = Callable[..., tuple[int, bool]]
@@ -143,7 +144,8 @@ def run_closest_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Allocate for `closest_pairs`, and run it or its compiled form."""
     state = _agglomeration(D, sizes)
-    return _run(loop, state, method, state.D.min(axis=1), float(ceiling))
+    bounds = map_tiles(lambda rows: state.D[rows].min(axis=1), len(D), tile_rows(len(D)))
+    return _run(loop, state, method, bounds, float(ceiling))
 
 
 def closest_pairs(

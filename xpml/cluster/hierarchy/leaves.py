@@ -22,7 +22,12 @@ from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.precomputed import check_distances
 from xpml.ops import LinkageMethod
 
-FEW_ROWS = 1000  # up to here, the whole matrix costs less than the work that would spare it
+# For few rows, the matrix costs less than the searches that would spare it. Measured, the two meet
+# at about these numbers times the fourth root of the columns. A k-d tree pays much sooner.
+FEW_ROWS = 900
+FEW_SINGLE_ROWS = 550
+FEW_TREE_ROWS = 300
+MAX_FEW_ROWS = 4096  # whose matrix takes 134 MB
 SAFE_HEIGHTS = 2.0**-20, 2.0**300  # if the largest is within these, squares need no unit
 
 
@@ -103,9 +108,13 @@ def _unit_for_squares(D: Array) -> float:
     return 1.0 if low < largest < high else unit_for(largest)
 
 
-def are_few(n: int) -> bool:
-    """Whether so many leaves go straight to their matrix, whatever the method."""
-    return n <= min(FEW_ROWS, ops.tuning().chain_leaves)
+def are_few(n: int, X: Matrix, method: LinkageMethod, metric: Metric) -> bool:
+    """Whether n of these rows go straight to their matrix, even if the method needs none."""
+    if method is not LinkageMethod.SINGLE:
+        few = FEW_ROWS
+    else:
+        few = FEW_TREE_ROWS if suits_kdtree(X, metric.p) else FEW_SINGLE_ROWS
+    return bool(n <= min(few * ops.row_size(X) ** 0.25, MAX_FEW_ROWS, ops.tuning().chain_leaves))
 
 
 def read_leaves(
@@ -141,7 +150,7 @@ def read_leaves(
 
 def _duplicates_matter(X: Matrix, method: LinkageMethod, metric: Metric) -> bool:
     """Whether merging equal rows first may save more time than it takes to find them."""
-    if are_few(X.shape[0]) or not metric.is_norm:
+    if are_few(X.shape[0], X, method, metric) or not metric.is_norm:
         return False
     return method is not LinkageMethod.SINGLE or metric.maps_rows or not suits_kdtree(X, metric.p)
 

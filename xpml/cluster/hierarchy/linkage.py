@@ -31,8 +31,8 @@ def linkage(
 ) -> np.ndarray:
     """The exact dendrogram of some rows, as ``scipy.cluster.hierarchy.linkage`` gives it.
 
-    Single and Ward linkage take O(n d) memory. The others take one n x n matrix of float64,
-    and so does Ward's on sparse rows that use more than n columns.
+    Single and Ward linkage of many rows take O(n d) memory. The others take one n x n matrix of
+    float64, and so does Ward's on sparse rows that use more than n columns.
     Where distances are tied, the tree is one of the valid ones.
 
     Parameters

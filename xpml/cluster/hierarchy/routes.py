@@ -40,14 +40,14 @@ ROUTES = {
 def choose_route(method: LinkageMethod, leaves: Leaves) -> Route:
     """From the table."""
     *preferred, last = ROUTES[method]
-    return next((route for route in preferred if _suits(route, leaves)), last)
+    return next((route for route in preferred if _suits(route, method, leaves)), last)
 
 
-def _suits(route: Route, leaves: Leaves) -> bool:
+def _suits(route: Route, method: LinkageMethod, leaves: Leaves) -> bool:
     n = len(leaves.rows)
     if route is Route.PAIR_BY_PAIR:
         return n <= ops.tuning().chain_leaves
-    if are_few(n) or not leaves.are_rows:
+    if not leaves.are_rows or are_few(n, leaves.X, method, leaves.metric):
         return False
     return leaves.metric.is_norm if route is Route.SPANNING_TREE else leaves.can_be_dense()
 
