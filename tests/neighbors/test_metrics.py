@@ -55,7 +55,8 @@ def test_searches_and_distances(case, sparse, device, always_sparse, small_tiles
 
 
 @every_case
-def test_linkage_and_the_silhouette(case):
+def test_linkage_and_the_silhouette(case, tune):
+    tune(chain_leaves=0)  # so that linkage takes the routes for many rows
     metric, options, make = CASES[case]
     X, labels = make(normal(40, 6)), np.arange(40) % 3
     D = plain(X, X, metric, options)

@@ -155,7 +155,8 @@ def test_inference_and_leaving_one_out(most_factor, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "correlation", "chebyshev"])
-def test_distances_and_what_rests_on_them(metric, device):
+def test_distances_and_what_rests_on_them(metric, device, tune):
+    tune(chain_leaves=0)  # so that linkage takes the routes for many rows
     X, Q, options = sparse_rows(30, 17), sparse_rows(9, 17, 1), {"metric": metric}
     nearest = xpml.NearestNeighbors(n_neighbors=4, backend=device, **options)
     options["backend"] = device
@@ -177,7 +178,9 @@ def test_distances_and_what_rests_on_them(metric, device):
 
 @pytest.mark.parametrize("d", [17, 90])
 @pytest.mark.parametrize("method", ["ward", "average", "complete", "weighted"])
-def test_linkage_with_repeated_rows(method, d, device):
+@pytest.mark.parametrize("chain_leaves", [0, 99])
+def test_linkage_with_repeated_rows(chain_leaves, method, d, device, tune):
+    tune(chain_leaves=chain_leaves)
     X = sparse_rows(30, d)[[*range(30), 5, 5, 7]]
     found, expected = (xpml.linkage(A, method, backend=device) for A in (X, X.toarray()))
     assert_allclose(found[:, 2], expected[:, 2], atol=1e-12)

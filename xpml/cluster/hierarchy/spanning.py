@@ -28,7 +28,7 @@ def spanning_tree(X: Matrix, p: float, report: Report) -> Merges:
     """The edges between the rows of X under the p-norm, by ascending length."""
     if not suits_kdtree(X, p):
         return _boruvka(NeighbourLists(X, p).shortest_edges, X.shape[0], report)
-    tree = ops.build_kdtree(X)
+    tree = ops.build_kdtree(ops.as_dense(X))
     a, b, lengths = _boruvka(ops.shortest_edges_in_kdtree.bind(tree, p), X.shape[0], report)
     return Merges(tree.ids[a], tree.ids[b], lengths)
 
