@@ -16,7 +16,7 @@ from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.attributes import copied, is_affordable_densely
 from xpml.core.fields import Size, d, float64, int32, real
 from xpml.core.fitted import Fields, Fitted, Rules
-from xpml.core.remainders import with_remainder
+from xpml.core.remainders import rounded, with_remainder
 from xpml.core.validation import check_finite
 from xpml.metrics.pairwise.metrics import EUCLIDEAN, Cosine, Metric
 
@@ -199,11 +199,9 @@ def cluster_fields(problem: KMeansProblem) -> Fields:
 
 
 def split_off_remainder(centres: Matrix, dtype: DType) -> tuple[Matrix, Matrix | None]:
-    """Float64 centres in `dtype`, unless they would overflow it, and what that takes from them."""
-    if centres.dtype == dtype:
+    """Float64 centres as `rounded` gives them, and what that takes from them."""
+    dtype = rounded(ops.entries(centres), dtype).dtype
+    if dtype == centres.dtype:
         return centres, None
-    xp = namespace(centres)
-    rounded = astype(centres, dtype)
-    if not bool(xp.all(xp.isfinite(ops.entries(rounded)))):
-        return centres, None
-    return rounded, ops.map_entries(lambda x: x - as_float64(astype(x, dtype)), centres)
+    remainder = ops.map_entries(lambda x: x - as_float64(astype(x, dtype)), centres)
+    return astype(centres, dtype), remainder
