@@ -1,5 +1,8 @@
 """Bisecting K-means, and the starts that it shares with K-means."""
 
+from collections import Counter
+from itertools import combinations
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,7 +12,14 @@ from sklearn import cluster
 
 import xpml
 from benchmarks import datasets
-from tests.support import labelled, normal
+from tests.support import column, labelled, normal
+from xpml.backend import NUMPY
+from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.cluster.kmeans.seeding import random_pair
+from xpml.core.data.compaction import ColumnCompaction
+from xpml.core.data.sources import open_rows
+from xpml.core.validation import read_table
+from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
 X, Q = labelled(150, 3, 6)[0], 2 * normal(60, 3, seed=5)
 
@@ -52,6 +62,31 @@ def test_a_cut_of_the_tree_is_an_earlier_stage(params):
     for k in (1, 3, 6):
         earlier = xpml.BisectingKMeans(k, random_state=0, **params).fit_predict(X)
         assert xpml.adjusted_rand_score(xpml.cut_tree(model, k)[model.labels_, 0], earlier) == 1
+
+
+@pytest.mark.parametrize("weights", [None, 1 + np.arange(150) % 4], ids=["plain", "weighted"])
+def test_a_far_group_takes_no_digits_from_the_other_centre(device, weights):
+    is_far = np.arange(150) % 3 > 0
+    rows = device.asarray(np.where(is_far[:, None], 1e30, X))
+    model = xpml.BisectingKMeans(2, random_state=0).fit(rows, None, weights)
+    near, far = sorted(xpml.to_numpy(model.cluster_centers_).tolist())
+    assert_allclose(near, np.average(X[~is_far], 0, None if weights is None else weights[~is_far]))
+    assert far == [1e30] * 3
+
+
+def test_a_split_recovers_from_a_start_that_leaves_one_side_empty(device):
+    model = xpml.BisectingKMeans(2, init=lambda rows, k, random_state: [[0], [1000]])
+    assert model.fit(device.asarray(column(0, 1, 10, 11))).inertia_ == 1
+
+
+def test_every_pair_of_rows_is_as_likely_a_start():
+    with xpml.ops.job(NUMPY):
+        rows = open_rows(read_table(column(0, 1, 2, 3, 4)), None, [1, 1, 0, 1, 1])
+        problem = KMeansProblem.of(rows, EUCLIDEAN, ColumnCompaction(1, None), np.float64)
+        random = np.random.default_rng(0)
+        pairs = Counter(tuple(random_pair(problem, 2, random).ravel()) for _ in range(600))
+    assert set(pairs) == set(combinations([0, 1, 3, 4], 2))
+    assert min(pairs.values()) > 70
 
 
 def test_too_few_distinct_rows():

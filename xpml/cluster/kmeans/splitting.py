@@ -21,9 +21,9 @@ from xpml.core.validation import Table
 MAX_AT_ONCE = 8  # splits; a small cluster alone would leave threads idle
 LEAVES_PER_GUESS = 3  # one more split is made ahead for so many leaves that are still to come
 ROW_OVERHEAD = 16  # entries that take as long as the rest of a row's work
-MIN_THREADED_ENTRIES = 2**17  # a smaller cluster's split is spent in Python, which threads share
-# Outside these distances of a typical row from its centre, squares could leave float64's range.
-PLAIN_RADII = 2.0**-200, 2.0**200
+MIN_THREADED_ENTRIES = 2**19  # a smaller cluster's split is spent in Python, which threads share
+# Of a cluster. Below it or above its inverse, squared distances could leave float64's range.
+MIN_PLAIN_RADIUS = 2.0**-200
 
 Path = tuple[int, ...]  # from the root: 0 for the first half, and 1 for the second
 
@@ -140,31 +140,40 @@ def _split(whole: KMeansProblem, cluster: Cluster, options: SplitOptions) -> lis
     rows = _rows_of(whole, cluster.rows)
     # Seeded by the path, so that the draws do not depend on the order of the splits.
     random = np.random.default_rng([options.seed, len(cluster.path), *cluster.path])
-    radius = math.sqrt(cluster.inertia / cluster.weight)
-    if (
-        whole.metric.is_euclidean
-        and not rows.is_sparse
-        and PLAIN_RADII[0] < radius < PLAIN_RADII[1]
-    ):
-        scale = 2.0 ** -math.frexp(radius)[1]
-        problem = whole._replace(rows=rows, shift_scale=ShiftScale(cluster.centre, scale))
-        two_means = TwoMeans(problem, cluster.inertia * scale**2, options.tol)
-    else:
-        problem = _own_problem(whole, rows)
-        two_means = None
-
+    problem, run = _bind_run(whole, rows, cluster, options)
     best = None
     for _ in range(options.n_init):
-        start = options.start(problem, 2, random)
-        found = None if two_means is None else two_means.run(start, options.max_iter)
-        if found is None:
-            found = _by_lloyd(
-                problem if two_means is None else _own_problem(whole, rows), start, options
-            )
+        found = run(options.start(problem, 2, random))
         if best is None or found.inertias.sum() < best.inertias.sum() * (1 - MIN_IMPROVEMENT):
             best = found
     assert best is not None
     return _clusters(rows, best, cluster.rows, paths)
+
+
+def _bind_run(
+    whole: KMeansProblem, rows: ArrayRows, cluster: Cluster, options: SplitOptions
+) -> tuple[KMeansProblem, Callable[[Array], Division]]:
+    """The problem of the cluster's rows, and the function that runs 2-means from a start."""
+    radius = math.sqrt(cluster.inertia / cluster.weight)
+    is_plain = whole.metric.is_euclidean and MIN_PLAIN_RADIUS < radius < 1 / MIN_PLAIN_RADIUS
+    if rows.is_sparse or not is_plain:
+        own = _own_problem(whole, rows)
+        return own, lambda start: _by_lloyd(own, start, options)
+
+    scale = 2.0 ** -math.frexp(radius)[1]
+    problem = whole._replace(rows=rows, shift_scale=ShiftScale(cluster.centre, scale))
+    two_means = TwoMeans(problem, cluster.inertia * scale**2, options.tol)
+
+    def run(start: Array) -> Division:
+        found = two_means.run(start, options.max_iter)
+        if found is not None:
+            return found
+        # Lloyd sums both clusters about one shift, so one more step gives a far one its digits.
+        filled = _by_lloyd(_own_problem(whole, rows), start, options)
+        found = two_means.run(filled.centres, 1)
+        return filled if found is None else found._replace(n_iter=filled.n_iter)
+
+    return problem, run
 
 
 def _rows_of(problem: KMeansProblem, members: np.ndarray) -> ArrayRows:
@@ -186,9 +195,8 @@ def _by_lloyd(problem: KMeansProblem, start: Array, options: SplitOptions) -> Di
     """The general iteration, which takes sparse rows and the cosine, and fills an empty cluster."""
     found = Lloyd(problem, 2, options.tol).run(start, options.max_iter)
     labels = to_numpy(problem.rows.read_states(found.assignments, lambda stored: stored.labels))
-    return Division(
-        found.centres, labels, found.cluster_inertias, found.cluster_weights, found.n_iter
-    )
+    inertias = found.cluster_inertias
+    return Division(found.centres, labels, inertias, found.cluster_weights, found.n_iter)
 
 
 def _in_memory(problem: KMeansProblem) -> ArrayRows:

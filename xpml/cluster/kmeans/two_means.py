@@ -16,6 +16,9 @@ from xpml.cluster.kmeans.lloyd import (
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import ArrayRows
 
+# A cluster with this fraction of all the rows' scatter loses at most four digits to their shift.
+MIN_SCATTER_FRACTION = 1e-8
+
 
 class Division(NamedTuple):
     """Where one run ended."""
@@ -58,7 +61,18 @@ class TwoMeans:
             squared_move = squared_length(moves)
             if squared_move <= self.max_squared_move and self._is_small(squared_move, sums):
                 break
-        return self._measure(self.problem.rounded(self._exact_means(labels)), n_iter)
+        assert labels is not None
+        # The running sums carry the rounding of the shift, and of any heavy row that has left.
+        if self.weights is None:
+            found = self._measure(centres, n_iter)
+            if not self._has_tight_cluster(found):
+                return found
+        return self._measure(self._exact_means(labels), n_iter)
+
+    def _has_tight_cluster(self, found: Division) -> bool:
+        """Whether one is so small beside all the rows that their rounding would show in it."""
+        least = MIN_SCATTER_FRACTION * self.scatter / self.problem.shift_scale.scale**2
+        return bool(min(found.inertias) < least)
 
     def _is_small(self, squared_move: float, sums: Array) -> bool:
         """Whether a move within `tol` is also small beside the spread within the clusters."""
@@ -85,6 +99,7 @@ class TwoMeans:
     def _measure(self, centres: Array, n_iter: int) -> Division:
         """With a last assignment from plain differences, as `predict` makes it."""
         xp = namespace(self.X)
+        centres = self.problem.rounded(centres)
         n = self.X.shape[0]
         distances_to = ops.pair_distances.bind(self.X, centres, arange(self.X, n))
         to_first = distances_to(full(self.X, n, 0, xp.int64), 2.0)
