@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import cluster
+from threadpoolctl import threadpool_limits
 
 import xpml
 from benchmarks.datasets import blobs, clustering
@@ -68,6 +69,49 @@ def test_bounds_skip_most_rows(device, tune, monkeypatch, d):
     X = np.pad(normal(2000, 2), ((0, 0), (0, d - 2)))
     model = xpml.KMeans(9, init=X[:9], tol=0).fit(device.asarray(X))
     assert sum(skipped) > len(X) * model.n_iter_ / 2
+
+
+@pytest.mark.parametrize("d", [9, 300, 1100])
+def test_near_ties_in_long_rows_are_decided_as_numpy_does(small_tiles, d):
+    """Each centre has the same entries in another order, so only rounding tells them apart."""
+    random = np.random.default_rng(0)
+    centres = random.permuted(np.tile(normal(1, d), (6, 1)), axis=1)
+    Q = np.repeat(normal(70, 1), d, axis=1)
+    model = xpml.KMeans(6, init=centres).fit(centres)
+    model.cluster_centers_ = centres
+    distances = np.sqrt(np.sum((Q[:, None] - centres) ** 2, axis=2))
+    assert_array_equal(model.predict(Q), distances.argmin(axis=1))
+
+
+@pytest.mark.parametrize(("code", "share"), [(1e30, 3), (1e30, 400), (1e9, 3)])
+def test_seeds_find_the_groups_beside_a_code_for_missing(code, share):
+    truth = np.arange(1200) % 5
+    X = normal(1200, 4) / 1000 + truth[:, None]
+    X[::share], truth[::share] = code, 5
+    _, chosen = xpml.kmeans_plusplus(X, 6, random_state=0)
+    assert sorted(truth[chosen]) == [0, 1, 2, 3, 4, 5]
+
+
+def test_float32_rows_keep_the_digits_of_float64_centres():
+    """Rounding the shift to float32 would move it by more than the centres lie apart."""
+    centres = 2.0**24 + column(0.9, 1.2, 1.3)
+    model = xpml.KMeans(3, init=centres).fit(centres)
+    assert_array_equal(model.predict(np.float32([[2**24], [2**24 + 2]])), [0, 2])
+    centres = 2.0**24 + column(-0.5, 0.9, 3)
+    model.cluster_centers_ = centres
+    assert_array_equal(model.predict(np.float32([[2**24], [2**24 + 2]])), [0, 2])
+
+
+@pytest.mark.parametrize("kind", [xpml.KMeans, xpml.BisectingKMeans])
+def test_threads_that_share_a_block_change_no_bit(kind, tune, monkeypatch):
+    tune(tile=2**13, bounded_work=0)
+    monkeypatch.setattr("xpml.ops.cpu.centres.TASK_PRODUCTS", 1)
+    X = blobs(3000, 20, 7)[0]
+    shared = kind(5, random_state=0).fit(X)
+    with threadpool_limits(1):
+        alone = kind(5, random_state=0).fit(X)
+    assert_array_equal(shared.cluster_centers_, alone.cluster_centers_)
+    assert_array_equal(shared.predict(X), alone.labels_)
 
 
 def test_too_few_distinct_rows(device):

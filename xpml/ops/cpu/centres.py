@@ -21,7 +21,15 @@ from xpml.ops.centres import (
 )
 from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.distances import MAX_SPLITS, RUN, TOTALS, sum_run
-from xpml.ops.cpu.lanes import ALL_ROWS, fill_panel, panel_depth, resize, shift_for, square_root
+from xpml.ops.cpu.lanes import (
+    ALL_ROWS,
+    fill_panel,
+    new_offsets,
+    panel_depth,
+    resize,
+    shift_for,
+    square_root,
+)
 from xpml.ops.cpu.tiles import HEIGHT, aligned, multiply_tile
 from xpml.ops.cpu.vectors import LANES, bits, copies, lane, load, lowest_bit, select, store
 from xpml.ops.runtime.registry import decline
@@ -32,7 +40,9 @@ MIN_TASK_PANELS = 16  # with many long centres, fewer would not repay reading th
 # Reading a row takes as long as scoring so many more centres, and ranking one as so many columns.
 ROW_OVERHEAD = 24
 CENTRE_OVERHEAD = 8
-MAX_DIFFERENCES = 2**28  # in one compiled call, which Ctrl-C cannot interrupt
+# Ctrl-C cannot interrupt a compiled call, so one takes at most so many products or differences.
+MAX_PRODUCTS = 2**32
+MAX_DIFFERENCES = 2**28
 ROUNDED_UP = 1 + 2.0**-22  # covers the rounding of a float32 square root
 
 
@@ -50,8 +60,8 @@ class Scorer:
         self.d = search.X.shape[1]
         self.n_groups = search.n_groups
         panel_products = LANES * (search.k + ROW_OVERHEAD) * (self.d + CENTRE_OVERHEAD)
-        self.task_panels = max(MIN_TASK_PANELS, TASK_PRODUCTS // panel_products)
-        self.task_panels = max(1, min(self.task_panels, 16 * MAX_DIFFERENCES // panel_products))
+        worthwhile = max(MIN_TASK_PANELS, TASK_PRODUCTS // panel_products)
+        self.task_panels = max(1, min(worthwhile, MAX_PRODUCTS // panel_products))
         self.search = search
         self.shifts: dict[DType, Array] = {}  # by the type of the rows
         self.constants = (
@@ -94,7 +104,9 @@ class Scorer:
     def _new_scratch(self) -> tuple[Array, ...]:
         depth = panel_depth(self.d) + 2
         vectors = aligned((depth + HEIGHT + 2 * self.n_groups, LANES), np.float32)
-        return vectors[:depth], vectors[depth : depth + HEIGHT], vectors[depth + HEIGHT :]
+        panel = vectors[:depth]
+        tile = vectors[depth : depth + HEIGHT]
+        return new_offsets(), panel, tile, vectors[depth + HEIGHT :]
 
 
 @compiled("contract", "nnan", "nsz")
@@ -102,7 +114,7 @@ def _score(
     first_row: int, stop: int, X: Array, rows: Array, centres: Array,
     shift: Array, scale: float, relative_error: float, floor: float, group_size: int,
     labels: Array, upper: Array, lower: Array, ambiguous: Array,
-    panel: Array, tile: Array, by_group: Array,
+    offsets: Array, panel: Array, tile: Array, by_group: Array,
 ) -> int:  # fmt: skip
     """The centres are augmented. `by_group` holds each group's lowest score and second lowest.
 
@@ -115,11 +127,13 @@ def _score(
     n_ambiguous = 0
     for start in range(first_row, stop, LANES):
         # The panel is `left_factor` of `augment_for_bounds`.
-        norms = fill_panel(X, rows, start, stop, shift, -2 * scale, 2 * CLAMP, panel) * 0.25
+        norms = (
+            fill_panel(X, rows, start, stop, shift, -2 * scale, 2 * CLAMP, offsets, panel) * 0.25
+        )
         store(panel, d * LANES, copies(np.float32(1), LANES))
         store(panel, (d + 1) * LANES, norms * (1 - relative_error) - floor)
 
-        best = lowest = second = infinite
+        best = best_norm = lowest = second = infinite
         best_centre = copies(np.int32(0), LANES)
         group = 0
         group_stop = group_size
@@ -128,6 +142,7 @@ def _score(
             for centre in range(first, min(first + HEIGHT, k)):
                 score = load(tile, (centre - first) * LANES, LANES)
                 best_centre = select(score < best, centre, best_centre)
+                best_norm = select(score < best, centres[index(centre), index(d)], best_norm)
                 best = min(score, best)
                 second = min(second, max(score, lowest))
                 lowest = min(score, lowest)
@@ -154,18 +169,16 @@ def _score(
                 for i in range(LANES):
                     lower[index(start + i), index(group)] = lane(bounds, i)
 
-        for i in range(LANES):
-            tile[0, i] = centres[index(labels[index(start + i)]), index(d)]
-        norms = norms + load(tile, 0, LANES)
+        norms = norms + best_norm
         to_own = square_root(best + norms * (2.1 * relative_error) + 8 * floor) * ROUNDED_UP
         to_own = select(norms < CLAMP**2 / 2, to_own, infinite)
         store(upper, start, resize(to_own, np.float64))
 
-        doubtful = bits(to_others <= to_own)
-        while doubtful and start + lowest_bit(doubtful) < stop:
-            ambiguous[first_row + n_ambiguous] = start + lowest_bit(doubtful)
+        unproven = bits(to_others <= to_own)
+        while unproven and start + lowest_bit(unproven) < stop:
+            ambiguous[first_row + n_ambiguous] = start + lowest_bit(unproven)
             n_ambiguous += 1
-            doubtful &= doubtful - 1
+            unproven &= unproven - 1
     return n_ambiguous
 
 

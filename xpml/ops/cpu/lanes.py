@@ -106,7 +106,7 @@ def _transpose_strip(typing: Any, panel: Any, offset: Any) -> Definition:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes = LANES // 2  # in one register
         kind = ir.VectorType(ir.FloatType(), lanes)
-        first = _pointer(context, builder, panel, *values, kind)
+        first = _pointer(context, builder, panel, values[0], values[1], kind)
         places = [builder.gep(first, [I32(i)]) for i in range(2 * STRIP)]
         registers = [builder.load(place, align=1) for place in places]
         masks = [ir.VectorType(I32, lanes)([*range(at, 2 * lanes, 2)]) for at in (0, 1)]
@@ -127,23 +127,25 @@ def panel_depth(d: int) -> int:
 @helper("contract")
 def fill_panel(
     X: Array, rows: Array, start: int, stop: int,
-    shift: Array, scale: float, limit: float, panel: Array,
+    shift: Array, scale: float, limit: float, offsets: Array, panel: Array,
 ) -> Any:  # fmt: skip
     """With (x - shift) scale for X[rows[start:stop]], in the shift's type and clamped to the limit.
 
-    It gives their squared norms. The last row fills any lanes that are left.
+    It gives their squared norms. The last row fills any lanes that are left. `offsets` is a
+    scratch buffer from `new_offsets`.
     """
     d = len(shift)
+    for i in range(2 * LANES):  # where the rows of this panel start in X, and those of the next
+        place = start + i if start + i < stop else stop - 1
+        offsets[i] = (rows[np.uint64(place)] if len(rows) else place) * d
+    upcoming, further = (0, STRIPS_AHEAD * STRIP) if d > WIDE else (LANES, 0)
+
     norms = copies(np.float32(0), LANES)
     for first in range(0, d, STRIP):
         origin = load_some(shift, first, d - first, STRIP)
         for i in range(LANES):
-            here = _row_at(rows, start + i, stop) * d + first
-            if d > WIDE:
-                prefetch(X, here + STRIPS_AHEAD * STRIP)
-            else:
-                prefetch(X, _row_at(rows, start + i + LANES, stop) * d + first)
-            x = resize(load_some(X, here, d - first, STRIP), shift.dtype)
+            prefetch(X, offsets[np.uint64(upcoming + i)] + (first + further))
+            x = resize(load_some(X, offsets[i] + first, d - first, STRIP), shift.dtype)
             store(panel, first * LANES + i * STRIP, resize((x - origin) * scale, np.float32))
         _transpose_strip(panel, first * LANES)
         for j in range(first, first + STRIP if first + STRIP < d else d):
@@ -153,10 +155,9 @@ def fill_panel(
     return norms
 
 
-@helper()
-def _row_at(rows: Array, place: int, stop: int) -> int:
-    place = place if place < stop else stop - 1
-    return rows[np.uint64(place)] if len(rows) else place
+def new_offsets() -> Array:
+    """The scratch buffer of `fill_panel`."""
+    return np.empty(2 * LANES, np.int64)
 
 
 def shift_for(dtype: DType, shift: Array, scale: float) -> Array:
@@ -185,7 +186,9 @@ def as_panels(X: Array, shift: Array, scale: float) -> tuple[Array, Array]:
     shift = shift_for(X.dtype, shift, scale)
 
     def fill(span: slice) -> None:
-        _fill_panels(X, ALL_ROWS, shift, float(scale), span.start, span.stop, panels, norms)
+        _fill_panels(
+            X, ALL_ROWS, shift, float(scale), span.start, span.stop, new_offsets(), panels, norms
+        )
 
     list(ops.parallel_map(fill, ops.spans(count, panels_per_task(d))))
     return panels, norms[:n]
@@ -194,8 +197,9 @@ def as_panels(X: Array, shift: Array, scale: float) -> tuple[Array, Array]:
 @compiled()
 def _fill_panels(
     X: Array, rows: Array, shift: Array, scale: float,
-    first: int, stop: int, panels: Array, norms: Array,
+    first: int, stop: int, offsets: Array, panels: Array, norms: Array,
 ) -> None:  # fmt: skip
     for number in range(first, stop):
         start = number * LANES
-        store(norms, start, fill_panel(X, rows, start, len(X), shift, scale, CLAMP, panels[number]))
+        panel = panels[number]
+        store(norms, start, fill_panel(X, rows, start, len(X), shift, scale, CLAMP, offsets, panel))

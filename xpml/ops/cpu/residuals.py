@@ -10,7 +10,15 @@ from xpml import ops
 from xpml.ops import residuals
 from xpml.ops.augmented import CLAMP, CLAMP_64
 from xpml.ops.cpu.compiling import Array, compiled, frozen
-from xpml.ops.cpu.lanes import STRIP, TILES_PER_TASK, as_panels, load_some, panels_per_task, resize
+from xpml.ops.cpu.lanes import (
+    STRIP,
+    TILES_PER_TASK,
+    as_panels,
+    load_some,
+    panels_per_task,
+    resize,
+    shift_for,
+)
 from xpml.ops.cpu.vectors import LANES, copies, load, prefetch, store, total
 from xpml.ops.runtime.registry import decline
 
@@ -76,30 +84,23 @@ def bind_seed_distances(X: Array, shift: Array, scale: float) -> Callable[[Array
     n_tiny = np.count_nonzero(norms < MIN_SQUARED_NORM)
     if norms.max() >= CLAMP**2 or n_tiny > 1 + MAX_TINY_FRACTION * n:
         decline()
+    shift = shift_for(X.dtype, shift, scale)  # so that a seed has the very bits of its lane
     tasks = ops.spans(len(panels), panels_per_task(d))
 
     def distances(seeds: Array) -> Array:
         squares: Array = np.empty((len(seeds), len(panels) * LANES))
 
-        def task(span: slice) -> None:
-            points = np.empty((len(seeds), d), np.float32)
-            _to_seeds(span.start, span.stop, panels, seeds, points, squares)
-
-        list(ops.parallel_map(task, tasks))
+        arguments = panels, ((X.take(seeds, axis=0) - shift) * scale).astype(np.float32), squares
+        list(ops.parallel_map(lambda span: _to_seeds(span.start, span.stop, *arguments), tasks))
         return squares[:, :n]
 
     return distances
 
 
 @compiled("contract")
-def _to_seeds(
-    first: int, stop: int, panels: Array, rows: Array, seeds: Array, squares: Array
-) -> None:
-    """It copies these rows to `seeds`. The last repeats to make up SEEDS_AT_ONCE."""
+def _to_seeds(first: int, stop: int, panels: Array, seeds: Array, squares: Array) -> None:
+    """The last seed repeats to make up SEEDS_AT_ONCE."""
     last, d = seeds.shape
-    for i in range(last):
-        for j in range(d):
-            seeds[i, j] = panels[rows[i] // LANES, j, rows[i] % LANES]
     last -= 1
     width = squares.shape[1]
     for number in range(first, stop):
