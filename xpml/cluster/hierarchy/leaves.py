@@ -25,7 +25,7 @@ from xpml.ops import LinkageMethod
 # For few rows, the matrix costs less than the searches that would spare it. Measured, the two meet
 # at about these numbers times the fourth root of the columns. A k-d tree pays much sooner.
 FEW_ROWS = 900
-FEW_SINGLE_ROWS = 550
+FEW_SINGLE_ROWS = 450
 FEW_TREE_ROWS = 300
 MAX_FEW_ROWS = 4096  # whose matrix takes 134 MB
 SAFE_HEIGHTS = 2.0**-20, 2.0**300  # if the largest is within these, squares need no unit

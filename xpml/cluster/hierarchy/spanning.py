@@ -18,7 +18,7 @@ from xpml.neighbors.search.kdtree import POWERS
 from xpml.ops import Points
 
 LISTED = 6  # neighbours kept for each row, which serve most of the rounds without a new search
-MAX_TREE_COLUMNS = 4  # in more, the points of a leaf have too few of their neighbours in common
+MAX_TREE_COLUMNS = 6  # in more, the points of a leaf have too few of their neighbours in common
 
 # From each row's component and the number of components, to the two ends and the length of edges.
 EdgeSearch = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]

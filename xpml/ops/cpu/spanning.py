@@ -11,8 +11,8 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.cpu.kdtree_build import MAX_DEPTH
-from xpml.ops.cpu.vectors import LANES, bits, copies, lane, load, lowest_bit, select, total
-from xpml.ops.kdtree import SIDE_LANES, KdNodes
+from xpml.ops.cpu.vectors import LANES, bits, copies, lane, largest, load, lowest_bit, select
+from xpml.ops.kdtree import KdNodes
 from xpml.ops.runtime.registry import decline
 from xpml.ops.spanning import ShortestEdges
 
@@ -54,8 +54,8 @@ def shortest_edges_in_kdtree(tree: KdNodes, p: float) -> Callable[[Array, int], 
             while node < span.stop:
                 ops.stop_if_cancelled()
                 node = _search_from_leaves(
-                    columns, tree.nodes, tree.boxes, components, node_components, float(p),
-                    node, span.stop, stack, limits, own_best, nearest, sums,
+                    columns, tree.nodes, tree.axes, tree.boxes, components, node_components,
+                    float(p), node, span.stop, stack, limits, own_best, nearest, sums,
                 )  # fmt: skip
 
         list(ops.parallel_map(search, tasks))
@@ -105,13 +105,15 @@ def _label_nodes(nodes: Array, components: Array, node_components: Array) -> Non
 
 @compiled("nnan", "nsz")
 def _search_from_leaves(
-    columns: Array, nodes: Array, boxes: Array, components: Array, node_components: Array, p: float,
-    leaf: int, stop: int, stack: Array, limits: Array, best: Array, nearest: Array, sums: Array,
+    columns: Array, nodes: Array, axes: Array, boxes: Array,
+    components: Array, node_components: Array, p: float, leaf: int, stop: int,
+    stack: Array, limits: Array, best: Array, nearest: Array, sums: Array,
 ) -> int:  # fmt: skip
     """Search for the points of the leaves among the nodes from `leaf` to `stop`.
 
     Returns the node at which the next call goes on.
     """
+    never = copies(math.inf, LANES)
     n_visited = 0
     while leaf < stop and n_visited < CALL_POINTS:
         end = 0 if nodes[leaf, 2] else nodes[leaf, 1]
@@ -136,18 +138,26 @@ def _search_from_leaves(
                     continue
                 second = nodes[node, 2]
                 if second:
-                    to_first = _gap(boxes, leaf, node + 1)
-                    is_first_nearer = to_first < _gap(boxes, leaf, second)
+                    axis = axes[node]
+                    middle = boxes[node + 1, 1, axis] + boxes[second, 0, axis]
+                    is_first_nearer = boxes[leaf, 0, axis] + boxes[leaf, 1, axis] < middle
                     stack[depth] = second if is_first_nearer else node + 1
                     stack[depth + 1] = node + 1 if is_first_nearer else second
                     depth += 2
                     continue
                 n_visited += nodes[node, 1] - nodes[node, 0]
-                for other in range(nodes[node, 0], nodes[node, 1]):
-                    to_other = _sums_to_point(columns, first, other, p)
-                    to_other = select(own != components[other], to_other, copies(math.inf, LANES))
-                    found = select(to_other < least, other, found)
-                    least = min(to_other, least)
+                for start in range(nodes[node, 0], nodes[node, 1], LANES):
+                    # Only points that are near the leaf's box can be near one of its points.
+                    others = bits(_sums_to_box(columns, start, boxes, leaf, p) < largest(least))
+                    others &= bits(load(components, start, LANES) != node_components[leaf])
+                    others &= (1 << (nodes[node, 1] - start)) - 1
+                    while others:
+                        other = start + lowest_bit(others)
+                        others &= others - 1
+                        to_other = _sums_to_point(columns, first, other, p)
+                        to_other = select(own != components[other], to_other, never)
+                        found = select(to_other < least, other, found)
+                        least = min(to_other, least)
             while searching:
                 at = lowest_bit(searching)
                 searching &= searching - 1
@@ -185,15 +195,3 @@ def _sums_to_box(columns: Array, first: int, boxes: Array, node: int, p: float) 
         place = load(columns[j], first, LANES)
         sums = _add_gaps(sums, place - min(max(place, boxes[at, 0, j]), boxes[at, 1, j]), p)
     return sums
-
-
-@helper("nnan", "nsz")
-def _gap(boxes: Array, leaf: int, node: int) -> float:
-    """How far the leaf's centre is from the node's box. It only orders the walk."""
-    gaps = copies(0.0, SIDE_LANES)
-    for j in range(0, boxes.shape[2], SIDE_LANES):
-        centre = (load(boxes[leaf, 0], j, SIDE_LANES) + load(boxes[leaf, 1], j, SIDE_LANES)) * 0.5
-        low = load(boxes[node, 0], j, SIDE_LANES)
-        high = load(boxes[node, 1], j, SIDE_LANES)
-        gaps = gaps + abs(centre - min(max(centre, low), high))
-    return float(total(gaps))
