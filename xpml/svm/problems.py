@@ -67,6 +67,13 @@ class Problem(NamedTuple):
         return min(self.fraction * (up + down), feasible)
 
 
+class Start(NamedTuple):
+    """Feasible multipliers of a problem."""
+
+    coef: np.ndarray
+    products: np.ndarray  # K times them, at the problem's rows
+
+
 class Solution(NamedTuple):
     """The decision function is K[x, rows] @ coef + intercept."""
 

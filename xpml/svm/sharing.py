@@ -25,7 +25,7 @@ from xpml.svm.base import BaseSVM
 from xpml.svm.dual.batches import Settings, solve_all
 from xpml.svm.dual.gram import Gram
 from xpml.svm.one_class import OneClassSVM
-from xpml.svm.problems import Problem, Solution
+from xpml.svm.problems import Problem, Solution, Start
 from xpml.svm.svc import SVC, NuSVC
 from xpml.svm.svr import SVR, NuSVR
 from xpml.svm.tasks import Task
@@ -62,12 +62,20 @@ class Solved(NamedTuple):
     C: float
     solutions: list[Solution]
 
-    def starts(self, problems: Sequence[Problem], C: float) -> Iterator[np.ndarray]:
-        """Scaled to the new C; or zero where a problem holds out other rows, as random folds do."""
+    def starts(self, problems: Sequence[Problem], C: float) -> Iterator[Start]:
+        """Each solution, scaled to the least objective that the new C allows.
+
+        The start is zero where a problem holds out other rows, as random folds do.
+        """
+        growth = C / self.C
         for problem, solution in zip(problems, self.solutions, strict=True):
-            is_held_out = problem.limits[problem.rows] == 0
-            is_feasible = not solution.coef[is_held_out].any()
-            yield solution.coef * (C / self.C if is_feasible else 0.0)
+            products = solution.values - solution.intercept
+            curvature = float(solution.coef @ products)
+            slope = curvature / 2 - solution.objective  # by which the linear term falls
+            scale = min(max(slope / curvature, 1.0), growth) if curvature > 0 else growth
+            if solution.coef[problem.limits[problem.rows] == 0].any():
+                scale = 0.0
+            yield Start(scale * solution.coef, scale * products)
 
 
 def fit_folds(models: Sequence[AnySVM], data: Examples, folds: Sequence[Fold]) -> Iterator[Fitted]:
@@ -164,7 +172,7 @@ class _RegularisationPath:
             models.append(self._as_if_fitted_alone(request, task, own))
         return models
 
-    def _warm_starts(self, batch: list[Request], tasks: list[Task]) -> list[np.ndarray] | None:
+    def _warm_starts(self, batch: list[Request], tasks: list[Task]) -> list[Start] | None:
         """A start for each problem, from the solutions for the C before; None to start from 0."""
         others, C = batch[0].batch_key()
         if not math.isfinite(C) or tasks[0].problems[0].fraction is not None:
@@ -172,10 +180,11 @@ class _RegularisationPath:
         # A fit that is cut short, or finds only a local minimum, would depend on its start.
         if batch[0].settings.max_iter >= 0 or batch[0].kernel.form.name == "sigmoid":
             return None
-        starts: list[np.ndarray] = []
+        starts: list[Start] = []
         for request, task in zip(batch, tasks, strict=True):
             earlier = self.solved.get((others, request.fold))
-            if earlier is None:
+            # The primal's multipliers do not give its values accurately.
+            if earlier is None or any(found.normal is not None for found in earlier.solutions):
                 return None
             starts.extend(earlier.starts(task.problems, C))
         return starts

@@ -14,7 +14,7 @@ from xpml.svm.dual.nu import solve_nu, solve_one_class
 from xpml.svm.dual.padding import Batch
 from xpml.svm.dual.solver import Run, solve_dual
 from xpml.svm.primal import Primal
-from xpml.svm.problems import Problem, Solution
+from xpml.svm.problems import Problem, Solution, Start
 
 TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall out of its cache
 # While the objective falls, the multipliers' L1 norm is at most 2 / margin². This norm, in units
@@ -41,7 +41,7 @@ def solve_all(
     problems: Sequence[Problem],
     settings: Settings,
     report: Report,
-    starts: Sequence[np.ndarray] | None = None,
+    starts: Sequence[Start] | None = None,
     primal: Primal | None = None,
 ) -> list[Solution]:
     """Solve each problem, from zero or from feasible `starts`, and warn of any that fall short.
@@ -65,10 +65,7 @@ def solve_all(
             return solve_one_class(batch, settings.tol, run)
         if problems[0].fraction is not None:
             return solve_nu(batch, settings.tol, run)
-        start = None
-        if starts is not None:
-            start = batch.padded(np.concatenate([starts[i] for i in members]))
-        dual = batch.dual(start)
+        dual = batch.dual() if starts is None else batch.resumed([starts[i] for i in members])
         solve_dual(gram, dual, batch.linear, settings.tol * batch.tolerance_units(), run)
         return batch.solutions(dual, batch.linear, run.sets)
 

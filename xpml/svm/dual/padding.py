@@ -11,7 +11,7 @@ from xpml.svm.dual.gram import Gram
 from xpml.svm.dual.multipliers import Duplicates, list_multipliers
 from xpml.svm.dual.precision import gradient_rounding
 from xpml.svm.dual.problem import Dual
-from xpml.svm.problems import Problem, Solution
+from xpml.svm.problems import Problem, Solution, Start
 
 
 def pad(flat: np.ndarray, is_used: np.ndarray) -> Array:
@@ -72,8 +72,15 @@ class Batch:
         """From the problems' own multipliers, one problem after another."""
         return pad(coef if self.duplicates is None else self.duplicates.merge(coef), self.is_used)
 
-    def dual(self, start: Array | None = None) -> Dual:
-        """The problems at feasible multipliers; by default at zero."""
+    def resumed(self, starts: Sequence[Start]) -> Dual:
+        """The problems at these starts, whose gradients need no kernel values."""
+        coef, products = map(np.concatenate, zip(*starts, strict=True))
+        if self.duplicates is not None:
+            products = products[self.duplicates.firsts]
+        return self.dual(self.padded(coef), pad(products, self.is_used))
+
+    def dual(self, start: Array | None = None, products: Array | None = None) -> Dual:
+        """The problems at feasible multipliers; by default at zero. `products` is K times those."""
         bounds = self.bounds
         xp = namespace(bounds)
         if start is None:
@@ -82,7 +89,9 @@ class Batch:
         else:
             # A start that was scaled to new bounds may have missed them by a rounding.
             coef = xp.where(xp.abs(start) >= xp.abs(bounds) * (1 - 1e-14), bounds, start)
-            gradient = self.linear + self.gram.times_nonzero(self.rows, self.rows, coef)
+            if products is None:
+                products = self.gram.times_nonzero(self.rows, self.rows, coef)
+            gradient = self.linear + products
         return Dual(self.rows, xp.minimum(bounds, 0.0), xp.maximum(bounds, 0.0), coef, gradient)
 
     def solutions(self, dual: Dual, linear: Array, sets: int) -> list[Solution]:
