@@ -1,6 +1,7 @@
 """Twins of `xpml.ops.kernels` for the RBF kernel, which exponentiate each tile as it is made."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from xpml.ops.runtime.registry import decline
 # exp(x) = 2^n exp(r) with |r| <= ln(2)/2, where 8 Taylor terms reach float32's precision, and 14
 # float64's. The highest power comes first.
 _TERMS_64 = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_TERMS_32 = _TERMS_64[-8:]
+_TERMS = {4: _TERMS_64[-8:], 8: _TERMS_64}  # by the bytes of a number
+Terms: TypeAlias = tuple[float, ...]
 # ln(2) in two parts, the first so short that its product with n is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058277e-4
@@ -37,11 +39,11 @@ MAX_STRIP = 1024  # columns; a sum in the kernel's precision runs over no more
 
 
 @helper(*FUSE)
-def _rbf(squares: Array, factor: Array, is_float32: bool) -> Array:
+def _rbf(squares: Array, factor: Array, terms: Terms) -> Array:
     x = max(min(squares * factor, 0.0), MIN_EXPONENT)
     n = nearest_whole(x * _LOG2_E)
     r = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    series = polynomial(r, _TERMS_32) if is_float32 else polynomial(r, _TERMS_64)
+    series = polynomial(r, terms)
     return times_power_of_two(series, n)
 
 
@@ -53,22 +55,22 @@ def kernel_values(products: Array, form: KernelForm) -> Array:
     values = np.ascontiguousarray(products)
     flat = values.reshape(-1)
     factor = -float(form.gamma)
+    terms = _TERMS[flat.itemsize]
     n_rest = len(flat) % LANES
-    _exponentiate(flat[: len(flat) - n_rest], factor)
+    _exponentiate(flat[: len(flat) - n_rest], factor, terms)
     if n_rest:
         rest = np.zeros(LANES, flat.dtype)
         rest[:n_rest] = flat[-n_rest:]
-        _exponentiate(rest, factor)
+        _exponentiate(rest, factor, terms)
         flat[-n_rest:] = rest[:n_rest]
     return values
 
 
 @compiled(*FUSE)
-def _exponentiate(values: Array, factor: float) -> None:
+def _exponentiate(values: Array, factor: float, terms: Terms) -> None:
     """For a whole number of vectors."""
-    is_float32 = np.finfo(values.dtype).bits == 32
     for at in range(0, len(values), LANES):
-        store(values, at, _rbf(load(values, at, LANES), factor, is_float32))
+        store(values, at, _rbf(load(values, at, LANES), factor, terms))
 
 
 def _is_worth_packing(A: Array, B: Array, form: KernelForm) -> bool:
@@ -108,17 +110,17 @@ def _run(A: Array, B: Array, weights: Array, form: KernelForm, sums: Array, out:
     kept = np.empty((n_panels, width + 1), np.int64)
     A, B, weights = map(np.ascontiguousarray, (A, B, weights))
     factor = -float(form.gamma)
+    terms = _TERMS[A.itemsize]
+    buffers = packed, vectors, values, kept
     for span in ops.spans(n_columns, MAX_STRIPS_PER_CALL * strip):
         ops.stop_if_cancelled()
-        _strips(
-            A, B, weights, sums, out, span.start, span.stop, factor, packed, vectors, values, kept
-        )
+        _strips(A, B, weights, sums, out, span.start, span.stop, factor, terms, *buffers)
 
 
 @compiled(*FUSE)
 def _strips(
     A: Array, B: Array, weights: Array, sums: Array, out: Array, begin: int, end: int,
-    factor: float, packed: Array, vectors: Array, values: Array, kept: Array,
+    factor: float, terms: Terms, packed: Array, vectors: Array, values: Array, kept: Array,
 ) -> None:  # fmt: skip
     """Add the values for B's rows from `begin` to `end` into `sums`, or store them in `out`.
 
@@ -126,7 +128,6 @@ def _strips(
     the columns that it holds, and ends with their number.
     """
     strip = values.shape[1]
-    is_float32 = np.finfo(A.dtype).bits == 32
     for b in range(len(A)):
         for start in range(begin, end, strip):
             count = min(strip, end - start)
@@ -145,16 +146,16 @@ def _strips(
                 for i in range(len(rows)):
                     row = values[i]
                     for at in range(0, padded, LANES):
-                        store(row, at, _rbf(load(row, at, LANES), factor, is_float32))
+                        store(row, at, _rbf(load(row, at, LANES), factor, terms))
                     if len(out):
                         stored = out[b, first + i, start:]
                         for at in range(count):
                             stored[at] = row[at]
                     for t in range(len(vectors)):
-                        terms = load(row, 0, LANES) * load(vectors[t], 0, LANES)
+                        partial = load(row, 0, LANES) * load(vectors[t], 0, LANES)
                         for at in range(LANES, padded, LANES):
-                            terms = terms + load(row, at, LANES) * load(vectors[t], at, LANES)
-                        sums[b, first + i, t] += total(terms)
+                            partial = partial + load(row, at, LANES) * load(vectors[t], at, LANES)
+                        sums[b, first + i, t] += total(partial)
 
 
 @helper(*FUSE)
