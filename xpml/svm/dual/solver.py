@@ -80,7 +80,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> N
     failed = _unsolved_rows(dual, tol, gram.n_sides)
     if failed.shape[0]:
         rest = dual.problems(failed)
-        _refine(solver, rest, ops.gather(linear, failed), ops.gather(goal, failed))
+        _refine(solver, rest, ops.gather(linear, failed), ops.gather(tol, failed))
         dual.set_problems(failed, rest)
 
 
@@ -221,18 +221,18 @@ def _free_fraction(block: Dual, coef: Array) -> float:
     return float(namespace(coef).mean(as_float64(block._replace(coef=coef).is_free())))
 
 
-def _refine(solver: Solver, dual: Dual, linear: Array, goal: Array) -> None:
-    """Iterative refinement: from a float64 gradient, float32's error grows only with the move."""
-    xp = namespace(goal)
-    exact = solver.gram.exact
-    dual.gradient[...] = exact.times_nonzero(dual.rows, dual.rows, dual.coef) + linear
+def _refine(solver: Solver, dual: Dual, linear: Array, tol: Array) -> None:
+    """Iterative refinement: from float64 gradients, float32's error grows only with the move."""
+    gram = solver.gram
+    goal = GOAL_FRACTION * tol
     for _ in range(MAX_REFINEMENTS):
-        least, largest = dual.extremes()
-        if not bool(xp.any(largest - least > goal)):
-            break
-        move = dual.displacement(dual.rho((least, largest)))
+        rho = dual.rho(dual.extremes())
+        move = dual.displacement(rho)
         solver.descend(move, goal)
-        coef = dual.moved(move.coef)
-        dual.gradient[...] += exact.times_nonzero(dual.rows, dual.rows, coef - dual.coef)
-        dual.coef[...] = coef
-    Solver(exact, dual, solver.run).descend(dual, goal)
+        dual.coef[...] = dual.moved(move.coef)
+        dual.gradient[...] = move.gradient + rho
+        recompute_ambiguous(gram, dual, linear)
+        if not bool(namespace(tol).any(dual.gap() > tol)):
+            return
+    dual.gradient[...] = gram.exact.times_nonzero(dual.rows, dual.rows, dual.coef) + linear
+    Solver(gram.exact, dual, solver.run).descend(dual, goal)
