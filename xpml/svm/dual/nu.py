@@ -117,7 +117,8 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
     is_classifier = batch.problems[0].epsilon < 0
     thin_margin = THIN_MARGIN if start is None else 0.0
     if start is None:
-        start = _start(batch, _mean_products(batch) if is_classifier else batch.linear)
+        # In regression both sides fill the same rows, and so cancel.
+        start = _start(batch, _mean_products(batch) if is_classifier else 0 * batch.linear)
     sides = Dual(*[by_side(field, 2) for field in batch.dual(start)])
     two_sided = TwoSidedGram(batch.gram)
     linear = by_side(batch.linear, 2)
