@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
-from tests.support import host, normal, plain_distances
+from tests.support import column, host, normal, plain_distances
 from xpml import ops
 from xpml.ops.runtime.registry import Maker
 from xpml.svm.dual.projected_gradient import bind_projected_steps
@@ -43,7 +43,7 @@ def test_kernel_times(device, dtype, width):
 @DTYPES
 @pytest.mark.parametrize(("form", "function"), KERNELS)
 def test_kernel_sums(device, dtype, form, function):
-    products = (normal(2, 9, 77) ** 2 - 0.01).astype(dtype)
+    products = (normal(2, 219, 77) ** 2 - 0.01).astype(dtype)
     weights = normal(2, 77).astype(dtype)
     values = function(products.astype(float))
     tolerance = 100 * np.finfo(dtype).eps
@@ -62,9 +62,9 @@ def test_kernel_sums(device, dtype, form, function):
 def test_parts_of_a_stored_matrix(device, dtype, count):
     K = normal(70, 101).astype(dtype)
     make = Maker(dtype)
-    rows = make.indices(70, 2, 150)
+    rows = make.indices(70, 2, 190)
     columns = make.indices(101, 2, count)
-    weights = make.data(2, 150) * (rows > 9)
+    weights = make.data(2, 190) * (rows > 9)
     part = K[rows[:, :, None], columns[:, None, :]]
     given = [*map(device.asarray, (K, rows, columns, weights))]
     assert_array_equal(host(ops.stored_values(*given[:3], given[0].dtype), device), part)
@@ -159,3 +159,17 @@ def test_bound_steps_keep_nothing_from_a_larger_problem(device):
     reused(*noisy_labels(203, device), 30)
     for found, expected in zip(reused(*small, 30), fresh(*small, 30), strict=True):
         assert_array_equal(host(found, device), host(expected, device))
+
+
+def test_projected_steps_keep_the_sum_of_each_side(device):
+    A = normal(2, 140, 200)
+    K = A @ A.mT / 200
+    c = normal(4, 70, seed=1) + column(3, -3, 0, 1)
+    ones = np.ones_like(c)
+    problem = [device.asarray(a) for a in (K, -ones, ones, 0 * c, c, np.full((4, 1), 1e-6))]
+    x, g = bind_projected_steps(device.xp.float64, 140, 1.0)(*problem, 300)
+    least, largest = ops.gradient_extremes(x, g, *problem[1:3])
+    assert host(largest - least, device).max() <= 1e-6
+    x, g = (host(a, device) for a in (x, g))
+    assert_allclose(x.sum(axis=1), 0, atol=1e-9)
+    assert_allclose(g, (K @ x.reshape(2, 140, 1)).reshape(4, 70) + c, atol=1e-9)

@@ -133,14 +133,13 @@ class FittedSVM(Fitted):
         vectors: Matrix = ops.current_job().backend.place(self.support_vectors_)
         return vectors if self.works_sparsely else ops.as_dense(vectors)
 
-    def _columns(self) -> KernelColumns | None:
+    def _columns(self, vectors: Matrix) -> KernelColumns | None:
         if self.support_.shape[0] == 0:
             return None
         if self.kernel.name == "precomputed":
             backend = ops.current_job().backend
             return PrecomputedColumns(backend.asarray(self.support_, backend.xp.int64))
         input_device = backend_of(self.support_)
-        vectors = self._working_vectors()
         return kernel_columns(vectors, self.kernel, self.kernel_function, input_device)
 
 
@@ -166,7 +165,8 @@ class FittedMachine(FittedSVM):
 
     def _kernel_machines(self) -> KernelMachines:
         expansion = Expansion(self.dual_coef, None)
-        return KernelMachines(self._columns(), expansion, self.intercept, self._working_vectors())
+        vectors = self._working_vectors()
+        return KernelMachines(self._columns(vectors), expansion, self.intercept, vectors)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -222,4 +222,4 @@ class FittedClassifier(FittedSVM):
     def _kernel_machines(self) -> KernelMachines:
         class_counts = to_numpy(self.n_support_) if self.one_vs_one else None
         expansion = Expansion(self.dual_coef, class_counts)
-        return KernelMachines(self._columns(), expansion, self.intercept)
+        return KernelMachines(self._columns(self._working_vectors()), expansion, self.intercept)

@@ -19,7 +19,7 @@ from xpml.svm.problems import Problem
 
 # The matrix of few or of wide rows is stored in float64. Most of it would be computed anyway, in
 # float32 for the steps and again in float64 for the check.
-SMALL_ROWS = 700
+SMALL_ROWS = 400
 ROWS_PER_COLUMN = 4
 # Multipliers. On so few, steps in float32 save less than their check in float64 costs.
 MAX_FLOAT64_STEPS = 256
@@ -93,7 +93,7 @@ class TrainingSet:
         if is_too_coarse or max([problem.size for problem in problems]) <= MAX_FLOAT64_STEPS:
             dtype = float64
 
-        is_small = n <= max(SMALL_ROWS, ROWS_PER_COLUMN * d)
+        is_small = n <= SMALL_ROWS + ROWS_PER_COLUMN * d
         if is_small and n_matrices >= 2 and not kernel.by_differences:
             values = self._all_values(kernel, kernel.right(X, float64), n_matrices >= 4)
             return StoredGram(values, dtype, kernel.max_value, kernel.rounding_error(float64))

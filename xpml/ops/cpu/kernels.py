@@ -35,6 +35,7 @@ MAX_STRIPS_PER_CALL = 16  # in one compiled call, which Ctrl-C cannot interrupt
 STRIP_BYTES = 2**17  # of packed columns, which stay in the cache while all the rows pass
 # Values. So few stay in the cache anyway, and BLAS packs wide rows more quickly.
 MAX_UNFUSED = 2**17
+FEW_VALUES = 2**15  # NumPy takes about 0.1 ms over these, which would never repay compiling
 MAX_STRIP = 1024  # columns; a sum in the kernel's precision runs over no more
 
 
@@ -50,7 +51,7 @@ def _rbf(squares: Array, factor: Array, terms: Terms) -> Array:
 @ops.kernel_values.twin("cpu")
 def kernel_values(products: Array, form: KernelForm) -> Array:
     """In place, in one pass."""
-    if form.name != "rbf":
+    if form.name != "rbf" or products.size <= FEW_VALUES:
         decline()
     values = np.ascontiguousarray(products)
     flat = values.reshape(-1)

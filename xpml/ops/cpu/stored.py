@@ -5,6 +5,8 @@ import numpy as np
 from xpml import ops
 from xpml.backend import DType
 from xpml.ops.cpu.compiling import Array, compiled, frozen
+from xpml.ops.cpu.kernels import FEW_VALUES
+from xpml.ops.runtime.registry import decline
 from xpml.ops.stored import SCATTERED_COST
 
 TASK_READS = 2**19  # scattered entries in one task
@@ -13,6 +15,8 @@ TASK_READS = 2**19  # scattered entries in one task
 @ops.stored_values.twin("cpu")
 def stored_values(K: Array, rows: Array, columns: Array, dtype: DType) -> Array:
     """With no array of flat indices."""
+    if rows.size * columns.shape[1] <= FEW_VALUES:
+        decline()
     out = np.empty((*rows.shape, columns.shape[1]), dtype)
     K, rows, columns = map(frozen, (K, rows, columns))
 

@@ -27,6 +27,7 @@ def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for form in FORMS:
         yield make.data(2, 301), form
+    yield make.data(111, 301), FORMS[0]
 
 
 @kernel_sums.examples()

@@ -9,7 +9,7 @@ from xpml.ops.stored import stored_sums, stored_values
 
 @stored_values.examples()
 def _value_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    yield make.data(30, 41), make.indices(30, 2, 7), make.indices(41, 2, 9), make.dtype
+    yield make.data(30, 41), make.indices(30, 2, 127), make.indices(41, 2, 131), make.dtype
 
 
 @stored_sums.examples()

@@ -24,6 +24,7 @@ MIN_CENTRE_ROWS = 7
 MAX_TILES_AT_ONCE = 2  # a factor of so few is made in one piece, which spares joining them
 # From so many columns on, halving a symmetric product repays adding the norms in separate passes.
 MIN_SYMMETRIC_COLUMNS = 96
+MAX_TILE_DEPTH = 2**14  # columns; with more, tiles shrink so that Ctrl-C need not wait for one
 
 
 class FactoredKernel:
@@ -82,8 +83,9 @@ class FactoredKernel:
 
     def all_products(self, right: Array) -> Array:
         """left . right for all pairs of dense rows, from the tiles on and above the diagonal."""
-        n = right.shape[0]
-        spans = ops.spans(n, math.isqrt(2 * ops.tile_rows(1)))
+        n, width = right.shape
+        entries = 2 * ops.tile_rows(1 + width // MAX_TILE_DEPTH)
+        spans = ops.spans(n, math.isqrt(entries))
         if len(spans) == 1:
             return self._products_within(right)
         products = namespace(right).empty((n, n), dtype=right.dtype, device=right.device)
@@ -161,14 +163,16 @@ class _Extent(NamedTuple):
 
 def _extent(X: Array, shift: Matrix) -> _Extent:
     xp = namespace(X)
+    origin = astype(shift, X.dtype)  # exactly, since it holds entries of X or zeros
 
     def tile(span: slice) -> tuple[Array, Array]:
-        z = ops.minus(X[span, :], shift)
-        return ops.down_columns(xp.any, z != 0), xp.max(ops.batch_dot(z, z))
+        rows = X[span, :]
+        squared_norms = ops.norm_column(ops.augment(rows, shift, 1.0, xp.float64))
+        return ops.down_columns(xp.any, rows != origin), xp.max(squared_norms)
 
-    tiles = ops.parallel_map(tile, ops.spans(X.shape[0], ops.tile_rows(X.shape[1])))
-    varies, largest = next(tiles)
-    for tile_varies, tile_largest in tiles:
+    height = MAX_TILES_AT_ONCE * ops.tile_rows(X.shape[1])
+    (varies, largest), *others = ops.parallel_map(tile, ops.spans(X.shape[0], height))
+    for tile_varies, tile_largest in others:
         varies = varies | tile_varies
         largest = xp.maximum(largest, tile_largest)
     return _Extent(float(largest), to_numpy(varies).nonzero()[0], allows_float32=True)

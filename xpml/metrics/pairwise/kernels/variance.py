@@ -30,8 +30,7 @@ def entry_variance(X: Matrix, weights: np.ndarray) -> float:
 def _moments(X: Array, origin: Array) -> list[Array]:
     """Each row's mean, less `origin`, and its variance."""
     xp = namespace(X)
-    deviations = xp.astype(X, xp.float64)
-    deviations -= origin
+    deviations = as_float64(X) - origin
     means = xp.sum(deviations, axis=1) / X.shape[1]
     deviations -= means[:, None]
     return [means, ops.batch_dot(deviations, deviations)[:, 0] / X.shape[1]]
