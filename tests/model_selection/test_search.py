@@ -196,8 +196,10 @@ def test_starts_are_feasible_when_other_rows_are_held_out():
     rows, limits = np.arange(4), np.array([1.0, 0, 1, 1])
     problems = [Problem(rows[:2], rows[2:], limits, limits, -1)] * 2
     coefs = np.array([[0.5, 0, -0.5, 0], [0, 0.5, -0.5, 0]])
-    solved = Solved(0.5, [Solution(coef, *[None] * 6) for coef in coefs])
-    assert_array_equal(list(solved.starts(problems, 1)), [[1, 0, -1, 0], [0, 0, 0, 0]])
+    solved = Solved(0.5, [Solution(coef, coef, 0.0, -0.75, *[None] * 3) for coef in coefs])  # K = I
+    assert_array_equal(
+        [start.coef for start in solved.starts(problems, 1)], [[1, 0, -1, 0], [0, 0, 0, 0]]
+    )
 
 
 @pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
@@ -225,6 +227,18 @@ def test_svms_share_a_kernel_across_folds_and_start_warm_along_c(monkeypatch):
     xpml.GridSearchCV(xpml.SVR(gamma=0.5), {"C": [9, 1, 3]}, refit=False).fit(X, y)
     assert len({id(gram) for gram, *_ in calls}) == 1
     assert [(len(a[2]), a[5] is not None) for a in calls] == [(5, False), (5, True), (5, True)]
+
+
+def test_a_warm_start_brings_its_own_gradient(monkeypatch):
+    calls, original = [], sharing.solve_all
+    monkeypatch.setattr(sharing, "solve_all", lambda *a: calls.append(a) or original(*a))
+    xpml.GridSearchCV(xpml.SVC(gamma=0.5), {"C": [0.1, 0.4]}, cv=2, refit=False).fit(X, y)
+    _, _, problems, _, _, starts, _ = calls[1]
+    for problem, start in zip(problems, starts, strict=True):
+        rows = X[problem.rows]
+        K = np.exp(-0.5 * ((rows[:, None] - rows) ** 2).sum(axis=2))
+        assert 0.1 < np.abs(start.coef).max() <= 0.4
+        assert_allclose(start.products, K @ start.coef, atol=1e-9)
 
 
 def test_a_fold_that_fails_leaves_the_rest_of_its_batch():

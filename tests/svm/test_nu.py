@@ -85,6 +85,26 @@ def test_the_l1_norm_is_exact_and_the_objective_is_libsvms():
     assert model.objective_ == pytest.approx(coef @ K @ coef / 2 - coef @ targets[model.support_])
 
 
+@pytest.mark.parametrize("kind", [xpml.NuSVC, xpml.NuSVR])
+def test_each_side_keeps_its_sum_across_working_sets(kind, device, tune):
+    tune(working_set=64)
+    X = normal(150, 3)
+    y = X[:, 0] + normal(150, seed=1) / 2 > 0.7  # uneven, so that one side is padded
+    model = kind(nu=0.4, tol=1e-6).fit(device.asarray(X), y)
+    coef = xpml.to_numpy(model.dual_coef_)[0]
+    sums = np.array([coef[coef > 0].sum(), -coef[coef < 0].sum()])
+    theirs = getattr(svm, kind.__name__)(nu=0.4, tol=1e-9).fit(X, y)
+    assert_allclose(sums, np.abs(theirs.dual_coef_).sum() / 2, rtol=1e-4)
+    assert_allclose(values(model, X), values(theirs, X), atol=1e-3)
+
+
+def test_a_thin_margin_is_solved_for_the_nu_that_was_asked():
+    X, y = datasets.moons(200, 0.35)
+    ordinary = xpml.SVC(C=3000, tol=1e-7).fit(X, y)
+    model = xpml.NuSVC(nu=np.abs(ordinary.dual_coef_).sum() / 3000 / 200, tol=1e-7).fit(X, y)
+    assert_allclose(values(model, X), values(ordinary, X), atol=1e-3)
+
+
 def test_a_nu_machine_is_that_of_some_c():
     X, y = labelled(200, 4, 2)
     model = xpml.NuSVC(nu=0.5, tol=1e-9).fit(X, y)

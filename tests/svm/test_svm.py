@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 import xpml
 from benchmarks import datasets
 from tests.support import column, host, labelled, normal
+from xpml.svm import training
 from xpml.svm.dual import shrinking
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*probability.*deprecated:FutureWarning")
@@ -46,6 +47,9 @@ def true_gap(model, X, y, weights=1.0):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_reported_gap_is_true(device, seed, monkeypatch, tune):
+    if seed not in (2, 4):  # as for many rows, in float32 and with no stored matrix
+        for name in ("SMALL_ROWS", "MAX_FLOAT64_STEPS"):
+            monkeypatch.setattr(training, name, 0)
     tune(working_set=32)  # so that sets change, and problems are shrunk
     monkeypatch.setattr(shrinking, "MIN_ACTIVE", 32)
     random = np.random.default_rng(seed)
@@ -252,8 +256,16 @@ def test_ill_conditioned_problems_converge(case):
     assert true_gap(xpml.SVC(**params).fit(X, y), X, y) <= 1.001e-3
 
 
+@pytest.mark.parametrize("columns", [5, 130])
+def test_few_rows_are_stored_in_tiles(device, columns, tune):
+    tune(tile=2**10)
+    X, y = labelled(110, columns, classes=2)
+    model = xpml.SVC(C=3).fit(device.asarray(X + 1000), y)
+    assert max(true_gap(model, X, y), 0) == pytest.approx(model.kkt_gap_, abs=1e-9)
+
+
 def test_a_stored_kernel_gives_the_same_model():
-    X, y = labelled(200, 130, classes=5)
+    X, y = labelled(1000, 130, classes=5)
     stored, computed = (
         xpml.SVC(tol=1e-6, cache_size=size, multiclass="ovr").fit(X, y) for size in (200, 1e-3)
     )
