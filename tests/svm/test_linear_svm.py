@@ -100,6 +100,11 @@ def test_the_gap_bounds_the_distance_from_the_minimum_at_every_step(kind):
     assert bounds[-1] > 0.9 * least
 
 
+def test_a_kink_on_narrow_rows_takes_few_steps():
+    X = normal(2000, 3)
+    assert xpml.LinearSVR().fit(X, X[:, 0] + normal(2000, seed=1)).n_iter_ <= 7
+
+
 def test_stopping_short_warns_with_the_gap():
     with pytest.warns(xpml.ConvergenceWarning, match=r"after 1 Newton steps.*gap of.*max_iter"):
         assert xpml.LinearSVC(max_iter=1).fit(*labelled()).duality_gap_ > 1e-4

@@ -14,6 +14,7 @@ from xpml.ops import LineStep, Margins, UnitLoss
 from xpml.svm.linear.bases import Basis, ColumnBasis
 from xpml.svm.linear.blocks import BlockLoss, bind_blocks
 from xpml.svm.linear.stiffness import LossSpec, StiffnessSchedule
+from xpml.svm.linear.stopping import Progress
 
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
 SCORE_ROUNDING = 2e-15  # relative to the sizes of a score's terms
@@ -77,18 +78,19 @@ class Loss:
         counts as curved for the next step, which it would otherwise block again.
         """
         lengths, taken, drift, shift = step
-        is_blocked = (lengths > 0) & (lengths < BLOCKED)
-        if any(is_blocked) or self._was_blocked:
+        shortest = min(filter(None, lengths.tolist()), default=1.0)  # of those above 0
+        if shortest < BLOCKED or self._was_blocked:
+            is_blocked = (lengths > 0) & (lengths < BLOCKED)
             self.blocks.each(BlockLoss.note_blocking_rows, self.unit_loss, drift, taken, is_blocked)
-            self._was_blocked = any(is_blocked)
+            self._was_blocked = shortest < BLOCKED
         if self.spec.free_intercept:
             self.intercept = self.intercept + taken * drift + shift
 
-    def update_multipliers(self, machines: list[bool], smoothing: list[float]) -> None:
+    def update_multipliers(self, machines: list[bool], progress: list[Progress]) -> None:
         """For the machines of this mask, slopes become multipliers, and the stiffness grows."""
         if self.schedule.is_exact:
             return
-        self.schedule.advance(machines, smoothing)
+        self.schedule.advance(machines, progress)
         stiffness = upload(self.intercept, self.schedule.stiffness)
         # The offset of a score for each unit of its slope; 0 for a square that is not softened.
         per_slope = 1 / stiffness - (0.5 if self.spec.squared else 0.0)

@@ -45,7 +45,8 @@ def minimise(
     """
     dots = loss.basis.bind_dots(W)
     linear_solver = choose_linear_solver(loss, by_rows)
-    stopping = StoppingRule(tol, max_iter, loss.rounding)
+    is_lenient = loss.spec.is_factorised and not loss.spec.squared
+    stopping = StoppingRule(tol, max_iter, loss.rounding, is_lenient)
     machines = stopping.machines
     is_smoothed = isinstance(penalty, L1Penalty) or not loss.schedule.is_exact
     loss.start_at(W)
@@ -70,7 +71,7 @@ def minimise(
         # New multipliers, where steps have little left to gain.
         settled = stopping.settled_machines(loss.schedule.firmness) if is_smoothed else []
         if any(settled):
-            loss.update_multipliers(settled, [machine.smoothing for machine in machines])
+            loss.update_multipliers(settled, machines)
             penalty.update_multipliers(W, settled)
             gradient, sums = loss.measure(W)
 

@@ -64,7 +64,11 @@ class Solver:
 
         row_square = 0.0 if settings.l1_penalty else _row_square(sample, rows.n_present)
         self.spec = LossSpec(
-            settings.squared, settings.free_intercept, machines.typical_violation, row_square
+            settings.squared,
+            settings.free_intercept,
+            machines.typical_violation,
+            row_square,
+            directions.is_formed(rows.n_features),
         )
         self.span = _span_if_suited(rows, settings)
         self.rows = rows

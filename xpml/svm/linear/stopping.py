@@ -13,6 +13,7 @@ import numpy as np
 # Multipliers are updated once steps promise less than this fraction of what the smoothing costs.
 # With a hundred times more, text takes ten times the products.
 SETTLED = 1e-3
+LENIENTLY_SETTLED = 2e-2  # the same for a loss with a kink, where each step is solved exactly
 NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
 MIN_GAIN = 1e-18  # of the objective; a step that gains less is idle, since rounding explains it
 MAX_IDLE = 3  # idle steps in a row that do not halve the gap either, after which a machine stops
@@ -46,7 +47,10 @@ class Progress:
 class StoppingRule:
     """It remembers the best lower bound, and how much the last steps gained."""
 
-    def __init__(self, tol: float, max_iter: int | np.ndarray, rounding: np.ndarray) -> None:
+    def __init__(
+        self, tol: float, max_iter: int | np.ndarray, rounding: np.ndarray, is_lenient: bool
+    ) -> None:
+        self.settled_fraction = LENIENTLY_SETTLED if is_lenient else SETTLED
         self.tol = tol
         limits = np.full(len(rounding), max_iter).tolist()
         self.machines = list(map(Progress, limits, rounding.tolist()))
@@ -89,7 +93,8 @@ class StoppingRule:
             left_to_steps = min(machine.gap - smoothing, machine.promised)
             matters = smoothing > max(NEGLIGIBLE * self.tol * machine.scale, machine.rounding)
             is_settled = machine.is_going and matters
-            is_settled &= left_to_steps < SETTLED * firmness * smoothing
+            fraction = SETTLED * firmness if firmness < 1 else self.settled_fraction
+            is_settled &= left_to_steps < fraction * smoothing
             if is_settled and firmness < 1:
                 machine.idle_steps = 0
             settled.append(is_settled)
