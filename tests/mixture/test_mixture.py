@@ -195,3 +195,11 @@ def test_public_sets(name):
         for m in (xpml, mixture)
     )
     assert ours > theirs - 0.03
+
+
+def test_the_symmetric_product_of_wide_rows_changes_nothing(device, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    expected = xpml.GaussianMixture(2, random_state=0).fit(X)
+    monkeypatch.setattr("xpml.mixture.densities.MIN_SYMMETRIC_COLUMNS", 0)
+    model = xpml.GaussianMixture(2, random_state=0, backend=device).fit(X)
+    assert_allclose(model.covariances_, expected.covariances_, atol=1e-10)

@@ -22,6 +22,7 @@ MAX_SQUARES_FOR_PRODUCTS = 1e8
 MAX_SQUARES = 1e300  # larger squared distances are cut to this, so that no density is NaN
 # A responsibility below exp() of this counts as 0, since denormals would slow the products.
 MIN_EXPONENT = -200.0
+MIN_SYMMETRIC_COLUMNS = 32  # from so many on, BLAS gains by computing only one triangle
 TILE_COPIES = 4  # arrays of a tile's size that are alive at once
 MIN_TILE_ROWS = 256
 
@@ -113,8 +114,10 @@ class Full(Densities):
 
     def _moments(self, Z: Array, r: Array, totals: Array) -> tuple[Array, Array]:
         first = (Z @ r[:, :, None])[:, :, 0]
-        second = (Z * r[:, None, :]) @ Z.mT
-        return first, second
+        if Z.shape[1] < MIN_SYMMETRIC_COLUMNS:
+            return first, (Z * r[:, None, :]) @ Z.mT
+        rooted = Z * namespace(r).sqrt(r)[:, None, :]
+        return first, rooted @ rooted.mT
 
 
 class Diagonal(Densities):
