@@ -158,6 +158,17 @@ def test_active_sets_leave_newton_nothing_on_wide_rows(
     assert_allclose(objectives(model, X, y, weights), objectives(expected, X, y, weights), 1e-8)
 
 
+@pytest.mark.parametrize("kind", ["squared-hinge", "absolute"])
+@pytest.mark.parametrize("n_rows", [60, 160])
+def test_the_rows_matrix_of_sparse_rows(kind, n_rows, always_sparse):
+    X, y = labelled(n_rows, 140)
+    X[np.abs(X) < 1.5] = 0
+    dense = make(kind, intercept_scaling=1, tol=1e-9).fit(X, y)
+    sparse = clone(dense).fit(scipy.sparse.csr_array(X), y)
+    assert sparse.n_iter_ == dense.n_iter_
+    assert_allclose(sparse.coef_, dense.coef_, atol=1e-8)
+
+
 def test_newton_goes_on_where_active_sets_give_up(monkeypatch):
     monkeypatch.setattr(directions, "MIN_WIDTH", 0)
     X = normal(160, 20)

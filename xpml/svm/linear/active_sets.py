@@ -104,7 +104,7 @@ def active_set_start(
         going = [machine for machine in going if machine.is_going]
         if not going or step == max_iter:
             break
-        list(ops.parallel_map(lambda machine: machine.solve(systems, like), going))
+        list(ops.parallel_map(lambda machine: machine.solve(systems, like), going, systems.at_once))
         U = upload(like, np.array([machine.u for machine in going]).T)
         products = to_numpy(design.times(design.transposed_times(U)))
     U = upload(like, np.array([machine.best_u for machine in machines]).T)

@@ -77,7 +77,9 @@ class SmallerSide:
             return self.by_columns.direction(diagonal, gradient, wanted)
 
         targets = design.times(gradient)
-        solved = ops.parallel_map(lambda j: self._solve(j, targets[:, j]), machines)
+        solved = ops.parallel_map(
+            lambda j: self._solve(j, targets[:, j]), machines, self.by_rows.at_once
+        )
         U = self.xp.zeros_like(targets)
         solved_gradient = self.xp.zeros_like(gradient)
         left = list(wanted)

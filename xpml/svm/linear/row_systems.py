@@ -13,6 +13,7 @@ from xpml.svm.linear.designs import ColumnDesign
 
 # Of DAA'. Beyond it, the rounding of AA' would begin to hide 1 / D.
 MAX_TRACE = 1e11
+ENTRIES_AT_ONCE = 2**24  # in the matrices that threads factorise side by side; each has a copy too
 
 
 class RowSystems:
@@ -23,6 +24,7 @@ class RowSystems:
         self.free_intercept = free_intercept
         self._solve = ops.solve_newton_systems.bind(1.0, False)
         n, d = design.X.shape
+        self.at_once = max(1, ENTRIES_AT_ONCE // min(n, d) ** 2)  # systems
         self._whole_gram = design.row_gram() if n <= d else None  # it is no larger than A
 
     def solve(self, rows: Array, curvatures: Array, targets: Array) -> Array | None:
