@@ -175,7 +175,7 @@ def test_newton_goes_on_where_active_sets_give_up(monkeypatch):
     y = normal(160, seed=1) > 0
     assert xpml.LinearSVC(tol=1e-9).fit(X, y).duality_gap_ <= 1e-9
     with pytest.warns(xpml.ConvergenceWarning):
-        cut_short = xpml.LinearSVC(max_iter=1).fit(X, y)
+        cut_short = xpml.LinearSVC(max_iter=1).fit(normal(160, 90), y)  # this step overfits
     assert cut_short.n_iter_ == 1
     assert cut_short.objective_ <= len(y)  # its value at 0
 
