@@ -9,6 +9,7 @@ from xpml import ops
 from xpml.backend import (
     Array,
     Matrix,
+    arange,
     as_float64,
     full,
     namespace,
@@ -144,26 +145,31 @@ def _greedy_plus_plus(
     n = weights.shape[0]
     max_round = MAX_ROUND_TILES * ops.tile_rows(n * n_trials)
 
-    def draw_candidates(odds: Array, count: int) -> tuple[Array, Array]:
-        """Their row numbers, and their squared distances to all rows."""
-        running = xp.cumulative_sum(odds)
-        marks = upload(weights, random.random(count)) * running[-1]
-        drawn = xp.minimum(xp.searchsorted(running, marks, side="right"), n - 1)
-        return drawn, distances(drawn)
+    marks = upload(weights, random.random(1 + (k - 1) * n_trials))  # one for each candidate
 
-    first, squares = draw_candidates(weights, 1)
-    chosen = [first]
-    to_nearest = squares[0, :]
-    while len(chosen) < k:
-        round_size = int(ROUND_FRACTION * min(len(chosen), k - len(chosen)))
-        round_size = min(max(1, round_size), max_round)
-        candidates, squares = draw_candidates(weights * to_nearest, round_size * n_trials)
-        for start in range(0, round_size * n_trials, n_trials):
+    def draw(odds: Array, span: slice) -> Array:
+        """The row numbers of these candidates."""
+        running = xp.cumulative_sum(odds)
+        return xp.searchsorted(running[: n - 1], marks[span] * running[-1], side="right")
+
+    first = draw(weights, slice(0, 1))
+    to_nearest = distances(first)[0, :]
+    candidates = [first]
+    winners: list[Array] = []  # each the place of a centre among its trials
+    while (n_placed := 1 + len(winners)) < k:
+        round_size = int(ROUND_FRACTION * min(n_placed, k - n_placed))
+        count = n_trials * min(max(1, round_size), max_round)
+        n_drawn = 1 + len(winners) * n_trials
+        candidates.append(draw(weights * to_nearest, slice(n_drawn, n_drawn + count)))
+        squares = distances(candidates[-1])
+        for start in range(0, count, n_trials):
             if_chosen = xp.minimum(squares[start : start + n_trials, :], to_nearest)
-            best = xp.argmin(if_chosen @ weights, axis=0, keepdims=True)
-            chosen.append(xp.take(candidates, start + best))
-            to_nearest = xp.take(if_chosen, best, axis=0)[0, :]
-    return xp.concat(chosen)
+            winners.append(xp.argmin(if_chosen @ weights, axis=0, keepdims=True))
+            to_nearest = ops.take_rows(if_chosen, winners[-1])[0, :]
+    if not winners:
+        return first
+    places = 1 + n_trials * arange(weights, k - 1) + xp.concat(winners)
+    return xp.concat([first, xp.take(xp.concat(candidates), places)])
 
 
 STARTS = {"k-means++": plus_plus_centres, "random": random_rows, "uniform": uniform_points}
