@@ -28,8 +28,8 @@ from xpml.metrics.pairwise.precomputed import check_dense, check_distances
 
 FEW_COLUMNS = 8  # up to here, plain differences are as quick as a product
 # The work on a pair of rows is counted in products: one for each column, and PAIR_WORK more.
-PAIR_WORK = 32
-THREADED_TILES = 64  # less work than so many tiles have entries is done before a thread has started
+PAIR_WORK = 128
+THREADED_TILES = 512  # of products, about 3 ms; less work gains nothing by being cut up for threads
 MIN_BANDS = 4  # the bands of a triangle differ in length, and two threads share four evenly
 OVERFLOW = (
     "some distances overflow, since X's values span too many orders of magnitude; "
@@ -54,7 +54,10 @@ class DistanceTiles:
         self.by_product = metric.is_norm and metric.p == 2 and B.shape[1] > FEW_COLUMNS
         if self.by_product:
             self.shift = (shift_scale or rough_shift_scale(self.B)).shift
-            self.augmented_B = ops.map_row_tiles(self._augment, self.B)
+            if threads_pay(A.shape[0] * B.shape[0], ops.row_size(B)):
+                self.augmented_B = ops.map_row_tiles(self._augment, self.B)
+            else:
+                self.augmented_B = self._augment(self.B)
 
     def band(self, rows: slice) -> Callable[[slice], Array]:
         """A function from a span of B to the distances between those `rows` of A and that span."""

@@ -14,6 +14,7 @@ from xpml.ops import SLACK, Candidates, Points, Ranked
 
 QUERY_ROWS = 256  # enough for a product to run at full speed
 MIN_QUERY_ROWS = 32  # with fewer, a product waits for memory
+NEIGHBOUR_PAIRS = 256  # scored in the time that one neighbour is selected and re-ranked
 LISTING_WIDTH = 2**12  # the fewest points in a tile that is searched for pairs, which takes a sync
 
 
@@ -87,9 +88,9 @@ class BruteForceFilter(LowerBoundFilter):
 
     def _even_block_rows(self, count: int, k: int) -> int:
         """If threads pay, the queries make an even number of blocks, so that no thread idles."""
-        n = self.points.X.shape[0]
+        n_pairs = count * (self.points.X.shape[0] + NEIGHBOUR_PAIRS * k)
         rows = self.block_rows(k)
-        if count < 2 * MIN_QUERY_ROWS or not threads_pay(count * n, ops.row_size(self.points.X)):
+        if count < 2 * MIN_QUERY_ROWS or not threads_pay(n_pairs, ops.row_size(self.points.X)):
             return rows
         return math.ceil(count / (2 * math.ceil(count / (2 * rows))))
 
