@@ -43,17 +43,13 @@ def centred_rows(X: Matrix, weights: Array | None, centre: bool) -> "CentredRows
 class CentredRows(ABC):
     """A = sqrt(weights) (X - mean), of shape (n, d)."""
 
-    def __init__(self, X: Matrix, weights: Array | None, centre: bool) -> None:
+    def __init__(self, X: Matrix, weights: Array | None) -> None:
         xp = namespace(X)
-        if weights is None:
-            weights = full(X, X.shape[0], 1.0)
         self.shape = X.shape
-        self.root_weights = xp.sqrt(weights)[:, None]  # (n, 1)
-        self.total_weight = xp.sum(weights)
-        if centre:
-            self.mean = ops.weighted_sum(weights, X)[:, None] / self.total_weight  # (d, 1)
-        else:
-            self.mean = full(X, (X.shape[1], 1), 0.0)
+        self.weights = full(X, X.shape[0], 1.0) if weights is None else weights
+        self.root_weights = xp.sqrt(self.weights)[:, None]  # (n, 1)
+        self.total_weight = xp.sum(self.weights)
+        self.mean = full(X, (X.shape[1], 1), 0.0)  # (d, 1)
 
     @abstractmethod
     def times(self, V: Array) -> Array:
@@ -90,8 +86,9 @@ class DenseCentredRows(CentredRows):
     """A is written over X."""
 
     def __init__(self, X: Array, weights: Array | None, centre: bool) -> None:
-        super().__init__(X, weights, centre)
+        super().__init__(X, weights)
         if centre:
+            self.mean = (self.weights @ X)[:, None] / self.total_weight
             X -= self.mean.T
         if weights is not None:
             X *= self.root_weights
@@ -122,13 +119,15 @@ class SparseCentredRows(CentredRows):
     """A = S - sqrt(weights) mean', where S = sqrt(weights) X is sparse and A would not be."""
 
     def __init__(self, X: CSR, weights: Array | None, centre: bool) -> None:
-        super().__init__(X, weights, centre)
+        super().__init__(X, weights)
         if weights is not None:
             X = X.with_data(X.data * ops.spread(self.root_weights[:, 0], X.indptr))
         self.S = X
         self.S_transposed = ops.transposed(X)
         self._S_times = ops.sparse_times.bind(self.S)
         self._S_transposed_times = ops.sparse_times.bind(self.S_transposed)
+        if centre:
+            self.mean = self._S_transposed_times(self.root_weights) / self.total_weight
 
     def times(self, V: Array) -> Array:
         return self._S_times(V) - self.root_weights * (self.mean.T @ V)
@@ -144,7 +143,8 @@ class SparseCentredRows(CentredRows):
         return uncentred - self.root_weights * means.T
 
     def _column_squares(self) -> Array:
-        uncentred = ops.squared_norms(self.S_transposed)[:, None]
+        squares = self.S_transposed.with_data(self.S_transposed.data**2)
+        uncentred = ops.sparse_times(squares, full(self.mean, (self.shape[0], 1), 1.0))
         return namespace(uncentred).maximum(uncentred - self.total_weight * self.mean**2, 0.0)
 
     def _row_products(self) -> Array:

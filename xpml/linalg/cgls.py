@@ -63,7 +63,7 @@ def cgls(A: Operator, b: Array, alpha: np.ndarray, tol: float, max_iter: int) ->
     x = full(b, (A.shape[1], b.shape[1]), 0.0)
     residual = b
     gradient = A.transposed_times(residual)  # it points downhill
-    direction = gradient
+    direction = xp.astype(gradient, gradient.dtype, copy=True)
     gamma = dots(gradient, gradient)
     refuse_overflow(gamma)
 
@@ -88,17 +88,18 @@ def cgls(A: Operator, b: Array, alpha: np.ndarray, tol: float, max_iter: int) ->
         if is_penalised:
             curvature = curvature + penalty * dots(direction, direction)
         step_length = xp.where(is_active, gamma / curvature, 0.0)
-        x = x + step_length * direction
+        x += step_length * direction
         residual = residual - step_length * image
 
         # The next conjugate direction.
         gradient = A.transposed_times(residual)
         if is_penalised:
-            gradient = gradient - penalty * x
+            gradient -= penalty * x
         descent = gradient if preconditioner is None else preconditioner * gradient
         previous_gamma = gamma
         gamma = dots(gradient, descent)
-        direction = descent + xp.where(is_active, gamma / previous_gamma, 0.0) * direction
+        direction *= xp.where(is_active, gamma / previous_gamma, 0.0)
+        direction += descent
 
     return Iterate(x, max_iter, float(xp.max(xp.where(is_active, error, 0.0))))
 
@@ -130,7 +131,9 @@ class _RelativeError:
         """Pass `gradient_squares` if they are known already."""
         xp = self.xp
         residual_squares = self.dots(residual, residual)
-        largest_gradient = ops.down_columns(xp.max, xp.abs(gradient) / self.column_norms)
+        sizes = xp.abs(gradient)
+        sizes /= self.column_norms
+        largest_gradient = ops.down_columns(xp.max, sizes)
         largest_cosine = largest_gradient / xp.sqrt(residual_squares)
         unpenalised = xp.minimum(largest_cosine, xp.sqrt(residual_squares / self.b_squares))
         if self.penalty is None:

@@ -29,13 +29,9 @@ class TrainingData:
         require_target(y)
         self.rows = open_rows(self.table, y, sample_weight)
         self.compaction = ColumnCompaction.of(self.table.values)
-        if self.table.is_sparse:
-            self.compacted_rows = self.compaction.open(self.table, y, sample_weight)
-        else:
-            self.compacted_rows = self.rows
         self.is_flat = not self.rows.target_shape  # whether y is a vector
         self.n_targets = 1 if self.is_flat else self.rows.target_shape[0]
-        self.shape = (self.rows.n_present, self.compacted_rows.n_features)  # of what is used
+        self.shape = (self.rows.n_present, self.compaction.n_columns)  # of what is used
         self.rank_rule = RankRule.default(self.table, *self.shape)
 
     @property
@@ -57,7 +53,9 @@ class TrainingData:
 
     def primal_path(self, fit_intercept: bool, alphas: np.ndarray) -> PrimalPath:
         """The path from the factor of the columns that are used."""
-        rows = self.compacted_rows
+        rows = self.rows
+        if self.table.is_sparse:
+            rows = self.compaction.open(self.table, self.y, self.sample_weight)
         return PrimalPath(rows, self.compaction, fit_intercept, alphas, self.rank_rule)
 
     def coefficient_fields(self, functions: LinearFunctions) -> Fields:

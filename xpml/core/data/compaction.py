@@ -36,6 +36,11 @@ class ColumnCompaction:
         X = ops.current_job().backend.place(X)
         return ColumnCompaction.of(X, *more, shift=central_row(X))
 
+    @property
+    def n_columns(self) -> int:
+        """How many the model works in."""
+        return self.width
+
     def __call__(self, X: Matrix) -> Matrix:
         """Rows in the model's columns."""
         return ops.as_dense(X)
@@ -58,6 +63,10 @@ class _ToUsedColumns(ColumnCompaction):
 
     shift: CSR
     columns: Array
+
+    @property
+    def n_columns(self) -> int:
+        return self.columns.shape[0] + 1
 
     def __call__(self, X: Matrix) -> CSR:
         X = ops.as_sparse(X)
