@@ -40,6 +40,16 @@ def test_a_clear_rank_needs_no_svd(device, monkeypatch, kind, intercept):
     assert_allclose(model.singular_, by_svd.singular_, atol=1e-11)
 
 
+def test_weak_columns_that_nearly_equal_each_other(device, monkeypatch):
+    X = normal(3000, 30)
+    X[:, 1] = X[:, 0] + 3e-3 * X[:, 1]
+    X[:, 2] = X[:, 1] + 1e-10 * X[:, 2]
+    monkeypatch.setattr(qr, "_qr", None)
+    model = xpml.LinearRegression(backend=device).fit(X, normal(3000, seed=1))
+    assert model.rank_ == 30
+    assert_allclose(model.singular_, np.linalg.svdvals(X - X.mean(axis=0)), rtol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(300, 6), (6, 30)])
 def test_a_large_cut_off_is_left_to_the_svd(shape):
     X = normal(*shape) + 30 * normal(shape[0], 1, seed=1)

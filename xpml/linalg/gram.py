@@ -23,13 +23,15 @@ from xpml.linalg.cholesky import Cholesky, cholesky, diagonal_of, is_in_range
 MAX_CONDITION = 1e4  # of the strong columns' Gram matrix; it leaves twelve digits
 # Each is tried in turn, until the strong columns are well enough conditioned.
 MIN_PIVOTS = (1e-4, 3e-3, 0.1)
-MAX_WEAK_FRACTION = 0.25  # of the columns; with more, the second pass saves little over a QR
+# With more weak columns than both of these, the second pass saves little over a QR.
+MAX_WEAK = 200
+MAX_WEAK_FRACTION = 0.25
 MIN_WORK = 1e6  # rows times columns squared; a smaller QR takes no time worth saving
 ZERO_EIGENVALUE = 1e-12  # rounding alone could give so much in a matrix with unit diagonal
 
 
 class SecondPass(NamedTuple):
-    """Sums over the rows, for the weak columns' residuals Z = A W."""
+    """Sums over the rows, for the weak columns' rotated residuals Z = A W."""
 
     products: Array  # [A, y, Z]'Z
     n_underflowed: Array  # entries that are not 0, in columns whose squares sum to 0
@@ -53,7 +55,7 @@ def gram_factor(rows: Rows, origin: Array, gram: Array, max_condition: float) ->
         if factor is None:
             continue
         n_weak = np.count_nonzero(~factor.is_strong & ~is_zero)
-        if n_weak > (MAX_WEAK_FRACTION * p if repays_second_pass else 0):
+        if n_weak > (max(MAX_WEAK, MAX_WEAK_FRACTION * p) if repays_second_pass else 0):
             return None
         if factor.condition <= max_condition:
             if factor.is_strong.all():
@@ -78,10 +80,19 @@ def _with_second_pass(
     if n_weak == 0:
         return None if bool(rows.reduce(count_underflowed, operator.add) > 0) else factor
 
-    # Regress the weak columns on the strong ones, and measure the residuals on the rows.
-    slopes = inverse @ (inverse.T @ xp.take(gram, weak, axis=1))
+    # Regress the weak columns on the strong ones.
+    weak_products = xp.take(gram, weak, axis=1)
+    effects = inverse.T @ weak_products
+    slopes = inverse @ effects
     W = -slopes
     ops.put(W, weak, identity(gram, n_weak))
+
+    # Rotate the residuals to be nearly orthogonal, so that none hides another, and measure them.
+    norms = xp.sqrt(xp.take(diagonal_of(gram), weak))[:, None]
+    estimate = xp.take(weak_products, weak, axis=0) - effects.T @ effects
+    _, V = ops.decompose(xp.linalg.eigh, estimate / norms / norms.T)
+    W = W @ (V / norms)
+    back = (V * norms).T
     measured = rows.reduce(functools.partial(_measure, origin, place(W), count_underflowed), _add)
     if bool(measured.n_underflowed > 0):
         return None
@@ -99,8 +110,8 @@ def _with_second_pass(
     )
 
     # A weak column is its residual plus its fit.
-    weak_columns = R[:, :p] @ slopes + coupling
-    ops.put(weak_columns, weak, weak_factor)
+    weak_columns = R[:, :p] @ slopes + coupling @ back
+    ops.put(weak_columns, weak, weak_factor @ back)
     ops.put(R, weak, weak_columns, axis=1)
     ops.put(R[:, p:], weak, weak_targets)
     return factor
