@@ -25,7 +25,7 @@ BLAS_ROWS = 2048  # in one of its products, so that adding up the products costs
 MIN_ZERO_RUNS = 0.3  # of all runs of WIDTH entries; skipping so many makes up for that
 SAMPLE_ROWS = 16  # in which those are counted
 LINE = 8  # float64 in a line of the cache
-CALL_WORK = 2**33  # products in one compiled call, between checks for Ctrl-C
+CALL_WORK = 2**33  # products in one call, between checks for Ctrl-C
 TASK_ENTRIES = 2**19  # of X in one task of `shifted_times`, which is about a third of a millisecond
 MAX_DOTS = 2  # outputs that are taken as inner products; more are worth a tile
 MAX_OUTPUTS = 64  # beyond, shifting costs little beside the product, which BLAS blocks better
@@ -91,7 +91,9 @@ def _gram_by_blas(X: Array, y: Array, weights: Array | None, origin: Array) -> A
         np.subtract(y[span], origin[d:], out=A[:, 1 + d :])
         if weights is not None:
             A *= np.sqrt(weights[span, None])
-        return ops.decompose(np.matmul, A.T, A)
+        ops.stop_if_cancelled()
+        is_brief = A.size * A.shape[1] <= CALL_WORK
+        return A.T @ A if is_brief else ops.decompose(np.matmul, A.T, A)
 
     return functools.reduce(operator.iadd, map(tile, ops.spans(n, BLAS_ROWS)))[: 1 + d]
 
