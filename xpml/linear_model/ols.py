@@ -8,7 +8,16 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Backend, astype, namespace, require_memory
+from xpml.backend import (
+    CSR,
+    Array,
+    ArrayLike,
+    Backend,
+    astype,
+    backend_of,
+    namespace,
+    require_memory,
+)
 from xpml.core.attributes import Attribute, copied
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import misaligned, warn_if_misaligned
@@ -26,7 +35,6 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
-from xpml.linalg.gram import MAX_CONDITION
 from xpml.linalg.qr import Factor, choose_origin, factorise
 from xpml.linear_model import old_formats
 from xpml.linear_model.base import LinearFit, LinearModel, t
@@ -36,6 +44,7 @@ from xpml.linear_model.inference.report import Inference
 from xpml.linear_model.inference.residuals import residual_sums
 from xpml.linear_model.inference.statistics import infer
 from xpml.linear_model.iterative import is_factor_large, solve_iteratively
+from xpml.linear_model.normal_equations import NormalEquations
 from xpml.linear_model.rank import EPS, RankRule, explained_squares, residual_squares
 from xpml.linear_model.refinement import ILL_CONDITIONED, refine
 from xpml.linear_model.solution import Solution
@@ -194,17 +203,37 @@ class LinearRegression(LinearModel):
             if table.is_sparse and is_factor_large(*table.values.shape) and not self.positive:
                 record = self._fit_iteratively(table, rows)
             if record is None:
-                # A fit that is refined, and does no more with its factor, can spare some digits.
-                max_condition = MAX_CONDITION if self.positive else ILL_CONDITIONED**2
-                record = _record_of(table, rows, self._least_squares(table, rows, max_condition))
+                record = _record_of(table, rows, self._fit_directly(table, rows))
             return self._set_fitted(table, record)
 
-    def _least_squares(
-        self, table: Table, rows: Rows, max_condition: float = MAX_CONDITION
-    ) -> DirectFit:
+    def _fit_directly(self, table: Table, rows: Rows) -> DirectFit:
+        """A fit that is refined, and does no more with its factor, needs fewer digits in it."""
+        if self.positive:
+            return self._least_squares(table, rows)
+        origin = self._origin_for(rows)
+        is_plain = self.fit_intercept and self.tol is None
+        found = NormalEquations(rows, origin, True, 0.0).solve_by_float32() if is_plain else None
+        if found is None:
+            return self._from_factor(table, rows, factorise(rows, origin, ILL_CONDITIONED**2))
+
+        # The factor gets the targets for which its own solution is the refined one.
+        R = found.factor.R
+        p = R.shape[0]
+        R[:, p:] = R[:, :p] @ found.unknowns
+        factor = Factor(R, backend_of(R).asarray(origin), rows.n_features, found.factor)
+        rule = self._rank_rule(table, rows, factor, rows.n_present)
+        return DirectFit(factor, rule, self._solve(factor, rule))
+
+    def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
         """The direct method: factorise, solve, refine."""
+        return self._from_factor(table, rows, factorise(rows, self._origin_for(rows)))
+
+    def _origin_for(self, rows: Rows) -> Array:
+        """The first step of a direct fit, which is refused here if its factor will not fit."""
         _require_memory_for_factor(rows, rows.n_present)
-        factor = factorise(rows, choose_origin(rows, self.fit_intercept), max_condition)
+        return choose_origin(rows, self.fit_intercept)
+
+    def _from_factor(self, table: Table, rows: Rows, factor: Factor) -> DirectFit:
         rule = self._rank_rule(table, rows, factor, rows.n_present)
         solution = self._solve(factor, rule)
         if not self.positive:

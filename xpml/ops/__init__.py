@@ -62,8 +62,10 @@ from xpml.ops.kkt import gradient_extremes, kkt_statistics
 from xpml.ops.label_sums import SegmentSums, segment_sums
 from xpml.ops.linalg import (
     column_dots,
+    column_products,
     decompose,
     for_algebra,
+    rough_gram,
     shifted_cross,
     shifted_gram,
     shifted_times,
@@ -217,6 +219,7 @@ __all__ = [
     "by_column",
     "centre_packer",
     "column_dots",
+    "column_products",
     "current_job",
     "curvature_sums",
     "decompose",
@@ -295,6 +298,7 @@ __all__ = [
     "rerank",
     "rerank_centres",
     "room_for_rows",
+    "rough_gram",
     "row_lengths",
     "row_size",
     "scaled",

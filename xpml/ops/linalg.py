@@ -11,7 +11,7 @@ from xpml.backend import CSR, Array, as_float64, astype, full, namespace, to_num
 from xpml.ops.rows import minus, transposed
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
-from xpml.ops.runtime.threads import interruptibly
+from xpml.ops.runtime.threads import interruptibly, stop_if_cancelled
 from xpml.ops.runtime.tiling import down_columns, map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse.products import sparse_products, sparse_times
 from xpml.ops.sparse.segments import spread
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 # Rows x columns x the lesser of the two. LAPACK does so much in about a tenth of a second.
 BRIEF_WORK = 2**26
+BRIEF_PRODUCT = 2**33  # the same for a matrix product
+ROUGH_ROWS = 2048  # in one product of `rough_gram`, so that adding up the products costs little
 
 
 def weighted_columns(
@@ -67,6 +69,33 @@ def _bordered(inner: Array, across: Array, corner: Array) -> Array:
     first_row = xp.concat([corner[:, :1], across[:, :1].T, corner[:, 1:]], axis=1)
     other_rows = xp.concat([across[:, :1], inner, across[:, 1:]], axis=1)
     return xp.concat([first_row, other_rows])
+
+
+def rough_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Array:
+    """`shifted_gram` of dense float32 rows in half the time: a tile's products are in float32."""
+    xp = namespace(origin)
+    n, d = X.shape
+    tiles = spans(n, tile_rows(d, at_least=ROUGH_ROWS))
+    height = max(span.stop - span.start for span in tiles)
+    buffer = xp.empty((height, 1 + origin.shape[0]), dtype=X.dtype, device=X.device)
+    total = full(origin, (1 + d, 1 + origin.shape[0]), 0.0)
+    for span in tiles:
+        stop_if_cancelled()
+        A = buffer[: span.stop - span.start, :]
+        A[:, 0] = 1.0
+        A[:, 1 : 1 + d] = X[span, :]
+        A[:, 1 : 1 + d] -= astype(origin[:d], X.dtype)
+        A[:, 1 + d :] = astype(y[span, :] - origin[d:], X.dtype)
+        if weights is not None:
+            A *= astype(xp.sqrt(weights[span, None]), X.dtype)
+        total += column_products(A)[: 1 + d, :]
+    return total
+
+
+def column_products(A: Array) -> Array:
+    """A'A. Ctrl-C ends the wait for it."""
+    is_brief = math.prod(A.shape) * A.shape[1] < BRIEF_PRODUCT
+    return A.T @ A if is_brief else interruptibly(lambda: A.T @ A)
 
 
 @primitive

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xpml import ops
@@ -64,8 +65,10 @@ def _of_sparse(X: CSR, weights: Array) -> Moments:
     return Moments(weight, missing, mean, stored_squares + weight_of_zeros * mean**2)
 
 
-def gram_matrix(rows: Rows, origin: Array) -> Array:
-    """`ops.shifted_gram` of all the rows, where `ops.for_algebra` would have it.
+def gram_matrix(
+    rows: Rows, origin: Array, product: Callable[..., Array] = ops.shifted_gram
+) -> Array:
+    """That product over all the rows, where `ops.for_algebra` would have it.
 
     Rows without targets count as having one of zeros.
     """
@@ -77,10 +80,10 @@ def gram_matrix(rows: Rows, origin: Array) -> Array:
 
         def of_part(span: slice) -> Array:
             weights = None if block.weights is None else block.weights[span]
-            return ops.shifted_gram(block.X[span, :], y[span, :], weights, origin)
+            return product(block.X[span, :], y[span, :], weights, origin)
 
         if n_parts == 1 or n < rows.n_rows:
-            return ops.shifted_gram(block.X, y, block.weights, origin)
+            return product(block.X, y, block.weights, origin)
         parts = ops.parallel_map(of_part, ops.spans(n, -(-n // n_parts)))
         return functools.reduce(operator.iadd, parts)
 

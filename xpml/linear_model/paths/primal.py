@@ -19,7 +19,6 @@ from xpml import ops
 from xpml.backend import (
     Array,
     as_float64,
-    backend_of,
     full,
     identity,
     namespace,
@@ -28,18 +27,16 @@ from xpml.backend import (
 )
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.linalg.cholesky import cholesky, is_in_range, plus_diagonal
-from xpml.linalg.gram import MAX_CONDITION, usable_gram
+from xpml.linalg.gram import usable_gram
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linalg.nnls import nnls
 from xpml.linalg.qr import Factor, ReducedProblem, choose_origin, factorise_with
+from xpml.linear_model.normal_equations import NormalEquations
 from xpml.linear_model.paths.base import Path, weighted_squares
 from xpml.linear_model.rank import RankRule, residual_squares
-from xpml.linear_model.refinement import residual_moments
 from xpml.linear_model.solve import solve
 
 FACTOR_COPIES = 8  # d x d matrices that are held at once
-MAX_REFINED_CONDITION = 1e8  # of the normal equations; one step of refinement then mends them
 MAX_LEVERAGE = 1 - 1e-8  # beyond it, 1 - leverage has too few digits
 
 
@@ -71,10 +68,15 @@ class PrimalPath(Path):
         self.fit_intercept = fit_intercept
         self.rule = rule
         self.origin = choose_origin(self.rows, fit_intercept)
-        self.gram = usable_gram(self.rows, self.origin)
         positive = {alpha for alpha in alphas.tolist() if alpha > 0}
         self.least_alpha = min(positive, default=1.0)
         self.has_several_alphas = len(positive) > 1
+        self._has_one_penalty = bool(alphas.min() == alphas.max())
+
+    @functools.cached_property
+    def gram(self) -> Array | None:
+        """The normal equations and the factor both start from it."""
+        return usable_gram(self.rows, self.origin)
 
     @functools.cached_property
     def factor(self) -> Factor:
@@ -87,10 +89,15 @@ class PrimalPath(Path):
         return self.factor.reduced_problem(centre=self.fit_intercept)
 
     def solve(self, alpha: np.ndarray) -> LinearFunctions:
-        if self.gram is not None and alpha.all() and not self.has_several_alphas:
-            functions = self._solve_normal_equations(self.gram)
-            if functions is not None:
-                return functions
+        if self._has_one_penalty and alpha.all():
+            equations = NormalEquations(
+                self.rows, self.origin, self.fit_intercept, self.least_alpha
+            )
+            found = equations.solve_by_float32()
+            if found is None and self.gram is not None:
+                found = equations.solve(self.gram)
+            if found is not None:
+                return self._in_users_columns(*equations.coef_and_intercept(found.unknowns))
 
         T, _, effects = self._diagonalised
         coef = T @ (self._shrinkage(alpha) * effects)
@@ -112,30 +119,6 @@ class PrimalPath(Path):
     def loo_squares(self, alphas: np.ndarray) -> Array:
         total: Array = self.rows.reduce(self._leave_one_out(alphas).squares, operator.add)
         return total
-
-    def _solve_normal_equations(self, gram: Array) -> LinearFunctions | None:
-        """For the only penalty; None if they are too ill-conditioned."""
-        xp = namespace(gram)
-        place = self.rows.backend.asarray
-        d = self.rows.n_features
-        first = 0 if self.fit_intercept else 1  # the first unknown of [intercept, coef]
-        penalties = upload(gram, np.append(0.0, np.full(d, self.least_alpha))[first:])
-        penalised = plus_diagonal(gram[first:, first:], penalties)
-        factor = cholesky(penalised, 1 / MAX_REFINED_CONDITION) if is_in_range(penalised) else None
-        if factor is None or not factor.is_strong.all() or factor.condition > MAX_REFINED_CONDITION:
-            return None
-
-        def coef_and_intercept(unknowns: Array) -> tuple[Array, Array]:
-            if self.fit_intercept:
-                return place(unknowns[1:, :]), place(unknowns[0, :])
-            return place(unknowns), place(xp.zeros_like(unknowns[0, :]))
-
-        unknowns = factor.inverse @ factor.R[:, 1 + d - first :]
-        if factor.condition > MAX_CONDITION:
-            moments = residual_moments(self.rows, self.origin, *coef_and_intercept(unknowns))
-            descent = backend_of(gram).asarray(moments[first:, :]) - penalties[:, None] * unknowns
-            unknowns = unknowns + factor.inverse @ (factor.inverse.T @ descent)
-        return self._in_users_columns(*coef_and_intercept(unknowns))
 
     def _with_penalty_rows(self, alpha: float) -> tuple[Array, Array]:
         """A and b of the least squares problem that has the penalty as d further rows."""

@@ -27,7 +27,7 @@ SAMPLE_ROWS = 16  # in which those are counted
 LINE = 8  # float64 in a line of the cache
 CALL_WORK = 2**33  # products in one call, between checks for Ctrl-C
 TASK_ENTRIES = 2**19  # of X in one task of `shifted_times`, which is about a third of a millisecond
-MAX_DOTS = 2  # outputs that are taken as inner products; more are worth a tile
+MAX_DOTS = 2  # outputs that are taken one at a time; more are worth a tile
 MAX_OUTPUTS = 64  # beyond, shifting costs little beside the product, which BLAS blocks better
 JOINED_ROWS = 64  # short rows that `column_dots` sums as one long one
 
@@ -92,19 +92,38 @@ def _gram_by_blas(X: Array, y: Array, weights: Array | None, origin: Array) -> A
         if weights is not None:
             A *= np.sqrt(weights[span, None])
         ops.stop_if_cancelled()
-        is_brief = A.size * A.shape[1] <= CALL_WORK
-        return A.T @ A if is_brief else ops.decompose(np.matmul, A.T, A)
+        return ops.column_products(A)
 
     return functools.reduce(operator.iadd, map(tile, ops.spans(n, BLAS_ROWS)))[: 1 + d]
 
 
 @ops.shifted_cross.twin("cpu")
 def shifted_cross(X: Array, Z: Array, weights: Array | None, origin: Array) -> Array:
-    """The last columns of `shifted_gram`, by the same loop."""
+    """For more than a few columns of Z, the last ones of `shifted_gram`, by the same loop."""
     p = 1 + X.shape[1]
+    if Z.shape[1] <= MAX_DOTS:
+        X = frozen(X)
+        weighted = frozen(Z if weights is None else Z * weights[:, None])
+        sums = aligned((Z.shape[1], _rounded_up(X.shape[1], WIDTH)), np.float64)
+        _add_rows(X, _edges(X), _padded(origin), weighted, sums)
+        return np.vstack([weighted.sum(axis=0), sums[:, : p - 1].T])
+
     with_zeros = np.concatenate([origin, np.zeros(Z.shape[1])])
     products = _products(X, Z, weights, with_zeros, first_column=p - p % WIDTH)
     return products[:p, p % WIDTH : p % WIDTH + Z.shape[1]]
+
+
+@compiled("contract")
+def _add_rows(X: Array, edges: Array, origin: Array, factors: Array, sums: Array) -> None:
+    """Entries of the next row go to the spare columns of the sums."""
+    d = X.shape[1]
+    for row in range(len(X)):
+        for k in range(len(sums)):
+            factor = factors[row, k]
+            for j in range(0, d, WIDTH):
+                shifted = _entries(X, edges, row * d + j) - load(origin, j, WIDTH)
+                at = k * sums.shape[1] + j
+                store(sums, at, load(sums, at, WIDTH) + shifted * factor)
 
 
 def _products(X: Array, y: Array, weights: Array | None, origin: Array, first_column: int) -> Array:

@@ -17,6 +17,7 @@ def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @shifted_cross.examples()
 def _cross_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield make.data(301, 3), make.doubles(301, 1), None, make.doubles(3)
+    yield make.data(31, 37), make.doubles(31, 2), make.doubles(31) ** 2, make.doubles(37)
     yield make.data(301, 59), make.doubles(301, 18), make.doubles(301) ** 2, make.doubles(59)
 
 
