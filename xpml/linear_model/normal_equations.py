@@ -19,7 +19,7 @@ from xpml.linear_model.refinement import residual_moments
 MAX_REFINED_CONDITION = 1e8  # from products in float64, one step of refinement then mends all
 # Products in float32 save more than refinement costs from so many columns, and rows for each.
 MIN_ROUGH_COLUMNS = 400
-MIN_ROUGH_ROWS_PER_COLUMN = 2
+MIN_ROUGH_ROWS_PER_COLUMN = 2.5
 MAX_ROUGH_CONDITION = 1e5
 MAX_ROUGH_STEPS = 3
 ROUGH_TOL = 2.0**-27  # the error left, as a fraction of the median unknown; float32 cannot show it

@@ -1,6 +1,8 @@
 """Dense linear algebra: products of rows about an origin, factorisations and column products."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -78,8 +80,8 @@ def rough_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Arra
     tiles = spans(n, tile_rows(d, at_least=ROUGH_ROWS))
     height = max(span.stop - span.start for span in tiles)
     buffer = xp.empty((height, 1 + origin.shape[0]), dtype=X.dtype, device=X.device)
-    total = full(origin, (1 + d, 1 + origin.shape[0]), 0.0)
-    for span in tiles:
+
+    def tile(span: slice) -> Array:
         stop_if_cancelled()
         A = buffer[: span.stop - span.start, :]
         A[:, 0] = 1.0
@@ -88,7 +90,9 @@ def rough_gram(X: Array, y: Array, weights: Array | None, origin: Array) -> Arra
         A[:, 1 + d :] = astype(y[span, :] - origin[d:], X.dtype)
         if weights is not None:
             A *= astype(xp.sqrt(weights[span, None]), X.dtype)
-        total += column_products(A)[: 1 + d, :]
+        return as_float64(column_products(A)[: 1 + d, :])
+
+    total: Array = functools.reduce(operator.iadd, map(tile, tiles))
     return total
 
 
