@@ -72,7 +72,8 @@ def gram_matrix(
 
     Rows without targets count as having one of zeros.
     """
-    n_parts = 1 if rows.is_sparse else _n_parts(rows.n_rows, rows.n_features)
+    n_rows = rows.n_rows  # Dask sends the function below to its workers, so it must not hold `rows`
+    n_parts = 1 if rows.is_sparse else _n_parts(n_rows, rows.n_features)
 
     def of_block(block: Block) -> Array:
         n = block.X.shape[0]
@@ -82,7 +83,7 @@ def gram_matrix(
             weights = None if block.weights is None else block.weights[span]
             return product(block.X[span, :], y[span, :], weights, origin)
 
-        if n_parts == 1 or n < rows.n_rows:
+        if n_parts == 1 or n < n_rows:
             return product(block.X, y, block.weights, origin)
         parts = ops.parallel_map(of_part, ops.spans(n, -(-n // n_parts)))
         return functools.reduce(operator.iadd, parts)
