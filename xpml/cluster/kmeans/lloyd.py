@@ -16,6 +16,7 @@ from xpml.backend import Array, namespace, to_numpy
 from xpml.cluster.kmeans.bounds import bounds_group_size, bounds_repay, drift_after, no_drift
 from xpml.cluster.kmeans.empty import with_empty_clusters_filled
 from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, sum_errors_by_label
+from xpml.cluster.kmeans.far_clusters import has_far_cluster, refined_means
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import Block, BlockStates
 from xpml.core.progress import Report, silent
@@ -69,7 +70,15 @@ class Lloyd:
         self.update = problem.bind_update()
 
     def run(self, centres: Array, max_iter: int) -> Clustering:
-        """Iterate from these centres."""
+        """Iterate from these centres; and again with refined means, if plain ones lose digits."""
+        found = self._iterate(centres, max_iter, refines=False)
+        clusters = found.centres, found.cluster_weights, found.cluster_inertias
+        if not has_far_cluster(self.problem, self.scatter, *clusters):
+            return found
+        del found  # its bounds take memory for every row
+        return self._iterate(centres, max_iter, refines=True)
+
+    def _iterate(self, centres: Array, max_iter: int, refines: bool) -> Clustering:
         rows = self.problem.rows
         k, d = centres.shape
         sums = SegmentSums.zeros(centres, k, d).table
@@ -92,9 +101,14 @@ class Lloyd:
                 means, statistics = self.update(filled, centres)
                 _, moves = to_numpy(statistics).tolist()
                 del filled
+            lengths = statistics[1, :]
+            if refines:
+                means = refined_means(self.problem, means, assignments)
+                lengths = ops.move_lengths(centres, means, self.search.scale)
+                moves = to_numpy(lengths).tolist()
             centres = means
             if drift is not None:
-                drift = drift_after(drift, statistics[1, :], self.search.group_size)
+                drift = drift_after(drift, lengths, self.search.group_size)
 
             if self.report is not silent:
                 self.report(f"inertia {self._inertia_from(sums):.5g}", 1)
@@ -105,7 +119,7 @@ class Lloyd:
 
         assert assignments is not None
         del sums
-        final = centres if has_empty else self._exact_means(centres, assignments)
+        final = centres if has_empty or refines else self._exact_means(centres, assignments)
         final = self.problem.rounded(final)
         if drift is not None:
             last_moves = ops.move_lengths(centres, final, self.search.scale)

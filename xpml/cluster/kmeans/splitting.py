@@ -166,12 +166,7 @@ def _bind_run(
 
     def run(start: Array) -> Division:
         found = two_means.run(start, options.max_iter)
-        if found is not None:
-            return found
-        # Lloyd sums both clusters about one shift, so one more step gives a far one its digits.
-        filled = _by_lloyd(_own_problem(whole, rows), start, options)
-        found = two_means.run(filled.centres, 1)
-        return filled if found is None else found._replace(n_iter=filled.n_iter)
+        return _by_lloyd(_own_problem(whole, rows), start, options) if found is None else found
 
     return problem, run
 
