@@ -28,7 +28,7 @@ SEEDS_AT_ONCE = 4  # whose sums stay in registers
 MIN_SEED_ENTRIES = 2**11  # with fewer, the definition's product takes no longer than a call
 # Rows of smaller squared norms differ by less than float32 can square. So many of all may be that
 # near the shift, as duplicates of a central row are.
-MIN_SQUARED_NORM = 2.0**-60
+MIN_SQUARED_NORM = 2.0**-100
 MAX_TINY_FRACTION = 0.01
 
 
