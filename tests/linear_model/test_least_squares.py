@@ -116,6 +116,18 @@ def test_least_norm_against_the_pseudoinverse(device, small_tiles, shape, interc
     assert_allclose(host(model.singular_, device), np.linalg.svdvals(A), atol=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_least_norm_never_costs_the_fit(device, seed):
+    X, y = normal(200, 12, seed=seed), normal(200, seed=9)
+    X[:, 3] = X[:, 4] - 2 * X[:, 5] + 1e-11 * X[:, 3]
+    expected = xpml.LinearRegression().fit(X[:, 1:], y).predict(X[:, 1:])
+    X[:, 0] = X[:, 1] - 2 * X[:, 2]
+    X *= [1e6, 1e7, 1e5, *10.0 ** np.linspace(-6, 3, 9)]
+    model = xpml.LinearRegression(backend=device).fit(X, y)
+    assert model.rank_ == 11
+    assert_allclose(model.predict(X), expected, atol=0.01)
+
+
 def test_partial_fit(device):
     X, y = normal(90, 5) + 1e6, normal(90, seed=1)
     model = xpml.LinearRegression()

@@ -11,6 +11,7 @@ from xpml.linear_model.rank import RankRule, ScaledSVD
 from xpml.linear_model.solution import MIN_NULL_PART, Pseudoinverse
 
 MAX_DRIFT = 1e-10  # of a whitened column; less is rounding, which a correction would only spread
+MAX_FIT_ERROR = 1e-3  # of a whitened column; its square is then lost from R²
 
 
 def solve(factor: Factor, fit_intercept: bool, rule: RankRule) -> solutions.Solution:
@@ -67,7 +68,10 @@ def _pseudoinverse(problem: ReducedProblem, svd: ScaledSVD, is_kept: Array) -> P
         # fitted values. The correction takes the change back.
         moves = xp.take(projected - whitener, collinear, axis=0)
         drift = U.T @ xp.take(problem.A, collinear, axis=1) @ moves
-        whitener = projected - whitener @ xp.where(xp.abs(drift) > MAX_DRIFT, drift, 0.0)
+        projected = projected - whitener @ xp.where(xp.abs(drift) > MAX_DRIFT, drift, 0.0)
+        # If the columns' units differ widely too, that change can be too large to take back.
+        if bool(xp.max(xp.linalg.vector_norm(problem.A @ projected - U, axis=0)) <= MAX_FIT_ERROR):
+            whitener = projected
 
     condition = float(S[0] / S[-1]) if rank else 1.0
     return Pseudoinverse(whitener, U.T @ problem.b, is_collinear, condition)
