@@ -31,10 +31,13 @@ def rowwise(method: Callable[[E, ArrayLike], ArrayLike]) -> Callable[[E, ArrayLi
     return public
 
 
-def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]) -> ArrayLike:
+def map_rows(
+    model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike], is_tiled: bool = False
+) -> ArrayLike:
     """Stack ``method(model, rows)`` over the table, where the table lives.
 
-    The rows are sparse if the model was fitted on sparse ones, and else dense.
+    The rows are sparse if the model was fitted on sparse ones, and else dense. A method that
+    `is_tiled` makes nothing large but its result, so rows that need no conversion go to it whole.
     """
     X = table.values
     backend = model._backend
@@ -47,6 +50,9 @@ def map_rows(model: E, table: Table, method: Callable[[E, ArrayLike], ArrayLike]
         )
     n, d = X.shape
     with ops.job(backend):
+        is_dense = not (table.is_sparse or model._works_sparsely())
+        if is_tiled and is_dense and table.is_ready_for(backend):
+            return method(model, X)
         scale = max(1, ops.tuning().tile // CHUNK_ENTRIES)
         size = ops.row_size(X) if model._works_sparsely() else d
         parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // size)))

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -67,6 +67,7 @@ class Transformer(NamedOutput):
     """Maps rows to rows. A subclass gives ``_transform`` and ``_n_features_out``."""
 
     fit: Any
+    _is_tiled: ClassVar[bool] = False  # whether `_transform` makes nothing large but its result
 
     def _transform(self, X: Array) -> Array:
         raise NotImplementedError
@@ -76,7 +77,7 @@ class Transformer(NamedOutput):
         X = collected(X)
         with self._job():
             table = self._read_query(X)
-            result = map_rows(self, table, type(self)._transform)
+            result = map_rows(self, table, type(self)._transform, self._is_tiled)
         library = self._output_library()
         if library == "default" or table.is_dask:
             return result

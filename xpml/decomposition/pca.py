@@ -86,6 +86,7 @@ class PCA(Transformer):
     """
 
     _fitted: PCAFit
+    _is_tiled = True
 
     components_ = Editable()
     mean_ = Editable()

@@ -57,6 +57,7 @@ class StandardScaler(Transformer):
 
     _fitted: ColumnStatistics
     _allows_nan = True
+    _is_tiled = True
     _retired_parameters = ("sparse_output",)
 
     mean_ = Editable(may_be_none=True)
