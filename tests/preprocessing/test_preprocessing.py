@@ -84,3 +84,14 @@ def test_own_landmarks(device):
 
 def test_a_row_of_no_weight_cannot_overflow():
     assert xpml.StandardScaler().fit([[1], [2], [1e200]], None, [1, 1, 0]).var_ == [0.25]
+
+
+@pytest.mark.parametrize("kind", [xpml.StandardScaler, xpml.PCA, xpml.Nystroem, xpml.KMeans])
+def test_rows_that_passed_fit_transform_are_checked_in_later_calls(kind):
+    X = normal(200, 3)
+    model = kind()
+    model.fit_transform(X)
+    X[7, 2] = np.inf
+    for call in (model.transform, model.fit_transform):
+        with pytest.raises(ValueError, match="infinity, first at row 7, column 2"):
+            call(X)

@@ -11,6 +11,7 @@ from xpml.core.data.frames import collected, is_frame
 from xpml.core.estimator import Estimator
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import map_rows
+from xpml.core.validation import already_checked
 
 
 class NamedOutput(Estimator):
@@ -93,4 +94,6 @@ class Transformer(NamedOutput):
         """Fit, then transform the same rows."""
         X = collected(X)
         with self._job_for(X):
-            return self.fit(X, y, **fit_params).transform(X)
+            self.fit(X, y, **fit_params)
+            with already_checked(X):
+                return self.transform(X)

@@ -2,6 +2,9 @@
 
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
@@ -38,6 +41,8 @@ HALF_FULL = 1 / 2
 PARTLY_FULL = 1 / 32
 FEW_CELLS = 2**24
 CHECKED_TILES = 8  # in one task of the search for NaN, which needs only a byte for each entry
+
+_checked: ContextVar[object] = ContextVar("checked", default=None)
 
 
 class Table(NamedTuple):
@@ -277,12 +282,22 @@ def _densify(X: CSR, name: str) -> Array:
     return dense
 
 
+@contextmanager
+def already_checked(X: ArrayLike) -> Iterator[None]:
+    """Within this, that very array is not searched for NaN and infinity again."""
+    token = _checked.set(X)
+    try:
+        yield
+    finally:
+        _checked.reset(token)
+
+
 def check_finite(
     x: Array, name: str, columns: Columns | None = None, first_row: int = 0, allow_nan: bool = False
 ) -> None:
     """Refuse NaN and infinity, naming the first."""
     xp = namespace(x)
-    if not xp.isdtype(x.dtype, "real floating"):
+    if x is _checked.get() or not xp.isdtype(x.dtype, "real floating"):
         return
     table = x if x.ndim == 2 else x[:, None]
     faulty = _first_faulty_span(table, allow_nan)
