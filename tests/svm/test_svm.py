@@ -320,9 +320,11 @@ def test_a_label_near_the_boundary_does_not_depend_on_the_batch(quick_device):
 
 
 def test_the_rules_for_gamma():
-    X, y = labelled()
+    X, y = labelled(1100)
     found = [xpml.SVC(gamma=rule).fit(3 * X, y).gamma_ for rule in ("auto", "scale")]
     assert_allclose(found, [1 / 4, 1 / (4 * np.var(3 * X))])
+    far = X + 1e13
+    assert_allclose(xpml.SVC().fit(far, y).gamma_, 1 / (4 * np.var(far - 1e13)))
 
 
 def test_balanced_weights_leave_out_a_class_that_weighs_nothing():

@@ -108,6 +108,7 @@ from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
 from xpml.ops.residuals import seed_distances, shifted_norms, squared_residuals
+from xpml.ops.row_moments import row_moments
 from xpml.ops.rows import (
     as_dense,
     as_row,
@@ -300,6 +301,7 @@ __all__ = [
     "room_for_rows",
     "rough_gram",
     "row_lengths",
+    "row_moments",
     "row_size",
     "scaled",
     "score_tiles",

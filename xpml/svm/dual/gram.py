@@ -10,6 +10,8 @@ from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
 GATHERED_TILES = 16  # the most rows of the factor that are copied out at once, in tiles
+VALUE_COST = 24  # the kernel's function takes as long as so many multiplications
+MIN_SHARED_WORK = 2**25  # multiplications; fewer take about as long as waking another thread
 MIN_TILE_ROWS = 64  # fewer make a slow matrix product
 # Entries. The rows of a larger one are made as they are needed, which spares a copy of X.
 MAX_FLOAT64_FACTOR = 2**16
@@ -109,9 +111,11 @@ class ComputedGram(Gram):
 
         row_entries = batch * max(min(columns.shape[1], self._tuning.kernel_columns), self.width)
         height = TILES_PER_TASK * max(MIN_TILE_ROWS, self._tuning.tile // row_entries)
-        if n_rows <= height:
+        work = batch * n_rows * columns.shape[1] * (self.width + VALUE_COST)
+        if n_rows <= height or work < MIN_SHARED_WORK:
             return tile(slice(None))
-        tiles = ops.parallel_map(tile, ops.spans(n_rows, height))
+        n_tiles = 2 * math.ceil(n_rows / (2 * height))  # an even number shares out better
+        tiles = ops.parallel_map(tile, ops.spans(n_rows, math.ceil(n_rows / n_tiles)))
         return namespace(rows).concat(list(tiles), axis=1)
 
     def _times_through_w(self, rows: Array, columns: Array, weights: Array) -> Array:

@@ -92,4 +92,5 @@ def _centred_where_moved(gradient_change: Array, move: Array) -> Array:
     """
     moved = as_float64(move != 0)
     mean = batch_dot(gradient_change, moved) / namespace(move).maximum(batch_dot(moved, moved), 1.0)
-    return (gradient_change - mean) * moved
+    centred: Array = (gradient_change - mean) * moved
+    return centred

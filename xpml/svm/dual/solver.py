@@ -195,7 +195,7 @@ class Solver:
             )
         if (n_sides := self.gram.n_sides) > 1:
             gap = largest_of_sides(gap[:, None], n_sides)[:, 0]
-            l2_norm = np.sqrt(sum_of_sides(l2_norm[:, None] ** 2, n_sides))[:, 0]
+            l2_norm = sum_of_sides(l2_norm[:, None] ** 2, n_sides)[:, 0] ** 0.5
         reachable = np.maximum(asked, self.gram.rounding * l2_norm)
         unsolved = (gap > reachable).nonzero()[0]
         most_active = int(max(n_active[unsolved].tolist(), default=0))

@@ -50,11 +50,11 @@ class NamedColumns:
         return ops.batch_of_one(self.kernel.right(self.vectors, namespace(self.vectors).float64))
 
     def values(self, X: Matrix) -> Array:
-        left = ops.batch_of_one(self.kernel.left(self.kernel.right(X, namespace(X).float64)))
+        left = ops.batch_of_one(self.kernel.left_of(X, namespace(X).float64))
         return ops.kernel_tile(left, self._float64_right, self.kernel.function)[0, ...]
 
     def bind(self, groups: Sequence[VectorGroup], dtype: DType) -> GroupSums:
-        left = self.kernel.left(self.kernel.right(self.vectors, dtype))
+        left = self.kernel.left_of(self.vectors, dtype)
         factors = [
             (ops.batch_of_one(left[span, :]), astype(weights, dtype)[None, ...])
             for span, weights in groups

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,10 @@ class FactoredKernel:
         is_rbf = form.name == "rbf"
         self.form = form
         self.shift = _shift(X, form.name)
-        extent = _sparse_extent(X, self.shift) if isinstance(X, CSR) else _extent(X, self.shift)
+        if isinstance(X, CSR):
+            extent = _sparse_extent(X, self.shift)
+        else:
+            extent = _extent(X, ops.as_dense(self.shift))
         self.max_squared_norm = extent.max_squared_norm
         self.max_value = _max_value(form, extent.max_squared_norm)  # a bound on the kernel
 
@@ -64,7 +67,7 @@ class FactoredKernel:
         if self.by_differences:
             return astype(X, dtype)
 
-        def tile(rows: Matrix) -> Matrix:
+        def tile(rows: Any) -> Any:
             if self.is_augmented:  # a row far enough to be clamped has kernel values of 0
                 scale = math.sqrt(self.form.gamma)
                 rows = ops.augment(rows, self.shift, scale, dtype, limit=ops.CLAMP)
@@ -75,11 +78,22 @@ class FactoredKernel:
             return namespace(rows).take(rows, self.kept_columns, axis=1)
 
         is_small = X.shape[0] <= MAX_TILES_AT_ONCE * ops.tile_rows(ops.row_size(X))
-        return cast(M, tile(X)) if is_small else ops.map_row_tiles(tile, X)
+        factor: M = tile(X) if is_small else ops.map_row_tiles(tile, X)
+        return factor
 
     def left(self, right: M) -> M:
         """The same rows for the left side, from what `right` gave."""
         return ops.left_factor(right) if self.is_augmented else right
+
+    def left_of(self, X: M, dtype: DType) -> M:
+        """`left` of `right`, with no second copy of dense rows."""
+        factor = self.right(X, dtype)
+        if isinstance(factor, CSR) or not self.is_augmented:
+            return self.left(factor)
+        factor[:, :-2] *= -2
+        factor[:, -1] = factor[:, -2]
+        factor[:, -2] = 1
+        return factor
 
     def all_products(self, right: Array) -> Array:
         """left . right for all pairs of dense rows, from the tiles on and above the diagonal."""
@@ -161,13 +175,14 @@ class _Extent(NamedTuple):
     allows_float32: bool
 
 
-def _extent(X: Array, shift: Matrix) -> _Extent:
+def _extent(X: Array, shift: Array) -> _Extent:
     xp = namespace(X)
     origin = astype(shift, X.dtype)  # exactly, since it holds entries of X or zeros
 
     def tile(span: slice) -> tuple[Array, Array]:
         rows = X[span, :]
-        squared_norms = ops.norm_column(ops.augment(rows, shift, 1.0, xp.float64))
+        moments = ops.row_moments(rows, shift)
+        squared_norms = X.shape[1] * (moments[:, 0] ** 2 + moments[:, 1])
         return ops.down_columns(xp.any, rows != origin), xp.max(squared_norms)
 
     height = MAX_TILES_AT_ONCE * ops.tile_rows(X.shape[1])
