@@ -25,6 +25,9 @@ MAX_STEPS = 300  # projected ones in one block; after these, a new working set g
 BLOCK_GAP_REDUCTION = 5  # a block is solved until its gap is this many times below the problem's
 MAX_UNSOLVED_FRACTION = 0.75  # solved problems leave a batch once no more than this is unsolved
 PATIENCE = 25  # proximal steps are tried after this many working sets without the gap halving
+# Or, if one block is the whole problem, after this many more for a block of the full size. A
+# smaller one gets fewer, since the cost of proximal steps falls with the cube of its size.
+WHOLE_REPEATS = 6
 MAX_FREE_FRACTION = 0.4  # they go on while no more of a block is free, since they are then cheap
 PATIENCE_GROWTH = 3  # each time that they have proved too dear
 
@@ -135,7 +138,8 @@ class Solver:
         run = self.run
         is_whole = dual.coef.shape[1] <= self.working_set_size
         gap = float(status.gap.max())
-        if _is_slow(history, gap, run.patience) or (is_whole and history.sets > 0):
+        n_repeats = WHOLE_REPEATS * dual.coef.shape[1] // self.working_set_size
+        if _is_slow(history, gap, run.patience) or (is_whole and history.sets > n_repeats):
             run.uses_proximal_steps = True
 
         if is_whole:
