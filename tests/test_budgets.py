@@ -202,8 +202,8 @@ def fit_and_answer(model, X, y):
 PASSES = {name_of(m): functools.partial(fit_and_answer, m) for m in every_estimator()} | {
     "SVC": lambda X, y: xpml.SVC(max_iter=2).fit(X, y % 2),
     "SVR": lambda X, y: xpml.SVR(max_iter=2).fit(X, y),
-    "NuSVC": lambda X, y: xpml.NuSVC(max_iter=2).fit(X, y % 2),
-    "NuSVR": lambda X, y: xpml.NuSVR(max_iter=2).fit(X, y),
+    "NuSVC": lambda X, y: xpml.NuSVC(nu=0.002, max_iter=2).fit(X, y % 2),
+    "NuSVR": lambda X, y: xpml.NuSVR(nu=0.002, max_iter=2).fit(X, y),
     "OneClassSVM": lambda X, y: xpml.OneClassSVM(nu=0.002, max_iter=2).fit(X),
     "AgglomerativeClustering": lambda X, y: ward.Centroids(X, np.ones(len(y))),
     "KMeans": lambda X, y: xpml.KMeans(3, init="uniform", n_init=1, max_iter=2).fit(X),

@@ -116,10 +116,12 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
         batch.gram = gram.exact
     is_classifier = batch.problems[0].epsilon < 0
     thin_margin = THIN_MARGIN if start is None else 0.0
-    if start is None:
-        # In regression both sides fill the same rows, and so cancel.
-        start = _start(batch, _mean_products(batch) if is_classifier else 0 * batch.linear)
-    sides = Dual(*[by_side(field, 2) for field in batch.dual(start)])
+    if is_classifier:
+        dual = batch.dual(_start(batch, _mean_products(batch)) if start is None else start)
+    else:  # both sides fill the same rows, and so cancel
+        zeros = namespace(batch.linear).zeros_like(batch.linear)
+        dual = batch.dual(_start(batch, zeros), products=zeros)
+    sides = Dual(*[by_side(field, 2) for field in dual])
     two_sided = TwoSidedGram(batch.gram)
     linear = by_side(batch.linear, 2)
 
@@ -134,7 +136,7 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
 
     # With this epsilon, the multipliers solve an ordinary machine.
     dual = Dual(*[by_problem(field, 2) for field in sides])
-    of_epsilon = upload(start, epsilon[:, None]) * namespace(start).sign(batch.bounds)
+    of_epsilon = upload(linear, epsilon[:, None]) * namespace(linear).sign(batch.bounds)
     dual = dual._replace(gradient=dual.gradient + of_epsilon)
     ordinary = batch.solutions(dual, batch.linear + of_epsilon, run.sets)
     return [

@@ -81,7 +81,7 @@ def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> N
         return  # the steps were in float64 already
     recompute_ambiguous(gram, dual, linear)
     failed = _unsolved_rows(dual, tol, gram.n_sides)
-    if failed.shape[0]:
+    if failed.shape[0] and run.sets < run.max_sets:
         rest = dual.problems(failed)
         _refine(solver, rest, ops.gather(linear, failed), ops.gather(tol, failed))
         dual.set_problems(failed, rest)
