@@ -42,7 +42,8 @@ def test_thread_limits_where_no_blas_is_seen(variables, expected, monkeypatch):
         assert threads._workers.get().size == expected
 
 
-def test_ctrl_c_that_wakes_no_wait(monkeypatch, request):
+@pytest.mark.parametrize("caller_works", [False, True])
+def test_ctrl_c_that_wakes_no_wait(monkeypatch, request, caller_works):
     """``interrupt_main`` only sets a flag, as Ctrl-C does on Windows."""
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets Ctrl-C")
@@ -52,21 +53,26 @@ def test_ctrl_c_that_wakes_no_wait(monkeypatch, request):
     monkeypatch.setattr(threads, "_blas", lambda: ThreadpoolController().select(user_api="none"))
     monkeypatch.setattr(threads, "LIMIT_VARIABLES", ())
     pause, stopped = threading.Event().wait, []
+    both_running = threading.Barrier(2, timeout=30)
 
-    def task(number):
-        pause(0.2)
-        if number == 0:
+    def task(_):
+        both_running.wait()
+        if threading.current_thread() is not threading.main_thread():
+            pause(0.2)
             _thread.interrupt_main()
+        elif not caller_works:
+            return
         try:
             for _ in range(500):
                 pause(0.01)
                 ops.stop_if_cancelled()
-        except CancelledError:
-            stopped.append(number)
+        except BaseException as error:
+            stopped.append(type(error))
+            raise
 
     with pytest.raises(KeyboardInterrupt), ops.job(NUMPY):
         list(ops.parallel_map(task, range(2)))
-    assert sorted(stopped) == [0, 1]
+    assert stopped == [KeyboardInterrupt] * caller_works + [CancelledError]
 
 
 @pytest.mark.processes
