@@ -31,7 +31,7 @@ def merge_on_host(D: Array, method: LinkageMethod, sizes: np.ndarray, report: Re
             pairs, heights = ops.merge_along_chain(method, matrix, sizes)
     if len(pairs) < len(sizes) - 1:
         raise ValueError(OVERFLOW)
-    report("", len(pairs))
+    report("0 merges left", len(pairs))
     return Merges(pairs[:, 0], pairs[:, 1], heights)
 
 
