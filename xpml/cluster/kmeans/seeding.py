@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.sampling import priority_sample
 from xpml.core.data.blocks import Block
 from xpml.core.data.medians import SAMPLE_ROWS
+from xpml.core.data.shift_scale import in_unit
 
 # k-means++ runs on the larger of these numbers of rows; more barely improve the seeds.
 SEED_ROWS = 20_000
@@ -28,6 +30,8 @@ SEED_ROWS_PER_CENTRE = 64
 # round places at most this fraction of the centres placed, or of those still to come.
 ROUND_FRACTION = 1 / 4
 MAX_ROUND_TILES = 16  # that the distances to one round's candidates may fill
+# Of the error that the first seed leaves. Below it, the rounding of `seed_distances` chooses seeds.
+MIN_ERROR_LEFT = 1e-9
 
 
 def random_rows(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
@@ -109,8 +113,22 @@ def plus_plus_rows(
     else:
         sample = _sample_by_distance(problem, sample_size, random)
     X = problem.metric.prepare(sample.X)
-    distances = ops.seed_distances.bind(X, *problem.shift_scale)
-    return sample.take(_greedy_plus_plus(distances, sample.row_weights(), k, n_trials, random))
+    weights = sample.row_weights()
+    marks = upload(weights, random.random(1 + (k - 1) * n_trials))  # one for each candidate
+    choose = partial(_greedy_plus_plus, weights=weights, k=k, n_trials=n_trials, marks=marks)
+    seeds, error_left = choose(ops.seed_distances.bind(X, *problem.shift_scale))
+    if error_left < MIN_ERROR_LEFT:  # as beside a code for "missing"
+        seeds, _ = choose(partial(_exact_distances, in_unit(X, problem.shift_scale.unit)))
+    return sample.take(seeds)
+
+
+def _exact_distances(X: Matrix, seeds: Array) -> Array:
+    """`seed_distances` from plain differences in float64, with no shift or scale."""
+    xp = namespace(X)
+    n = X.shape[0]
+    distances_to = ops.pair_distances.bind(X, ops.take_rows(X, seeds), arange(X, n))
+    distances = [distances_to(full(X, n, seed, xp.int64), 2.0) for seed in range(seeds.shape[0])]
+    return xp.minimum(xp.stack(distances), ops.CLAMP_64) ** 2
 
 
 def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Generator) -> Block:
@@ -122,10 +140,16 @@ def _sample_by_distance(problem: KMeansProblem, size: int, random: np.random.Gen
         norms = ops.shifted_norms(metric.prepare(X), shift, scale)
         return namespace(norms).minimum(norms, ops.CLAMP**2)
 
-    typical = problem.rows.backend.xp.mean(squared_distances(problem.rows.sample(SAMPLE_ROWS).X))
+    xp = problem.rows.backend.xp
+    typical = xp.mean(squared_distances(problem.rows.sample(SAMPLE_ROWS).X))
+    typical = xp.maximum(typical, ops.CLAMP**-2)  # all those rows may lie on the shift
+    # Without a limit, a few thousand very far rows would leave the others no place in the sample.
+    # Typical rows have an importance of 2 typical, so half the limit makes a lone row certain.
+    limit = 4 * typical * problem.rows.n_present / size
 
     def importance(block: Block) -> Array:
-        return block.row_weights() * (squared_distances(block.X) + typical)
+        squares = squared_distances(block.X)
+        return block.row_weights() * (namespace(squares).minimum(squares, limit) + typical)
 
     return priority_sample(problem.rows, size, importance, random)
 
@@ -135,17 +159,16 @@ def _greedy_plus_plus(
     weights: Array,
     k: int,
     n_trials: int,
-    random: np.random.Generator,
-) -> Array:
+    marks: Array,
+) -> tuple[Array, float]:
     """Each centre is the best of a few rows, drawn by their squared distance to the nearest so far.
 
-    One pass of `distances` serves the candidates of several centres, and there is no host sync.
+    One pass of `distances` serves the candidates of several centres, and the loop has no host sync.
+    It gives the rows, and the fraction of the first one's error that all of them leave.
     """
     xp = namespace(weights)
     n = weights.shape[0]
     max_round = MAX_ROUND_TILES * ops.tile_rows(n * n_trials)
-
-    marks = upload(weights, random.random(1 + (k - 1) * n_trials))  # one for each candidate
 
     def draw(odds: Array, span: slice) -> Array:
         """The row numbers of these candidates."""
@@ -153,7 +176,7 @@ def _greedy_plus_plus(
         return xp.searchsorted(running[: n - 1], marks[span] * running[-1], side="right")
 
     first = draw(weights, slice(0, 1))
-    to_nearest = distances(first)[0, :]
+    to_nearest = to_first = distances(first)[0, :]
     candidates = [first]
     winners: list[Array] = []  # each the place of a centre among its trials
     while (n_placed := 1 + len(winners)) < k:
@@ -167,9 +190,10 @@ def _greedy_plus_plus(
             winners.append(xp.argmin(if_chosen @ weights, axis=0, keepdims=True))
             to_nearest = ops.take_rows(if_chosen, winners[-1])[0, :]
     if not winners:
-        return first
+        return first, 1.0
     places = 1 + n_trials * arange(weights, k - 1) + xp.concat(winners)
-    return xp.concat([first, xp.take(xp.concat(candidates), places)])
+    seeds = xp.concat([first, xp.take(xp.concat(candidates), places)])
+    return seeds, float((to_nearest @ weights) / (to_first @ weights))
 
 
 STARTS = {"k-means++": plus_plus_centres, "random": random_rows, "uniform": uniform_points}
