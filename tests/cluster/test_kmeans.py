@@ -92,20 +92,6 @@ def test_seeds_find_the_groups_beside_a_code_for_missing(code, share):
     assert sorted(truth[chosen]) == [0, 1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("n_coded", [100, 200])
-@pytest.mark.parametrize("code", [1e20, -9.97e36])
-def test_a_code_that_fills_much_of_a_column_takes_no_digits(quick_device, code, n_coded):
-    truth = np.arange(300) // 50
-    X = normal(300, 3) + 20 * truth[:, None]
-    X[:n_coded, 0] = code
-    model = xpml.KMeans(6, init=X[::50]).fit(quick_device.asarray(X))
-    groups = X.reshape(6, 50, 3)
-    means = groups[:, 0] + (groups - groups[:, :1]).mean(axis=1)
-    assert_array_equal(host(model.labels_, quick_device), truth)
-    assert_allclose(host(model.cluster_centers_, quick_device), means, rtol=1e-11)
-    assert model.inertia_ == pytest.approx(np.sum((X - means[truth]) ** 2))
-
-
 def test_float32_rows_keep_the_digits_of_float64_centres():
     """Rounding the shift to float32 would move it by more than the centres lie apart."""
     centres = 2.0**24 + column(0.9, 1.2, 1.3)

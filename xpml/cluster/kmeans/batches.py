@@ -8,6 +8,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, as_float64, full, to_numpy, upload
 from xpml.cluster.kmeans.errors import row_errors, total_error
+from xpml.cluster.kmeans.far_clusters import ClusterMeans, has_far_centre
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.sampling import draw_batches
 from xpml.core.data.blocks import Block
@@ -96,10 +97,17 @@ class MiniBatches:
         errors = row_errors(self.problem.metric, X, centres, found.labels)
 
         # Each centre counts as one more row of its own cluster, with all the weight that it has.
-        sums[:, :-2] += weights[:, None] * (centres - self.problem.shift_scale.shift)
-        weights = weights + ops.SegmentSums(sums).weights
-        sums[:, -2] = weights
-        centres, _ = self.update(sums, centres)
+        offsets = centres - self.problem.shift_scale.shift
+        if self.problem.metric.is_euclidean and has_far_centre(offsets, errors):
+            of_batch = ClusterMeans.of(batch, found.labels, centres.shape[0])
+            centres, weights = ClusterMeans(centres, weights).merged(of_batch)
+        else:
+            offsets *= weights[:, None]
+            sums[:, :-2] += offsets
+            del offsets  # it holds k x d numbers, and d may be huge
+            weights = weights + ops.SegmentSums(sums).weights
+            sums[:, -2] = weights
+            centres, _ = self.update(sums, centres)
 
         state = RunningMeans(centres, weights, n_steps + 1)
         steps_per_review = math.ceil(ROWS_PER_REVIEW * centres.shape[0] / X.shape[0])

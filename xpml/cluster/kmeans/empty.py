@@ -31,24 +31,45 @@ def with_empty_clusters_filled(
 ) -> Array:
     """The table of the clusters' sums, as it would be if those rows had changed over."""
     xp = namespace(centres)
-    metric = problem.metric
     k = centres.shape[0]
     sums = SegmentSums(table)
     empty = xp.nonzero(sums.counts == 0)[0]
-    n_empty = empty.shape[0]
-
-    def find(block: Block, stored: Assignment) -> tuple[FarRows, Assignment]:
-        X = metric.prepare(block.X)
-        errors = where_present(row_errors(metric, X, centres, stored.labels), block.weights)
-        return FarRows(errors, stored.labels, block.row_weights(), X).farthest(n_empty), stored
-
-    def merge(a: FarRows, b: FarRows) -> FarRows:
-        return FarRows._make(map(ops.join_rows, zip(a, b, strict=True))).farthest(n_empty)
-
-    far, _ = problem.rows.sweep(find, merge, assignments)
+    far = _farthest_rows(problem, centres, assignments, empty.shape[0])
     X = as_float64(far.X)
     weights = xp.where(far.errors > 0, far.weights, 0.0)  # a row that lies on its centre stays
     remaining = sums - problem.sums(X, far.labels, weights, k)
     # A cluster that has given away all its rows must not keep their rounding as a weight.
     remaining_table = xp.where(remaining.counts[:, None] > 0, remaining.table, 0.0)
     return remaining_table + problem.sums(X, empty[: X.shape[0]], weights, k).table
+
+
+def with_empty_centres_moved(
+    problem: KMeansProblem, centres: Array, weights: Array, assignments: BlockStates[Assignment]
+) -> Array:
+    """The centres, where those of clusters without weight are put on those rows, in place."""
+    xp = namespace(centres)
+    empty = xp.nonzero(weights == 0)[0]
+    if not empty.shape[0]:
+        return centres
+    far = _farthest_rows(problem, centres, assignments, empty.shape[0])
+    count = int(xp.count_nonzero(far.errors > 0))  # a row that lies on its centre stays
+    if count:
+        ops.put(centres, empty[:count], ops.as_dense(as_float64(far.X[:count, :])))
+    return centres
+
+
+def _farthest_rows(
+    problem: KMeansProblem, centres: Array, assignments: BlockStates[Assignment], count: int
+) -> FarRows:
+    metric = problem.metric
+
+    def find(block: Block, stored: Assignment) -> tuple[FarRows, Assignment]:
+        X = metric.prepare(block.X)
+        errors = where_present(row_errors(metric, X, centres, stored.labels), block.weights)
+        return FarRows(errors, stored.labels, block.row_weights(), X).farthest(count), stored
+
+    def merge(a: FarRows, b: FarRows) -> FarRows:
+        return FarRows._make(map(ops.join_rows, zip(a, b, strict=True))).farthest(count)
+
+    far, _ = problem.rows.sweep(find, merge, assignments)
+    return far

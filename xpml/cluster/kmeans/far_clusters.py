@@ -3,22 +3,18 @@
 That happens where a code for "missing", such as 1e30, fills much of a column.
 """
 
-import operator
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace, to_numpy
+from xpml.backend import CSR, Array, Matrix, arange, as_float64, full, namespace, to_numpy
 from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.core.data.blocks import Block, BlockStates
-from xpml.ops import Assignment, SegmentSums
+from xpml.core.data.blocks import Block
 
-# Of a cluster's scatter about the shift. An inertia below it may be the rounding of the centre.
-MIN_INERTIA_FRACTION = 1e-20
+# Of the squared distances to the shift. Errors below it are lost in the rounding of sums.
+MIN_ERROR_FRACTION = 1e-13
 NEGLIGIBLE = 1e-9  # of the whole inertia
-MAX_CANCELLATION = 1e3  # a correction so many times its result has left that too few digits
-MAX_ROUNDS = 25  # each gains some thirteen digits, and float64 spans three hundred
 
 
 def has_far_cluster(
@@ -28,39 +24,64 @@ def has_far_cluster(
     weights: np.ndarray,
     inertias: np.ndarray,
 ) -> bool:
-    """Whether rounding may have put a centre far from its rows. `scatter` is `Spread`'s."""
-    if problem.rows.is_sparse or not problem.metric.is_euclidean:
-        return False
+    """Whether rounding may have misplaced a centre or ended a run. `scatter` is `Spread`'s."""
     shift, scale = problem.shift_scale
     inertias = inertias * scale * scale  # scale**2 could overflow
     is_suspect = (inertias > NEGLIGIBLE * inertias.sum()) & (
-        inertias < MIN_INERTIA_FRACTION * scatter
+        inertias < MIN_ERROR_FRACTION * scatter
     )
     if not is_suspect.any():
         return False
     about_shift = weights * to_numpy(ops.shifted_norms(centres, shift, scale))
-    return bool(np.any(is_suspect & (inertias < MIN_INERTIA_FRACTION * about_shift)))
+    return bool(np.any(is_suspect & (inertias < MIN_ERROR_FRACTION * about_shift)))
 
 
-def refined_means(
-    problem: KMeansProblem, means: Array, assignments: BlockStates[Assignment]
-) -> Array:
-    """Iterative refinement: each gains the mean of its rows' differences from it."""
-    xp = namespace(means)
-    for _ in range(MAX_ROUNDS):
-        sums, _ = problem.rows.sweep(partial(_sum_differences, means), operator.add, assignments)
+def has_far_centre(offsets: Array, errors: Array) -> bool:
+    """Whether most of a batch's errors are lost beside the centres' offsets from the shift."""
+    xp = namespace(offsets)
+    largest = xp.max(xp.abs(offsets))
+    n_lost = xp.count_nonzero(errors < MIN_ERROR_FRACTION * largest * largest)
+    return 2 * int(n_lost) > errors.shape[0]
+
+
+class ClusterMeans(NamedTuple):
+    """Means that take no shift. Where a cluster's rows agree in a column, theirs is exact."""
+
+    means: Array  # (k, d); any finite point for a cluster that has no weight
+    weights: Array  # (k,)
+
+    @classmethod
+    def of(cls, block: Block, labels: Array, k: int) -> "ClusterMeans":
+        """Each cluster's rows are summed about the heaviest among them."""
+        xp = namespace(labels)
+        X = as_float64(block.X)
+        origins = ops.take_rows(X, _heaviest_rows(labels, block.row_weights(), k))
+        differences = _difference(X, ops.take_rows(origins, labels))
+        no_shift = full(X, X.shape[1], 0.0)
+        sums = ops.segment_sums(differences, no_shift, labels, block.weights, k)
         weights = sums.weights[:, None]
-        corrections = xp.where(weights > 0, sums.totals / weights, 0.0)
-        means = means + corrections
-        if not bool(xp.any(xp.abs(corrections) > MAX_CANCELLATION * xp.abs(means))):
-            break
-    return means
+        mean_differences = xp.where(weights > 0, sums.totals / weights, 0.0)
+        return cls(ops.as_dense(origins) + mean_differences, sums.weights)
+
+    def merged(self, other: "ClusterMeans") -> "ClusterMeans":
+        """Of the rows of both: the heavier mean moves towards the lighter. Among equals, this."""
+        xp = namespace(self.means)
+        weights = self.weights + other.weights
+        is_heavier = (self.weights >= other.weights)[:, None]
+        heavier = xp.where(is_heavier, self.means, other.means)
+        lighter = xp.where(is_heavier, other.means, self.means)
+        fractions = (xp.minimum(self.weights, other.weights) / weights)[:, None]
+        moves = xp.where(fractions > 0, fractions * (lighter - heavier), 0.0)
+        return ClusterMeans(heavier + moves, weights)
 
 
-def _sum_differences(
-    means: Array, block: Block, stored: Assignment
-) -> tuple[SegmentSums, Assignment]:
-    k, d = means.shape
-    differences = as_float64(block.dense_X) - ops.take_rows(means, stored.labels)
-    no_shift = full(means, d, 0.0)
-    return ops.segment_sums(differences, no_shift, stored.labels, block.weights, k), stored
+def _heaviest_rows(labels: Array, weights: Array, k: int) -> Array:
+    """The number of one for each label; of any row, for a label that none has."""
+    xp = namespace(labels)
+    by_weight = xp.argsort(-weights, stable=True)
+    order = xp.take(by_weight, xp.argsort(xp.take(labels, by_weight), stable=True))
+    return xp.take(order, xp.searchsorted(xp.take(labels, order)[:-1], arange(labels, k)))
+
+
+def _difference(A: Matrix, B: Matrix) -> Matrix:
+    return ops.difference(A, ops.as_sparse(B)) if isinstance(A, CSR) else A - B

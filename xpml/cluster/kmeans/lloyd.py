@@ -14,9 +14,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, namespace, to_numpy
 from xpml.cluster.kmeans.bounds import bounds_group_size, bounds_repay, drift_after, no_drift
-from xpml.cluster.kmeans.empty import with_empty_clusters_filled
+from xpml.cluster.kmeans.empty import with_empty_centres_moved, with_empty_clusters_filled
 from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, sum_errors_by_label
-from xpml.cluster.kmeans.far_clusters import has_far_cluster, refined_means
+from xpml.cluster.kmeans.far_clusters import ClusterMeans, has_far_cluster
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import Block, BlockStates
 from xpml.core.progress import Report, silent
@@ -57,6 +57,7 @@ class Lloyd:
 
     def __init__(self, problem: KMeansProblem, k: int, tol: float, report: Report = silent) -> None:
         self.problem = problem
+        self.tol = tol
         self.report = report
         self.variance, self.scatter = problem.spread()
         self.max_squared_move = tol * self.variance
@@ -70,15 +71,22 @@ class Lloyd:
         self.update = problem.bind_update()
 
     def run(self, centres: Array, max_iter: int) -> Clustering:
-        """Iterate from these centres; and again with refined means, if plain ones lose digits."""
-        found = self._iterate(centres, max_iter, refines=False)
-        clusters = found.centres, found.cluster_weights, found.cluster_inertias
-        if not has_far_cluster(self.problem, self.scatter, *clusters):
+        """Iterate from these centres; and again without the shift, if sums about it lose digits."""
+        found = self._iterate(centres, max_iter)
+        if not self._has_lost_digits(found):
             return found
         del found  # its bounds take memory for every row
-        return self._iterate(centres, max_iter, refines=True)
+        return self._iterate_without_shift(centres, max_iter)
 
-    def _iterate(self, centres: Array, max_iter: int, refines: bool) -> Clustering:
+    def _has_lost_digits(self, found: Clustering) -> bool:
+        if not self.problem.metric.is_euclidean:  # unit vectors are never far
+            return False
+        if not math.isfinite(found.inertia + found.last_move):  # the sums have overflowed
+            return True
+        clusters = found.centres, found.cluster_weights, found.cluster_inertias
+        return has_far_cluster(self.problem, self.scatter, *clusters)
+
+    def _iterate(self, centres: Array, max_iter: int) -> Clustering:
         rows = self.problem.rows
         k, d = centres.shape
         sums = SegmentSums.zeros(centres, k, d).table
@@ -101,14 +109,9 @@ class Lloyd:
                 means, statistics = self.update(filled, centres)
                 _, moves = to_numpy(statistics).tolist()
                 del filled
-            lengths = statistics[1, :]
-            if refines:
-                means = refined_means(self.problem, means, assignments)
-                lengths = ops.move_lengths(centres, means, self.search.scale)
-                moves = to_numpy(lengths).tolist()
             centres = means
             if drift is not None:
-                drift = drift_after(drift, lengths, self.search.group_size)
+                drift = drift_after(drift, statistics[1, :], self.search.group_size)
 
             if self.report is not silent:
                 self.report(f"inertia {self._inertia_from(sums):.5g}", 1)
@@ -119,13 +122,43 @@ class Lloyd:
 
         assert assignments is not None
         del sums
-        final = centres if has_empty or refines else self._exact_means(centres, assignments)
+        final = centres if has_empty else self._exact_means(centres, assignments)
         final = self.problem.rounded(final)
         if drift is not None:
             last_moves = ops.move_lengths(centres, final, self.search.scale)
             drift = drift_after(drift, last_moves, self.search.group_size)
         last_move = 0.0 if converged else squared_move / (self.variance or 1.0)
         return self._measure(final, drift, assignments, n_iter, last_move)
+
+    def _iterate_without_shift(self, centres: Array, max_iter: int) -> Clustering:
+        """The plain iteration on `ClusterMeans`, with a measured inertia for the stop."""
+        rows = self.problem.rows
+        xp = namespace(centres)
+        scale = self.search.scale
+        n_entries = rows.total_weight * self.problem.compaction.width
+        assignments: BlockStates[Assignment] | None = None
+
+        for n_iter in range(1, max_iter + 1):  # noqa: B007
+            sum_errors = partial(self.steps.sum_errors, self.pack(centres), None)
+            errors, assignments = rows.sweep(sum_errors, operator.add, assignments)
+            inertia = float(xp.sum(SegmentSums(errors).totals))
+            self.report(f"inertia {inertia:.5g}", 1)
+
+            found, _ = rows.sweep(self.steps.means, ClusterMeans.merged, assignments)
+            means = xp.where(found.weights[:, None] > 0, found.means, centres)
+            means = with_empty_centres_moved(self.problem, means, found.weights, assignments)
+            moves = to_numpy(ops.move_lengths(centres, means, scale)).tolist()
+            centres = means
+
+            squared_move = squared_length(moves)
+            variance = min(self.variance, MAX_VARIANCE_RATIO * inertia * scale * scale / n_entries)
+            converged = squared_move <= self.tol * variance
+            if converged:
+                break
+
+        assert assignments is not None
+        last_move = 0.0 if converged else squared_move / (variance or 1.0)
+        return self._measure(self.problem.rounded(centres), None, assignments, n_iter, last_move)
 
     def _is_small(self, squared_move: float, sums: Array) -> bool:
         """Whether a move within `tol` is also small beside the spread within the clusters."""
@@ -184,8 +217,8 @@ def scatter_between(table: Array, scale: float) -> float:
 class BlockSteps:
     """What the passes do with one block. It holds no rows, so that it can go to Dask's workers.
 
-    Each step takes the block's stored assignment, and returns a table of `SegmentSums` and the
-    assignment to store.
+    Each step takes the block's stored assignment, and returns a summary, mostly a table of
+    `SegmentSums`, and the assignment to store.
     """
 
     def __init__(self, metric: Metric, search: CentreSearch) -> None:
@@ -242,8 +275,16 @@ class BlockSteps:
         sums = ops.segment_sums(X, self.search.shift, stored.labels, block.weights, self.search.k)
         return sums.table, stored
 
+    def means(self, block: Block, stored: Assignment) -> tuple[ClusterMeans, Assignment]:
+        """The clusters' means over the block's rows, which need no preparing."""
+        return ClusterMeans.of(block, stored.labels, self.search.k), stored
+
     def sum_errors(
-        self, centres: PackedCentres, drift: CentreDrift | None, block: Block, stored: Assignment
+        self,
+        centres: PackedCentres,
+        drift: CentreDrift | None,
+        block: Block,
+        stored: Assignment | None,
     ) -> tuple[Array, Assignment]:
         """Reassign, and sum the rows' errors by cluster, as one column."""
         _, stored = self.reassign(centres, drift, block, stored)

@@ -1,0 +1,79 @@
+"""K-means beside a code for "missing", such as 1e30, that fills much of a column."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xpml
+from tests.support import normal
+
+GROUPS = np.arange(300) % 6
+WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, 300)
+FORMS = {"dense": np.asarray, "float32": np.float32, "sparse": sp.csr_array}
+CASES = [
+    ("dense", 1e15, 2),
+    ("dense", 1e20, 4),
+    ("dense", 1e200, 2),
+    ("dense", -np.finfo(float).max, 4),
+    ("float32", -9.97e36, 4),
+    ("sparse", 1e30, 2),
+    ("sparse", 1e30, 4),
+]
+
+
+def coded_groups(code, n_coded):
+    """The groups without the code differ only in the column that holds it."""
+    X = normal(300, 3).astype("f4").astype("f8")
+    X[:, 0] += 128 * GROUPS
+    X[n_coded > GROUPS, 0] = code
+    X[n_coded > GROUPS, 1] += 128 * GROUPS[n_coded > GROUPS]
+    return X
+
+
+def assert_finds_the_groups(model, X, rows, weights, atol):
+    labels = model.predict(rows)
+    assert xpml.adjusted_rand_score(labels, GROUPS) == 1
+    for group in range(6):
+        differences = X[group::6] - X[group]
+        mean = X[group] + np.average(differences, axis=0, weights=weights[group::6])
+        assert_allclose(model.cluster_centers_[labels[group]] - mean, 0, atol=atol)
+
+
+@pytest.mark.parametrize(("form", "code", "n_coded"), CASES)
+@pytest.mark.parametrize("method", ["KMeans", "MiniBatchKMeans", "partial_fit"])
+def test_centres_are_the_means_of_the_groups(quick_device, method, form, code, n_coded):
+    X = coded_groups(code, n_coded)
+    if form == "float32":
+        X = X.astype("f4").astype("f8")
+    rows = FORMS[form](X)
+    if method == "partial_fit":
+        model = xpml.MiniBatchKMeans(6, random_state=0, backend=quick_device)
+        for part in (slice(100), slice(100, 300)):
+            model.partial_fit(rows[part], sample_weight=WEIGHTS[part])
+    else:
+        model = getattr(xpml, method)(6, random_state=0, backend=quick_device)
+        model.fit(rows, sample_weight=WEIGHTS)
+    drawn = 0.3 if method == "MiniBatchKMeans" else 0
+    assert_finds_the_groups(model, X, rows, WEIGHTS, drawn + (1e-4 if form == "float32" else 1e-11))
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+def test_bisecting(quick_device, form):
+    X = coded_groups(1e30, 4)
+    model = xpml.BisectingKMeans(6, n_init=3, random_state=0, backend=quick_device)
+    assert_finds_the_groups(model.fit(FORMS[form](X)), X, FORMS[form](X), np.ones(300), 1e-11)
+
+
+def test_blocks_are_merged_and_an_empty_cluster_is_filled(quick_device, small_tiles):
+    X = coded_groups(1e30, 4)
+    model = xpml.KMeans(6, init=X[[0, 1, 2, 3, 4, 0]], backend=quick_device).fit(X)
+    assert_finds_the_groups(model, X, X, np.ones(300), 1e-11)
+    assert_array_equal(model.labels_, model.predict(X))
+
+
+def test_rare_codes_leave_the_other_rows_a_place_among_the_seeds():
+    X = normal(51_000, 2) + 100 * (np.arange(51_000) % 3)[:, None]
+    X[1::200] = 1e30  # none is among the evenly spaced rows that show what is typical
+    model = xpml.MiniBatchKMeans(4, init_size=200, reassignment_ratio=0, random_state=0).fit(X)
+    assert model.inertia_ == pytest.approx(2 * len(X), rel=0.05)
