@@ -109,8 +109,8 @@ print(xpml.cli.main(["backends"]), xpml.cli.main(bench))
 
 
 SUMS = """
-import warnings, numpy as np, xpml.ops.cpu.label_sums as twins
-with warnings.catch_warnings(record=True) as caught:
+import warnings, numpy as np, xpml, xpml.ops.cpu.label_sums as twins
+with warnings.catch_warnings(record=True) as caught, xpml.ops.job(xpml.get_backend("numpy")):
     warnings.simplefilter("always")
     for dtype in ("f4", "f8"):
         X = np.ones((3, 1), dtype)
