@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits, load_wine
 
 import xpml
 from tests.support import normal
+from xpml.svm.calibration import Scores, fit_sigmoids
 
 
 @pytest.mark.parametrize("rows", [10, 20, 30, 60])
@@ -30,6 +31,14 @@ def test_probabilities_of_pure_noise_still_rise_with_the_decision_value(seed):
     X, y = normal(40, 3, seed=seed), np.arange(40) % 2
     model = xpml.SVC(probability=True, random_state=0).fit(X, y)
     assert (np.diff(model.predict_proba(X)[np.argsort(model.decision_function(X)), 1]) > 0).all()
+
+
+def test_probabilities_do_not_follow_the_rounding_of_equal_decision_values():
+    is_positive = np.arange(100) % 4 == 0
+    values = 1 + 1e-15 * is_positive
+    with xpml.ops.host_job():
+        A, B = fit_sigmoids([Scores(values, is_positive, np.ones(100))])[0]
+    assert_allclose(1 / (1 + np.exp(A * values + B)), 0.25, atol=0.01)
 
 
 def test_one_far_row_does_not_flatten_the_probabilities():

@@ -19,6 +19,7 @@ MAX_HALVINGS = 30  # of one step
 MIN_DECREMENT = 1e-12  # a Newton step that promises less than this per unit of weight is not taken
 HESSIAN_RIDGE = 1e-12  # keeps the Hessian regular if all values are equal
 MAX_STANDARD_VALUE = 4  # typical distances from the centre; a value beyond counts as if there
+ROUNDING = 1e-12  # relative; decision values that differ by less are equal
 MIN_SLOPE = 1e-3  # for a typical change of the decision value
 
 
@@ -117,8 +118,9 @@ def _standardised(sample: Scores) -> tuple[Scores, float, float]:
     """The values about a centre and in a unit, and those two. Outliers would flatten the curve."""
     values, is_positive, _ = sample
     centre = float(np.median(values[is_positive]) + np.median(values[~is_positive])) / 2
-    unit = typical_size(np.abs(values - centre)) or 1.0
-    standard = np.clip((values - centre) / unit, -MAX_STANDARD_VALUE, MAX_STANDARD_VALUE)
+    deviations = np.where(np.abs(values - centre) > ROUNDING * abs(centre), values - centre, 0.0)
+    unit = typical_size(np.abs(deviations)) or 1.0
+    standard = np.clip(deviations / unit, -MAX_STANDARD_VALUE, MAX_STANDARD_VALUE)
     return sample._replace(values=standard), centre, unit
 
 
