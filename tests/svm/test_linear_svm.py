@@ -1,6 +1,7 @@
 """Linear SVMs against their own definition, and against LIBLINEAR."""
 
 import functools
+import warnings
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from xpml import ops
 from xpml.core.estimator import clone
 from xpml.core.stored import Stored, to_pickle
 from xpml.svm.linear import conjugate_gradients, directions, newton, solver, stopping
+from xpml.svm.linear.stopping import StoppingRule
 
 pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
 KINDS = {
@@ -394,3 +396,25 @@ def test_public_sets_scaled_or_not(name):
             for scaling in (1, None):
                 ours = make(kind, intercept_scaling=scaling).fit(X, y)
                 assert (objectives(ours, X, y) <= (1 + 1e-4) * theirs).all(), kind
+
+
+def test_a_lower_bound_above_an_earlier_objective_is_not_believed():
+    """These objectives follow a step that overshot, on a column with 1e30 for "missing"."""
+    rule = StoppingRule(1e-4, 100, np.zeros(1), is_lenient=False)
+    assert rule.going_machines([(28.4, 28.4, 2e4, 25.7)]) == [True]
+    assert rule.going_machines([(1.2e27, 6.1e26, 6.1e26, 0.0)]) == [True]
+    assert rule.going_machines([(1.3e21, 4.4e18, 4.4e18, 0.0)]) == [True]
+
+
+@pytest.mark.parametrize("tuned", ["0", "1"])
+@pytest.mark.parametrize("seed", [14, 40, 55])
+def test_the_hinge_does_not_overshoot_on_a_huge_code(seed, tuned, monkeypatch):
+    """Once a row with 1e30 has crossed its margin, every slope is small beside the first."""
+    monkeypatch.setenv("XPML_TUNED", tuned)
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(150, 140))
+    y = X[:, -1] > -0.4
+    X[random.random(150) < 0.02, 70] = 1e30
+    with warnings.catch_warnings(action="ignore", category=xpml.ConvergenceWarning):
+        model = xpml.LinearSVC(loss="hinge", C=100, max_iter=200).fit(X, y)
+    assert model.objective_ < 1e3  # that of zero weights is 1e4

@@ -17,6 +17,7 @@ from xpml.ops.newton.line_search import (
     MAX_GROWTH,
     MAX_TRIALS,
     MIN_BRACKET,
+    OVERSHOT,
     SHRINKAGE,
     SLOPE_TOL,
     TINY,
@@ -253,7 +254,8 @@ def _search(
                 else:
                     long = trial
                 root = trial - first / second
-                is_open = abs(first) > tol and short < long * (1 - MIN_BRACKET)
+                has_overshot = is_along_line and root < OVERSHOT * trial
+                is_open = (abs(first) > tol or has_overshot) and short < long * (1 - MIN_BRACKET)
                 if not is_open or abs(root - trial) < MIN_BRACKET * trial:
                     break
                 if short < root < long:

@@ -10,9 +10,7 @@ from xpml.ops.newton import systems
 from xpml.ops.newton.systems import JITTER, MAX_COPIED_TILES, MAX_JITTER_EFFECT, Grams
 from xpml.ops.runtime.registry import decline
 
-MAX_NARROW = (
-    8  # columns, up to which multiplying all rows is quicker than gathering the curved ones
-)
+MAX_NARROW = 8  # columns; in so few, multiplying all rows beats gathering the curved ones
 STRIP_ROWS = 8192  # of narrow rows in one product; they stay in the cache
 
 

@@ -22,6 +22,9 @@ MIN_BRACKET = 1e-12  # its width, as a fraction of its end
 MAX_GROWTH = 4  # of a length that is too short, where Newton's step leaves the bracket
 SHRINKAGE = 16  # of a length that is too long, while no shorter one has been tried
 SLOPE_TOL = 1e-4  # a search along Newton's direction ends at this fraction of its first slope
+# After a row with a huge entry has crossed its margin, any slope is small beside the first. So that
+# search also goes on while the minimum seems to lie below this fraction of the length.
+OVERSHOT = 0.5
 BALANCE_TOL = 1e-12  # at the best intercept, the slopes sum to this fraction of their sizes
 TINY = sys.float_info.min
 
@@ -34,7 +37,7 @@ LineStep: TypeAlias = tuple[np.ndarray, Array, Array, Array]
 
 
 def bracketed_newton(
-    derivatives: Derivatives, like: Array, slope: np.ndarray, tol: np.ndarray
+    derivatives: Derivatives, like: Array, slope: np.ndarray, tol: np.ndarray, is_along_line: bool
 ) -> np.ndarray:
     """Lengths at which the first derivative is within `tol` of 0; it is `slope` at length 0.
 
@@ -50,7 +53,8 @@ def bracketed_newton(
         short = np.where(first < 0, lengths, short)
         long = np.where(first < 0, long, lengths)
         root = lengths - first / second
-        going &= (np.abs(first) > tol) & (short < long * (1 - MIN_BRACKET))
+        has_overshot = is_along_line & (root < OVERSHOT * lengths)
+        going &= ((np.abs(first) > tol) | has_overshot) & (short < long * (1 - MIN_BRACKET))
         going &= ~(np.abs(root - lengths) < MIN_BRACKET * lengths)
         if not going.any():
             return lengths
@@ -70,7 +74,7 @@ def step_lengths(
     def derivatives(lengths: Array) -> Array:
         return of_loss(lengths) + of_penalty(lengths)
 
-    return bracketed_newton(derivatives, like, slope, -SLOPE_TOL * slope)
+    return bracketed_newton(derivatives, like, slope, -SLOPE_TOL * slope, is_along_line=True)
 
 
 def parabola_derivatives(first: Array, second: Array, lengths: Array) -> Array:
@@ -96,7 +100,8 @@ def intercept_shift(
     if is_balanced.all():
         return drift
     tol = BALANCE_TOL * size * np.abs(trial)
-    lengths = bracketed_newton(functools.partial(derivatives, drift), sums, trial * slope, tol)
+    along_drift = functools.partial(derivatives, drift)
+    lengths = bracketed_newton(along_drift, sums, trial * slope, tol, is_along_line=False)
     return upload(sums, lengths * trial)
 
 

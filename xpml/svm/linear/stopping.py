@@ -20,6 +20,7 @@ MAX_IDLE = 3  # idle steps in a row that do not halve the gap either, after whic
 BOUND_ROUNDING = 1e-15  # of an objective, by which rounding may raise a lower bound
 STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
 SHORT_STEP = 0.5  # of Newton's step
+REFUTED = 2  # times the least value so far; rounding cannot lift a true lower bound beyond that
 
 # Of one machine at one point: the `value`, `scale`, `gap` and `smoothing` of its `Progress`.
 Objective: TypeAlias = tuple[float, float, float, float]
@@ -37,6 +38,7 @@ class Progress:
     smoothing: float = 0.0  # how far it lies above the Lagrangian; only multipliers close this part
     relative_gap: float = 0.0  # from the value to the best lower bound, over the scale
     lower_bound: float = 0.0  # the best so far
+    least_value: float = math.inf  # so far
     halved_gap: float = math.inf  # the gap when it last fell by half
     promised: float = math.inf  # the gain that the last step's model predicted
     steps: int = 0
@@ -69,7 +71,14 @@ class StoppingRule:
             if not all(map(math.isfinite, objective)):
                 raise ValueError("sums over X overflow float64; scale its columns, or lower C")
             value, scale, gap, smoothing = objective
-            machine.value, machine.scale, machine.gap, machine.smoothing = objective
+            machine.least_value = min(machine.least_value, value)
+            if value - gap > REFUTED * machine.least_value:
+                # Scores were too large to balance the intercept, so the dual point is infeasible.
+                gap = value
+            machine.value = value
+            machine.scale = scale
+            machine.gap = gap
+            machine.smoothing = smoothing
             if gap < machine.halved_gap / 2:
                 machine.halved_gap = gap
                 machine.idle_steps = 0
