@@ -181,3 +181,16 @@ def test_the_degrees_are_summed_once(monkeypatch):
     monkeypatch.setattr(ops, "times", lambda A, V: widths.append(V.shape[1]) or times(A, V))
     xpml.SpectralClustering(3, gamma=0.3, assign_labels="cluster_qr").fit(X)
     assert widths.count(1) == 1
+
+
+def test_a_small_graph_with_tied_eigenvalues_is_factorised(monkeypatch):
+    """Iterating on it takes ten thousand products."""
+    sizes = []
+    factorise = embedding.largest_at_once
+    monkeypatch.setattr(
+        embedding, "largest_at_once", lambda A, k: sizes.append(len(A)) or factorise(A, k)
+    )
+    X = np.random.default_rng(0).integers(3, size=(450, 2))
+    with pytest.warns(UserWarning, match="not fully connected"):
+        xpml.SpectralClustering(12, affinity="nearest_neighbors", random_state=0).fit(X)
+    assert 450 in sizes

@@ -70,9 +70,7 @@ def _iterate(
     if bool(xp.any(is_isolated)):
         operator = _with_loops(operator, take_rows(is_isolated, nodes))
     start = upload(scales, random.standard_normal((n, width)))
-    # A factorisation costs about as much as products with 2 n vectors.
-    budget = 2 * n // width if graph.can_be_factorised() else math.inf
-    found = iterate_subspace(operator, start, k, tol, report, budget)
+    found = iterate_subspace(operator, start, k, tol, report, graph.product_budget(width))
     if found is None:
         return None
     if not found.residual <= found.goal:

@@ -31,6 +31,9 @@ from xpml.metrics.pairwise.kernels.forms import OVERFLOW
 
 FACTORISATION_COPIES = 5  # of a dense matrix, that finding all its eigenvectors takes
 MAX_CACHED_NODES = 2**13  # a dozen vectors on so many stay in a core's cache
+# A sparse graph of up to MAX_SMALL_NODES is factorised in about the time of so many products.
+SMALL_GRAPH_PRODUCTS = 300
+MAX_SMALL_NODES = 500
 
 
 class ScaledGraph(NamedTuple):
@@ -89,12 +92,12 @@ class Graph(ABC):
         """Among these ascending nodes."""
 
     @abstractmethod
-    def scaled(self, scales: Array) -> "ScaledGraph":
+    def scaled(self, scales: Array) -> ScaledGraph:
         """S A S, for this matrix A and the diagonal S of `scales` (n, 1)."""
 
     @abstractmethod
-    def can_be_factorised(self) -> bool:
-        """Whether that is an alternative to iterating, even for many nodes."""
+    def product_budget(self, width: int) -> float:
+        """The products with `width` vectors after which the matrix is better factorised."""
 
 
 class DenseGraph(Graph):
@@ -120,9 +123,11 @@ class DenseGraph(Graph):
         operator = Operator.of(lambda V: scales * ops.times(self.weights, scales * V))
         return ScaledGraph(operator, np.arange(self.n_nodes))
 
-    def can_be_factorised(self) -> bool:
+    def product_budget(self, width: int) -> float:
+        """A factorisation costs about as much as products with 2 n vectors."""
         size = FACTORISATION_COPIES * 8 * self.n_nodes**2
-        return bool(free_memory(backend_of(self.weights)) > size)
+        fits = free_memory(backend_of(self.weights)) > size
+        return 2 * self.n_nodes // width if fits else math.inf
 
 
 class SparseGraph(Graph):
@@ -166,8 +171,9 @@ class SparseGraph(Graph):
         order = csgraph.breadth_first_order(edges, root, return_predecessors=False)
         return np.asarray(order[1:], np.int64)
 
-    def can_be_factorised(self) -> bool:
-        return False
+    def product_budget(self, width: int) -> float:
+        """Equal rows make tied eigenvalues, which can take ten thousand products."""
+        return SMALL_GRAPH_PRODUCTS if self.n_nodes <= MAX_SMALL_NODES else math.inf
 
 
 def _renumbered(A: CSR, nodes: np.ndarray) -> CSR:
