@@ -14,6 +14,7 @@ from benchmarks import datasets
 from tests.support import column, host, labelled, normal
 from xpml import ops
 from xpml.cluster.hierarchy import leaves, reciprocal, routes, spanning
+from xpml.ops.runtime import registry
 
 METHODS = pytest.mark.parametrize("method", ["single", "complete", "average", "weighted", "ward"])
 
@@ -379,3 +380,37 @@ def test_optimal_ordering(device):
         assert_allclose(
             xpml.linkage(device.asarray(given), "average", optimal_ordering=True), expected
         )
+
+
+def test_single_linkage_takes_no_kdtree_if_its_search_fails_to_compile(monkeypatch):
+    def failing_twin(tree, p):
+        sizes.append(len(tree.ids))
+        raise registry.CompileError("no compiler")
+
+    sizes = []
+    monkeypatch.setenv("XPML_TUNED", "1")
+    registry.load_twins("cpu")
+    monkeypatch.setattr(ops.shortest_edges_in_kdtree, "twins", {"cpu": failing_twin})
+    monkeypatch.setattr(registry, "UNCOMPILED", {})
+    monkeypatch.setattr(spanning, "_search_compiles", spanning._search_compiles.__wrapped__)
+    X = normal(600, 2)
+    with pytest.warns(RuntimeWarning, match="failed to compile"):
+        assert_allclose(xpml.linkage(X, "single"), hierarchy.linkage(X, "single"))
+    assert sizes == [2]
+
+
+@pytest.mark.parametrize("method", ["single", "ward"])
+@pytest.mark.parametrize("kind", ["timestamps", "codes", "far halves", "duplicates"])
+def test_the_matrix_of_few_raw_rows_keeps_its_digits(kind, method):
+    """It comes from a product, which cancels for close rows that lie far from the origin."""
+    X = normal(120, 12)
+    if kind == "timestamps":
+        X[:, 0] = 1.7e9 + np.arange(120) // 4 * 86400.0
+    elif kind == "codes":
+        X[::3, 5] = 1e30
+    elif kind == "far halves":
+        X[60:] += 1e7
+    else:
+        X = X[np.arange(120) % 17] + 100
+    heights = xpml.linkage(X, method)[:, 2]
+    assert_allclose(heights, hierarchy.linkage(X, method)[:, 2], rtol=1e-11)

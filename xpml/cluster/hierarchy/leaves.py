@@ -12,7 +12,7 @@ from xpml.backend import Array, Matrix, namespace, require_memory, upload
 from xpml.cluster.hierarchy.given import count_condensed, square_matrix, warn_if_distances
 from xpml.cluster.hierarchy.matrix import unit_for
 from xpml.cluster.hierarchy.merges import NO_MERGES, Merges
-from xpml.cluster.hierarchy.spanning import suits_kdtree
+from xpml.cluster.hierarchy.spanning import suits_kdtree, uses_kdtree
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.duplicates import first_equal
 from xpml.core.data.shift_scale import in_unit, safe_unit
@@ -23,10 +23,10 @@ from xpml.metrics.pairwise.precomputed import check_distances
 from xpml.ops import LinkageMethod
 
 # For few rows, the matrix costs less than the searches that would spare it. Measured, the two meet
-# at about these numbers times the fourth root of the columns. A k-d tree pays much sooner.
-FEW_ROWS = 900
-FEW_SINGLE_ROWS = 450
-FEW_TREE_ROWS = 300
+# at about these numbers times the fourth root of the columns.
+FEW_ROWS = 900  # for Ward's linkage; the others then skip the search for duplicates
+FEW_SINGLE_ROWS = 450  # for single linkage
+FEW_TREE_ROWS = 300  # for single linkage, where a k-d tree would be used
 MAX_FEW_ROWS = 4096  # whose matrix takes 134 MB
 SAFE_HEIGHTS = 2.0**-20, 2.0**300  # if the largest is within these, squares need no unit
 
@@ -53,7 +53,10 @@ class Leaves:
         return self.metric.name != "precomputed"
 
     def shuffled(self) -> "Leaves":
-        """Ties go to the lowest index, so evenly spaced rows in order give one reciprocal pair."""
+        """In a fixed random order, for rounds of reciprocal nearest neighbours.
+
+        Ties go to the lowest index, so evenly spaced rows in order would give one pair a round.
+        """
         order = np.random.default_rng(0).permutation(len(self.rows))
         return replace(self, rows=self.rows[order], sizes=self.sizes[order])
 
@@ -102,14 +105,14 @@ class Leaves:
 
 
 def _unit_for_squares(D: Array) -> float:
-    """No Euclidean distance is more than twice the largest in the first row."""
+    """One in which heights can be squared. None is more than twice the first row's largest."""
     largest = float(namespace(D).max(D[0, :]))
     low, high = SAFE_HEIGHTS
     return 1.0 if low < largest < high else unit_for(largest)
 
 
 def are_few(n: int, X: Matrix, method: LinkageMethod, metric: Metric) -> bool:
-    """Whether n of these rows go straight to their matrix, even if the method needs none."""
+    """Whether n rows like X's go straight to their matrix, even if the method needs none."""
     if method is not LinkageMethod.SINGLE:
         few = FEW_ROWS
     else:
@@ -152,7 +155,7 @@ def _duplicates_matter(X: Matrix, method: LinkageMethod, metric: Metric) -> bool
     """Whether merging equal rows first may save more time than it takes to find them."""
     if are_few(X.shape[0], X, method, metric) or not metric.is_norm:
         return False
-    return method is not LinkageMethod.SINGLE or metric.maps_rows or not suits_kdtree(X, metric.p)
+    return method is not LinkageMethod.SINGLE or metric.maps_rows or not uses_kdtree(X, metric.p)
 
 
 def count_leaves(table: Table, condensed: bool = False) -> int:

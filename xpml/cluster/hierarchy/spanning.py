@@ -3,6 +3,7 @@
 A component is a tree that has been built so far, and the components are numbered from 0.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -26,7 +27,7 @@ EdgeSearch = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarra
 
 def spanning_tree(X: Matrix, p: float, report: Report) -> Merges:
     """The edges between the rows of X under the p-norm, by ascending length."""
-    if not suits_kdtree(X, p):
+    if not uses_kdtree(X, p):
         return _boruvka(NeighbourLists(X, p).shortest_edges, X.shape[0], report)
     tree = ops.build_kdtree(ops.as_dense(X))
     a, b, lengths = _boruvka(ops.shortest_edges_in_kdtree.bind(tree, p), X.shape[0], report)
@@ -37,6 +38,19 @@ def suits_kdtree(X: Matrix, p: float) -> bool:
     """Whether the rows are dense and narrow, and this job has compiled code to walk their tree."""
     is_supported = not isinstance(X, CSR) and X.shape[1] <= MAX_TREE_COLUMNS and p in POWERS
     return is_supported and ops.shortest_edges_in_kdtree.current_twin() is not None
+
+
+def uses_kdtree(X: Matrix, p: float) -> bool:
+    """Whether the rows suit the tree, and its search has proved to compile."""
+    return suits_kdtree(X, p) and _search_compiles()
+
+
+@functools.cache
+def _search_compiles() -> bool:
+    """Compile it on two points, so that a failure does not leave all rows to Python loops."""
+    tree = ops.build_kdtree(np.array([[0.0], [1.0]]))
+    ops.shortest_edges_in_kdtree.bind(tree, 2.0)(np.arange(2), 2)
+    return ops.shortest_edges_in_kdtree.current_twin() is not None
 
 
 def _boruvka(shortest_edges: EdgeSearch, n: int, report: Report) -> Merges:
