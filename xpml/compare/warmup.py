@@ -13,6 +13,7 @@ from xpml.backend import NUMPY
 from xpml.cluster import BisectingKMeans, KMeans, MiniBatchKMeans, SpectralClustering, linkage
 from xpml.decomposition import PCA
 from xpml.linear_model import LinearRegression, Ridge
+from xpml.metrics import pairwise_distances, silhouette_score
 from xpml.mixture import GaussianMixture
 from xpml.neighbors import KNeighborsClassifier, RadiusNeighborsRegressor
 from xpml.preprocessing import StandardScaler
@@ -24,7 +25,7 @@ ESTIMATORS: dict[str, list[Any]] = {
         KNeighborsClassifier(p=1),
         RadiusNeighborsRegressor(1.0),
     ],
-    "kernel SVMs": [SVC(), SVR(), NuSVC(nu=0.2), SVC(kernel="linear")],
+    "kernel SVMs": [SVC(), SVR(), SVR(C=100), NuSVC(nu=0.2), SVC(kernel="linear")],
     "K-means": [
         KMeans(),
         MiniBatchKMeans(),
@@ -36,14 +37,16 @@ ESTIMATORS: dict[str, list[Any]] = {
         LinearSVR(),
         LinearRegression(),
         Ridge(),
+        PCA(),
         PCA(2),
         StandardScaler(),
     ],
-    "graphs": [SpectralClustering(3, affinity="nearest_neighbors")],
+    "graphs": [SpectralClustering(3), SpectralClustering(3, affinity="nearest_neighbors")],
 }
 LINKAGE_METHODS = ("ward", "single", "average", "centroid")
 # Methods are chosen by the shape: trees need few columns, and bounds and packed copies many rows.
-SHAPES = ((100, 4), (3000, 3), (1200, 80))
+# Linkage searches for neighbours only among thousands of rows.
+SHAPES = ((100, 4), (3000, 3), (3000, 12), (1200, 80), (1500, 400))
 SPARSE_FILL = 0.02
 
 
@@ -71,6 +74,8 @@ def run_family(family: str) -> None:
             if family == "graphs":
                 for method in LINKAGE_METHODS:
                     linkage(X, method)
+                silhouette_score(X, y)
+                pairwise_distances(X)
 
 
 def _tables() -> list[Any]:
