@@ -1,8 +1,8 @@
 """Twins of `xpml.ops.lower_bounds`, which rule out nearly all points in small integers.
 
-Only a pair that the integers leave ambiguous is scored in floats, so the result is the
-definition's. A query's limit starts from a bound on its k-th distance to the first points, which
-spares scoring the many that would be among the lowest only for a while.
+Only a pair that the integers leave ambiguous is scored in floats. A query's limit starts from a
+bound on its k-th distance to the first points, which spares scoring the many that would be among
+the lowest only for a while. The result is the definition's, but that no score exceeds the limit.
 """
 
 import math
@@ -164,7 +164,8 @@ def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | 
         ops.stop_if_cancelled()
         _filter(*in_lanes, *points, n_first + span.start, n_first + span.stop, excesses[:0], *heaps)
     if n_first:
-        # A point outside the ball may be farther than its integers say, and a limit then too low.
+        # A point outside the ball is farther than its integers say, so a first limit may be too
+        # low. The points that set it have still filled the heap, and all others lie beyond it.
         np.minimum(values, limits[:count, None] / gain, out=values)
     return Ranked(values, columns)
 
