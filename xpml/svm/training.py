@@ -102,7 +102,9 @@ class TrainingSet:
         if computed.is_float64 or d < MIN_STORED_COLUMNS or n_matrices < 1:
             return computed
         uses = sum(problem.size**2 for problem in problems) / n**2
-        if uses < MIN_STORED_USES:
+        # A nu-SVM starts with a fraction of all multipliers at their limits, and moves them often.
+        is_nu = problems[0].fraction is not None and not problems[0].is_one_class
+        if uses < MIN_STORED_USES and not is_nu:
             return computed
         assert computed.factor is not None
         values = self._all_values(kernel, computed.factor, n_matrices >= 2)
