@@ -29,6 +29,7 @@ SPARE_BLOCKS = 10  # in the basis, beyond twice the wanted vectors
 BASIS_COPIES = 3  # that a restart holds at once
 MAX_PRODUCTS = 5000
 MAX_DIRECT_SIZE = 400  # a matrix of this size is factorised sooner than iterated on
+MAX_CHEAP_SIZE = 1500  # up to this, a product with a matrix costs less than a check for convergence
 # For each so many wanted vectors, a check for convergence costs as much as one more product.
 VECTORS_PER_PRODUCT = 24
 MIN_RESIDUAL = 1e-15  # of the largest eigenvalue; products resolve no smaller one
@@ -45,7 +46,8 @@ def largest_of_matrix(matrix: Array, k: int, tol: float) -> Eigenpairs:
     """The k largest eigenpairs of an explicit matrix, by the quicker of the two methods."""
     size = matrix.shape[0]
     if size > max(MAX_DIRECT_SIZE, 4 * _basis_capacity(k, BLOCK_SIZE)):
-        return lanczos(lambda V: ops.times(matrix, V), matrix, size, k, tol)
+        is_cheap = size <= MAX_CHEAP_SIZE
+        return lanczos(lambda V: ops.times(matrix, V), matrix, size, k, tol, is_cheap=is_cheap)
     return largest_at_once(matrix, k)
 
 
@@ -56,10 +58,12 @@ def lanczos(
     k: int,
     tol: float,
     block_size: int = BLOCK_SIZE,
+    is_cheap: bool = False,
 ) -> Eigenpairs:
     """The k largest eigenpairs of the matrix that `times` applies, as arrays beside `like`.
 
-    It ends when each residual is at most `tol` of its own eigenvalue.
+    It ends when each residual is at most `tol` of its own eigenvalue. If a product `is_cheap`
+    beside a check for that, the check waits until the basis is full.
     """
     capacity = _basis_capacity(k, block_size)
     if size <= capacity + block_size:
@@ -72,7 +76,7 @@ def lanczos(
     projected = np.zeros((capacity, capacity))  # only its lower triangle is filled and read
     used = 0
     block = upload(like, random.standard_normal((block_size, size)))
-    check_every = 1 + k // VECTORS_PER_PRODUCT
+    check_every = MAX_PRODUCTS if is_cheap else 1 + k // VECTORS_PER_PRODUCT
     progress = _Progress()
 
     for n_products in range(1, MAX_PRODUCTS + 1):
@@ -115,7 +119,7 @@ def lanczos(
         )
 
     if _may_lack_copies(values[:k], allowed, block_size):
-        return lanczos(times, like, size, k, tol, block_size=k)
+        return lanczos(times, like, size, k, tol, k, is_cheap)
     ritz_vectors = _combine(upload(like, vectors[:, :k].T), basis[:used, :])
     return Eigenpairs(upload(like, values[:k]), ritz_vectors.T)
 
