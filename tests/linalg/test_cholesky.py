@@ -10,7 +10,7 @@ from xpml.linalg.cholesky import cholesky
 def factorised(device, A, targets, min_pivot):
     with ops.job(device):
         found = cholesky(device.asarray(A.T @ np.c_[A, targets]), min_pivot)
-    return found._replace(R=to_numpy(found.R), inverse=to_numpy(found.inverse))
+        return to_numpy(found.R), to_numpy(found.inverse), found.is_strong, found.condition
 
 
 @pytest.mark.parametrize("p", [1, 57, 410])
@@ -25,6 +25,14 @@ def test_the_factor_its_inverse_and_the_condition(device, p):
     assert_allclose(R[:, :p] @ inverse, np.eye(p), atol=1e-12)
     assert_allclose(inverse @ R[:, p:] * units[:, None], np.linalg.lstsq(A, y)[0], atol=1e-8)
     assert 0.3 < condition / np.linalg.cond(A.T @ A) < 1.001
+
+
+@pytest.mark.parametrize("p", [5, 460])
+def test_substitution_solves_without_the_inverse(device, p):
+    A, B = normal(2 * p, p), normal(p, 2, seed=1)
+    with ops.job(device):
+        found = to_numpy(cholesky(device.asarray(A.T @ A), 1e-6).solve(device.asarray(B)))
+    assert_allclose(A.T @ A @ found, B, atol=1e-12)
 
 
 def test_weak_columns_are_left_out(device):
@@ -43,5 +51,5 @@ def test_an_ill_conditioned_block_leaves_only_rounding_in_the_product(device):
     A[:, :30] += 1e3 * normal(300, 15, seed=1).repeat(2, axis=1)
     A[:, 60:] += A[:, :40]
     A /= np.linalg.norm(A, axis=0)
-    R = factorised(device, A, A[:, 0], 1e-9).R[:, :100]
+    R = factorised(device, A, A[:, 0], 1e-9)[0][:, :100]
     assert_allclose(R.T @ R, A.T @ A, rtol=0, atol=4e-15)

@@ -1,7 +1,7 @@
 """Cholesky's method by blocks, with the factor's inverse and an estimate of the condition.
 
-The array API has no triangular solve, so the inverse takes its place. Small blocks on the diagonal
-are factorised and inverted on the host, and all the rest is matrix products.
+The array API has no triangular solve, so inverses of panels on the diagonal take its place. Small
+blocks are factorised and inverted on the host, and all the rest is matrix products.
 """
 
 import functools
@@ -15,6 +15,7 @@ from xpml import ops
 from xpml.backend import Array, namespace, to_numpy, upload
 
 BLOCK = 56  # columns; enough for quick products, and few enough that inverting them costs little
+PANEL_BLOCKS = 4  # are inverted together, so that a substitution takes few steps
 MIN_THREADED_COLUMNS = 400  # from so many on, these steps take far longer than waking a thread
 TASK_ROWS = 128  # of the inverse; their products skip most of its zeros, and are still quick
 MAX_SQUARES = 1e250  # sums of squares beyond this, or below its inverse, have lost their digits
@@ -24,16 +25,68 @@ POWER_STEPS = 3  # from a random start, they find an extreme eigenvalue within a
 HARMLESS_CONDITION = 1e4  # a bound below this needs no closer estimate
 
 
-class Cholesky(NamedTuple):
+class Cholesky:
     """R'R = G in the strong columns: those that the ones before them do not nearly explain.
 
     The rows of R that belong to weak columns are 0, as are those rows and columns of the inverse.
+    `norm` and `inverse_norm` are estimates for the strong part of G, scaled to a unit diagonal.
     """
 
-    R: Array  # (p, p + targets) upper triangular, and then R^-T times the columns after G
-    inverse: Array  # (p, p)
-    is_strong: np.ndarray  # (p,)
-    condition: float  # of the strong part of G, scaled to a unit diagonal
+    def __init__(
+        self, G: Array, R: Array, inverse: Array, panels: list[slice], is_strong: np.ndarray
+    ) -> None:
+        """Of the `inverse`, only the squares of the `panels` on its diagonal are filled in."""
+        self.R = R  # (p, p + targets) upper triangular, and then R^-T times the columns after G
+        self.is_strong = is_strong  # (p,)
+        self._inverse = inverse
+        self._panels = panels
+        self.norm, self.inverse_norm = self._estimate_norms(G)
+        self.condition = self.norm * self.inverse_norm
+
+    @functools.cached_property
+    def inverse(self) -> Array:
+        """(p, p), of R's triangle. It costs as much as the factor did."""
+        _complete_inverse(self.R, self._inverse, self._panels)
+        return self._inverse
+
+    def back_substitute(self, B: Array) -> Array:
+        """R^-1 B, for a matrix B of p rows."""
+        *others, last = self._panels
+        X: Array = self._inverse[last, last] @ B[last, :]
+        for panel in reversed(others):
+            rest = B[panel, :] - self.R[panel, panel.stop : last.stop] @ X
+            X = namespace(X).concat([self._inverse[panel, panel] @ rest, X])
+        return X
+
+    def solve(self, B: Array) -> Array:
+        """G^-1 B."""
+        first, *others = self._panels
+        Y = self._inverse[first, first].T @ B[first, :]
+        for panel in others:
+            rest = B[panel, :] - self.R[: panel.start, panel].T @ Y
+            Y = namespace(Y).concat([Y, self._inverse[panel, panel].T @ rest])
+        return self.back_substitute(Y)
+
+    def _estimate_norms(self, G: Array) -> tuple[float, float]:
+        """No eigenvalue exceeds its matrix's trace. Where that is too large, the power method."""
+        xp = namespace(G)
+        p = G.shape[0]
+        squares = diagonal_of(G)
+        if len(self._panels) == 1:
+            inverse_trace = float(xp.vecdot(self._inverse, self._inverse) @ squares)
+            if not p * inverse_trace > HARMLESS_CONDITION:
+                return p, inverse_trace
+
+        norms = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+        start = upload(G, np.random.default_rng(0).standard_normal(p))
+        matrices: list[Callable[[Array], Array]] = [
+            lambda v: G @ (v / norms) / norms,
+            lambda v: self.solve((v * norms)[:, None])[:, 0] * norms,
+        ]
+        at_once = None if p >= MIN_THREADED_COLUMNS else 1
+        estimate = functools.partial(_largest_eigenvalue, start)
+        norm, inverse_norm = ops.parallel_map(estimate, matrices, at_once)
+        return norm, inverse_norm
 
 
 class _Corner(NamedTuple):
@@ -108,8 +161,11 @@ def cholesky(gram: Array, min_pivot: float) -> Cholesky | None:
         R[block, block] = corner
         inverse[block, block] = corner_inverse
 
-    _complete_inverse(R, inverse, blocks)
-    return Cholesky(R, inverse, is_strong, _condition(gram[:, :p], inverse, upload(gram, norms)))
+    groups = [blocks[span] for span in ops.spans(len(blocks), PANEL_BLOCKS)]
+    at_once = None if p >= MIN_THREADED_COLUMNS else 1
+    list(ops.parallel_map(functools.partial(_complete_inverse, R, inverse), groups, at_once))
+    panels = [slice(group[0].start, group[-1].stop) for group in groups]
+    return Cholesky(gram[:, :p], R, inverse, panels, is_strong)
 
 
 def _complete_inverse(R: Array, inverse: Array, blocks: list[slice]) -> None:
@@ -156,23 +212,6 @@ def _upper_factor(matrix: np.ndarray) -> np.ndarray | None:
         return np.linalg.cholesky(matrix).T
     except np.linalg.LinAlgError:
         return None
-
-
-def _condition(G: Array, inverse: Array, norms: Array) -> float:
-    """No eigenvalue exceeds its matrix's trace. Where that is not enough, by the power method."""
-    p = G.shape[0]
-    bound = p * float(namespace(G).vecdot(inverse, inverse) @ (norms * norms))
-    if not bound > HARMLESS_CONDITION:
-        return bound
-    start = upload(G, np.random.default_rng(0).standard_normal(p))
-    matrices: list[Callable[[Array], Array]] = [
-        lambda v: G @ (v / norms) / norms,
-        lambda v: inverse @ (v * norms @ inverse) * norms,
-    ]
-    at_once = None if p >= MIN_THREADED_COLUMNS else 1
-    return math.prod(
-        ops.parallel_map(functools.partial(_largest_eigenvalue, start), matrices, at_once)
-    )
 
 
 def _largest_eigenvalue(v: Array, times: Callable[[Array], Array]) -> float:

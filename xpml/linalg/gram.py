@@ -23,9 +23,17 @@ from xpml.linalg.cholesky import Cholesky, cholesky, diagonal_of, is_in_range
 MAX_CONDITION = 1e4  # of the strong columns' Gram matrix; it leaves twelve digits
 # Each is tried in turn, until the strong columns are well enough conditioned.
 MIN_PIVOTS = (1e-4, 3e-3, 0.1)
+# From so many columns on, a factor that fails costs more than further weak columns do.
+MIN_WIDE_COLUMNS = 400
+WIDE_MIN_PIVOTS = (3e-3, 0.02, 0.1, 1e-4)
+# With fewer rows for each column, the last pivots fall to 0, and the condition grows fast.
+NEARLY_SQUARE = 1.005
+SQUARE_MIN_PIVOTS = (0.02, 0.1)
 # With more weak columns than both of these, the second pass saves little over a QR.
 MAX_WEAK = 200
 MAX_WEAK_FRACTION = 0.25
+# The rows of a nearly square table are ill-conditioned too, and have no second pass.
+MIN_ROWS_PER_COLUMN = 0.99
 MIN_WORK = 1e6  # rows times columns squared; a smaller QR takes no time worth saving
 ZERO_EIGENVALUE = 1e-12  # rounding alone could give so much in a matrix with unit diagonal
 
@@ -39,7 +47,7 @@ class SecondPass(NamedTuple):
 
 def usable_gram(rows: Rows, origin: Array) -> Array | None:
     """The Gram matrix; None if there are too few rows to repay it, or it is out of range."""
-    if rows.n_present <= 1 + rows.n_features:
+    if rows.n_present < MIN_ROWS_PER_COLUMN * (1 + rows.n_features):
         return None
     gram = gram_matrix(rows.as_stored(), origin)
     return gram if is_in_range(gram) else None
@@ -50,18 +58,23 @@ def gram_factor(rows: Rows, origin: Array, gram: Array, max_condition: float) ->
     p = gram.shape[0]
     is_zero = to_numpy(diagonal_of(gram)) == 0
     repays_second_pass = rows.n_present * p * p >= MIN_WORK
-    for min_pivot in MIN_PIVOTS if repays_second_pass else MIN_PIVOTS[:1]:
+    max_weak = max(MAX_WEAK, MAX_WEAK_FRACTION * p) if repays_second_pass else 0
+    for min_pivot in _min_pivots(rows.n_present, p) if repays_second_pass else MIN_PIVOTS[:1]:
         factor = cholesky(gram, min_pivot)
         if factor is None:
             continue
         n_weak = np.count_nonzero(~factor.is_strong & ~is_zero)
-        if n_weak > (max(MAX_WEAK, MAX_WEAK_FRACTION * p) if repays_second_pass else 0):
-            return None
-        if factor.condition <= max_condition:
+        if n_weak <= max_weak and factor.condition <= max_condition:
             if factor.is_strong.all():
                 return factor
             return _with_second_pass(rows, origin, gram, factor, is_zero)
     return None
+
+
+def _min_pivots(n: int, p: int) -> tuple[float, ...]:
+    if n < NEARLY_SQUARE * p:
+        return SQUARE_MIN_PIVOTS
+    return WIDE_MIN_PIVOTS if p >= MIN_WIDE_COLUMNS else MIN_PIVOTS
 
 
 def _with_second_pass(
@@ -70,17 +83,18 @@ def _with_second_pass(
     """The factor with its weak columns filled in; None if a column's squares have underflowed."""
     xp = namespace(gram)
     p, width = gram.shape
-    R, inverse, is_strong, _ = factor
+    R = factor.R
     place = rows.backend.asarray
     count_underflowed = functools.partial(
         _count_underflowed, origin, place(np.flatnonzero(is_zero) - 1)
     )
-    weak = upload(gram, np.flatnonzero(~is_strong & ~is_zero))
+    weak = upload(gram, np.flatnonzero(~factor.is_strong & ~is_zero))
     n_weak = weak.shape[0]
     if n_weak == 0:
         return None if bool(rows.reduce(count_underflowed, operator.add) > 0) else factor
 
     # Regress the weak columns on the strong ones.
+    inverse = factor.inverse
     weak_products = xp.take(gram, weak, axis=1)
     effects = inverse.T @ weak_products
     slopes = inverse @ effects
