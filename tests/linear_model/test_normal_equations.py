@@ -122,6 +122,45 @@ def test_partial_fit_goes_on_from_products_in_float32(float32_rows):
     assert_allclose(model.coef_, xpml.LinearRegression().fit(X.astype(float), y).coef_, rtol=1e-6)
 
 
+def test_a_kept_factor_is_not_from_float32_where_that_would_lose_its_digits(monkeypatch):
+    monkeypatch.setattr(normal_equations, "MIN_ROUGH_COLUMNS", 0)
+    X = normal(3000, 30).astype(np.float32)
+    X[:, 1] = X[:, 0] + np.float32(0.02) * X[:, 1]
+    y = np.r_[X[:1500].sum(axis=1), X[1500:] @ np.arange(30)] + normal(3000, seed=2)
+    model = xpml.LinearRegression().fit(X[:1500], y[:1500])
+    first = X[:1500].astype(float)
+    assert_allclose(model.singular_, np.linalg.svdvals(first - first.mean(axis=0)), rtol=1e-6)
+    expected = xpml.LinearRegression().fit(X.astype(float), y)
+    assert_allclose(model.partial_fit(X[1500:], y[1500:]).coef_, expected.coef_, rtol=1e-6)
+
+
+def test_partial_fit_starts_from_the_refined_solution(device):
+    X, coef = correlated(1500)
+    model = xpml.LinearRegression(backend=device).fit(X, X @ coef + 5)
+    assert_allclose(model.partial_fit(X[:1], X[:1] @ coef + 5).coef_, coef, rtol=0, atol=5e-12)
+
+
+@pytest.mark.parametrize("n", [119, 120, 121, 122])
+def test_a_nearly_square_table_needs_no_svd(device, monkeypatch, n):
+    X = (normal(n, 120) + normal(n, 1, seed=1) + 9) * (1 + np.arange(120) % 5)
+    y = normal(n, seed=2)
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-11)[0]
+    monkeypatch.setattr(solve, "_invert_by_svd", None)
+    model = xpml.LinearRegression(backend=device).fit(X, y)
+    assert model.rank_ == min(n - 1, 120)
+    assert model.singular_.shape == (min(n, 120),)
+    assert_allclose(model.coef_, expected, atol=1e-9)
+
+
+def test_reading_singular_values_changes_no_file(tmp_path):
+    model = xpml.LinearRegression().fit(normal(30, 3), normal(30, seed=1))
+    before = pickle.dumps(model)
+    values = model.singular_
+    assert pickle.dumps(model) == before
+    xpml.save(model, tmp_path / "model.xpml")
+    assert_array_equal(xpml.load(tmp_path / "model.xpml").singular_, values, strict=True)
+
+
 @pytest.mark.parametrize("trouble", ["collinear", "huge", "tiny"])
 def test_what_float32_cannot_multiply_is_left_to_float64(float32_rows, trouble):
     X = float32_rows

@@ -21,6 +21,7 @@ MAX_REFINED_CONDITION = 1e8  # from products in float64, one step of refinement 
 MIN_ROUGH_COLUMNS = 400
 MIN_ROUGH_ROWS_PER_COLUMN = 2.5
 MAX_ROUGH_CONDITION = 1e5
+MAX_KEPT_GROWTH = 300  # of float32's rounding, in a factor that is kept; it leaves four digits
 MAX_ROUGH_STEPS = 3
 ROUGH_TOL = 2.0**-27  # the error left, as a fraction of the median unknown; float32 cannot show it
 MIN_ROUGH_SQUARES = 1e-20  # a smaller sum may have terms that underflow in float32
@@ -45,21 +46,30 @@ class NormalEquations:
 
     def solve(self, gram: Array) -> Solved | None:
         """From `usable_gram`; None if the equations are too ill-conditioned."""
-        found = self._first_solution(gram, MAX_REFINED_CONDITION)
-        if found is None or found.factor.condition <= MAX_CONDITION:
+        factor = self._factorise(gram, MAX_REFINED_CONDITION)
+        return None if factor is None else self.solve_with(factor)
+
+    def solve_with(self, factor: Cholesky) -> Solved:
+        """From a factor of their matrix in float64, whose columns are all strong."""
+        found = _first_solution(factor)
+        if factor.condition <= MAX_CONDITION:
             return found
         return found._replace(unknowns=found.unknowns + self._step(found))
 
-    def solve_by_float32(self) -> Solved | None:
-        """From products in float32; None if that saves no time, or refinement does not converge."""
+    def solve_by_float32(self, keeps_factor: bool) -> Solved | None:
+        """From products in float32; None if that saves no time, or leaves too few digits.
+
+        Refinement mends the unknowns, but not the factor.
+        """
         if not self._repays_float32():
             return None
         gram = gram_matrix(self.rows, self.origin, ops.rough_gram)
         squares = to_numpy(diagonal_of(gram))
         is_in_float32 = squares.min() > MIN_ROUGH_SQUARES
-        found = self._first_solution(gram, MAX_ROUGH_CONDITION) if is_in_float32 else None
-        if found is None:
+        factor = self._factorise(gram, MAX_ROUGH_CONDITION) if is_in_float32 else None
+        if factor is None or (keeps_factor and factor.inverse_norm > MAX_KEPT_GROWTH):
             return None
+        found = _first_solution(factor)
 
         # Each step is shorter than the one before by about the same factor.
         norms = np.sqrt(squares[self._first :, None])
@@ -104,14 +114,14 @@ class NormalEquations:
         n_equal = int(xp.count_nonzero(sample == self.origin[:d]))
         return bool(sample.dtype == xp.float32 and 2 * n_equal < SAMPLE_ROWS * d)
 
-    def _first_solution(self, gram: Array, max_condition: float) -> Solved | None:
+    def _factorise(self, gram: Array, max_condition: float) -> Cholesky | None:
         matrix = gram[self._first :, self._first :]
         if self.alpha > 0:
             matrix = plus_diagonal(matrix, self._penalties(gram))
         factor = cholesky(matrix, 1 / max_condition) if is_in_range(matrix) else None
         if factor is None or not (factor.is_strong.all() and factor.condition <= max_condition):
             return None
-        return Solved(factor.inverse @ factor.R[:, matrix.shape[0] :], factor)
+        return factor
 
     def _step(self, found: Solved) -> Array:
         """The correction, from the residuals of the rows in float64."""
@@ -119,4 +129,8 @@ class NormalEquations:
         moments = residual_moments(self.rows, self.origin, *self.coef_and_intercept(unknowns))
         descent = backend_of(unknowns).asarray(moments[self._first :, :])
         descent = descent - self._penalties(unknowns)[:, None] * unknowns
-        return factor.inverse @ (factor.inverse.T @ descent)
+        return factor.solve(descent)
+
+
+def _first_solution(factor: Cholesky) -> Solved:
+    return Solved(factor.back_substitute(factor.R[:, factor.R.shape[0] :]), factor)

@@ -35,6 +35,7 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
+from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linalg.qr import Factor, choose_origin, factorise
 from xpml.linear_model import old_formats
 from xpml.linear_model.base import LinearFit, LinearModel, t
@@ -44,9 +45,9 @@ from xpml.linear_model.inference.report import Inference
 from xpml.linear_model.inference.residuals import residual_sums
 from xpml.linear_model.inference.statistics import infer
 from xpml.linear_model.iterative import is_factor_large, solve_iteratively
-from xpml.linear_model.normal_equations import NormalEquations
+from xpml.linear_model.normal_equations import NormalEquations, Solved
 from xpml.linear_model.rank import EPS, RankRule, explained_squares, residual_squares
-from xpml.linear_model.refinement import ILL_CONDITIONED, refine
+from xpml.linear_model.refinement import ILL_CONDITIONED, is_small, refine
 from xpml.linear_model.solution import Solution
 from xpml.linear_model.solve import solve, with_nonnegative_coef
 
@@ -203,26 +204,24 @@ class LinearRegression(LinearModel):
             if table.is_sparse and is_factor_large(*table.values.shape) and not self.positive:
                 record = self._fit_iteratively(table, rows)
             if record is None:
-                record = _record_of(table, rows, self._fit_directly(table, rows))
+                record = self._fit_directly(table, rows)
             return self._set_fitted(table, record)
 
-    def _fit_directly(self, table: Table, rows: Rows) -> DirectFit:
+    def _fit_directly(self, table: Table, rows: Rows) -> LeastSquaresFit:
         """A fit that is refined, and does no more with its factor, needs fewer digits in it."""
         if self.positive:
-            return self._least_squares(table, rows)
+            return _record_of(table, rows, self._least_squares(table, rows))
         origin = self._origin_for(rows)
         is_plain = self.fit_intercept and self.tol is None
-        found = NormalEquations(rows, origin, True, 0.0).solve_by_float32() if is_plain else None
+        equations = NormalEquations(rows, origin, fit_intercept=True, alpha=0.0)
+        found = equations.solve_by_float32(keeps_factor=True) if is_plain else None
         if found is None:
-            return self._from_factor(table, rows, factorise(rows, origin, ILL_CONDITIONED**2))
-
-        # The factor gets the targets for which its own solution is the refined one.
-        R = found.factor.R
-        p = R.shape[0]
-        R[:, p:] = R[:, :p] @ found.unknowns
-        factor = Factor(R, backend_of(R).asarray(origin), rows.n_features, found.factor)
-        rule = self._rank_rule(table, rows, factor, rows.n_present)
-        return DirectFit(factor, rule, self._solve(factor, rule))
+            factor = factorise(rows, origin, ILL_CONDITIONED**2)
+            cholesky = factor.cholesky
+            if not is_plain or is_small(rows) or cholesky is None or not cholesky.is_strong.all():
+                return _record_of(table, rows, self._from_factor(table, rows, factor))
+            found = equations.solve_with(cholesky)
+        return _record_of_full_rank(table, equations, found)
 
     def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
         """The direct method: factorise, solve, refine."""
@@ -273,7 +272,8 @@ class LinearRegression(LinearModel):
         """Add rows to those seen so far. The result is that of one `fit` on all, to rounding.
 
         It always keeps the factor, also for a wide sparse X. It cannot go on from a `fit` that
-        solved such an X iteratively.
+        solved such an X iteratively. After a `fit` on hundreds of float32 columns, the change that
+        new rows make may have only four digits; for all, give the first rows to `partial_fit` too.
         """
         if not self.__sklearn_is_fitted__():
             with self._job_for(X, y, sample_weight):
@@ -448,4 +448,31 @@ def _record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
         factor=rows.backend.asarray(factor.R),
         y_origin=copied(solution.y_origin),
         residual_squares=rule.residual_squares,
+    )
+
+
+def _record_of_full_rank(
+    table: Table, equations: NormalEquations, found: Solved
+) -> LeastSquaresFit:
+    """At the conditions that `fit` accepts from normal equations, the rank rule drops nothing."""
+    rows = equations.rows
+    origin = equations.origin
+    d = rows.n_features
+
+    # The factor gets the targets for which its own solution is the refined one.
+    R = found.factor.R
+    R[:, 1 + d :] = R[:, : 1 + d] @ found.unknowns
+    factor = Factor(R, backend_of(R).asarray(origin), d)
+
+    coef, shifted_intercept = equations.coef_and_intercept(found.unknowns)
+    functions = LinearFunctions(coef.T, origin[None, :d], origin[d:] + shifted_intercept)
+    dtype = float_type(table.values, rows.backend)
+    return LeastSquaresFit(
+        **coefficient_fields(functions, dtype, is_flat=not rows.target_shape),
+        n_samples_seen_=rows.n_present,
+        rank_=d,
+        is_centred=True,
+        factor=rows.backend.asarray(R),
+        y_origin=copied(origin[d:]),
+        residual_squares=residual_squares(rows, factor) if is_narrow(table.values) else None,
     )

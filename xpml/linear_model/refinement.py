@@ -1,6 +1,7 @@
 """Iterative refinement: the residuals are fitted as a new target, and that fit is added."""
 
 import functools
+import math
 import operator
 from typing import NamedTuple
 
@@ -26,8 +27,7 @@ class Moments(NamedTuple):
 
 def refine(rows: Rows, solution: Solution) -> Solution:
     """With the residuals in double-double, in float64, or not at all, as the condition requires."""
-    d, n_targets = solution.coef.shape
-    if solution.condition >= ILL_CONDITIONED or rows.n_rows * d * n_targets <= FEW_ENTRIES:
+    if solution.condition >= ILL_CONDITIONED or is_small(rows):
         return _refine_exactly(rows, solution)
     if solution.condition <= WELL_CONDITIONED:
         return solution
@@ -39,6 +39,11 @@ def refine(rows: Rows, solution: Solution) -> Solution:
         coef=solution.coef + coef_step,
         shifted_intercept=solution.shifted_intercept + intercept_step,
     )
+
+
+def is_small(rows: Rows) -> bool:
+    """Whether a fit to these rows is refined in double-double, whatever its condition."""
+    return rows.n_rows * rows.n_features * math.prod(rows.target_shape) <= FEW_ENTRIES
 
 
 def residual_moments(rows: Rows, origin: Array, coef: Array, intercept: Array) -> Array:
