@@ -10,7 +10,11 @@ from tests.support import normal
 
 GROUPS = np.arange(300) % 6
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, 300)
-FORMS = {"dense": np.asarray, "float32": np.float32, "sparse": sp.csr_array}
+FORMS = {
+    "dense": np.asarray,
+    "float32": np.float32,
+    "sparse": lambda X: sp.csr_array(np.pad(X, ((0, 0), (0, 500)))),  # a full one is made dense
+}
 CASES = [
     ("dense", 1e15, 2),
     ("dense", 1e20, 4),
@@ -37,7 +41,7 @@ def assert_finds_the_groups(model, X, rows, weights, atol):
     for group in range(6):
         differences = X[group::6] - X[group]
         mean = X[group] + np.average(differences, axis=0, weights=weights[group::6])
-        assert_allclose(model.cluster_centers_[labels[group]] - mean, 0, atol=atol)
+        assert_allclose(model.cluster_centers_[labels[group], :3] - mean, 0, atol=atol)
 
 
 @pytest.mark.parametrize(("form", "code", "n_coded"), CASES)

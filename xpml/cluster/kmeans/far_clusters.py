@@ -39,8 +39,8 @@ def has_far_cluster(
 def has_far_centre(offsets: Array, errors: Array) -> bool:
     """Whether most of a batch's errors are lost beside the centres' offsets from the shift."""
     xp = namespace(offsets)
-    largest = xp.max(xp.abs(offsets))
-    n_lost = xp.count_nonzero(errors < MIN_ERROR_FRACTION * largest * largest)
+    entries = xp.reshape(offsets, (-1,))
+    n_lost = xp.count_nonzero(errors < MIN_ERROR_FRACTION * (entries @ entries))
     return 2 * int(n_lost) > errors.shape[0]
 
 
