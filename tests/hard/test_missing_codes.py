@@ -21,7 +21,7 @@ CASES = [
     ("dense", 1e200, 2),
     ("dense", -np.finfo(float).max, 4),
     ("float32", -9.97e36, 4),
-    ("sparse", 1e30, 2),
+    ("sparse", 1e200, 2),
     ("sparse", 1e30, 4),
 ]
 
@@ -29,6 +29,7 @@ CASES = [
 def coded_groups(code, n_coded):
     """The groups without the code differ only in the column that holds it."""
     X = normal(300, 3).astype("f4").astype("f8")
+    X[::7, 2] = 0  # so a sparse row lacks an entry that its centre has
     X[:, 0] += 128 * GROUPS
     X[n_coded > GROUPS, 0] = code
     X[n_coded > GROUPS, 1] += 128 * GROUPS[n_coded > GROUPS]
@@ -38,6 +39,8 @@ def coded_groups(code, n_coded):
 def assert_finds_the_groups(model, X, rows, weights, atol):
     labels = model.predict(rows)
     assert xpml.adjusted_rand_score(labels, GROUPS) == 1
+    residuals = X - model.cluster_centers_[labels, :3]
+    assert -model.score(rows) == pytest.approx(np.sum(residuals**2), rel=1e-6)
     for group in range(6):
         differences = X[group::6] - X[group]
         mean = X[group] + np.average(differences, axis=0, weights=weights[group::6])
@@ -57,6 +60,8 @@ def test_centres_are_the_means_of_the_groups(quick_device, method, form, code, n
             model.partial_fit(rows[part], sample_weight=WEIGHTS[part])
     else:
         model = getattr(xpml, method)(6, random_state=0, backend=quick_device)
+        if method == "KMeans":
+            model.max_iter = 10  # the run that loses its digits may take all that it is given
         model.fit(rows, sample_weight=WEIGHTS)
     drawn = 0.3 if method == "MiniBatchKMeans" else 0
     assert_finds_the_groups(model, X, rows, WEIGHTS, drawn + (1e-4 if form == "float32" else 1e-11))
@@ -65,7 +70,9 @@ def test_centres_are_the_means_of_the_groups(quick_device, method, form, code, n
 @pytest.mark.parametrize("form", ["dense", "sparse"])
 def test_bisecting(quick_device, form):
     X = coded_groups(1e30, 4)
-    model = xpml.BisectingKMeans(6, n_init=3, random_state=0, backend=quick_device)
+    model = xpml.BisectingKMeans(
+        6, init="k-means++", max_iter=10, random_state=0, backend=quick_device
+    )
     assert_finds_the_groups(model.fit(FORMS[form](X)), X, FORMS[form](X), np.ones(300), 1e-11)
 
 

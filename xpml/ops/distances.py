@@ -16,6 +16,8 @@ from xpml.ops.sparse.segments import segment_totals, spread
 # A squared distance below this fraction of the squared norms has lost too many digits in the
 # product, and is taken again from differences. The rest are good to about 1e-13.
 CANCELLED = 2.0**-9
+# The same for a sparse row and a dense one, whose differences cost all the dense one's entries.
+CANCELLED_OUTSIDE = 2.0**-20
 
 
 @primitive
@@ -61,7 +63,13 @@ def _sparse_pairs(A: CSR, B: Matrix, rows: Array, columns: Array, p: float) -> A
         outside = xp.maximum(xp.take(norms, others) - covered, 0.0)
         n_covered = segment_totals(as_float64(opposite != 0), X.indptr)
         has_outside = n_covered < xp.take(n_nonzero, others)
-        return xp.sqrt(inside + xp.where(has_outside, outside, 0.0))
+        squares = inside + xp.where(has_outside, outside, 0.0)
+        distances = xp.sqrt(squares)
+        is_sound = squares > CANCELLED_OUTSIDE * xp.take(norms, others)  # false after an overflow
+        lost = xp.nonzero(has_outside & ~is_sound)[0]
+        if lost.shape[0]:
+            put(distances, lost, sparse_distances(X, as_sparse(B), lost, xp.take(others, lost), p))
+        return distances
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A)))
 
