@@ -8,10 +8,11 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, Matrix, as_float64, full, to_numpy, upload
 from xpml.cluster.kmeans.errors import row_errors, total_error
-from xpml.cluster.kmeans.far_clusters import ClusterMeans, has_far_centre
+from xpml.cluster.kmeans.far_clusters import has_far_centre
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.sampling import draw_batches
 from xpml.core.data.blocks import Block
+from xpml.core.data.cluster_means import ClusterMeans
 from xpml.core.progress import Report
 
 ROWS_PER_REVIEW = 10  # for each centre; after so many, centres that attract next to none restart

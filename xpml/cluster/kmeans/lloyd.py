@@ -16,9 +16,10 @@ from xpml.backend import Array, namespace, to_numpy
 from xpml.cluster.kmeans.bounds import bounds_group_size, bounds_repay, drift_after, no_drift
 from xpml.cluster.kmeans.empty import with_empty_centres_moved, with_empty_clusters_filled
 from xpml.cluster.kmeans.errors import error_per_squared_distance, row_errors, sum_errors_by_label
-from xpml.cluster.kmeans.far_clusters import ClusterMeans, has_far_cluster
+from xpml.cluster.kmeans.far_clusters import has_far_cluster
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.core.data.blocks import Block, BlockStates
+from xpml.core.data.cluster_means import ClusterMeans
 from xpml.core.progress import Report, silent
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.ops import Assignment, CentreDrift, CentreSearch, PackedCentres, SegmentSums
