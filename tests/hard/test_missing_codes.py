@@ -1,4 +1,4 @@
-"""K-means beside a code for "missing", such as 1e30, that fills much of a column."""
+"""Clustering beside a code for "missing", such as 1e30, that fills much of a column."""
 
 import numpy as np
 import pytest
@@ -88,3 +88,31 @@ def test_rare_codes_leave_the_other_rows_a_place_among_the_seeds():
     X[1::200] = 1e30  # none is among the evenly spaced rows that show what is typical
     model = xpml.MiniBatchKMeans(4, init_size=200, reassignment_ratio=0, random_state=0).fit(X)
     assert model.inertia_ == pytest.approx(2 * len(X), rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed onto equal rows")
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize(("code", "n_coded"), [(1e20, 4), (-9.97e36, 4), (1e30, 2)])
+def test_a_mixtures_means_are_those_of_the_groups(quick_device, covariance_type, code, n_coded):
+    X = coded_groups(code, n_coded)
+    model = xpml.GaussianMixture(
+        6, covariance_type=covariance_type, random_state=0, backend=quick_device
+    )
+    labels = model.fit_predict(X)
+    assert xpml.adjusted_rand_score(labels, GROUPS) == 1
+    assert_allclose(model.means_[labels[:6]], exact_means(X), rtol=1e-15, atol=1e-9)
+
+
+def exact_means(X):
+    return np.array([X[group] + np.mean(X[group::6] - X[group], axis=0) for group in range(6)])
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+@pytest.mark.parametrize("n_coded", [2, 4])
+def test_calinski_harabasz(quick_device, small_tiles, form, n_coded):
+    X = coded_groups(1e30, n_coded)
+    means = exact_means(X)
+    between = 50 * np.sum((means - means.mean(axis=0)) ** 2) / 5
+    within = np.sum((X - means[GROUPS]) ** 2) / 294
+    score = xpml.calinski_harabasz_score(FORMS[form](X), GROUPS, backend=quick_device)
+    assert score == pytest.approx(between / within, rel=1e-9)

@@ -22,8 +22,10 @@ from xpml.backend import (
     upload,
 )
 from xpml.core.data.blocks import Block
+from xpml.core.data.cluster_means import ClusterMeans
 from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.data.medians import SAMPLE_ROWS, sample_median
+from xpml.core.data.medians import SAMPLE_ROWS
+from xpml.core.data.shift_scale import harmless_median
 from xpml.core.folds import take_rows
 from xpml.core.labels import encode_labels, present_values
 from xpml.core.parameters import check_integer, random_generator
@@ -252,28 +254,24 @@ def calinski_harabasz_score(
         def labels_of(block: Block) -> Array:
             return upload(block.X, codes[block.start : block.start + block.X.shape[0]])
 
-        sample = rows.sample(SAMPLE_ROWS).X
-        # Sums are taken about the median, so that an offset costs no digits. Compacting the columns
-        # of sparse rows has removed their offset already.
-        shift = (
-            full(sample, rows.n_features, 0.0)
-            if rows.is_sparse
-            else sample_median(ops.as_dense(sample))
+        # An offset would cost the means digits. Compacting sparse columns has removed it already.
+        shift = None if rows.is_sparse else harmless_median(rows.sample(SAMPLE_ROWS).dense_X)
+
+        def shifted(block: Block) -> Block:
+            return block if shift is None else block._replace(X=as_float64(block.dense_X) - shift)
+
+        means, weights = rows.reduce(
+            lambda block: ClusterMeans.of(shifted(block), labels_of(block), k), ClusterMeans.merged
         )
-        sums = rows.reduce(
-            lambda b: ops.segment_sums(b.X, shift, labels_of(b), b.row_weights(), k), operator.add
-        )
-        means = sums.totals / sums.weights[:, None]
-        centres = means + shift
 
         def squared_errors(block: Block) -> Array:
-            every_row = arange(block.X, block.X.shape[0])
-            distances = ops.pair_distances(block.X, centres, every_row, labels_of(block), 2.0)
+            X = shifted(block).X
+            distances = ops.pair_distances(X, means, arange(X, X.shape[0]), labels_of(block), 2.0)
             return xp.sum(distances**2)
 
         within = rows.reduce(squared_errors, operator.add)
-        overall_mean = xp.sum(sums.totals, axis=0) / n
-        between = xp.sum(sums.weights[:, None] * (means - overall_mean) ** 2)
+        overall_mean = weights @ means / n
+        between = xp.sum(weights[:, None] * (means - overall_mean) ** 2)
         return float(between * (n - k) / (within * (k - 1))) if float(within) else 1.0
 
 

@@ -17,7 +17,8 @@ from xpml.backend import (
 )
 from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Rows
-from xpml.core.data.moments import central_vector
+from xpml.core.data.medians import SAMPLE_ROWS
+from xpml.core.data.shift_scale import harmless_median
 from xpml.core.data.sources import open_rows
 from xpml.core.estimator import Estimator
 from xpml.core.parameters import (
@@ -205,7 +206,8 @@ class GaussianMixture(Estimator):
         else:
             regulariser = FixedAmount(check_number("reg_covar", self.reg_covar))
         if not is_warm:
-            return EM(rows, central_vector(rows), k, covariance_type, regulariser)
+            origin = harmless_median(rows.sample(SAMPLE_ROWS).dense_X)
+            return EM(rows, origin, k, covariance_type, regulariser)
         last = self._fitted
         if last.covariance_type != covariance_type or len(last.weights) != k:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 from xpml import ops
 from xpml.backend import CSR, Array, ArrayLike, Matrix, as_float64, namespace
 from xpml.core.data.blocks import Rows
-from xpml.core.data.shift_scale import central_row
+from xpml.core.data.shift_scale import harmless_offsets
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import Table
 
@@ -34,7 +34,7 @@ class ColumnCompaction:
         if not isinstance(X, CSR):
             return ColumnCompaction.of(X)
         X = ops.current_job().backend.place(X)
-        return ColumnCompaction.of(X, *more, shift=central_row(X))
+        return ColumnCompaction.of(X, *more, shift=harmless_offsets(X))
 
     @property
     def n_columns(self) -> int:

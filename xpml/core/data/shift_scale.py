@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, DType, Matrix, as_float64, full, namespace, to_numpy
+from xpml.backend import CSR, Array, DType, Matrix, as_float64, full, namespace, to_numpy
 from xpml.backend.arrays import M
 from xpml.core.data.medians import even_sample, sample_median
 
@@ -37,11 +37,24 @@ def harmless_offsets(X: CSR) -> CSR:
     columns = ops.take_columns(X, offsets.indices)
     entries = as_float64(columns.data)
     subtracted = xp.take(offsets.data, columns.indices)
-    roundings = xp.abs((entries - subtracted) + subtracted - entries)
-    harmed = columns.indices[roundings > MAX_OFFSET_ROUNDING * xp.abs(entries)]
+    harmed = columns.indices[_is_rounded_away(entries, subtracted)]
     is_kept = full(X, offsets.nnz, 1.0)
     ops.put(is_kept, harmed, full(X, harmed.shape[0], 0.0))
     return ops.only_entries(offsets, is_kept > 0)
+
+
+def harmless_median(X: Array) -> Array:
+    """The same for dense rows: `sample_median`, or 0 where that would round entries away."""
+    xp = namespace(X)
+    sample = even_sample(X)
+    median = sample_median(sample)
+    return xp.where(xp.any(_is_rounded_away(sample, median), axis=0), 0.0, median)
+
+
+def _is_rounded_away(entries: Array, offsets: Array) -> Array:
+    xp = namespace(entries)
+    roundings = xp.abs((entries - offsets) + offsets - entries)
+    return roundings > MAX_OFFSET_ROUNDING * xp.abs(entries)
 
 
 class ShiftScale(NamedTuple):
