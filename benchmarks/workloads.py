@@ -156,7 +156,7 @@ def svc_ijcnn1():
     return svm_fit("SVC", X, y, X[:4000], mostly_equal(0.998), C=32, gamma=2)
 
 
-@workload("svr-cpusmall", 1.2)
+@workload("svr-cpusmall", 1.5)
 def svr_cpusmall():
     X, y = datasets.libsvm("cpusmall.gz")
     X = datasets.standardised(X)
@@ -214,7 +214,7 @@ def collinear_fit(X, y):
     return Contest(*calls, as_good, X.size)
 
 
-workload("ols-collinear", 1.5)(lambda: collinear_fit(*datasets.mnist()))
+workload("ols-collinear", 1)(lambda: collinear_fit(*datasets.mnist()))
 
 
 def not_much_higher(ours, theirs):
@@ -280,7 +280,7 @@ workload("ward-birch1", 40)(lambda: linkage(birch1(), "ward", "vector", rtol=0.0
 workload("average-mnist", 9)(lambda: linkage(mnist_10k(), "average", "matrix"))
 workload("average-32d", 3)(lambda: linkage(blobs_20k(), "average", "matrix"))
 workload("single-mnist", 25)(lambda: linkage(mnist_10k(), "single", None))
-workload("single-birch1", 0.5)(lambda: linkage(birch1(), "single", None))
+workload("single-birch1", 0.8)(lambda: linkage(birch1(), "single", None))
 
 
 def sparse_entries(X):
@@ -446,7 +446,7 @@ def noisy_plane(n, d):
 
 
 workload("ridge-tall", 1.5)(lambda: ridge_fit("Ridge", *noisy_plane(2_000_000, 100)))
-workload("ridge-text", 1.5)(lambda: ridge_fit("Ridge", *datasets.documents()))
+workload("ridge-text", 1.2)(lambda: ridge_fit("Ridge", *datasets.documents()))
 workload("ridgecv-tall", 1.5)(
     lambda: ridge_fit("RidgeCV", *noisy_plane(200_000, 200), alphas=np.logspace(-2, 5, 30))
 )
@@ -527,7 +527,7 @@ def spectral(X, k, **params):
 NEAREST = {"affinity": "nearest_neighbors"}
 workload("spectral-mnist", 1.5)(lambda: spectral(mnist_10k(), 10, **NEAREST))
 workload("spectral-rbf", 1.5)(lambda: spectral(datasets.blobs(6000, 8, 6, float)[0], 6, gamma=0.2))
-workload("spectral-moons", 1.5)(lambda: spectral(datasets.moons(50_000, 0.1)[0], 2, **NEAREST))
+workload("spectral-moons", 1)(lambda: spectral(datasets.moons(50_000, 0.1)[0], 2, **NEAREST))
 
 
 def ward_on_pixels(name):
@@ -545,4 +545,4 @@ def ward_on_pixels(name):
 
 
 workload("ward-photo", 1.5)(lambda: ward_on_pixels("coffee"))
-workload("centroid-32d", 1)(lambda: linkage(blobs_20k()[:10_000], "centroid", "matrix"))
+workload("centroid-32d", 1.2)(lambda: linkage(blobs_20k()[:10_000], "centroid", "matrix"))
