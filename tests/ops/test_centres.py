@@ -62,7 +62,7 @@ def test_one_binding_serves_any_rows_and_centres(quick_device, d):
         centres = np.round(normal(9, d, seed=n + 1))
         centres[7] = centres[2]
         found, table = step(
-            quick_device.asarray(rows), None, pack(quick_device.asarray(centres)), None
+            quick_device.asarray(rows), None, pack(quick_device.asarray(centres)), None, None
         )
         expected = plain_distances(rows, centres).argmin(axis=1)
         assert_array_equal(host(found.labels, quick_device), expected)
@@ -79,7 +79,7 @@ def test_a_bound_step_serves_several_threads_and_another_process(device):
 
     def labels(X, step=step):
         with ops.job(NUMPY):
-            return step(X, None, centres, None)[0].labels
+            return step(X, None, centres, None, None)[0].labels
 
     expected = [labels(X, pickle.loads(pickle.dumps(step))) for X in blocks]
     with ThreadPoolExecutor(4) as pool:
