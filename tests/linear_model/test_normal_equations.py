@@ -10,7 +10,7 @@ import xpml
 from tests.support import normal
 from xpml.core.estimator import clone
 from xpml.linalg import qr
-from xpml.linear_model import normal_equations, ols, solve
+from xpml.linear_model import normal_equations, solve
 from xpml.linear_model.paths import primal
 
 
@@ -101,31 +101,22 @@ def float32_rows(monkeypatch):
 
 
 @pytest.mark.parametrize("largest", [1, 1e6])
-@pytest.mark.parametrize(
-    "model", [xpml.LinearRegression(), xpml.Ridge(30), xpml.Ridge(fit_intercept=False)], ids=repr
-)
+@pytest.mark.parametrize("model", [xpml.Ridge(30), xpml.Ridge(fit_intercept=False)], ids=repr)
 def test_products_in_float32_are_refined(device, monkeypatch, float32_rows, model, largest):
     X = float32_rows - np.float32(0 if model.fit_intercept else 50)
     y = X @ np.r_[largest, np.ones(29)] + normal(3000, seed=2)
     weights = np.arange(3000) % 3
     expected = clone(model).fit(X.astype(float), y, weights)
-    monkeypatch.setattr(ols, "factorise", None)
     monkeypatch.setattr(primal, "usable_gram", None)
     found = clone(model).set_params(backend=device).fit(X, y, weights)
     assert_allclose(found.coef_, expected.coef_, rtol=1.2e-7)
 
 
-def test_partial_fit_goes_on_from_products_in_float32(float32_rows):
-    X = float32_rows
-    y = X.sum(axis=1) + normal(3000, seed=2)
-    model = xpml.LinearRegression().fit(X[:2900], y[:2900]).partial_fit(X[2900:], y[2900:])
-    assert_allclose(model.coef_, xpml.LinearRegression().fit(X.astype(float), y).coef_, rtol=1e-6)
-
-
-def test_a_kept_factor_is_not_from_float32_where_that_would_lose_its_digits(monkeypatch):
+@pytest.mark.parametrize("gap", [0.02, 0.2])
+def test_a_kept_factor_is_not_from_float32(monkeypatch, gap):
     monkeypatch.setattr(normal_equations, "MIN_ROUGH_COLUMNS", 0)
     X = normal(3000, 30).astype(np.float32)
-    X[:, 1] = X[:, 0] + np.float32(0.02) * X[:, 1]
+    X[:, 1] = X[:, 0] + np.float32(gap) * X[:, 1]
     y = np.r_[X[:1500].sum(axis=1), X[1500:] @ np.arange(30)] + normal(3000, seed=2)
     model = xpml.LinearRegression().fit(X[:1500], y[:1500])
     first = X[:1500].astype(float)
@@ -166,6 +157,5 @@ def test_what_float32_cannot_multiply_is_left_to_float64(float32_rows, trouble):
     X = float32_rows
     X[:, 0] = {"collinear": 2 * X[:, 1], "huge": 1e25 * X[:, 0], "tiny": 1e-23 * X[:, 0]}[trouble]
     y = normal(3000, seed=2)
-    found, expected = (xpml.LinearRegression().fit(rows, y) for rows in (X, X.astype(float)))
-    assert found.rank_ == expected.rank_
+    found, expected = (xpml.Ridge(1e-3).fit(rows, y) for rows in (X, X.astype(float)))
     assert_allclose(found.coef_, expected.coef_, rtol=1e-6)

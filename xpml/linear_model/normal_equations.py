@@ -21,7 +21,6 @@ MAX_REFINED_CONDITION = 1e8  # from products in float64, one step of refinement 
 MIN_ROUGH_COLUMNS = 400
 MIN_ROUGH_ROWS_PER_COLUMN = 2.5
 MAX_ROUGH_CONDITION = 1e5
-MAX_KEPT_GROWTH = 300  # of float32's rounding, in a factor that is kept; it leaves four digits
 MAX_ROUGH_STEPS = 3
 ROUGH_TOL = 2.0**-27  # the error left, as a fraction of the median unknown; float32 cannot show it
 MIN_ROUGH_SQUARES = 1e-20  # a smaller sum may have terms that underflow in float32
@@ -56,10 +55,10 @@ class NormalEquations:
             return found
         return found._replace(unknowns=found.unknowns + self._step(found))
 
-    def solve_by_float32(self, keeps_factor: bool) -> Solved | None:
+    def solve_by_float32(self) -> Solved | None:
         """From products in float32; None if that saves no time, or leaves too few digits.
 
-        Refinement mends the unknowns, but not the factor.
+        Refinement mends the unknowns, but not the factor. So this serves no model that keeps one.
         """
         if not self._repays_float32():
             return None
@@ -67,7 +66,7 @@ class NormalEquations:
         squares = to_numpy(diagonal_of(gram))
         is_in_float32 = squares.min() > MIN_ROUGH_SQUARES
         factor = self._factorise(gram, MAX_ROUGH_CONDITION) if is_in_float32 else None
-        if factor is None or (keeps_factor and factor.inverse_norm > MAX_KEPT_GROWTH):
+        if factor is None:
             return None
         found = _first_solution(factor)
 

@@ -212,16 +212,13 @@ class LinearRegression(LinearModel):
         if self.positive:
             return _record_of(table, rows, self._least_squares(table, rows))
         origin = self._origin_for(rows)
-        is_plain = self.fit_intercept and self.tol is None
+        factor = factorise(rows, origin, ILL_CONDITIONED**2)
+        cholesky = factor.cholesky
+        is_plain = self.fit_intercept and self.tol is None and not is_small(rows)
+        if not is_plain or cholesky is None or not cholesky.is_strong.all():
+            return _record_of(table, rows, self._from_factor(table, rows, factor))
         equations = NormalEquations(rows, origin, fit_intercept=True, alpha=0.0)
-        found = equations.solve_by_float32(keeps_factor=True) if is_plain else None
-        if found is None:
-            factor = factorise(rows, origin, ILL_CONDITIONED**2)
-            cholesky = factor.cholesky
-            if not is_plain or is_small(rows) or cholesky is None or not cholesky.is_strong.all():
-                return _record_of(table, rows, self._from_factor(table, rows, factor))
-            found = equations.solve_with(cholesky)
-        return _record_of_full_rank(table, equations, found)
+        return _record_of_full_rank(table, equations, equations.solve_with(cholesky))
 
     def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
         """The direct method: factorise, solve, refine."""
@@ -272,8 +269,7 @@ class LinearRegression(LinearModel):
         """Add rows to those seen so far. The result is that of one `fit` on all, to rounding.
 
         It always keeps the factor, also for a wide sparse X. It cannot go on from a `fit` that
-        solved such an X iteratively. After a `fit` on hundreds of float32 columns, the change that
-        new rows make may have only four digits; for all, give the first rows to `partial_fit` too.
+        solved such an X iteratively.
         """
         if not self.__sklearn_is_fitted__():
             with self._job_for(X, y, sample_weight):

@@ -93,7 +93,7 @@ class PrimalPath(Path):
             equations = NormalEquations(
                 self.rows, self.origin, self.fit_intercept, self.least_alpha
             )
-            found = equations.solve_by_float32(keeps_factor=False)
+            found = equations.solve_by_float32()
             if found is None and self.gram is not None:
                 found = equations.solve(self.gram)
             if found is not None:
