@@ -84,24 +84,28 @@ extern "C" __global__ void projected_steps(
             times_matrix(K + b * q * q, q, move, change);
 
             // Where the objective would rise, stop at its minimum along the move.
-            Sums<7> sums = {};
-            EACH_OWN(u, i) {
-                sums.of[0] += move[u] * move[u];
-                sums.of[1] += move[u] * change[u];
-                sums.of[2] -= move[u] * g[i];
-                if (move[u] != 0 && i < m) {
+            // Each side is summed alone, since shared memory has no room for the sums of both.
+            double squared_move = 0, curvature = 0, descent = 0, means[2] = {};
+#pragma unroll
+            for (int s = 0; s < 2; s++) {
+                if (s == n_sides) break;
+                Sums<5> sums = {};
+                EACH_OWN(u, i) {
+                    if (move[u] == 0 || (i >= m) != s) continue;
+                    sums.of[0] += move[u] * move[u];
+                    sums.of[1] += move[u] * change[u];
+                    sums.of[2] -= move[u] * g[i];
                     sums.of[3] += change[u];
                     sums.of[4] += 1;
-                } else if (move[u] != 0) {
-                    sums.of[5] += change[u];
-                    sums.of[6] += 1;
                 }
+                sums = sum_across_block(sums);
+                squared_move += sums.of[0];
+                curvature += sums.of[1];
+                descent += sums.of[2];
+                means[s] = sums.of[3] / sums.of[4];
             }
-            sums = sum_across_block(sums);
-            const auto [squared_move, curvature, descent, total_0, count_0, total_1, count_1] = sums.of;
             const double slope = fmax(descent, squared_move / length);
             const double overshoot = curvature > 2 * slope ? 1 - slope / curvature : 0;
-            const double means[2] = {total_0 / count_0, total_1 / count_1};
             Sums<1> squared_change = {};
             EACH_OWN(u, i) {
                 x[i] = target[i] - overshoot * move[u];
