@@ -10,7 +10,7 @@ from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.core.progress import Report
 from xpml.svm.dual.gram import Gram
-from xpml.svm.dual.precision import recompute_ambiguous
+from xpml.svm.dual.precision import gradient_rounding, recompute_ambiguous
 from xpml.svm.dual.problem import Dual, Extremes
 from xpml.svm.dual.projected_gradient import bind_projected_steps
 from xpml.svm.dual.proximal_point import proximal_steps
@@ -227,6 +227,7 @@ def _free_fraction(block: Dual, coef: Array) -> float:
 
 def _refine(solver: Solver, dual: Dual, linear: Array, tol: Array) -> None:
     """Iterative refinement: from float64 gradients, float32's error grows only with the move."""
+    xp = namespace(tol)
     gram = solver.gram
     goal = GOAL_FRACTION * tol
     for _ in range(MAX_REFINEMENTS):
@@ -236,7 +237,10 @@ def _refine(solver: Solver, dual: Dual, linear: Array, tol: Array) -> None:
         dual.coef[...] = dual.moved(move.coef)
         dual.gradient[...] = move.gradient + rho
         recompute_ambiguous(gram, dual, linear)
-        if not bool(namespace(tol).any(dual.gap() > tol)):
-            return
+        if not bool(xp.any(dual.gap() > tol)):
+            # The other gradients are decision values, and need the tolerance's digits too.
+            if bool(xp.all(gradient_rounding(gram, dual) <= tol)):
+                return
+            break
     dual.gradient[...] = gram.exact.times_nonzero(dual.rows, dual.rows, dual.coef) + linear
     Solver(gram.exact, dual, solver.run).descend(dual, goal)
