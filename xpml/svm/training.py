@@ -21,8 +21,9 @@ from xpml.svm.problems import Problem
 # float32 for the steps and again in float64 for the check.
 SMALL_ROWS = 400
 ROWS_PER_COLUMN = 4
-# Multipliers. On so few, steps in float32 save less than their check in float64 costs.
-MAX_FLOAT64_STEPS = 256
+# Multipliers. On so few, steps in float32 save no more than their check in float64 costs, and a
+# first call would compile both precisions.
+MAX_FLOAT64_STEPS = 384
 TELLING_COLUMNS = 8
 # A larger matrix is stored in float32, under these two conditions.
 MIN_STORED_COLUMNS = 128  # with fewer, a value is computed anew as quickly as it is fetched
