@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -91,6 +92,21 @@ def test_results_and_errors_come_in_the_order_of_their_items(two_threads):
     assert [next(results) for _ in range(29)] == [60 // item for item in range(1, 30)]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_an_idle_thread_keeps_no_result(two_threads):
+    both_running = threading.Barrier(2, timeout=30)
+    freed = threading.Semaphore(0)
+
+    def make(_):
+        both_running.wait()
+        result = X.copy()
+        weakref.finalize(result, freed.release)
+        return result
+
+    list(ops.parallel_map(make, range(2)))
+    assert freed.acquire(timeout=5)
+    assert freed.acquire(timeout=5)
 
 
 def test_a_job_leaves_no_thread_behind():

@@ -99,6 +99,7 @@ class Workers:
         _limit_blas()
         while (task := self._queue.get()) is not None:
             task.run()
+            del task  # or its arrays would stay alive while this thread waits
 
     def work_until_done(self, awaited: _Task[Any]) -> None:
         """Run queued tasks on the calling thread, until `awaited` is done or none is left."""
