@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Matrix, astype, namespace, require_memory
+from xpml.backend import Array, ArrayLike, Matrix, astype, namespace, require_memory
 from xpml.cluster.kmeans.codebook import Codebook, label_block
 from xpml.cluster.kmeans.fitted import METRICS, FittedCentres, FittedClusters
 from xpml.cluster.kmeans.problem import KMeansProblem
@@ -18,7 +18,6 @@ from xpml.core.attributes import Attribute, Editable, is_affordable_densely, rea
 from xpml.core.data.blocks import Block
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.frames import check_same_columns, frame_columns
-from xpml.core.data.shift_scale import harmless_offsets
 from xpml.core.estimator import Clusterer
 from xpml.core.parameters import check_choice, check_integer
 from xpml.core.rowwise import rowwise
@@ -60,10 +59,9 @@ class BaseKMeans(Clusterer, Transformer):
             check_same_columns(table.columns, frame_columns(self.init))
             given.append(_read_start(self.init, k, table))
 
-        if metric.is_euclidean and isinstance(table.values, CSR):
-            X = ops.current_job().backend.place(table.values)
-            compaction = ColumnCompaction.of(X, *given, shift=harmless_offsets(X))
-        else:  # dense rows keep their origin, and a cosine depends on it
+        if metric.is_euclidean:
+            compaction = ColumnCompaction.around(table.values, *given)
+        else:  # a cosine depends on the origin
             compaction = ColumnCompaction.of(table.values, *given)
         rows = compaction.open(table, None, sample_weight)
         if k > rows.n_present:
