@@ -13,7 +13,7 @@ from xpml.ops.runtime.registry import PRIMITIVES
 
 WIDTH = LANES // 2  # the float32 in one register
 MIN_PACKED = 128  # rows; a smaller K stays in the cache without being packed
-MAX_CACHED_FLOAT64 = 384  # rows of a K that takes half a megabyte
+MAX_CACHED_FLOAT64 = 384  # rows of a K that takes about a megabyte
 
 
 @PRIMITIVES["projected_steps"].twin("cpu")
