@@ -129,9 +129,12 @@ class BaseLinearSVM(Estimator, Generic[T]):
         worst = gaps.argmax()
         _warn_if_short(gaps[worst], steps[worst], settings)
 
+        # On wide rows, each copy of the coefficients is as large as the data.
         w = ops.join_rows(coefs)
+        del coefs
         dtype = float_type(training.table.values, backend)
         public = public_coefficients(w, None, backend.xp.concat(intercepts), dtype)
+        del w
         fields = {
             "coef_": public.coef,
             "intercept_": public.intercept,
