@@ -54,7 +54,8 @@ def harmless_median(X: Array) -> Array:
 def _is_rounded_away(entries: Array, offsets: Array) -> Array:
     xp = namespace(entries)
     roundings = xp.abs((entries - offsets) + offsets - entries)
-    return roundings > MAX_OFFSET_ROUNDING * xp.abs(entries)
+    is_lost: Array = roundings > MAX_OFFSET_ROUNDING * xp.abs(entries)
+    return is_lost
 
 
 class ShiftScale(NamedTuple):
