@@ -168,7 +168,8 @@ def _walk(
 
 
 @helper("nsz")
-def _accumulate(sums: Array, gaps: Array, p: float) -> Array:
+def add_gaps(sums: Array, gaps: Array, p: float) -> Array:
+    """The sums, with one more column's term in each."""
     if p == 2:
         return sums + gaps * gaps
     return sums + abs(gaps) if p == 1 else max(sums, abs(gaps))
@@ -184,7 +185,7 @@ def _sums(q: Array, columns: Array, first: int, p: float) -> Array:
     for part in range(TOTALS if whole else 0):
         of_one = zero
         for j in range(part, whole, TOTALS):
-            of_one = _accumulate(of_one, load(columns[j], first, POINT_LANES) - q[j], p)
+            of_one = add_gaps(of_one, load(columns[j], first, POINT_LANES) - q[j], p)
         of_two = of_two + of_one
         if part % 2 == 1:
             of_four = of_four + of_two
@@ -193,7 +194,7 @@ def _sums(q: Array, columns: Array, first: int, p: float) -> Array:
             sums = sums + of_four
             of_four = zero
     for j in range(whole, d):
-        sums = _accumulate(sums, load(columns[j], first, POINT_LANES) - q[j], p)
+        sums = add_gaps(sums, load(columns[j], first, POINT_LANES) - q[j], p)
     return sums
 
 
@@ -214,7 +215,7 @@ def _least_sum(
         place = load(q, j, SIDE_LANES)
         low = load(boxes[at, 0], j, SIDE_LANES)
         high = load(boxes[at, 1], j, SIDE_LANES)
-        sums = _accumulate(sums, min(max(place, low), high) - place, p)
+        sums = add_gaps(sums, min(max(place, low), high) - place, p)
     least = largest(sums) if p == math.inf else total(sums)
     if not len(tag_boxes):
         return float(least)

@@ -11,6 +11,7 @@ import numpy as np
 from xpml import ops
 from xpml.ops.cpu.compiling import Array, compiled, helper
 from xpml.ops.cpu.kdtree_build import MAX_DEPTH
+from xpml.ops.cpu.kdtree_search import add_gaps
 from xpml.ops.cpu.vectors import LANES, bits, copies, lane, largest, load, lowest_bit, select
 from xpml.ops.kdtree import KdNodes
 from xpml.ops.runtime.registry import decline
@@ -171,18 +172,11 @@ def _search_from_leaves(
 
 
 @helper("nsz")
-def _add_gaps(sums: Array, gaps: Array, p: float) -> Array:
-    if p == 2:
-        return sums + gaps * gaps
-    return sums + abs(gaps) if p == 1 else max(sums, abs(gaps))
-
-
-@helper("nsz")
 def _sums_to_point(columns: Array, first: int, point: int, p: float) -> Array:
     """For LANES points from `first` on."""
     sums = copies(0.0, LANES)
     for j in range(len(columns)):
-        sums = _add_gaps(sums, load(columns[j], first, LANES) - columns[j, np.uint64(point)], p)
+        sums = add_gaps(sums, load(columns[j], first, LANES) - columns[j, np.uint64(point)], p)
     return sums
 
 
@@ -193,5 +187,5 @@ def _sums_to_box(columns: Array, first: int, boxes: Array, node: int, p: float) 
     at = np.uint64(node)  # an unsigned index needs no test for wrapping around
     for j in range(len(columns)):
         place = load(columns[j], first, LANES)
-        sums = _add_gaps(sums, place - min(max(place, boxes[at, 0, j]), boxes[at, 1, j]), p)
+        sums = add_gaps(sums, place - min(max(place, boxes[at, 0, j]), boxes[at, 1, j]), p)
     return sums
