@@ -1,11 +1,22 @@
 """Whether xpml's answers are as good as a peer's. Each check gets one answer for each seed."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.stats import mode
 
 
 def same_labels(table, ours, theirs):
-    """A row within the solver's tolerance of a boundary, or with tied neighbours, may differ."""
+    """A row within the solver's tolerance of a boundary may differ."""
     return np.mean(ours[0] == theirs[0]) >= 0.98
+
+
+def same_votes(table, ours, theirs):
+    """The peer breaks ties between neighbours in no set way. Then every vote must be exact."""
+    if same_labels(table, ours, theirs):
+        return True
+    distances = cdist(table.X[: len(ours[0])], table.X)
+    neighbours = np.argsort(distances, axis=1, stable=True)[:, :5]
+    return np.array_equal(ours[0], mode(table.labels[neighbours], axis=1).mode)
 
 
 def same_or_more_accurate(table, ours, theirs):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.census import checks
-from benchmarks.census.checks import close, no_more, same_labels
+from benchmarks.census.checks import close, no_more, same_labels, same_votes
 
 SK = ("sklearn",)
 SK_AND_INTEL = ("sklearn", "sklearnex")
@@ -91,7 +91,7 @@ def _centres(name, slack, peers, max_cells, seeds):
 
 GROUPS = {
     "neighbours and SVMs": {
-        "knn": Job("KNeighborsClassifier", "neighbors", vote, same_labels, SK_AND_INTEL, 3e7),
+        "knn": Job("KNeighborsClassifier", "neighbors", vote, same_votes, SK_AND_INTEL, 3e7),
         "svc": Job("SVC", "svm", classify, same_labels, SK_AND_INTEL, 1e7, 5000),
         "svr": Job("SVR", "svm", regress_some, close(0.01), SK_AND_INTEL, 1e7, 5000),
         "nusvc": Job(
