@@ -2,29 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from xpml import ops
 from xpml.backend import (
-    CSR,
     Array,
     ArrayLike,
     Backend,
-    astype,
-    backend_of,
     namespace,
     require_memory,
 )
-from xpml.core.attributes import Attribute, copied
+from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Rows
 from xpml.core.data.frames import misaligned, warn_if_misaligned
 from xpml.core.data.sources import open_rows
 from xpml.core.estimator import Estimator
-from xpml.core.fields import Size, d, float64, statistic
-from xpml.core.fitted import Rules
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.validation import (
     Table,
@@ -35,17 +29,16 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
-from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linalg.qr import Factor, choose_origin, factorise
-from xpml.linear_model import old_formats
-from xpml.linear_model.base import LinearFit, LinearModel, t
+from xpml.linear_model.base import LinearModel
 from xpml.linear_model.coefficients import coefficient_fields
 from xpml.linear_model.inference.options import column_names, read_options
 from xpml.linear_model.inference.report import Inference
 from xpml.linear_model.inference.residuals import residual_sums
 from xpml.linear_model.inference.statistics import infer
 from xpml.linear_model.iterative import is_factor_large, solve_iteratively
-from xpml.linear_model.normal_equations import NormalEquations, Solved
+from xpml.linear_model.normal_equations import NormalEquations
+from xpml.linear_model.ols_fitted import DirectFit, LeastSquaresFit, record_of, record_of_full_rank
 from xpml.linear_model.rank import EPS, RankRule, explained_squares, residual_squares
 from xpml.linear_model.refinement import ILL_CONDITIONED, is_small, refine
 from xpml.linear_model.solution import Solution
@@ -54,62 +47,6 @@ from xpml.linear_model.solve import solve, with_nonnegative_coef
 ITERATION_TOL = 1e-12  # the default `tol` of an iterative fit
 FACTOR_COPIES = 4  # that solving holds at once, at the least
 MAX_MISMATCH = 1e-4  # relative; fitted values that differ by more came from other rows
-
-factor_rows = Size("r")
-n_singular = Size("q", may_be_zero=True)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class LeastSquaresFit(LinearFit):
-    """After a direct fit it has the factor too, from which `partial_fit` goes on."""
-
-    upgrades: ClassVar = {2: old_formats.least_squares_from_version_1}
-
-    n_samples_seen_: int
-    rank_: int | None = None
-    # The singular values take far longer than the fit, so they are found from the factor when they
-    # are read. Files of earlier releases have them, and do not say whether X was centred.
-    is_centred: bool | None = None
-    singular_: Annotated[Array | None, statistic(n_singular)] = None
-    # R of [1, X, y], with X about `origin` and y about `y_origin`.
-    factor: Annotated[Array | None, float64(factor_rows, d + t + 1)] = None
-    y_origin: Annotated[Array | None, float64(t)] = None
-    residual_squares: Annotated[Array | None, float64(t)] = None  # for float32's F test
-
-    def rules(self) -> Rules:
-        is_direct = not isinstance(self.origin, CSR)
-        for_singular = self.is_centred if self.singular_ is None else self.singular_
-        direct_fields = (self.factor, self.y_origin, self.rank_, for_singular)
-        are_present = {field is not None for field in direct_fields}
-        n_factor_rows = 0 if self.factor is None else self.factor.shape[0]
-        min_columns = max(n_factor_rows - 1, self.rank_ or 0)
-        return super().rules() | {
-            "there is either a factor, or a sparse origin": are_present == {is_direct},
-            "factor and rank_ suit the columns": min_columns <= self.n_features_in_,
-        }
-
-    @functools.cached_property
-    def singular_values(self) -> Array | None:
-        """Those of the centred X, in the model's precision; None after an iterative fit."""
-        if self.singular_ is not None or self.factor is None:
-            return self.singular_
-        A = self.factor_so_far().reduced_problem(centre=bool(self.is_centred)).A
-        values = ops.decompose(namespace(A).linalg.svdvals, A)
-        backend = ops.current_job().backend
-        count = min(self.n_samples_seen_, *A.shape)
-        return astype(backend.asarray(values[:count]), float_type(self.coef_, backend))
-
-    def factor_so_far(self) -> Factor:
-        """The factor of all the rows that the model has seen."""
-        if self.factor is None:
-            raise ValueError(
-                "partial_fit cannot add rows to this model: fit solved its wide sparse X "
-                "iteratively, which leaves no factor to go on from; call fit on all the rows, or "
-                "give the first rows to partial_fit too, on a new model"
-            )
-        x_origin = ops.as_dense(self.origin)[0, :]
-        origin = namespace(x_origin).concat([x_origin, self.y_origin])
-        return Factor.of(self.factor, origin, self.n_features_in_)
 
 
 class _SingularValues(Attribute):
@@ -120,14 +57,6 @@ class _SingularValues(Attribute):
             assert isinstance(model._fitted, LeastSquaresFit)
             values = model._fitted.singular_values
         return super()._value(model) if values is None else model._input_device.asarray(values)
-
-
-class DirectFit(NamedTuple):
-    """What a fit from the factor finds."""
-
-    factor: Factor
-    rule: RankRule
-    solution: Solution
 
 
 class LinearRegression(LinearModel):
@@ -210,15 +139,15 @@ class LinearRegression(LinearModel):
     def _fit_directly(self, table: Table, rows: Rows) -> LeastSquaresFit:
         """A fit that is refined, and does no more with its factor, needs fewer digits in it."""
         if self.positive:
-            return _record_of(table, rows, self._least_squares(table, rows))
+            return record_of(table, rows, self._least_squares(table, rows))
         origin = self._origin_for(rows)
         factor = factorise(rows, origin, ILL_CONDITIONED**2)
         cholesky = factor.cholesky
         is_plain = self.fit_intercept and self.tol is None and not is_small(rows)
         if not is_plain or cholesky is None or not cholesky.is_strong.all():
-            return _record_of(table, rows, self._from_factor(table, rows, factor))
+            return record_of(table, rows, self._from_factor(table, rows, factor))
         equations = NormalEquations(rows, origin, fit_intercept=True, alpha=0.0)
-        return _record_of_full_rank(table, equations, equations.solve_with(cholesky))
+        return record_of_full_rank(table, equations, equations.solve_with(cholesky))
 
     def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
         """The direct method: factorise, solve, refine."""
@@ -276,14 +205,14 @@ class LinearRegression(LinearModel):
                 table = read_table(X)
                 rows = self._open(table, y, sample_weight)
                 fit = self._least_squares(table, rows)
-                return self._set_fitted(table, _record_of(table, rows, fit))
+                return self._set_fitted(table, record_of(table, rows, fit))
 
         warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         with self._job():
             table = self._read_query(X)
             rows = self._open(table, y, sample_weight)
             self._check_targets(rows)
-            return self._set_fitted(table, _record_of(table, rows, self._add_rows(table, rows)))
+            return self._set_fitted(table, record_of(table, rows, self._add_rows(table, rows)))
 
     def _add_rows(self, table: Table, rows: Rows) -> DirectFit:
         """Update the factor and solve. There is no refinement, since the earlier rows are gone."""
@@ -430,45 +359,3 @@ def _require_memory_for_factor(rows: Rows, n: int) -> None:
     what = f"the factor of {n:,} rows and {width:,} columns"
     remedy = "use fewer columns; for a sparse X, one call of fit on all the rows needs no factor"
     require_memory(rows.backend, size, what, remedy)
-
-
-def _record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
-    factor, rule, solution = fit
-    dtype = float_type(table.values, rows.backend)
-    is_flat = not rows.target_shape
-    return LeastSquaresFit(
-        **coefficient_fields(solution.functions(), dtype, is_flat, solution.refined_intercept),
-        n_samples_seen_=rule.n_rows,
-        rank_=solution.rank,
-        is_centred=bool(solution.constant > 0),
-        factor=rows.backend.asarray(factor.R),
-        y_origin=copied(solution.y_origin),
-        residual_squares=rule.residual_squares,
-    )
-
-
-def _record_of_full_rank(
-    table: Table, equations: NormalEquations, found: Solved
-) -> LeastSquaresFit:
-    """At the conditions that `fit` accepts from normal equations, the rank rule drops nothing."""
-    rows = equations.rows
-    origin = equations.origin
-    d = rows.n_features
-
-    # The factor gets the targets for which its own solution is the refined one.
-    R = found.factor.R
-    R[:, 1 + d :] = R[:, : 1 + d] @ found.unknowns
-    factor = Factor(R, backend_of(R).asarray(origin), d)
-
-    coef, shifted_intercept = equations.coef_and_intercept(found.unknowns)
-    functions = LinearFunctions(coef.T, origin[None, :d], origin[d:] + shifted_intercept)
-    dtype = float_type(table.values, rows.backend)
-    return LeastSquaresFit(
-        **coefficient_fields(functions, dtype, is_flat=not rows.target_shape),
-        n_samples_seen_=rows.n_present,
-        rank_=d,
-        is_centred=True,
-        factor=rows.backend.asarray(R),
-        y_origin=copied(origin[d:]),
-        residual_squares=residual_squares(rows, factor) if is_narrow(table.values) else None,
-    )
