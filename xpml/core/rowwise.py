@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import ArrayLike, Backend, Matrix, backend_of
+from xpml.backend import ArrayLike, Backend, Matrix, backend_of, namespace
 from xpml.core.data.dask import map_chunks, map_chunks_now
 from xpml.core.estimator import Estimator
 from xpml.core.fitted import Fields
-from xpml.core.validation import Table, as_floats
+from xpml.core.validation import Table, already_checked, as_floats, check_finite
 
 E = TypeVar("E", bound=Estimator)
 # Rows are converted and moved this many at a time, so that no whole copy of X is ever made.
@@ -29,6 +29,24 @@ def rowwise(method: Callable[[E, ArrayLike], ArrayLike]) -> Callable[[E, ArrayLi
             return map_rows(self, self._read_query(X), method)
 
     return public
+
+
+def map_rows_linearly(
+    model: E, X: ArrayLike, method: Callable[[E, ArrayLike], ArrayLike]
+) -> ArrayLike:
+    """`map_rows` for a tiled method that multiplies every entry of a dense row, even by 0.
+
+    Its result shows any NaN or infinity, so an array is searched only if that is not finite.
+    """
+    with already_checked(X):
+        table = model._read_query(X)
+    result = map_rows(model, table, method, is_tiled=True)
+    if table.values is X and not (table.is_dask or table.is_sparse):
+        xp = namespace(result)
+        with table.input_device.current():
+            if not bool(xp.all(xp.isfinite(result))):
+                check_finite(X, "X")
+    return result
 
 
 def map_rows(

@@ -30,6 +30,7 @@ from xpml.linalg.centred import CentredRows, centred_rows, median_of_three, shif
 from xpml.linalg.columns import least_positive
 from xpml.linalg.deflation import GRAM_RESOLUTION, SVD_ROUNDING, with_deflation
 from xpml.linalg.eigen import Eigenpairs
+from xpml.linalg.gram import refuse_non_finite
 from xpml.linalg.lanczos import largest_of_matrix
 from xpml.linalg.qr import factorise
 
@@ -38,6 +39,7 @@ MAX_DENSE = 4096
 MAX_SPARSE = 1024
 COPIES = 4  # of the covariance, or of the directions, that are held at once
 SPARSE_COPIES = 7  # of the directions: dense, signed, and as sparse rows in two precisions
+OVERFLOW = "sums over X overflow float64; scale it down"
 
 
 class Components(NamedTuple):
@@ -99,7 +101,9 @@ def _from_covariance(table: Table, k: int, tol: float) -> Components:
     origin, mean, scatter = scatter_matrix(rows)
     xp = namespace(scatter)
     total = xp.linalg.trace(scatter)
-    _refuse_overflow(total)
+    if not bool(xp.isfinite(total)):
+        refuse_non_finite(rows)
+        raise ValueError(OVERFLOW)
 
     squares, vectors = largest_of_matrix(scatter, k, tol)
     if k < d:
@@ -149,7 +153,8 @@ def _from_centred_rows(X: Matrix, k: int, tol: float, max_gram_size: int) -> Com
     size = COPIES * 8 * k * d
     require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
     total = xp.sum(A.column_squares)
-    _refuse_overflow(total)
+    if not bool(xp.isfinite(total)):
+        raise ValueError(OVERFLOW)
 
     wants_all = k >= min(n - 1, d)
     if wants_all:  # no Lanczos then, even if a deflation leaves only few directions to find
@@ -196,8 +201,3 @@ def _fix_signs(directions: Matrix, tie_tolerance: float) -> Array:
     is_largest = sizes >= (1 - tie_tolerance) * xp.max(sizes, axis=1, keepdims=True)
     first = xp.argmax(xp.astype(is_largest, xp.int8), axis=1)
     return xp.where(ops.take_along(rows, first[:, None]) < 0, -rows, rows)
-
-
-def _refuse_overflow(total: Array) -> None:
-    if not bool(namespace(total).isfinite(total)):
-        raise ValueError("sums over X overflow float64; scale it down")

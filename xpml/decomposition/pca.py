@@ -38,6 +38,7 @@ from xpml.decomposition.components import Components, principal_components
 from xpml.decomposition.fitted import PCAFit
 from xpml.decomposition.public_form import editable_fields
 from xpml.decomposition.whitening import whitening_scales
+from xpml.linalg.gram import checked_by_gram
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 DEFAULT_TOL = 1e-9  # an iteration's residual, relative to each eigenvalue
@@ -131,7 +132,8 @@ class PCA(Transformer):
         if self.random_state is not None:
             random_generator(self.random_state)
         with self._job_for(X):
-            table = read_table(X)
+            with checked_by_gram(X):
+                table = read_table(X)
             table = table._replace(values=with_known_length(table.values))
             k, fraction = self._read_n_components(*table.values.shape)
             components = principal_components(table, k, tol)

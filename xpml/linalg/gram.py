@@ -10,14 +10,27 @@ Below, A = [1, X] has p columns, and the Gram matrix is A'[A, y].
 import functools
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, backend_of, full, identity, namespace, to_numpy, upload
+from xpml.backend import (
+    Array,
+    ArrayLike,
+    as_float64,
+    backend_of,
+    full,
+    identity,
+    is_array,
+    namespace,
+    to_numpy,
+    upload,
+)
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.data.moments import gram_matrix
+from xpml.core.validation import already_checked, check_finite
 from xpml.linalg.cholesky import Cholesky, cholesky, diagonal_of, is_in_range
 
 MAX_CONDITION = 1e4  # of the strong columns' Gram matrix; it leaves twelve digits
@@ -36,6 +49,7 @@ MAX_WEAK_FRACTION = 0.25
 MIN_ROWS_PER_COLUMN = 0.99
 MIN_WORK = 1e6  # rows times columns squared; a smaller QR takes no time worth saving
 ZERO_EIGENVALUE = 1e-12  # rounding alone could give so much in a matrix with unit diagonal
+MAX_LIGHT_COLUMNS = 128  # up to so many, the Gram products cost no more than a few passes over X
 
 
 class SecondPass(NamedTuple):
@@ -45,12 +59,37 @@ class SecondPass(NamedTuple):
     n_underflowed: Array  # entries that are not 0, in columns whose squares sum to 0
 
 
+def checked_by_gram(X: ArrayLike, sample_weight: ArrayLike = None) -> AbstractContextManager[None]:
+    """Within this, an array whose fit starts with light Gram products is not searched for NaN.
+
+    Any NaN or infinity reaches their diagonal, and `refuse_non_finite` then finds it.
+    Weights may leave too few rows for a Gram matrix.
+    """
+    if sample_weight is not None or not is_array(X) or X.ndim != 2:
+        return nullcontext()
+    n, d = X.shape
+    return already_checked(X) if d <= MAX_LIGHT_COLUMNS and n > d + 1 else nullcontext()
+
+
+def refuse_non_finite(rows: Rows) -> None:
+    """Search the rows for NaN and infinity, naming the first."""
+    if not rows.as_stored().is_sparse:  # those were searched when they were read
+        rows.reduce(_check_block, lambda *_: None)
+
+
+def _check_block(block: Block) -> None:
+    check_finite(block.dense_X, "X", first_row=block.start)
+
+
 def usable_gram(rows: Rows, origin: Array) -> Array | None:
     """The Gram matrix; None if there are too few rows to repay it, or it is out of range."""
     if rows.n_present < MIN_ROWS_PER_COLUMN * (1 + rows.n_features):
         return None
     gram = gram_matrix(rows.as_stored(), origin)
-    return gram if is_in_range(gram) else None
+    if is_in_range(gram):
+        return gram
+    refuse_non_finite(rows)
+    return None
 
 
 def gram_factor(rows: Rows, origin: Array, gram: Array, max_condition: float) -> Cholesky | None:

@@ -11,7 +11,7 @@ from xpml.core.estimator import Regressor
 from xpml.core.fields import Size, d, float64, real
 from xpml.core.fitted import Fields, Fitted, Record, Rules
 from xpml.core.remainders import with_remainder
-from xpml.core.rowwise import rowwise
+from xpml.core.rowwise import map_rows, map_rows_linearly
 from xpml.linalg.linear_functions import EditableLinearFunctions, is_remainder_of
 from xpml.linear_model import old_formats
 
@@ -84,9 +84,14 @@ class LinearModel(Regressor):
     coef_ = Editable()
     intercept_ = Editable()
 
-    @rowwise
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row."""
+        with self._job():
+            if self._fitted.n_targets == 1 and not self._works_sparsely():
+                return map_rows_linearly(self, X, type(self)._predict)
+            return map_rows(self, self._read_query(X), type(self)._predict)
+
+    def _predict(self, X: Matrix) -> Array:
         values = self._fitted.functions.values(X, X.dtype)
         return values[:, 0] if self._fitted.is_flat else values
 

@@ -29,6 +29,7 @@ from xpml.core.validation import (
     require_target,
     with_known_length,
 )
+from xpml.linalg.gram import checked_by_gram
 from xpml.linalg.qr import Factor, choose_origin, factorise
 from xpml.linear_model.base import LinearModel
 from xpml.linear_model.coefficients import coefficient_fields
@@ -127,7 +128,8 @@ class LinearRegression(LinearModel):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the weighted sum of squared residuals."""
         with self._job_for(X, y, sample_weight):
-            table = read_table(X)
+            with checked_by_gram(X, sample_weight):
+                table = read_table(X)
             rows = self._open(table, y, sample_weight)
             record = None
             if table.is_sparse and is_factor_large(*table.values.shape) and not self.positive:

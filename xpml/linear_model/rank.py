@@ -11,6 +11,7 @@ import math
 import operator
 from typing import NamedTuple
 
+from xpml import ops
 from xpml.backend import Array, backend_of, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.validation import Table, is_narrow
@@ -116,6 +117,8 @@ def residual_squares(rows: Rows, factor: Factor, earlier_total: Array | float = 
 
 
 def _target_squares(origin: Array, block: Block) -> Array:
-    weights = block.row_weights()
-    targets = namespace(origin).where(weights[:, None] > 0, block.targets - origin, 0.0)
-    return weights @ targets**2
+    xp = namespace(origin)
+    targets = block.targets - origin
+    if block.weights is None:
+        return ops.column_dots(targets, targets)
+    return block.weights @ xp.where(block.weights[:, None] > 0, targets, 0.0) ** 2

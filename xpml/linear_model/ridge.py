@@ -16,6 +16,7 @@ from xpml.core.parameters import (
     random_generator,
 )
 from xpml.core.validation import as_numbers
+from xpml.linalg.gram import checked_by_gram
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear_model.base import LinearFit, LinearModel
 from xpml.linear_model.iterative import solve_iteratively
@@ -113,7 +114,8 @@ class Ridge(LinearModel):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Minimise the penalised sum of squares."""
         with self._job_for(X, y, sample_weight):
-            data = TrainingData(X, y, sample_weight)
+            with checked_by_gram(X, sample_weight):
+                data = TrainingData(X, y, sample_weight)
             alpha = self._penalties(data.n_targets)
             fit_intercept = bool(self.fit_intercept)
             if self.positive:
