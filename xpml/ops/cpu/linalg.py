@@ -134,7 +134,8 @@ def _products(X: Array, y: Array, weights: Array | None, origin: Array, first_co
     height = STRIP_ROWS if n_groups > 1 and first_column == 0 else NARROW_STRIP_ROWS
     strip = aligned((n_groups, height, GROUP), np.float64)
     panel = aligned((height, WIDTH), np.float64)
-    buffers = strip, panel, np.empty(height, np.int64), aligned((HEIGHT, WIDTH), np.float64)
+    tile = aligned((HEIGHT, WIDTH), np.float64)
+    buffers = np.ones(height), strip, panel, np.empty(height, np.int64), tile
     # An odd number of cache lines in a row spreads a column over all the cache's sets.
     stride = _rounded_up(size - first_column, 2 * LINE) + LINE
     products = aligned((d + HEIGHT, stride), np.float64)
@@ -152,29 +153,39 @@ def _products(X: Array, y: Array, weights: Array | None, origin: Array, first_co
 def _add_products(
     X: Array, edges: Array, y: Array, weights: Array, origin: Array,
     first_row: int, stop_row: int, first_column: int,
-    strip: Array, panel: Array, panel_rows: Array, tile: Array, products: Array,
+    roots: Array, strip: Array, panel: Array, panel_rows: Array, tile: Array, products: Array,
 ) -> None:  # fmt: skip
     d = X.shape[1]
     height = len(panel)
     for start in range(first_row, stop_row, height):
-        # Write some rows of [1, X, y] into the strip, shifted and weighted.
+        # Write some rows of [1, X, y] into the strip, shifted and weighted. The inner loops run
+        # down the rows, since a short row would not repay setting up a loop.
         count = min(height, stop_row - start)
+        if len(weights):
+            for i in range(count):
+                roots[i] = math.sqrt(weights[start + i])
+        for j in range(0, 1 + d, WIDTH):
+            shift = load(origin, j, WIDTH)
+            top = _top(height, j)
+            for i in range(count):
+                at = (start + i) * d + j - 1
+                prefetch(X, at + height * d)
+                store(strip, top + i * GROUP, (_entries(X, edges, at) - shift) * roots[i])
         for i in range(count):
-            root = math.sqrt(weights[start + i]) if len(weights) else 1.0
-            for j in range(0, 1 + d, WIDTH):
-                shifted = _entries(X, edges, (start + i) * d + j - 1) - load(origin, j, WIDTH)
-                store(strip, _place(height, i, j), shifted * root)
-            store(strip, i * GROUP, copies(root, 1))
-            for j in range(y.shape[1]):
-                target = (load(y, (start + i) * y.shape[1] + j, 1) - origin[1 + d + j]) * root
-                store(strip, _place(height, i, 1 + d + j), target)
+            store(strip, i * GROUP, load(roots, i, 1))
+        for j in range(y.shape[1]):
+            top = _top(height, 1 + d + j)
+            for i in range(count):
+                target = load(y, (start + i) * y.shape[1] + j, 1) - origin[1 + d + j]
+                store(strip, top + i * GROUP, target * roots[i])
 
         for column in range(first_column, 1 + d + y.shape[1], WIDTH):
             # Pack WIDTH columns into the panel. A row of zeros is overwritten by the next row,
             # which needs no branch. NaN is not a zero.
             n_packed = 0
+            top = _top(height, column)
             for i in range(count):
-                entries = load(strip, _place(height, i, column), WIDTH)
+                entries = load(strip, top + i * GROUP, WIDTH)
                 store(panel, n_packed * WIDTH, entries)
                 panel_rows[n_packed] = i
                 n_packed += bits(abs(entries) <= 0) != ALL_LANES
@@ -196,10 +207,10 @@ def _add_products(
 
 
 @helper()
-def _place(height: int, row: int, column: int) -> int:
-    """In a strip, counted from its first entry."""
+def _top(height: int, column: int) -> int:
+    """Where a column begins in a strip, counted from the strip's first entry."""
     group = column // GROUP
-    return (group * height + row) * GROUP + column - group * GROUP
+    return group * height * GROUP + column - group * GROUP
 
 
 @compiled()
@@ -249,8 +260,8 @@ def _dot_rows(
 ) -> None:  # fmt: skip
     """Entries of the next row meet the zeros that follow each of the vectors."""
     d = X.shape[1]
-    for row in range(first_row, stop_row):
-        for k in range(len(vectors)):
+    for k in range(len(vectors)):
+        for row in range(first_row, stop_row):
             sums = copies(0.0, WIDTH)
             for j in range(0, d, WIDTH):
                 shifted = _entries(X, edges, row * d + j) - load(origin, j, WIDTH)
