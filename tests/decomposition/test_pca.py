@@ -75,6 +75,17 @@ def test_small_variances_keep_their_digits(shape):
     assert_allclose(xpml.PCA(5).fit(U * singular @ V.T).singular_values_, singular, rtol=1e-3)
 
 
+@pytest.mark.parametrize("largest", [1, 1e3, 1e9])
+@pytest.mark.parametrize("max_dense", [0, 4096])
+def test_an_iteration_fills_the_digits_of_float32(monkeypatch, largest, max_dense):
+    monkeypatch.setattr(components, "MAX_DENSE", max_dense)
+    X = (normal(450, 410) * np.r_[largest, np.ones(409)]).astype(np.float32)
+    model = xpml.PCA(4).fit(X)
+    _, singular, Vt = np.linalg.svd(X - X.mean(axis=0, dtype=float), full_matrices=False)
+    assert_allclose(model.singular_values_, singular[:4], rtol=1.2e-7)
+    assert_allclose(np.abs(model.components_), np.abs(Vt[:4]), rtol=0, atol=2e-7)
+
+
 @pytest.mark.parametrize(
     "spectrum",
     [

@@ -32,7 +32,7 @@ from xpml.core.parameters import (
 )
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.transformer import Transformer
-from xpml.core.validation import Table, float_type, read_table, with_known_length
+from xpml.core.validation import Table, float_type, is_narrow, read_table, with_known_length
 from xpml.decomposition import probabilistic
 from xpml.decomposition.components import Components, principal_components
 from xpml.decomposition.fitted import PCAFit
@@ -41,7 +41,9 @@ from xpml.decomposition.whitening import whitening_scales
 from xpml.linalg.gram import checked_by_gram
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-DEFAULT_TOL = 1e-9  # an iteration's residual, relative to each eigenvalue
+# An iteration's residual, relative to each eigenvalue. Results in float32 show no smaller one.
+DEFAULT_TOL = 1e-9
+FLOAT32_TOL = 1e-7
 
 
 class PCA(Transformer):
@@ -56,7 +58,7 @@ class PCA(Transformer):
         Whether `transform` scales each component to variance 1. One without variance gives 0.
     tol : float, default 0.0
         Few directions of large data are found iteratively, until each residual is this fraction
-        of its variance; 0 means 1e-9.
+        of its variance; 0 means 1e-9, or 1e-7 for float32.
     svd_solver, iterated_power, n_oversamples, power_iteration_normalizer, random_state, copy
         Have no effect: the method follows the shape of X, and X is never changed.
     backend : str, optional
@@ -126,7 +128,7 @@ class PCA(Transformer):
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the mean and the directions."""
         whiten = check_flag("whiten", self.whiten)
-        tol = check_number("tol", self.tol) or DEFAULT_TOL
+        tol = check_number("tol", self.tol)
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         check_integer("n_oversamples", self.n_oversamples)
         if self.random_state is not None:
@@ -136,6 +138,7 @@ class PCA(Transformer):
                 table = read_table(X)
             table = table._replace(values=with_known_length(table.values))
             k, fraction = self._read_n_components(*table.values.shape)
+            tol = tol or (FLOAT32_TOL if is_narrow(table.values) else DEFAULT_TOL)
             components = principal_components(table, k, tol)
             return self._set_fitted(table, _record_of(table, components, fraction, whiten))
 
