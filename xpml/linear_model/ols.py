@@ -145,7 +145,8 @@ class LinearRegression(LinearModel):
         origin = self._origin_for(rows)
         factor = factorise(rows, origin, ILL_CONDITIONED**2)
         cholesky = factor.cholesky
-        is_plain = self.fit_intercept and self.tol is None and not is_small(rows)
+        wants_all_digits = is_small(rows) and not is_narrow(table.values)  # float32 shows seven
+        is_plain = self.fit_intercept and self.tol is None and not wants_all_digits
         if not is_plain or cholesky is None or not cholesky.is_strong.all():
             return record_of(table, rows, self._from_factor(table, rows, factor))
         equations = NormalEquations(rows, origin, fit_intercept=True, alpha=0.0)
