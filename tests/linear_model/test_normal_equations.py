@@ -112,6 +112,15 @@ def test_products_in_float32_are_refined(device, monkeypatch, float32_rows, mode
     assert_allclose(found.coef_, expected.coef_, rtol=1.2e-7)
 
 
+@pytest.mark.parametrize("x_unit", [1e-11, 1, 1e11])
+@pytest.mark.parametrize("y_unit", [1e-42, 1e-30, 1e28, 1e40])
+def test_a_factor_in_float32_serves_any_units(float32_rows, x_unit, y_unit):
+    X = float32_rows * np.float32(x_unit)
+    y = y_unit * (float32_rows.sum(axis=1) + normal(3000, seed=2))
+    found, expected = (xpml.Ridge(x_unit**2).fit(rows, y) for rows in (X, X.astype(float)))
+    assert_allclose(found.coef_, expected.coef_, rtol=1.2e-7, atol=2e-45)
+
+
 @pytest.mark.parametrize("gap", [0.02, 0.2])
 def test_a_kept_factor_is_not_from_float32(monkeypatch, gap):
     monkeypatch.setattr(normal_equations, "MIN_ROUGH_COLUMNS", 0)

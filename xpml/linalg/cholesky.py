@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, namespace, to_numpy, upload
+from xpml.backend import Array, astype, namespace, to_numpy, upload
 
 BLOCK = 56  # columns; enough for quick products, and few enough that inverting them costs little
 PANEL_BLOCKS = 4  # are inverted together, so that a substitution takes few steps
@@ -78,7 +78,7 @@ class Cholesky:
                 return p, inverse_trace
 
         norms = xp.sqrt(xp.where(squares > 0, squares, 1.0))
-        start = upload(G, np.random.default_rng(0).standard_normal(p))
+        start = _like(G, np.random.default_rng(0).standard_normal(p))
         matrices: list[Callable[[Array], Array]] = [
             lambda v: G @ (v / norms) / norms,
             lambda v: self.solve((v * norms)[:, None])[:, 0] * norms,
@@ -126,12 +126,12 @@ def cholesky(gram: Array, min_pivot: float) -> Cholesky | None:
     """For a Gram matrix G (p, p) that is in range, with any further columns after it.
 
     A column is weak if less than the fraction `min_pivot` of its sum of squares is unexplained.
-    None if rounding has made G indefinite.
+    None if rounding has made G indefinite. The factor has the precision of G.
     """
     xp = namespace(gram)
     p = gram.shape[0]
     squares = to_numpy(diagonal_of(gram))
-    norms = np.sqrt(np.where(squares > 0, squares, 1.0))
+    norms = np.sqrt(np.where(squares > 0, squares, 1.0), dtype=np.float64)
     R = xp.zeros(gram.shape, dtype=gram.dtype, device=gram.device)
     inverse = xp.zeros((p, p), dtype=gram.dtype, device=gram.device)
     is_strong = np.empty(p, bool)
@@ -149,8 +149,8 @@ def cholesky(gram: Array, min_pivot: float) -> Cholesky | None:
         found = _factorise_block(to_numpy(schur[:, :size]), norms[block], min_pivot)
         if found is None:
             return None
-        corner = upload(gram, found.R)
-        corner_inverse = upload(gram, found.inverse)
+        corner = _like(gram, found.R)
+        corner_inverse = _like(gram, found.inverse)
         is_strong[block] = found.is_strong
 
         if block.stop < gram.shape[1]:
@@ -166,6 +166,11 @@ def cholesky(gram: Array, min_pivot: float) -> Cholesky | None:
     list(ops.parallel_map(functools.partial(_complete_inverse, R, inverse), groups, at_once))
     panels = [slice(group[0].start, group[-1].stop) for group in groups]
     return Cholesky(gram[:, :p], R, inverse, panels, is_strong)
+
+
+def _like(gram: Array, values: np.ndarray) -> Array:
+    """Beside the matrix, and in its precision."""
+    return astype(upload(gram, values), gram.dtype)
 
 
 def _complete_inverse(R: Array, inverse: Array, blocks: list[slice]) -> None:

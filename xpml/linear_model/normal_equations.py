@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, backend_of, namespace, to_numpy, upload
+from xpml.backend import Array, as_float64, astype, backend_of, namespace, to_numpy, upload
 from xpml.core.data.blocks import Rows
 from xpml.core.data.moments import gram_matrix
 from xpml.linalg.cholesky import Cholesky, cholesky, diagonal_of, is_in_range, plus_diagonal
@@ -19,11 +19,12 @@ from xpml.linear_model.refinement import residual_moments
 MAX_REFINED_CONDITION = 1e8  # from products in float64, one step of refinement then mends all
 # Products in float32 save more than refinement costs from so many columns, and rows for each.
 MIN_ROUGH_COLUMNS = 400
-MIN_ROUGH_ROWS_PER_COLUMN = 2.5
+MIN_ROUGH_ROWS_PER_COLUMN = 1.5
 MAX_ROUGH_CONDITION = 1e5
 MAX_ROUGH_STEPS = 3
 ROUGH_TOL = 2.0**-27  # the error left, as a fraction of the median unknown; float32 cannot show it
 MIN_ROUGH_SQUARES = 1e-20  # a smaller sum may have terms that underflow in float32
+MAX_ROUGH_SQUARES = 1e28  # with a larger one, a step may underflow
 SAMPLE_ROWS = 16  # that show whether most entries equal the origin
 
 
@@ -56,7 +57,7 @@ class NormalEquations:
         return found._replace(unknowns=found.unknowns + self._step(found))
 
     def solve_by_float32(self) -> Solved | None:
-        """From products in float32; None if that saves no time, or leaves too few digits.
+        """From products and a factor in float32; None if that saves no time, or leaves too few digits.
 
         Refinement mends the unknowns, but not the factor. So this serves no model that keeps one.
         """
@@ -64,8 +65,10 @@ class NormalEquations:
             return None
         gram = gram_matrix(self.rows, self.origin, ops.rough_gram)
         squares = to_numpy(diagonal_of(gram))
-        is_in_float32 = squares.min() > MIN_ROUGH_SQUARES
-        factor = self._factorise(gram, MAX_ROUGH_CONDITION) if is_in_float32 else None
+        largest = squares.max() + self.alpha
+        if not (squares.min() > MIN_ROUGH_SQUARES and largest < MAX_ROUGH_SQUARES):
+            return None
+        factor = self._factorise(astype(gram, namespace(gram).float32), MAX_ROUGH_CONDITION)
         if factor is None:
             return None
         found = _first_solution(factor)
@@ -116,7 +119,7 @@ class NormalEquations:
     def _factorise(self, gram: Array, max_condition: float) -> Cholesky | None:
         matrix = gram[self._first :, self._first :]
         if self.alpha > 0:
-            matrix = plus_diagonal(matrix, self._penalties(gram))
+            matrix = plus_diagonal(matrix, astype(self._penalties(gram), gram.dtype))
         factor = cholesky(matrix, 1 / max_condition) if is_in_range(matrix) else None
         if factor is None or not (factor.is_strong.all() and factor.condition <= max_condition):
             return None
@@ -128,8 +131,14 @@ class NormalEquations:
         moments = residual_moments(self.rows, self.origin, *self.coef_and_intercept(unknowns))
         descent = backend_of(unknowns).asarray(moments[self._first :, :])
         descent = descent - self._penalties(unknowns)[:, None] * unknowns
-        return factor.solve(descent)
+        if factor.R.dtype == descent.dtype:
+            return factor.solve(descent)
+        xp = namespace(descent)
+        sizes = xp.max(xp.abs(descent), axis=0)  # by which it comes into float32's range
+        scaled = astype(descent / xp.where(sizes > 0, sizes, 1.0), xp.float32)
+        return as_float64(factor.solve(scaled)) * sizes
 
 
 def _first_solution(factor: Cholesky) -> Solved:
-    return Solved(factor.back_substitute(factor.R[:, factor.R.shape[0] :]), factor)
+    unknowns = factor.back_substitute(factor.R[:, factor.R.shape[0] :])
+    return Solved(as_float64(unknowns), factor)
