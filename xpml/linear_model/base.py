@@ -87,7 +87,7 @@ class LinearModel(Regressor):
     def predict(self, X: ArrayLike) -> ArrayLike:
         """The targets of each row."""
         with self._job():
-            if self._fitted.n_targets == 1 and not self._works_sparsely():
+            if self._fitted.n_targets == 1 and not isinstance(self._fitted.origin, CSR):
                 return map_rows_linearly(self, X, type(self)._predict)
             return map_rows(self, self._read_query(X), type(self)._predict)
 
