@@ -57,7 +57,7 @@ class NormalEquations:
         return found._replace(unknowns=found.unknowns + self._step(found))
 
     def solve_by_float32(self) -> Solved | None:
-        """From products and a factor in float32; None if that saves no time, or leaves too few digits.
+        """From products and a factor in float32; None if that saves no time, or is too inexact.
 
         Refinement mends the unknowns, but not the factor. So this serves no model that keeps one.
         """
