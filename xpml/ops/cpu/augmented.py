@@ -7,6 +7,9 @@ import numpy as np
 from xpml import ops
 from xpml.backend import DType
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
+from xpml.ops.runtime.registry import decline
+
+FEW_ENTRIES = 2**10  # NumPy takes some microseconds longer over these, which never repays compiling
 
 
 @ops.augment.twin("cpu")
@@ -20,6 +23,8 @@ def augment(
     limit: float = math.inf,
 ) -> Array:
     """In one pass, with no float64 copy."""
+    if X.size <= FEW_ENTRIES:
+        decline()
     augmented = np.empty((len(X), X.shape[1] + 2), dtype)
     _augment(frozen(X), frozen(shift), scale, shrink, floor, limit, augmented)
     return augmented

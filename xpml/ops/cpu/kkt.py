@@ -30,26 +30,29 @@ def _fill_statistics(
     x: Array, g: Array, low: Array, high: Array, fraction: float, out: Array
 ) -> None:
     for b in range(len(x)):
-        least, largest = extremes(x[b], g[b], low[b], high[b])
+        point, gradient, lower, upper, row = x[b], g[b], low[b], high[b], out[b]
+        least, largest = extremes(point, gradient, lower, upper)
         min_violation = fraction * (largest - least)
         squares = 0.0
         n_active = 0.0
         l1_norm = 0.0
         checksum = 0.0
-        for i in range(x.shape[1]):
-            rises = (x[b, i] < high[b, i]) & (g[b, i] <= largest - min_violation)
-            falls = (x[b, i] > low[b, i]) & (g[b, i] >= least + min_violation)
-            n_active += 1.0 if rises | falls else 0.0
-            squares += x[b, i] * x[b, i]
-            l1_norm += abs(x[b, i])
-            checksum += x[b, i] * g[b, i]
-        out[b, 0] = least
-        out[b, 1] = largest
-        out[b, 2] = largest - least
-        out[b, 3] = math.sqrt(squares)
-        out[b, 4] = n_active
-        out[b, 5] = l1_norm
-        out[b, 6] = checksum
+        for i in range(len(point)):
+            value = point[i]
+            slope = gradient[i]
+            rises = (value < upper[i]) & (slope <= largest - min_violation)
+            falls = (value > lower[i]) & (slope >= least + min_violation)
+            n_active += rises | falls
+            squares += value * value
+            l1_norm += abs(value)
+            checksum += value * slope
+        row[0] = least
+        row[1] = largest
+        row[2] = largest - least
+        row[3] = math.sqrt(squares)
+        row[4] = n_active
+        row[5] = l1_norm
+        row[6] = checksum
 
 
 @helper(*FAST)

@@ -1,5 +1,7 @@
 """Twin of `projected_steps`, which ``svm/dual/projected_gradient.py`` defines."""
 
+import math
+
 import numpy as np
 
 from xpml.backend import DType
@@ -22,7 +24,7 @@ def projected_steps(
 ) -> Minimiser:
     """One problem at a time, so that its K stays in the cache."""
     target, move = np.empty((2, max_size))
-    of_sides = np.empty((2, 2))
+    shift_rates = np.empty(2)  # the last projection's shift over its length predicts the next
     moved_rows = np.empty(max_size + 4, np.int64)
     change, factors = aligned((2, max_size + -max_size % WIDTH + WIDTH), dtype)
     # Without this buffer the loop is compiled without its packed product, in half the time.
@@ -32,18 +34,16 @@ def projected_steps(
     def minimise(
         K: Array, low: Array, high: Array, x: Array, gradient: Array, goal: Array, max_steps: int
     ) -> tuple[Array, Array]:
-        batch, q, _ = K.shape
+        q = K.shape[1]
         assert q <= max_size  # the compiled loop checks no index
-        by_side = batch, -1, x.shape[1]
         x = np.array(x, order="C")
         gradient = np.array(gradient, order="C")
-        vectors = [np.ascontiguousarray(v).reshape(by_side) for v in (low, high, x, gradient)]
-        buffers = [v[:q].reshape(by_side[1:]) for v in (target, move, change)]
+        buffers = [v[:q].reshape(-1, x.shape[1]) for v in (target, move, change)]
         triangle = None if packed is None else packed[: _triangle_size(q)]
         _minimise(
-            np.ascontiguousarray(K), np.ascontiguousarray(goal).reshape(batch, -1), *vectors,
+            *map(np.ascontiguousarray, (K, goal.reshape(-1), low, high)), x, gradient,
             max_steps, first_length, max_length, short_fraction,
-            *buffers, move[:q], change, of_sides, moved_rows, factors, triangle,
+            *buffers, move[:q], change, shift_rates, moved_rows, factors, triangle,
         )  # fmt: skip
         return x, gradient
 
@@ -60,42 +60,42 @@ def _triangle_size(q: int) -> int:
 def _minimise(
     K: Array, goal: Array, low: Array, high: Array, x: Array, g: Array,
     max_steps: int, first_length: float, max_length: float, short_fraction: float,
-    target: Array, move: Array, change: Array, whole_move: Array, whole_change: Array,
-    of_sides: Array, moved_rows: Array, factors: Array, triangle: Array | None,
+    targets: Array, moves: Array, changes: Array, whole_move: Array, whole_change: Array,
+    shift_rates: Array, moved_rows: Array, factors: Array, triangle: Array | None,
 ) -> None:  # fmt: skip
-    """x and g, which are (batch, sides, m), change in place. From `target` on, all is scratch.
+    """x and g, which have a row for each side, change in place. From `targets` on, all is scratch.
 
-    `whole_move` and `whole_change` are `move` and `change` with their sides joined.
+    `whole_move` and `whole_change` are `moves` and `changes` with their sides joined.
     """
-    batch, n_sides, m = x.shape
-    shift_rates = of_sides[0]  # the last projection's shift over its length predicts the next
-    mean_changes = of_sides[1]
-    for b in range(batch):
+    n_sides, m = moves.shape
+    for b in range(len(K)):
         length = first_length
         is_packed = False
         for step in range(max_steps):
-            if step >= FIRST_CHECK and step % CHECK_INTERVAL == 0:
-                is_solved = True
-                for s in range(n_sides):
-                    least, largest = extremes(x[b, s], g[b, s], low[b, s], high[b, s])
-                    is_solved &= largest - least <= goal[b, s]
+            is_solved = (step >= FIRST_CHECK) & (step % CHECK_INTERVAL == 0)
+            for r in range(b * n_sides, (b + 1) * n_sides):
                 if is_solved:
-                    break
+                    least, largest = extremes(x[r], g[r], low[r], high[r])
+                    is_solved = largest - least <= goal[r]
+            if is_solved:
+                break
 
             # Step against the gradient, and project.
             n_moved = 0
             for s in range(n_sides):
+                r = b * n_sides + s
+                point, gradient, lower, upper = x[r], g[r], low[r], high[r]
+                target, move, change = targets[s], moves[s], changes[s]
                 for i in range(m):
-                    target[s, i] = x[b, s, i] - length * g[b, s, i]
-                guess = shift_rates[s] * length if step else 0.0
-                t = find_shift(target[s], low[b, s], high[b, s], guess)
+                    target[i] = point[i] - length * gradient[i]
+                t = find_shift(target, lower, upper, shift_rates[s] * length if step else 0.0)
                 shift_rates[s] = t / length
                 for i in range(m):
-                    projected = clip(target[s, i] - t, low[b, s, i], high[b, s, i])
-                    difference = projected - x[b, s, i]
-                    target[s, i] = projected
-                    move[s, i] = difference
-                    change[s, i] = 0
+                    projected = clip(target[i] - t, lower[i], upper[i])
+                    difference = projected - point[i]
+                    target[i] = projected
+                    move[i] = difference
+                    change[i] = 0
                     n_moved += difference != 0
 
             # change = K move. Packing repays only if many entries move, and for many steps.
@@ -112,27 +112,30 @@ def _minimise(
             squared_move = 0.0
             curvature = 0.0
             slope = 0.0
+            squared_change = 0.0  # about each side's mean, over the entries that moved
             for s in range(n_sides):
+                gradient, move, change = g[b * n_sides + s], moves[s], changes[s]
                 total_change = 0.0
                 count = 0.0
                 for i in range(m):
-                    has_moved = 1.0 if move[s, i] != 0 else 0.0
-                    squared_move += move[s, i] * move[s, i]
-                    curvature += move[s, i] * change[s, i]
-                    slope -= move[s, i] * g[b, s, i]
-                    total_change += change[s, i] * has_moved
+                    difference = move[i]
+                    has_moved = 1.0 if difference != 0 else 0.0
+                    moved_change = change[i] * has_moved
+                    squared_move += difference * difference
+                    curvature += difference * moved_change
+                    slope -= difference * gradient[i]
+                    squared_change += moved_change * moved_change
+                    total_change += moved_change
                     count += has_moved
-                mean_changes[s] = total_change / max(count, 1.0)
-            slope = max(slope, squared_move / length)
+                squared_change -= total_change * total_change / count if count else 0.0
+            slope = clip(slope, squared_move / length, math.inf)
             overshoot = 1 - slope / curvature if curvature > 2 * slope else 0.0
-            squared_change = 0.0
             for s in range(n_sides):
-                mean = mean_changes[s]
+                point, gradient = x[b * n_sides + s], g[b * n_sides + s]
+                target, move, change = targets[s], moves[s], changes[s]
                 for i in range(m):
-                    centred = (change[s, i] - mean) * (move[s, i] != 0)
-                    squared_change += centred * centred
-                    x[b, s, i] = target[s, i] - overshoot * move[s, i]
-                    g[b, s, i] += (1 - overshoot) * change[s, i]
+                    point[i] = target[i] - overshoot * move[i]
+                    gradient[i] += (1 - overshoot) * change[i]
 
             # Choose the next length.
             length *= 2
@@ -140,7 +143,7 @@ def _minimise(
                 length = squared_move / curvature
                 if curvature < short_fraction * length * squared_change:
                     length = curvature / squared_change
-            length = min(length, max_length)
+            length = clip(length, 0.0, max_length)
 
 
 @helper(*FAST)
@@ -148,9 +151,10 @@ def _sparse_times(K: Array, v: Array, rows: Array, factors: Array, out: Array) -
     """out += v K, from the rows of K at which v is not zero, four at a time."""
     count = 0
     for i in range(len(v)):
+        factor = v[i]
         rows[count] = i
-        factors[count] = v[i]
-        count += v[i] != 0
+        factors[count] = factor
+        count += factor != 0
     for i in range(count, count + 4):
         rows[i] = 0
         factors[i] = 0

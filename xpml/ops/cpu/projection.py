@@ -54,18 +54,18 @@ def find_shift(v: Array, low: Array, high: Array, t: float) -> float:
             left = t
         else:
             right = t
-        next_t = t + excess / max(n_free, 1.0)
-        if next_t == t and n_free > 0:
+        next_t = t + excess / n_free
+        if next_t == t:
             break
-        if n_free == 0 or not left < next_t < right:  # Newton's step fails, so bisect
-            if right == math.inf:  # close the bracket at the outermost kink
-                right = t
+        if not left < next_t < right:  # Newton's step fails, so bisect
+            if right - left == math.inf:  # close the bracket at the outermost kink
+                sign = 1.0 if excess > 0 else -1.0
+                reach = 0.0
                 for i in range(len(v)):
-                    right = max(right, v[i] - low[i])
-            elif left == -math.inf:
-                left = t
-                for i in range(len(v)):
-                    left = min(left, v[i] - high[i])
+                    distance = sign * (v[i] - t - (low[i] if excess > 0 else high[i]))
+                    reach = distance if distance > reach else reach
+                left = t if excess > 0 else t - reach
+                right = t + reach if excess > 0 else t
             next_t = (left + right) / 2
             if not left < next_t < right:
                 break
