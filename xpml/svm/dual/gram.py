@@ -15,6 +15,7 @@ MIN_SHARED_WORK = 2**25  # multiplications; fewer take about as long as waking a
 MIN_TILE_ROWS = 64  # fewer make a slow matrix product
 # Entries. The rows of a larger one are made as they are needed, which spares a copy of X.
 MAX_FLOAT64_FACTOR = 2**16
+FEW_VALUES = 2**16  # reading so many stored ones takes less time than choosing among them
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
 
 
@@ -34,6 +35,11 @@ class Gram(ABC):
     @abstractmethod
     def exact(self) -> "Gram":
         """The same matrix in float64."""
+
+    @property
+    def joined(self) -> "Gram":
+        """The same matrix, taking all sides of a problem in one row."""
+        return self
 
     @abstractmethod
     def block(self, rows: Array) -> Array:
@@ -183,8 +189,23 @@ class StoredGram(Gram):
         return self._stored_values(rows, columns, self.dtype)
 
     def block(self, rows: Array) -> Array:
-        return self.values(rows, rows)
+        batch, q = rows.shape
+        if batch > 1 or q <= self.K.shape[0] or not self._are_few(rows):
+            return self.values(rows, rows)
+        # In regression each row has two multipliers, and whole rows are the quickest to copy.
+        columns = namespace(rows).take(self.K, rows[0, :], axis=1)
+        return ops.gather(astype(columns, self.dtype), rows)
 
     def times(self, rows: Array, columns: Array, weights: Array) -> Array:
         # K is symmetric, and its rows are quicker to read than its columns.
+        if self._are_few(columns):
+            sums = weights[:, None, :] @ as_float64(ops.gather(self.K, columns))
+            return ops.take_along(sums[:, 0, :], rows)
         return self._stored_sums(columns, rows, astype(weights, self.dtype))
+
+    def times_nonzero(self, rows: Array, columns: Array, weights: Array) -> Array:
+        multiply = self.times if self._are_few(columns) else super().times_nonzero
+        return multiply(rows, columns, weights)
+
+    def _are_few(self, columns: Array) -> bool:
+        return bool(math.prod(columns.shape) * self.K.shape[1] <= FEW_VALUES)
