@@ -99,10 +99,12 @@ def _start(batch: Batch, gradient: Array) -> Array:
     return signs * by_problem(sizes, n_sides)
 
 
-def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> list[Solution]:
+def solve_nu(
+    batch: Batch, tol: float, run: Run, start: Array | None = None, min_margin: float = 0.0
+) -> list[Solution]:
     """For classification or regression. A thin margin is looked into further.
 
-    A `start` is given once that has shown that there is a margin.
+    A `start` is given once that has shown that there is a margin, of at least `min_margin`.
     """
     gram = batch.gram
     typical = typical_values(batch)
@@ -115,7 +117,6 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
     if gram.rounding > MAX_FLOAT32_ERROR * kernel_size:
         batch.gram = gram.exact
     is_classifier = batch.problems[0].epsilon < 0
-    thin_margin = THIN_MARGIN if start is None else 0.0
     if is_classifier:
         dual = batch.dual(_start(batch, _mean_products(batch)) if start is None else start)
     else:  # both sides fill the same rows, and so cancel
@@ -127,8 +128,11 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
 
     if is_classifier:
         unit = kernel_size * np.array([problem.limits.max() for problem in batch.problems])
-        margin, is_thin = _solve_in_margins(two_sided, sides, linear, unit, thin_margin, tol, run)
-        epsilon = -margin
+        if start is None:
+            margin, is_thin = _rough_margins(two_sided, sides, unit, run)
+        else:
+            margin, is_thin = np.array([min_margin]), np.array([False])
+        epsilon = -_solve_in_margins(two_sided, sides, linear, unit, margin, is_thin, tol, run)
     else:
         solve_dual(two_sided, sides, linear, for_each_side(tol * batch.tolerance_units(), 2), run)
         epsilon = -_margin_and_gap(sides)[0]
@@ -147,42 +151,49 @@ def solve_nu(batch: Batch, tol: float, run: Run, start: Array | None = None) -> 
     ]
 
 
+def _rough_margins(
+    gram: Gram, sides: Dual, unit: np.ndarray, run: Run
+) -> tuple[np.ndarray, np.ndarray]:
+    """A classifier's gap counts in units of its margin, which only a rough solution shows.
+
+    Returns each margin, and whether it is thin; that problem is then given up. `unit` is the
+    gradient that one multiplier typically causes.
+    """
+    solver = Solver(gram, sides, run)
+    goal = FIRST_GAP * unit
+    for _ in range(MAX_ROUNDS):
+        solver.descend(sides, _by_side_column(sides, goal))
+        margin, gap = _margin_and_gap(sides)
+        is_thin = margin + gap < THIN_MARGIN * unit
+        is_known = is_thin | (gap <= 2 * ROUGH_GAP * margin) | (gap > goal)  # or cannot be known
+        goal = np.where(is_known, math.inf, ROUGH_GAP * np.maximum(margin + gap, MIN_MARGIN * unit))
+        if (gap <= goal).all():
+            break
+    return margin, is_thin
+
+
 def _solve_in_margins(
     gram: Gram,
     sides: Dual,
     linear: Array,
     unit: np.ndarray,
-    thin_margin: float,
+    margin: np.ndarray,
+    is_thin: np.ndarray,
     tol: float,
     run: Run,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A classifier's gap counts in units of its margin, which only the solution shows.
-
-    Returns each margin, and whether it is thin; that problem is then given up. `unit` is the
-    gradient that one multiplier typically causes.
-    """
-
-    def column(goal: np.ndarray) -> Array:
-        return upload(linear, goal.repeat(2)[:, None])
-
-    solver = Solver(gram, sides, run)
-    goal = FIRST_GAP * unit
-    for _ in range(MAX_ROUNDS):
-        solver.descend(sides, column(goal))
-        margin, gap = _margin_and_gap(sides)
-        is_thin = margin + gap < thin_margin * unit
-        is_known = is_thin | (gap <= 2 * ROUGH_GAP * margin) | (gap > goal)  # or cannot be known
-        goal = np.where(is_known, math.inf, ROUGH_GAP * np.maximum(margin + gap, MIN_MARGIN * unit))
-        if (gap <= goal).all():
-            break
-
+) -> np.ndarray:
+    """From these estimates of the margins to the true ones, and to gaps of `tol` times those."""
     for _ in range(MAX_ROUNDS):
         goal = np.where(is_thin, math.inf, tol * np.maximum(margin, MIN_MARGIN * unit))
-        solve_dual(gram, sides, linear, column(goal), run)
+        solve_dual(gram, sides, linear, _by_side_column(sides, goal), run)
         margin, gap = _margin_and_gap(sides)
         if (is_thin | (gap <= tol * margin) | (gap > goal) | (margin < MIN_MARGIN * unit)).all():
             break
-    return margin, is_thin
+    return margin
+
+
+def _by_side_column(sides: Dual, goal: np.ndarray) -> Array:
+    return upload(sides.coef, goal.repeat(2)[:, None])
 
 
 def _margin_and_gap(sides: Dual) -> tuple[np.ndarray, np.ndarray]:
@@ -212,14 +223,15 @@ def _with_any_margin(
     previous_norm = math.inf
     for _ in range(MAX_DECADES):
         ordinary = batch.of_one(problem._replace(limits=C * problem.limits, fraction=None))
-        found = _solve_ordinary(ordinary, C * coef, tol, _restarted(run))
+        run = _restarted(run)
+        found = _solve_ordinary(ordinary, C * coef, tol, run)
         norm = found.l1_norm / C
         if norm <= problem.l1_norm:
             # The norms of the last two solutions enclose the one asked for, so a mixture has it.
             excess = max(float(np.abs(coef).sum()) - problem.l1_norm, 0.0)
             weight = excess / (excess + problem.l1_norm - norm) if excess else 0.0
             start = coef + weight * (found.coef / C - coef)
-            return solve_nu(alone, tol, _restarted(run), alone.padded(start))[0]
+            return solve_nu(alone, tol, _restarted(run), alone.padded(start), min_margin=1 / C)[0]
         if previous_norm - norm < min(MIN_FALL * norm, MIN_PROGRESS * (norm - problem.l1_norm)):
             break
         coef = found.coef / C
