@@ -25,6 +25,10 @@ class TwoSidedGram(Gram):
     def exact(self) -> Gram:
         return TwoSidedGram(self.gram.exact)
 
+    @property
+    def joined(self) -> Gram:
+        return self.gram
+
     def block(self, rows: Array) -> Array:
         return self.gram.block(by_problem(rows, 2))
 

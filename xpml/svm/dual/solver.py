@@ -10,6 +10,7 @@ from xpml import ops
 from xpml.backend import Array, as_float64, namespace, to_numpy, upload
 from xpml.core.progress import Report
 from xpml.svm.dual.gram import Gram
+from xpml.svm.dual.interior_point import interior_solution
 from xpml.svm.dual.precision import gradient_rounding, recompute_ambiguous
 from xpml.svm.dual.problem import Dual, Extremes
 from xpml.svm.dual.projected_gradient import bind_projected_steps
@@ -30,6 +31,10 @@ PATIENCE = 25  # proximal steps are tried after this many working sets without t
 WHOLE_REPEATS = 6
 MAX_FREE_FRACTION = 0.4  # they go on while no more of a block is free, since they are then cheap
 PATIENCE_GROWTH = 3  # each time that they have proved too dear
+# The interior point method is tried after so many working sets, and one more for every fifty
+# multipliers. By then they have taken about as long as it does.
+SETS_BEFORE_INTERIOR = 30
+NEARLY_SOLVED = 100  # tolerances; with a gap of no more, the working sets get as many again
 
 
 @dataclass
@@ -43,6 +48,7 @@ class Run:
     sets: int = 0  # working sets solved so far
     uses_proximal_steps: bool = False  # since the blocks have proved ill-conditioned
     patience: int = PATIENCE
+    has_low_rank: bool | None = None  # known once the interior point method has been tried
 
 
 class Status(NamedTuple):
@@ -72,8 +78,46 @@ class History:
 def solve_dual(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> None:
     """Bring `dual`, whose linear term is `linear`, to a float64 gap of at most `tol`, in place.
 
-    There is one tolerance for each problem, (batch, 1), which its sides repeat.
+    There is one tolerance for each problem, (batch, 1), which its sides repeat. Where working sets
+    are slow and K has a low rank, the interior point method brings them near the end.
     """
+    if run.has_low_rank is None:
+        is_finished = _try_working_sets(gram, dual, linear, tol, run)
+        if not is_finished and bool(namespace(tol).all(dual.gap() <= NEARLY_SOLVED * tol)):
+            is_finished = _try_working_sets(gram, dual, linear, tol, run)
+        if is_finished:
+            return
+    if run.has_low_rank is not False:
+        run.has_low_rank = _move_by_interior_point(gram, dual, linear, tol)
+    _solve_by_working_sets(gram, dual, linear, tol, run)
+
+
+def _try_working_sets(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> bool:
+    """For as many as a trial allows. False if more of them would be of use."""
+    max_sets = run.max_sets
+    n_trial_sets = SETS_BEFORE_INTERIOR + gram.n_sides * dual.coef.shape[1] // 50
+    run.max_sets = min(max_sets, run.sets + n_trial_sets)
+    _solve_by_working_sets(gram, dual, linear, tol, run)
+    was_cut_short = run.max_sets <= run.sets < max_sets
+    run.max_sets = max_sets
+    return not (was_cut_short and _unsolved_rows(dual, tol, gram.n_sides).shape[0])
+
+
+def _move_by_interior_point(gram: Gram, dual: Dual, linear: Array, tol: Array) -> bool:
+    """Each unsolved problem in turn. It stops, and gives False, at one that this does not suit."""
+    unsolved = _unsolved_rows(dual, tol, gram.n_sides)
+    for span in ops.spans(unsolved.shape[0], gram.n_sides):
+        sides = unsolved[span]
+        goal = float(ops.gather(tol, sides)[0, 0])
+        problem = dual.problems(sides)
+        found = interior_solution(gram.joined.exact, problem, ops.gather(linear, sides), goal)
+        if found is None:
+            return False
+        dual.set_problems(sides, found)
+    return True
+
+
+def _solve_by_working_sets(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Run) -> None:
     goal = GOAL_FRACTION * tol
     solver = Solver(gram, dual, run)
     solver.descend(dual, goal)
