@@ -1,25 +1,34 @@
 """Twins of `xpml.ops.newton.systems`."""
 
+import functools
 import math
 
 import numpy as np
+from numpy import uint64 as index
 
 from xpml import ops
-from xpml.ops.cpu.compiling import REORDER, Array, compiled
+from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen
 from xpml.ops.newton import systems
 from xpml.ops.newton.systems import JITTER, MAX_COPIED_TILES, MAX_JITTER_EFFECT, Grams
 from xpml.ops.runtime.registry import decline
 
 MAX_NARROW = 8  # columns; in so few, multiplying all rows beats gathering the curved ones
 STRIP_ROWS = 8192  # of narrow rows in one product; they stay in the cache
+# Adding up the products of a row's entries one by one beats BLAS, if at most this fraction of them
+# is not 0. Narrower rows gain nothing, and the matrix of wider ones leaves the cache.
+MAX_DENSITY = 0.2
+SKIPPING_WIDTHS = range(24, 513)
+SAMPLE_ROWS = 32  # that show the density
 
 
 @systems.weighted_grams.twin("cpu")
 def weighted_grams(X: Array, origin: Array | None) -> Grams:
-    """For few or narrow rows. Keeps [X - origin, 1], and has BLAS multiply it."""
+    """For narrow rows, mostly zeros, or few rows, of which BLAS multiplies a copy."""
     n, d = X.shape
     if d <= MAX_NARROW:
         return _narrow_grams(X, origin)
+    if d in SKIPPING_WIDTHS and _is_mostly_zeros(X, origin):
+        return _grams_skipping_zeros(X, origin)
     if n > MAX_COPIED_TILES * ops.tile_rows(d):
         decline()
     A = np.empty((n, d + 1))
@@ -59,6 +68,58 @@ def _narrow_grams(X: Array, origin: Array | None) -> Grams:
         return result
 
     return grams
+
+
+def _is_mostly_zeros(X: Array, origin: Array | None) -> bool:
+    sample = X[:: 1 + len(X) // SAMPLE_ROWS]
+    n_entries = np.count_nonzero(sample != (0 if origin is None else origin))
+    return bool(n_entries <= MAX_DENSITY * sample.size)
+
+
+def _grams_skipping_zeros(X: Array, origin: Array | None) -> Grams:
+    n, d = X.shape
+    X = frozen(X)
+    shift = frozen(np.zeros(d) if origin is None else origin)
+
+    def tile(weights: Array, span: slice) -> Array:
+        gram = np.zeros((d + 1, d + 1))
+        buffers = np.empty(d + 1, np.uint32), np.empty(d + 1)
+        _skipping_gram(X[span], shift, weights[span], *buffers, gram)
+        return gram
+
+    def grams(curvatures: Array, machines: list[int]) -> Array:
+        tiles = [functools.partial(tile, frozen(curvatures[:, machine])) for machine in machines]
+        each: list[Array] = [ops.sum_tiles(of_machine, n, STRIP_ROWS) for of_machine in tiles]
+        return each[0][None] if len(each) == 1 else np.stack(each)
+
+    return grams
+
+
+@compiled("contract")
+def _skipping_gram(
+    X: Array, origin: Array, weights: Array, columns: Array, entries: Array, gram: Array
+) -> None:
+    """Fill a `gram` of zeros. `columns` and `entries` are scratch buffers for one row."""
+    n, d = X.shape
+    for row in range(n):
+        if not weights[row] > 0:
+            continue
+        count = 0
+        for j in range(d):  # without a branch, which could not be predicted
+            columns[index(count)] = j
+            count += X[row, j] != origin[j]
+        for a in range(count):
+            entries[a] = X[row, columns[a]] - origin[columns[a]]
+        columns[count] = d
+        entries[count] = 1.0
+        for a in range(count + 1):
+            weighted = weights[row] * entries[a]
+            sums = gram[columns[a]]
+            for b in range(a + 1):
+                sums[columns[b]] += weighted * entries[b]
+    for i in range(d + 1):
+        for j in range(i):
+            gram[j, i] = gram[i, j]
 
 
 @systems.solve_newton_systems.twin("cpu")

@@ -80,6 +80,10 @@ def _gram_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield (make.data(ROWS, 9), None), (curvatures, [2])
     yield (make.data(ROWS, 9), None), (curvatures[:, [3, 3, 0]] + [0, 0, 1], [0, 1, 2])
     yield (make.data(ROWS, 3), make.doubles(3)), (curvatures, [0, 1, 3])
+    mostly_zeros = make.data(ROWS, 30) * (make.doubles(ROWS, 30) > 1.3)
+    mostly_zeros[5, :] = 2.0
+    yield (mostly_zeros, None), (curvatures, [0, 1, 3])
+    yield (mostly_zeros + 4, np.full(30, 4.0)), (curvatures, [2])
 
 
 @solve_newton_systems.examples()
