@@ -45,7 +45,7 @@ ROUTES = {  # what some table must then lead each judge through
     ],
     "linear-svr": [
         "svm.linear.conjugate_gradients.conjugate_gradients",
-        "svm.linear.newton.gradient_rounding",
+        "svm.linear.rounding._gradient_range",
     ],
     "svc-linear": ["svm.primal._kkt_gap"],
     "svc": ["svm.dual.solver.shrink", "svm.training.CachedGram"],

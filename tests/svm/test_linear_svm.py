@@ -1,7 +1,6 @@
 """Linear SVMs against their own definition, and against LIBLINEAR."""
 
 import functools
-import warnings
 
 import numpy as np
 import pytest
@@ -406,6 +405,15 @@ def test_a_lower_bound_above_an_earlier_objective_is_not_believed():
     assert rule.going_machines([(1.3e21, 4.4e18, 4.4e18, 0.0)]) == [True]
 
 
+def assert_a_code_is_like_a_smaller_one(model, X, y, is_coded, column):
+    """From 1e7 on, the weight that moves the coded rows costs nothing, so the minimum stays."""
+    X[is_coded, column] = 1e7
+    expected = model.fit(X, y).objective_
+    X[is_coded, column] = 1e30
+    assert objectives(model.fit(X, y), X, y).sum() == pytest.approx(expected, rel=2e-4)
+    assert model.duality_gap_ <= 1e-4
+
+
 @pytest.mark.parametrize("tuned", ["0", "1"])
 @pytest.mark.parametrize("seed", [14, 40, 55])
 def test_the_hinge_does_not_overshoot_on_a_huge_code(seed, tuned, monkeypatch):
@@ -414,7 +422,34 @@ def test_the_hinge_does_not_overshoot_on_a_huge_code(seed, tuned, monkeypatch):
     random = np.random.default_rng(seed)
     X = random.normal(size=(150, 140))
     y = X[:, -1] > -0.4
-    X[random.random(150) < 0.02, 70] = 1e30
-    with warnings.catch_warnings(action="ignore", category=xpml.ConvergenceWarning):
-        model = xpml.LinearSVC(loss="hinge", C=100, max_iter=200).fit(X, y)
-    assert model.objective_ < 1e3  # that of zero weights is 1e4
+    model = xpml.LinearSVC(loss="hinge", C=100)
+    assert_a_code_is_like_a_smaller_one(model, X, y, random.random(150) < 0.02, 70)
+
+
+@every_kind
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("in_one_class", [False, True])
+def test_the_minimum_beside_a_code_in_a_few_rows(kind, seed, in_one_class):
+    """In one class, the codes leave their column free to count for the other rows."""
+    X = normal(200, 5, seed=seed)
+    targets = X[:, 0] + X[:, 1] + 0.3 * normal(200, seed=9)
+    y = targets > 0 if KINDS[kind][0] == "LinearSVC" else targets
+    is_coded = np.arange(200) % 17 == 0
+    if in_one_class:
+        is_coded &= targets > 0
+    assert_a_code_is_like_a_smaller_one(make(kind), X, y, is_coded, 1)
+
+
+@pytest.mark.parametrize("form", ["dense", "blocks", "sparse"])
+def test_a_code_in_one_class_does_not_pin_its_weight(form, quick_device, tune, always_sparse):
+    random = np.random.default_rng(7)
+    X = random.normal(size=(150, 5))
+    y = X[:, 4] + X[:, 2] + 0.3 * random.normal(size=150) > -0.4
+    is_coded = y & (random.random((2, 150))[1] < 0.04)
+    expected = xpml.LinearSVC(tol=1e-9).fit(X[~is_coded], y[~is_coded])
+    X[is_coded, 2] = 1e30
+    if form == "blocks":
+        tune(block_rows=80)
+    rows = scipy.sparse.csr_array(X) if form == "sparse" else X
+    model = xpml.LinearSVC(tol=1e-9, backend=quick_device).fit(rows, y)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-4)

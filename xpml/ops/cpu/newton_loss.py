@@ -254,7 +254,7 @@ def _search(
                 else:
                     long = trial
                 root = trial - first / second
-                has_overshot = is_along_line and root < OVERSHOT * trial
+                has_overshot = is_along_line and not root >= OVERSHOT * trial
                 is_open = (abs(first) > tol or has_overshot) and short < long * (1 - MIN_BRACKET)
                 if not is_open or abs(root - trial) < MIN_BRACKET * trial:
                     break

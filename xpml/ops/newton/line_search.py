@@ -53,7 +53,7 @@ def bracketed_newton(
         short = np.where(first < 0, lengths, short)
         long = np.where(first < 0, long, lengths)
         root = lengths - first / second
-        has_overshot = is_along_line & (root < OVERSHOT * lengths)
+        has_overshot = is_along_line & ~(root >= OVERSHOT * lengths)  # so too if a sum overflowed
         going &= ((np.abs(first) > tol) | has_overshot) & (short < long * (1 - MIN_BRACKET))
         going &= ~(np.abs(root - lengths) < MIN_BRACKET * lengths)
         if not going.any():

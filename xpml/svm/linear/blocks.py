@@ -22,7 +22,6 @@ from xpml.svm.linear.designs import ColumnDesign, Design
 S = TypeVar("S")
 
 MAX_GATHERED = 0.5  # of the rows; if more are curved, it is quicker to multiply by all
-LOOK_AHEAD = 1.5  # times a blocked step's length, where the rows that blocked it are curved
 
 
 class BlockLoss:
@@ -37,7 +36,7 @@ class BlockLoss:
         self.margins = margins
         self.ones = full(margins.cost, margins.cost.shape[0], 1.0)
         self.offsets: Array | None = None  # by which the multipliers shift the scores
-        self.blocking: Array | None = None  # the curvatures just beyond a blocked step
+        self.blocking: Array | None = None  # curvatures that the next step assumes
         self._moved_scores: Array | None = None  # at the end of the step that is being tried
         self._curved: tuple[Array | None, Array] | None = None  # rows, and their curvatures
         self._curved_design: ColumnDesign | None = None
@@ -129,6 +128,10 @@ class BlockLoss:
             unit_loss, self.scores, self.curvatures, self.change, parabola, slope
         )
 
+    def hold_intercepts(self, machines: Array) -> None:
+        """Those of this mask will not drift with their curved rows in the next line search."""
+        self.curvatures = namespace(machines).where(machines, 0.0, self.curvatures)
+
     def best_shift(self, unit_loss: UnitLoss) -> Array:
         """`ops.best_shift` for the present scores."""
         return self._best_shift(unit_loss, self.scores)
@@ -156,15 +159,15 @@ class BlockLoss:
         """`ops.loss_derivatives` where only the intercept moves, from those same scores."""
         return self._derivatives(unit_loss, self._moved_scores, None, drift, lengths)
 
-    def note_blocking_rows(
-        self, unit_loss: UnitLoss, drift: Array, lengths: Array, is_blocked: np.ndarray
-    ) -> None:
-        """Until the next step, count the rows that blocked these machines' steps as curved."""
+    def note_blocking_rows(self, unit_loss: UnitLoss, drift: Array, reach: np.ndarray) -> None:
+        """For the next step, count the rows as curved whose slopes change within these lengths."""
         self.blocking = None
-        if is_blocked.any():
-            beyond = self.scores + LOOK_AHEAD * lengths * (self.change + drift)
-            curvatures = unit_loss.curvatures(self.margins.violations(beyond))
-            self.blocking = self.margins.cost * curvatures * upload(drift, is_blocked.astype(float))
+        if reach.any():
+            beyond = self.scores + upload(drift, reach) * (self.change + drift)
+            slopes = self.margins.cost * unit_loss.slopes(self.margins.violations(beyond))
+            is_met = slopes != self.slopes(unit_loss)
+            curvatures = namespace(drift).where(is_met, unit_loss.stiffness, 0.0)
+            self.blocking = self.margins.cost * curvatures
 
     def start_multipliers(self) -> None:
         """Give each row a multiplier of 0."""

@@ -78,6 +78,16 @@ class ColumnDesign:
         """The design of some of the rows."""
         return ColumnDesign(ops.take_rows(self.X, rows), self.bias, self.origin)
 
+    def signed_parts(self, span: slice) -> tuple["ColumnDesign", "ColumnDesign"]:
+        """The designs of the positive and of the negative entries in some consecutive rows."""
+        xp = namespace(self.X)
+        X = self.X[span, :]
+        if self.origin is not None:
+            X = ops.minus(X, self.origin)
+        positive = ops.map_entries(lambda values: xp.where(values > 0, values, 0.0), X)
+        negative = ops.map_entries(lambda values: xp.where(values < 0, values, 0.0), X)
+        return ColumnDesign(positive, self.bias), ColumnDesign(negative, 0.0)
+
     def dense_rows(self, rows: Array) -> Array:
         """Some rows of X about the origin, as an array in float64."""
         X = as_float64(ops.as_dense(ops.take_rows(self.X, rows)))

@@ -19,7 +19,6 @@ from xpml.svm.linear.stopping import Progress
 FAR = 10  # typical violations; a row that is further out does not loosen the tolerance
 SCORE_ROUNDING = 2e-15  # relative to the sizes of a score's terms
 SCORE_TERMS = 10  # typical violations; about the size of a score's terms
-BLOCKED = 1e-6  # a step that is shorter than this fraction of Newton's was blocked by some row
 
 
 class Loss:
@@ -71,18 +70,16 @@ class Loss:
         """Each row's first derivative, (rows, machines): minus its multiplier in the dual."""
         return self.blocks.slopes(self.unit_loss)
 
-    def advance(self, step: LineStep) -> None:
+    def advance(self, step: LineStep, reaches: list[float]) -> None:
         """Take a step that a line search found; `measure` must follow.
 
-        A row that blocks a step may end on its parabola by less than its score's rounding. It
-        counts as curved for the next step, which it would otherwise block again.
+        Beside a huge entry, rounding may end a blocked step short of the rows that blocked it. So
+        those within a machine's reach count as curved for the next step, lest they block it too.
         """
-        lengths, taken, drift, shift = step
-        shortest = min(filter(None, lengths.tolist()), default=1.0)  # of those above 0
-        if shortest < BLOCKED or self._was_blocked:
-            is_blocked = (lengths > 0) & (lengths < BLOCKED)
-            self.blocks.each(BlockLoss.note_blocking_rows, self.unit_loss, drift, taken, is_blocked)
-            self._was_blocked = shortest < BLOCKED
+        _, taken, drift, shift = step
+        if any(reaches) or self._was_blocked:
+            self.blocks.each(BlockLoss.note_blocking_rows, self.unit_loss, drift, np.array(reaches))
+            self._was_blocked = any(reaches)
         if self.spec.free_intercept:
             self.intercept = self.intercept + taken * drift + shift
 

@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml import ops
-from xpml.backend import Array, namespace, to_numpy
+from xpml.backend import Array, to_numpy
 from xpml.core.progress import Report, silent
-from xpml.ops import UnitLoss
 from xpml.svm.linear.bases import ColumnBasis
-from xpml.svm.linear.blocks import BlockLoss
 from xpml.svm.linear.directions import choose_linear_solver
-from xpml.svm.linear.loss import SCORE_ROUNDING, Loss
+from xpml.svm.linear.loss import Loss
 from xpml.svm.linear.penalties import L1Penalty, Penalty
+from xpml.svm.linear.rounding import nearest_gradient, steepest_where
 from xpml.svm.linear.row_systems import RowSystems
 from xpml.svm.linear.stopping import StoppingRule
 
@@ -54,8 +52,9 @@ def minimise(
         # The objective and its duality gap.
         gradient, sums = loss.measure(W)
         objectives = penalty.objectives(loss, W, gradient, sums)
-        if stopping.has_stalled(objectives):
-            rounded = _less_rounding(loss, penalty, W, gradient)
+        has_stalled = stopping.has_stalled(objectives) and isinstance(loss.basis, ColumnBasis)
+        if has_stalled:
+            rounded = nearest_gradient(loss, penalty, W)
             objectives = penalty.objectives(loss, W, rounded, sums)
         going = stopping.going_machines(objectives)
         if report is not silent:
@@ -79,45 +78,12 @@ def minimise(
         penalty_gradient, penalty_curvatures = penalty.derivatives(W)
         gradient += penalty_gradient
         direction = linear_solver.direction(penalty_curvatures, gradient, going)
+        if has_stalled and any(stuck := stopping.stuck_machines()):
+            direction, gradient = steepest_where(stuck, loss, penalty, W, direction, gradient)
         slope = to_numpy(dots(gradient, direction))
         step = penalty.line_search(loss, W, direction, slope)
         lengths, lengths_on_device, _, _ = step
         W = W + lengths_on_device * direction
-        loss.advance(step)
-        stopping.count_step(slope, lengths, loss.schedule.firmness)
+        reaches = stopping.count_step(slope, lengths, loss.schedule.firmness)
+        loss.advance(step, reaches)
         del gradient, direction, penalty_gradient, penalty_curvatures  # each may be as large as W
-
-
-def _less_rounding(loss: Loss, penalty: Penalty, W: Array, gradient: Array) -> Array:
-    """The loss's gradient, as near to optimal as the rounding of the scores may have left it."""
-    if not isinstance(loss.basis, ColumnBasis):
-        return gradient
-    xp = loss.xp
-    rounding = gradient_rounding(loss, W)
-    penalty_gradient, _ = penalty.derivatives(W)
-    residual = gradient + penalty_gradient
-    beyond_rounding = residual - xp.minimum(xp.maximum(residual, -rounding), rounding)
-    return beyond_rounding - penalty_gradient
-
-
-def gradient_rounding(loss: Loss, W: Array) -> Array:
-    """How far the rounding of the scores and the slopes may move each entry of the gradient."""
-    xp = loss.xp
-    n_machines = W.shape[1]
-    squares, totals = loss.blocks.each(_weighted_squares, loss.unit_loss)
-    entry_sizes = xp.sqrt(squares / xp.where(totals > 0, totals, 1.0))
-    score_terms = ops.column_dots(xp.abs(W), entry_sizes[:, :n_machines]) + xp.abs(loss.intercept)
-    column_sums = entry_sizes * totals
-    from_scores = (score_terms + loss.spec.typical_violation) * column_sums[:, :n_machines]
-    from_slopes = column_sums[:, n_machines:]
-    return SCORE_ROUNDING * (from_scores + from_slopes)
-
-
-def _weighted_squares(block: BlockLoss, unit_loss: UnitLoss) -> tuple[Array, Array]:
-    """The columns' sums of squares, and the sums of the weights under which they are taken.
-
-    The first columns are for the curvatures as weights, and as many more for the slopes' sizes.
-    """
-    xp = namespace(block.scores)
-    weights = xp.concat([block.curvatures, xp.abs(block.slopes(unit_loss))], axis=1)
-    return block.columns.squares_transposed_times(weights), block.ones @ weights

@@ -16,10 +16,11 @@ SETTLED = 1e-3
 LENIENTLY_SETTLED = 2e-2  # the same for a loss with a kink, where each step is solved exactly
 NEGLIGIBLE = 0.1  # of the tolerance: smoothing that costs less is left as it is
 MIN_GAIN = 1e-18  # of the objective; a step that gains less is idle, since rounding explains it
-MAX_IDLE = 3  # idle steps in a row that do not halve the gap either, after which a machine stops
+MAX_IDLE = 4  # idle steps in a row that do not halve the gap either, after which a machine stops
 BOUND_ROUNDING = 1e-15  # of an objective, by which rounding may raise a lower bound
 STALLED = 1e-12  # if a step promises less of the gap, that may be the rounding of a large column
 SHORT_STEP = 0.5  # of Newton's step
+BLOCKED = 1e-6  # a step that is shorter than this fraction of Newton's was blocked by some row
 REFUTED = 2  # times the least value so far; rounding cannot lift a true lower bound beyond that
 
 # Of one machine at one point: the `value`, `scale`, `gap` and `smoothing` of its `Progress`.
@@ -43,6 +44,7 @@ class Progress:
     promised: float = math.inf  # the gain that the last step's model predicted
     steps: int = 0
     idle_steps: int = 0
+    is_blocked: bool = False  # whether the last step was
     is_going: bool = True  # whether it takes another step
 
 
@@ -94,6 +96,10 @@ class StoppingRule:
             going.append(machine.is_going)
         return going
 
+    def stuck_machines(self) -> list[bool]:
+        """Whether each is at its last idle step, for which Newton's direction has no promise."""
+        return [each.is_going and each.idle_steps == MAX_IDLE - 1 for each in self.machines]
+
     def settled_machines(self, firmnesses: list[float]) -> list[bool]:
         """Whether each gains more by new multipliers than by steps."""
         settled = []
@@ -109,8 +115,14 @@ class StoppingRule:
             settled.append(is_settled)
         return settled
 
-    def count_step(self, slopes: np.ndarray, lengths: np.ndarray, firmnesses: list[float]) -> None:
-        """Note steps of these lengths, along directions in which the objective has these slopes."""
+    def count_step(
+        self, slopes: np.ndarray, lengths: np.ndarray, firmnesses: list[float]
+    ) -> list[float]:
+        """Note steps of these lengths, along directions in which the objective has these slopes.
+
+        Returns the lengths within which lie the rows that blocked them; 0 where none did.
+        """
+        reaches = []
         each = zip(self.machines, slopes.tolist(), lengths.tolist(), firmnesses, strict=True)
         for machine, slope, length, firmness in each:
             machine.steps += machine.is_going
@@ -120,4 +132,19 @@ class StoppingRule:
             # A short step has met further rows. A soft loss waits for those before it stiffens.
             is_trusted = firmness == 1 or length > SHORT_STEP or machine.idle_steps > 0
             machine.promised = promised if machine.is_going and is_trusted else math.inf
-            machine.idle_steps = 0 if has_gained else machine.idle_steps + 1
+
+            # A blocked step finds the rows that let the next one gain, so the first is not idle.
+            is_blocked = slope < 0 and length < BLOCKED
+            if has_gained:
+                machine.idle_steps = 0
+            elif machine.is_blocked or not is_blocked:
+                machine.idle_steps += 1
+            machine.is_blocked = is_blocked
+            reaches.append(_reach(length, promised, machine.scale) if is_blocked else 0.0)
+        return reaches
+
+
+def _reach(length: float, promised: float, scale: float) -> float:
+    """A step that promises more than the whole objective is too long, by the root of that ratio."""
+    too_long = math.sqrt(promised / scale) if promised > scale > 0 else 1.0
+    return 2 * max(length, BLOCKED / too_long)
