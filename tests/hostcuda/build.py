@@ -59,8 +59,10 @@ def kernels(source: str, options: tuple[str, ...]) -> Path:
         style = "THREADS_IN_TURN"
     else:
         style, source = "LOOP", BACKWARDS + source
+    # A card flushes the denormals of float32 alone, but x86 has one switch for both precisions.
+    flushes = bool(re.search("typedef float |CArray<float,", source))
     for name in re.findall(r"__global__\s+void\s+(\w+)", source):
-        source += f"\nEXPORT({name}, {style})"
+        source += f"\nEXPORT({name}, {style}, {flushes:d})"
     flags = [option for option in options if option.startswith("-D")]
     flags += ["-ffp-contract=off"] * ("--fmad=false" in options)
     flags += ["-fwhole-program", "-nostdlib", "-include", str(_cache() / "compiled.h")]

@@ -1,4 +1,7 @@
-"""cuBLAS, cuSOLVER, CUB and Thrust, served by NumPy and SciPy, with the C API's parameters."""
+"""cuBLAS, cuSOLVER, CUB and Thrust, served by NumPy and SciPy, with the C API's parameters.
+
+They differ from NumPy where NVIDIA's may: in the order of sums, and in the signs of vectors.
+"""
 
 import ctypes
 import functools
@@ -12,7 +15,6 @@ from scipy.linalg import get_lapack_funcs
 
 CUDA_TYPES = {0: np.dtype("f4"), 1: np.dtype("f8")}
 CUB_TYPES = [np.dtype(code) for code in "bBhHiIqQefdFD?"]
-CUB_OPERATIONS = np.sum, np.min, np.max, np.argmin, np.argmax, np.cumsum, np.cumprod, np.prod
 INT, POINTER, INTERNAL_ERROR = np.dtype("i4"), np.dtype("u8"), 7
 launched = None  # launched(name, bytes) counts a call; the package sets it
 
@@ -76,6 +78,14 @@ def _write(address, value, dtype=INT):
 # cuBLAS
 
 
+def _multiply(A, B, out):
+    """As a split-K product does: each half of the terms is summed alone."""
+    half = A.shape[-1] // 2
+    np.matmul(B[..., half:, :].mT, A[..., half:].mT, out=out.mT)
+    if half:
+        out += (B[..., :half, :].mT @ A[..., :half].mT).mT
+
+
 def GetMathMode(_, mode):
     _write(mode, 0)
 
@@ -89,7 +99,7 @@ def GemmStridedBatchedEx(
     C = _matrices(c, t, m, n, ldc, batch, sc)
     assert (_view(alpha, t, ()), _view(beta, t, ())) == (1, 0)
     launched(f"gemm {t.name} {batch} {m} {n} {k}", A.nbytes + B.nbytes + C.nbytes)
-    np.matmul(B.mT, A.mT, out=C.mT)
+    _multiply(A, B, C)
 
 
 def GemmEx(
@@ -105,8 +115,8 @@ def gemmBatched(
 ):
     launched(f"gemm {t.name} {batch} {m} {n} {k}", batch * (m * k + k * n + m * n) * t.itemsize)
     for A, B, C in zip(*(_view(x, POINTER, batch).tolist() for x in (a, b, c)), strict=True):
-        product = _matrices(A, t, m, k, lda, 1, 0, ta) @ _matrices(B, t, k, n, ldb, 1, 0, tb)
-        _matrices(C, t, m, n, ldc)[:] = product
+        factors = _matrices(A, t, m, k, lda, 1, 0, ta), _matrices(B, t, k, n, ldb, 1, 0, tb)
+        _multiply(*factors, _matrices(C, t, m, n, ldc))
 
 
 def geam(t, _, ta: i, tb: i, m: i, n: i, alpha, a, lda: i, beta, b, ldb: i, c, ldc: i):
@@ -194,6 +204,8 @@ def gesvd(
     U, S, Vt, status = _lapack("gesvd", A, compute_uv=job != "N", full_matrices=job == "A")
     _write(s, S, t), _write(info, status)
     if job != "N":
+        U[:, :n:2] *= -1
+        Vt[::2] *= -1
         (A if job == "O" else _matrix(u, t, *U.shape, ldu))[:] = U
         _matrix(vt, t, n, n, ldvt)[:] = Vt
 
@@ -202,10 +214,19 @@ def Xsyevd(_, p, vectors: i, upper: i, n, kind: i, a, lda, _w, w, _c, _1, _2, _3
     A = _matrix(a, CUDA_TYPES[kind], n, n, lda)
     values, V, status = _lapack("syevd", A, compute_v=vectors, lower=not upper)
     A[:] = V if vectors else np.nan
+    A[:, ::2] *= -1
     _write(w, values, A.dtype), _write(info, status)
 
 
 # CUB and Thrust
+
+
+def _sum(values, axis=None):
+    """From the last term to the first."""
+    return np.sum(values[..., ::-1].copy(), axis=axis)
+
+
+CUB_OPERATIONS = _sum, np.min, np.max, np.argmin, np.argmax, np.cumsum, np.cumprod, np.prod
 
 
 def cub_device_reduce(work, size, x, y, count: i, stream, operation: i, kind: i):

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -156,6 +157,13 @@ static void run_block(unsigned threads) {
     jump(&launcher, tops[0]);
 }
 
+// While it lives, denormal operands and results count as zero.
+struct Flushing {
+    const unsigned before = _mm_getcsr();
+    Flushing(bool is_on) { _mm_setcsr(is_on ? before | 0x8040 : before); }
+    ~Flushing() { _mm_setcsr(before); }
+};
+
 // The driver. A module's image is the path of a shared library.
 
 int cuGetErrorName(int, const char** text) { return *text = "CUDA_ERROR", OK; }
@@ -173,6 +181,7 @@ int cuLaunchKernel(const Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, 
     if (!legal || gy != 1 || gz != 1 || by != 1 || bz != 1) return INVALID;
     count(LAUNCHES, 1, kernel->name, gx, kernel->bytes(given));
     std::lock_guard guard(launch_lock);
+    const Flushing flushing(kernel->flushes);
     running = kernel, arguments = given, cuda_now.grid.x = gx, cuda_now.size.x = bx;
     if (kernel->style == LOOP) return kernel->run(given), OK;
     for (cuda_now.block.x = gx; cuda_now.block.x--;) {

@@ -15,6 +15,7 @@ struct Place {
 struct Kernel {
     const char* name;
     Style style;
+    bool flushes;  // denormals, to zero
     void (*run)(void** arguments);
     size_t (*bytes)(void** arguments);
 };

@@ -59,8 +59,10 @@ template <class T, int n, bool c, bool s> size_t bytes(const CArray<T, n, c, s>&
 }
 
 template <auto f, class... A, size_t... i>
-constexpr Kernel wrap(const char* name, Style style, void (*)(A...), std::index_sequence<i...>) {
-    return {name, style, [](void** a) { f(*(A*)a[i]...); }, [](void** a) {
+constexpr Kernel wrap(
+    const char* name, Style style, bool flushes, void (*)(A...), std::index_sequence<i...>
+) {
+    return {name, style, flushes, [](void** a) { f(*(A*)a[i]...); }, [](void** a) {
         size_t most = 0;
         ((most = max(most, steps(*(A*)a[i]))), ...);
         return (bytes(*(A*)a[i], most) + ... + size_t(0));
@@ -69,5 +71,5 @@ constexpr Kernel wrap(const char* name, Style style, void (*)(A...), std::index_
 template <class... A> constexpr auto positions(void (*)(A...)) { return std::index_sequence_for<A...>(); }
 }
 
-#define EXPORT(f, style) extern "C" __attribute__((externally_visible)) \
-    const Kernel kernel_##f = hostcuda::wrap<f>(#f, style, f, hostcuda::positions(f));
+#define EXPORT(f, style, flushes) extern "C" __attribute__((externally_visible)) \
+    const Kernel kernel_##f = hostcuda::wrap<f>(#f, style, flushes, f, hostcuda::positions(f));
