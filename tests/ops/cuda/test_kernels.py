@@ -21,6 +21,8 @@ from xpml.ops.runtime import jobs
 from xpml.ops.runtime.registry import PRIMITIVES
 from xpml.ops.selfcheck.checking import CheckedTwin
 
+BLOCK_REGISTERS = 2**16
+BLOCK_SHARED_BYTES = 48 * 2**10
 SANITIZED = [
     pytest.param(name, marks=pytest.mark.sanitizer) for name in ("address,undefined", "thread")
 ]
@@ -55,7 +57,7 @@ def use(launch, monkeypatch):
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_nvrtc_compiles(name, architecture):
+def test_a_kernel_compiles_with_no_spill_and_a_legal_size(name, architecture):
     try:
         from cupy_backends.cuda.libs import nvrtc
 
@@ -67,11 +69,16 @@ def test_nvrtc_compiles(name, architecture):
         try:
             # CuPy adds the last two options to every kernel.
             options = [f"-arch={architecture}", *launching.OPTIONS, "-ftz=true", "-default-device"]
-            nvrtc.compileProgram(program, options)
+            nvrtc.compileProgram(program, [*options, "--ptxas-options=-v"])
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program))
         assert name.encode() in nvrtc.getCUBIN(program)
+        report = nvrtc.getProgramLog(program)
         nvrtc.destroyProgram(program)
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
+        registers = int(re.search(r"Used (\d+) registers", report)[1])
+        assert registers * launching.THREADS <= BLOCK_REGISTERS, report
+        assert sum(map(int, re.findall(r"(\d+) bytes smem", report))) <= BLOCK_SHARED_BYTES, report
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS.values())
