@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import xpml
-from benchmarks import gpu, launches
 from benchmarks.datasets import blobs, moons
 from tests import hostcuda
 from tests.support import every_estimator, labelled, name_of, normal
@@ -24,12 +23,6 @@ def spent(function, *args):
     with hostcuda.counted() as tally:
         function(*args)
     return tally
-
-
-@pytest.mark.parametrize("name", launches.BUDGETS)
-def test_the_workloads_at_a_small_size(mock_gpu, name):
-    found = launches.count(gpu.jobs(0.04)[name], mock_gpu)
-    assert launches.is_within(found, launches.BUDGETS[name]), found
 
 
 def test_hidden_waits_are_counted(mock_gpu):

@@ -1,5 +1,6 @@
 """xpml's own kernels as a program built with a sanitizer, which is launched on NumPy arrays."""
 
+import functools
 import os
 import re
 import subprocess
@@ -54,13 +55,16 @@ class Sanitized:
             start += a.nbytes
 
 
+@functools.cache
+def parameters_of(name, dtype):
+    """As the kernel declares them, such as "const T* X"."""
+    return re.search(rf"void {name}\((.*?)\)", launching.source(name, dtype), re.S)[1].split(",")
+
+
 def check_signature(name, dtype, arguments):
     """CuPy passes whatever it is given, so a wrong type would be read as garbage."""
-    declared = re.search(rf"void {name}\((.*?)\)", launching.source(name, dtype), re.S)[1].split(
-        ","
-    )
     types = {"T": dtype, "Int": np.int64, "int": np.int32, "double": np.float64}
-    for parameter, argument in zip(declared, arguments, strict=True):
+    for parameter, argument in zip(parameters_of(name, dtype), arguments, strict=True):
         kind = parameter.split()[-2]
         assert isinstance(argument, np.generic) == ("*" not in kind), parameter
         if argument is None:

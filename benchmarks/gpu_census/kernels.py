@@ -1,0 +1,29 @@
+"""The work of xpml's own kernels, from their arguments, under the names that the source gives."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.hostcuda.sanitizer import parameters_of
+
+# Most kernels pass once over each of their arrays. These look up a few rows.
+BYTES = {
+    "pair_distances": lambda a: a.pairs * a.d * (a.A_bytes + a.B_bytes),
+    "rerank": lambda a: a.count * a.d * (a.Q_bytes + a.width * a.X_bytes),
+}
+# These take products, or the like, which are not bound by memory.
+FLOPS = {
+    "lowest_products": lambda a: 2 * a.count * a.n * a.width,
+    "nearest_centres": lambda a: 2 * a.n * a.k * a.d,
+    "kernel_times": lambda a: 2 * a.batch * a.m * a.c * a.width,
+    "minkowski_tile": lambda a: 2 * a.m * a.n * a.d,
+}
+
+
+def work_of(name, dtype, arguments):
+    """The bytes that one launch reads and writes, and its arithmetic operations."""
+    names = (parameter.split()[-1] for parameter in parameters_of(name, dtype))
+    named = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
+    arrays = (a for a in arguments if a is not None and not isinstance(a, np.generic))
+    size = BYTES[name](named) if name in BYTES else sum(a.nbytes for a in arrays)
+    return int(size), float(FLOPS[name](named)) if name in FLOPS else 0.0
