@@ -177,3 +177,11 @@ def test_pair_distances_of_a_twin_have_numpys_very_bits(device, dtype, d):
     for p in (1, 2):
         found = ops.pair_distances(*map(device.asarray, (A, B, rows, rows)), p)
         assert_allclose(host(found, device), plain_distances(A, B, p).diagonal(), rtol=tolerance)
+
+
+@pytest.mark.parametrize("lengths", [[0, 2, 0, 0, 3, 1, 0], [0], []])
+def test_entries_know_their_segments(device, lengths):
+    starts = device.asarray(np.cumsum([0, *lengths]))
+    expected = np.repeat(np.arange(len(lengths)), lengths)
+    for count in (None, len(expected)):
+        assert_array_equal(host(ops.owners(starts, count), device), expected)

@@ -121,7 +121,7 @@ class SparseCentredRows(CentredRows):
     def __init__(self, X: CSR, weights: Array | None, centre: bool) -> None:
         super().__init__(X, weights)
         if weights is not None:
-            X = X.with_data(X.data * ops.spread(self.root_weights[:, 0], X.indptr))
+            X = X.with_data(X.data * ops.spread(self.root_weights[:, 0], X.indptr, X.nnz))
         self.S = X
         self.S_transposed = ops.transposed(X)
         self._S_times = ops.sparse_times.bind(self.S)

@@ -59,7 +59,7 @@ def _sparse_gram(X: CSR, y: Array, weights: Array | None, origin: Array) -> Arra
     n, d = X.shape
     X = minus(X, origin[:d])
     roots = full(X, n, 1.0) if weights is None else xp.sqrt(weights)
-    columns = transposed(X.with_data(X.data * spread(roots, X.indptr)))
+    columns = transposed(X.with_data(X.data * spread(roots, X.indptr, X.nnz)))
     border = xp.concat([roots[:, None], (y - origin[d:]) * roots[:, None]], axis=1)
     inner = sparse_products(columns, columns)
     return _bordered(inner, sparse_times(columns, border), roots[None, :] @ border)

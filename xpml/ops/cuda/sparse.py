@@ -46,7 +46,7 @@ def sparse_products(A: CSR, B: CSR) -> Array:
     order = xp.argsort(B.indices, stable=True)
     columns = xp.take(B.indices, order)
     values = xp.take(B.data, order)
-    rows = xp.take(ops.owners(B.indptr), order)
+    rows = xp.take(ops.owners(B.indptr, B.nnz), order)
     first = xp.searchsorted(columns, A.indices, side="left")
     stop = xp.searchsorted(columns, A.indices, side="right")
     arrays = *floats(A.data), A.indptr, first, stop, *floats(values), rows, out

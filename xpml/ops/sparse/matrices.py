@@ -91,7 +91,7 @@ def csr_to_dense(X: CSR, what: str = "a sparse matrix") -> Array:
     what = f"{what} of shape {X.shape}, made dense,"
     require_memory(backend_of(X), size, what, "use fewer columns or float32")
     flat = xp.zeros(n * d, dtype=X.dtype, device=X.device)
-    put(flat, owners(X.indptr) * d + astype(X.indices, xp.int64), X.data)
+    put(flat, owners(X.indptr, X.nnz) * d + astype(X.indices, xp.int64), X.data)
     return xp.reshape(flat, (n, d))
 
 
@@ -100,7 +100,7 @@ def sparse_take(X: CSR, rows: Array) -> CSR:
     """The rows of these numbers."""
     xp = namespace(X)
     first = xp.take(X.indptr, rows)
-    starts = starts_of(xp.take(X.indptr, rows + 1) - first)
+    starts = starts_of(xp.take(X.indptr[1:], rows) - first)
     offsets = spread(first - starts[:-1], starts)
     positions = offsets + arange(X, offsets.shape[0])
     return CSR(xp.take(X.data, positions), xp.take(X.indices, positions), starts, X.width)
@@ -124,7 +124,7 @@ def sparse_join_columns(X: CSR, more: Array) -> CSR:
     xp = namespace(X)
     n, count = more.shape
     starts = X.indptr + count * arange(X, n + 1)
-    old = arange(X, X.nnz) + count * owners(X.indptr)
+    old = arange(X, X.nnz) + count * owners(X.indptr, X.nnz)
     new = xp.reshape(starts[1:, None] - count + arange(X, count), (-1,))
     values, columns = (full(X, X.nnz + n * count, 0, a.dtype) for a in (X.data, X.indices))
     put(values, old, X.data)
@@ -142,7 +142,7 @@ def sparse_transpose(X: CSR) -> CSR:
     order = xp.argsort(X.indices, stable=True)
     every = astype(arange(X, d + 1), xp.int32)
     starts = astype(xp.searchsorted(xp.take(X.indices, order), every), xp.int64)
-    rows = astype(xp.take(owners(X.indptr), order), xp.int32)
+    rows = astype(xp.take(owners(X.indptr, X.nnz), order), xp.int32)
     return CSR(xp.take(X.data, order), rows, starts, n)
 
 
@@ -150,7 +150,7 @@ def difference(A: CSR, B: CSR) -> CSR:
     """A - B in float64."""
     xp = namespace(A)
     values = xp.concat([as_float64(A.data), -as_float64(B.data)])
-    rows = xp.concat([owners(A.indptr), owners(B.indptr)])
+    rows = xp.concat([owners(A.indptr, A.nnz), owners(B.indptr, B.nnz)])
     return from_entries(values, rows, xp.concat([A.indices, B.indices]), A.shape)
 
 

@@ -18,18 +18,20 @@ def starts_of(lengths: Array) -> Array:
     return xp.concat([full(lengths, 1, 0, xp.int64), xp.cumulative_sum(astype(lengths, xp.int64))])
 
 
-def spread(per_segment: Array, starts: Array) -> Array:
-    """Each segment's number, once for each of its entries."""
+def spread(per_segment: Array, starts: Array, count: int | None = None) -> Array:
+    """Each segment's number, once for each of its entries. See `owners` for `count`."""
     if isinstance(per_segment, np.ndarray):
         return np.repeat(per_segment, np.diff(np.asarray(starts)))
+    return namespace(starts).take(per_segment, owners(starts, count))
+
+
+def owners(starts: Array, count: int | None = None) -> Array:
+    """The segment that each entry belongs to. The `count` of all entries saves a host sync."""
+    if isinstance(starts, np.ndarray):
+        return spread(arange(starts, starts.shape[0] - 1), starts)
     # CuPy repeats by an array of counts only on the host.
-    xp = namespace(starts)
-    return xp.take(per_segment, xp.searchsorted(starts, arange(starts, int(starts[-1])) + 1) - 1)
-
-
-def owners(starts: Array) -> Array:
-    """The segment that each entry belongs to."""
-    return spread(arange(starts, starts.shape[0] - 1), starts)
+    entries = arange(starts, int(starts[-1]) if count is None else count)
+    return namespace(starts).searchsorted(starts[1:], entries, side="right")
 
 
 def equal_segments(ascending: Array) -> Array:
