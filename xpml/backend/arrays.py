@@ -1,7 +1,7 @@
 """Small helpers on arrays of any library: find the namespace, make one beside another, move one."""
 
 import mmap
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import array_api_compat as compat
 import numpy as np
@@ -10,6 +10,7 @@ from xpml.backend.csr import CSR, Matrix
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 M = TypeVar("M", Array, CSR, Matrix)
+UPLOAD_BYTES = 2**24  # in one piece; enough to reach the speed of the bus
 _namespaces: dict[type, Namespace] = {}
 
 
@@ -88,7 +89,20 @@ def from_host(host: np.ndarray, xp: Namespace, device: Any) -> Array:
     if compat.is_torch_namespace(xp):
         # torch takes neither negative strides nor read-only memory.
         host = np.require(host, requirements=["C", "W"])
+    elif host.nbytes > UPLOAD_BYTES and compat.is_cupy_namespace(xp):
+        return _upload_in_pieces(host, xp, device)
     return xp.asarray(host, device=device)
+
+
+def _upload_in_pieces(host: np.ndarray, xp: Namespace, device: Any) -> Array:
+    """CuPy's `asarray` would pin host memory of the whole array's size, and keep it."""
+    height = max(1, len(host) * UPLOAD_BYTES // host.nbytes)
+    with device:
+        whole: Any = xp.empty(host.shape, dtype=host.dtype.newbyteorder("="))
+        for start in range(0, len(host), height):
+            rows = slice(start, start + height)
+            whole[rows].set(np.ascontiguousarray(host[rows], whole.dtype))
+    return cast(Array, whole)
 
 
 def upload(like: Matrix, values: Any) -> Array:
