@@ -141,6 +141,22 @@ def mock_gpu(request, monkeypatch):
 
 
 @pytest.fixture
+def small_card(mock_gpu):
+    """``small_card(megabytes)`` leaves so much free on the mock GPU, which it returns."""
+    import cupy
+
+    def shrink(megabytes):
+        gc.collect()
+        pool = cupy.get_default_memory_pool()
+        pool.free_all_blocks()
+        hostcuda.set_memory(pool.used_bytes() + megabytes * 10**6)
+        return mock_gpu
+
+    yield shrink
+    hostcuda.set_memory(hostcuda.MEMORY)
+
+
+@pytest.fixture
 def tune(monkeypatch):
     """``tune(tile=...)`` changes these numbers on every backend."""
 

@@ -6,6 +6,8 @@ docs/gpu.md says what that shows and what it cannot. `install` must come before 
 import ctypes
 import functools
 import importlib
+import math
+import os
 import re
 from collections import Counter
 from contextlib import contextmanager
@@ -15,7 +17,7 @@ from tests.hostcuda import build, libraries
 COUNTERS = "launches", "waits", "bytes_to_device", "bytes_to_host", "bytes_on_device", "mallocs"
 SONAMES = {"cublas": 13, "cusparse": 12, "cusolver": 12, "curand": 10}
 NOT_SUPPORTED = {"cublas": 15, "cusolver": 9, "cusparse": 10, "curand": 999}
-MEMORY = 80 * 10**9  # of each of the two devices
+MEMORY = int(os.environ.get("HOSTCUDA_MEGABYTES", 80_000)) * 10**6  # of each of the two devices
 
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
@@ -40,7 +42,8 @@ def install():
     import cupy
 
     cupy.cuda.compiler._compile_module_with_cache = _compile_module
-    cupy.cuda.thrust.sort, cupy.cuda.thrust.argsort = libraries.sort, libraries.argsort
+    cupy.cuda.thrust.sort = _with_workspace(libraries.sort, index_bytes=0)
+    cupy.cuda.thrust.argsort = _with_workspace(libraries.argsort, index_bytes=8)
     for soname in ("libnvJitLink.so.13", "libcublasLt.so.13"):  # looked for, but never called
         ctypes.CDLL(build.library("", f"-Wl,-soname,{soname}"))
     for library in SONAMES:
@@ -83,6 +86,20 @@ def _replace(module, replacement):
     for name, offset in offsets.items():
         if offset and (target := replacement(name)):
             _runtime().redirect(base + offset, target)
+
+
+def _with_workspace(sort, index_bytes):
+    """Thrust takes a second copy of what it sorts from CuPy's allocator, and fails as C++ does."""
+    import cupy
+
+    def call(dtype, *arguments):
+        try:
+            cupy.cuda.alloc(math.prod(arguments[-1]) * (dtype.itemsize + index_bytes))
+        except MemoryError:
+            raise MemoryError("std::bad_alloc") from None
+        sort(dtype, *arguments)
+
+    return call
 
 
 def _cub_function(mangled):

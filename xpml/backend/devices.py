@@ -24,6 +24,7 @@ from xpml.backend.arrays import (
 from xpml.backend.csr import CSR
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
+THRUST_OUT_OF_MEMORY = "std::bad_alloc"  # all that the plain MemoryError of CuPy's sorts says
 _cuda_process: int | None = None
 
 
@@ -279,9 +280,12 @@ def _settle_torch_maths() -> None:
 def _explain(out_of_memory: type[Exception], backend: Backend) -> Iterator[None]:
     try:
         yield
-    except out_of_memory as error:
+    except (out_of_memory, MemoryError) as error:
+        if not isinstance(error, out_of_memory) and str(error) != THRUST_OUT_OF_MEMORY:
+            raise
+        cause = str(error).rstrip(".")
         raise MemoryError(
-            f"{backend.name} ran out of device memory: {error} Free other arrays, use float32, "
+            f"{backend.name} ran out of device memory: {cause}. Free other arrays, use float32, "
             "pass X as a NumPy array with backend= so that it can be streamed, "
             'or use backend="numpy".'
         ) from error
