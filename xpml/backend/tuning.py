@@ -13,6 +13,7 @@ class Tuning(NamedTuple):
     """They change how long work takes. A threshold of infinity means never."""
 
     tile: int  # entries in one tile of work
+    chunk: int  # entries of X that a prediction converts and moves at once
     block_rows: int  # the most rows in one block of a pass over the data
     resident_fraction: float  # data that take less of the free memory go to the device whole
     # These two save work in K-means, at the price of a host sync.
@@ -33,6 +34,7 @@ class Tuning(NamedTuple):
 # Tiles, blocks and working sets stay in a core's cache, and reading a result costs nothing.
 CPU = Tuning(
     tile=2**18,
+    chunk=2**24,
     block_rows=2**16,
     resident_fraction=0,
     filtered_rows=0,
@@ -53,6 +55,7 @@ TORCH_CPU = CPU._replace(tile=2**21, chain_leaves=512)
 # A tile keeps a large GPU busy for about a millisecond, and reading a result is a host sync.
 GPU = Tuning(
     tile=2**27,
+    chunk=2**27,
     block_rows=2**62,
     resident_fraction=0.25,
     filtered_rows=math.inf,
@@ -76,4 +79,5 @@ def tuning_of(backend: Backend) -> Tuning:
         return CPU if backend == NUMPY else TORCH_CPU
     # A power of two, so that small changes in free memory leave the order of sums as it was.
     fits = max(free_memory(backend) // BYTES_PER_ENTRY, CPU.tile)
-    return GPU._replace(tile=min(GPU.tile, 1 << (fits.bit_length() - 1)))
+    tile = min(GPU.tile, 1 << (fits.bit_length() - 1))
+    return GPU._replace(tile=tile, chunk=tile)

@@ -15,9 +15,7 @@ from xpml.core.fitted import Fields
 from xpml.core.validation import Table, already_checked, as_floats, check_finite
 
 E = TypeVar("E", bound=Estimator)
-# Rows are converted and moved this many at a time, so that no whole copy of X is ever made.
-CHUNK_ENTRIES = 2**24
-CHUNK_ROWS = 2**19
+MIN_ROW_SIZE = 32  # a narrower row counts as so many entries, since its results take room too
 
 
 def rowwise(method: Callable[[E, ArrayLike], ArrayLike]) -> Callable[[E, ArrayLike], ArrayLike]:
@@ -71,9 +69,8 @@ def map_rows(
         is_dense = not (table.is_sparse or model._works_sparsely())
         if is_tiled and is_dense and table.is_ready_for(backend):
             return method(model, X)
-        scale = max(1, ops.tuning().tile // CHUNK_ENTRIES)
         size = ops.row_size(X) if model._works_sparsely() else d
-        parts = ops.spans(n, scale * min(CHUNK_ROWS, max(1, CHUNK_ENTRIES // size)))
+        parts = ops.spans(n, max(1, ops.tuning().chunk // max(size, MIN_ROW_SIZE)))
         result = None
         for span in parts:
             rows = model._as_queries(_chunk(table, span, backend))
