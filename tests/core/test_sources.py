@@ -71,9 +71,8 @@ def assert_as_in_memory(model, rows, targets, weights=None):
 
 @pytest.mark.parametrize("model", STREAMING, ids=name_of)
 def test_a_host_array_larger_than_the_device(model, quick_device, small_tiles, monkeypatch):
-    for module in (blocks, streaming):
-        monkeypatch.setattr(module, "free_memory", lambda backend: 0)
-    monkeypatch.setattr(streaming, "LARGE", 0)
+    monkeypatch.setattr(blocks, "free_memory", lambda backend: 0)
+    monkeypatch.setattr(streaming, "fits_in_memory", lambda backend, size: False)
     monkeypatch.setattr(blocks, "TILES_PER_BLOCK", 1)
     found = answers(clone(model).set_params(backend=quick_device).fit(np.asfortranarray(X), y), X)
     assert_same_answers(found, answers(clone(model).fit(X, y), X), 1e-9)

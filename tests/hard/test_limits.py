@@ -18,8 +18,7 @@ from xpml.ops import edges, linalg
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    for module in ("backend.memory", "neighbors.search.streaming"):
-        monkeypatch.setattr(f"xpml.{module}.free_memory", lambda backend: 2 * 10**8)
+    monkeypatch.setattr("xpml.backend.memory.free_memory", lambda backend: 2 * 10**8)
 
 
 @contextmanager
@@ -61,12 +60,11 @@ def test_a_radius_classifier_with_many_classes(quick_device, little_memory):
         model.predict_proba(X[:5000])
 
 
-def test_hamming_neighbours_stream_or_are_refused(quick_device, little_memory, monkeypatch, tune):
+def test_hamming_neighbours_stream_or_are_refused(quick_device, little_memory, tune):
     X = np.random.default_rng(0).integers(1, 5, (30_000, 100), np.uint8)
     model = xpml.NearestNeighbors(n_neighbors=1, metric="hamming", backend=quick_device)
     with pytest.raises(MemoryError, match="3,000,000 entries"):
-        model.fit(X)
-    monkeypatch.setattr("xpml.neighbors.search.streaming.LARGE", 10**6)
+        xpml.pairwise_distances(X[:1], X, "hamming", backend=quick_device)
     tune(block_rows=5000)
     assert_array_equal(model.fit(X).kneighbors(X[-3:])[1][:, 0], [29997, 29998, 29999])
 

@@ -16,7 +16,13 @@ from xpml.backend.arrays import (
 )
 from xpml.backend.csr import CSR, Matrix
 from xpml.backend.devices import NUMPY, Backend, backend_of
-from xpml.backend.memory import format_bytes, free_memory, require_memory, watch_memory
+from xpml.backend.memory import (
+    fits_in_memory,
+    format_bytes,
+    free_memory,
+    require_memory,
+    watch_memory,
+)
 from xpml.backend.protocols import Array, ArrayLike, DType
 from xpml.backend.selector import (
     BackendUnavailableError,
@@ -42,6 +48,7 @@ __all__ = [
     "available_backends",
     "backend_of",
     "contiguous",
+    "fits_in_memory",
     "format_bytes",
     "free_memory",
     "full",

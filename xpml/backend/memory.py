@@ -24,12 +24,17 @@ def free_memory(backend: Backend) -> int:
     return max(0, min(_free_on_host())) if on_device is None else on_device
 
 
+def fits_in_memory(backend: Backend, size: int) -> bool:
+    """Whether so many bytes are free."""
+    return size <= UNCHECKED or size <= free_memory(backend)
+
+
 def require_memory(backend: Backend, size: int, what: str, remedy: str) -> None:
     """Raise MemoryError, before anything is allocated, if `size` bytes are not free."""
-    if size > UNCHECKED and size > (free := free_memory(backend)):
+    if not fits_in_memory(backend, size):
         raise MemoryError(
             f"{what} needs {format_bytes(size)}, but {backend.name} has "
-            f"{format_bytes(free)} free; {remedy}"
+            f"{format_bytes(free_memory(backend))} free; {remedy}"
         )
 
 

@@ -8,6 +8,7 @@ from xpml.core.attributes import copied
 from xpml.core.validation import Table, float_type, is_narrow, stored_numbers
 
 REMEDY = "make X read-only, with X.flags.writeable = False, and it is used in place"
+DEVICE_REMEDY = "pass X as a NumPy array with backend=, and it is searched a block at a time"
 COPY_TILES = 8  # a thread copies this many tiles of rows at a time
 
 
@@ -25,7 +26,8 @@ def own_rows(table: Table, backend: Backend) -> Matrix:
     if not _can_change(table) or _load_copies(table, backend):
         return rows
     entry_bytes = 4 if is_narrow(rows) else 8
-    require_memory(backend, entry_bytes * stored_numbers(rows), "a copy of X", REMEDY)
+    remedy = REMEDY if backend.on_host else DEVICE_REMEDY
+    require_memory(backend, entry_bytes * stored_numbers(rows), "a copy of X", remedy)
     return _copy(rows)
 
 

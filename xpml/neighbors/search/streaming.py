@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Backend, Matrix, free_memory, memory_map_of
+from xpml.backend import Backend, Matrix, fits_in_memory, memory_map_of
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
@@ -28,7 +28,7 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
     if memory_map_of(X) is not None:
         return 8 * n_entries > LARGE or is_compact(X)
     needed = metric.entry_bytes * n_entries
-    return needed > 3 * LARGE and needed > free_memory(backend)
+    return not fits_in_memory(backend, needed)
 
 
 class StreamedReference:
