@@ -56,7 +56,7 @@ TORCH_CPU = CPU._replace(tile=2**21, chain_leaves=512)
 GPU = Tuning(
     tile=2**27,
     chunk=2**27,
-    block_rows=2**62,
+    block_rows=2**27,
     resident_fraction=0.25,
     filtered_rows=math.inf,
     bounded_work=2**35,
@@ -80,4 +80,4 @@ def tuning_of(backend: Backend) -> Tuning:
     # A power of two, so that small changes in free memory leave the order of sums as it was.
     fits = max(free_memory(backend) // BYTES_PER_ENTRY, CPU.tile)
     tile = min(GPU.tile, 1 << (fits.bit_length() - 1))
-    return GPU._replace(tile=tile, chunk=tile)
+    return GPU._replace(tile=tile, chunk=tile, block_rows=tile)
