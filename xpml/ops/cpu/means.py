@@ -6,6 +6,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.ops.cpu.compiling import REORDER, Array, compiled, frozen, helper
+from xpml.ops.cpu.label_sums import NO_WEIGHTS
 from xpml.ops.means import MoveCentres, move_centres, move_lengths
 
 
@@ -16,11 +17,12 @@ def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
     loop = _move_on_sphere if spherical else _move
     height = ops.tile_rows(len(shift))
 
-    def move(table: Array, centres: Array) -> tuple[Array, Array]:
+    def move(table: Array, centres: Array, absorbed: Array | None = None) -> tuple[Array, Array]:
         k = len(centres)
+        absorbed = NO_WEIGHTS if absorbed is None else frozen(absorbed)
         means: Array = np.empty(centres.shape)
         statistics: Array = np.empty((2, k))
-        arguments = table, frozen(centres), *constants, means, statistics
+        arguments = table, frozen(centres), absorbed, *constants, means, statistics
         if k <= height:
             loop(0, k, *arguments)
         else:
@@ -33,14 +35,15 @@ def bind_move(shift: Array, scale: float, spherical: bool) -> MoveCentres:
 
 @compiled()
 def _move(
-    first: int, stop: int, table: Array, centres: Array,
+    first: int, stop: int, table: Array, centres: Array, absorbed: Array,
     shift: Array, scale: float, means: Array, statistics: Array,
 ) -> None:  # fmt: skip
     d = len(shift)
     for label in range(first, stop):
-        weight = table[label, d]
+        own_weight = absorbed[label] if len(absorbed) else 0.0
+        weight = table[label, d] + own_weight
         for j in range(d):
-            mean = table[label, j] / weight + shift[j]
+            mean = _mean(table[label, j], weight, centres[label, j], own_weight, shift[j])
             means[label, j] = mean if weight > 0 else centres[label, j]
         statistics[0, label] = table[label, d + 1]
         statistics[1, label] = _length(centres[label], means[label], scale)
@@ -48,21 +51,29 @@ def _move(
 
 @compiled()
 def _move_on_sphere(
-    first: int, stop: int, table: Array, centres: Array,
+    first: int, stop: int, table: Array, centres: Array, absorbed: Array,
     shift: Array, scale: float, means: Array, statistics: Array,
 ) -> None:  # fmt: skip
     d = len(shift)
     for label in range(first, stop):
         mean = means[label]
-        weight = table[label, d]
+        own_weight = absorbed[label] if len(absorbed) else 0.0
+        weight = table[label, d] + own_weight
         for j in range(d - 1):
-            mean[j] = table[label, j] / weight + shift[j]
+            mean[j] = _mean(table[label, j], weight, centres[label, j], own_weight, shift[j])
         mean[d - 1] = 0.0
         if not (weight > 0 and _normalise(mean)):
             for j in range(d):
                 mean[j] = centres[label, j]
         statistics[0, label] = table[label, d + 1]
         statistics[1, label] = _length(centres[label], mean, scale)
+
+
+@helper()
+def _mean(total: float, weight: float, centre: float, own_weight: float, shift: float) -> float:
+    if own_weight:
+        total += (centre - shift) * own_weight
+    return total / weight + shift
 
 
 @helper()

@@ -12,7 +12,9 @@ from xpml.ops.runtime.registry import Maker
 def _mean_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for spherical in (False, True):
         table = make.doubles(31, 21) * as_float64(make.indices(3, 31))[:, None]
-        yield (make.doubles(19), 0.5, spherical), (table, make.doubles(31, 19))
+        fixed = make.doubles(19), 0.5, spherical
+        yield fixed, (table, make.doubles(31, 19))
+        yield fixed, (table, make.doubles(31, 19), as_float64(make.indices(3, 31)))
 
 
 @move_lengths.examples()
