@@ -8,11 +8,16 @@ from tests.hostcuda.sanitizer import parameters_of
 
 # Most kernels pass once over each of their arrays. These look up a few rows.
 BYTES = {
+    "choose_seeds": lambda a: 8 * a.n * (a.n_trials + 4),
+    "draw_rows": lambda a: 16 * a.count * a.n,
+    "seed_distances": lambda a: a.count * a.n * (a.d * a.bytes + 8),
+    "sparse_seed_distances": lambda a: a.count * (2 * (a.data.nbytes + a.indices.nbytes) + 8 * a.n),
     "pair_distances": lambda a: a.pairs * a.d * (a.A_bytes + a.B_bytes),
     "rerank": lambda a: a.count * a.d * (a.Q_bytes + a.width * a.X_bytes),
 }
 # These take products, or the like, which are not bound by memory.
 FLOPS = {
+    "seed_distances": lambda a: 6 * a.count * a.n * a.d,
     "lowest_products": lambda a: 2 * a.count * a.n * a.width,
     "nearest_centres": lambda a: 2 * a.n * a.k * a.d,
     "kernel_times": lambda a: 2 * a.batch * a.m * a.c * a.width,

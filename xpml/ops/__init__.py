@@ -107,7 +107,7 @@ from xpml.ops.newton.systems import (
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project
 from xpml.ops.reranking import Candidates, rerank
-from xpml.ops.residuals import seed_distances, shifted_norms, squared_residuals
+from xpml.ops.residuals import shifted_norms, squared_residuals
 from xpml.ops.row_moments import row_moments
 from xpml.ops.rows import (
     as_dense,
@@ -146,6 +146,7 @@ from xpml.ops.runtime.tiling import (
     sum_tiles,
     tile_rows,
 )
+from xpml.ops.seeds import choose_seeds, draw_rows, seed_distances
 from xpml.ops.selection import Ranked, keep_smallest, lowest, smallest
 from xpml.ops.selfcheck.checking import stood_down, tuned_status
 from xpml.ops.spanning import shortest_edges_in_kdtree
@@ -219,6 +220,7 @@ __all__ = [
     "build_kdtree",
     "by_column",
     "centre_packer",
+    "choose_seeds",
     "column_dots",
     "column_products",
     "current_job",
@@ -230,6 +232,7 @@ __all__ = [
     "distance_scorer",
     "divide_rows",
     "down_columns",
+    "draw_rows",
     "empty_row",
     "entries",
     "euclidean_tile",

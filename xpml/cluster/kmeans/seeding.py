@@ -169,31 +169,23 @@ def _greedy_plus_plus(
     xp = namespace(weights)
     n = weights.shape[0]
     max_round = MAX_ROUND_TILES * ops.tile_rows(n * n_trials)
+    draw = ops.draw_rows.bind(weights)
+    choose = ops.choose_seeds.bind(weights)
 
-    def draw(odds: Array, span: slice) -> Array:
-        """The row numbers of these candidates."""
-        running = xp.cumulative_sum(odds)
-        return xp.searchsorted(running[: n - 1], marks[span] * running[-1], side="right")
-
-    first = draw(weights, slice(0, 1))
-    to_nearest = to_first = distances(first)[0, :]
-    candidates = [first]
-    winners: list[Array] = []  # each the place of a centre among its trials
-    while (n_placed := 1 + len(winners)) < k:
+    seeds = [draw(None, marks[:1])]
+    to_nearest = to_first = distances(seeds[0])[0, :]
+    n_placed = 1
+    while n_placed < k:
         round_size = int(ROUND_FRACTION * min(n_placed, k - n_placed))
-        count = n_trials * min(max(1, round_size), max_round)
-        n_drawn = 1 + len(winners) * n_trials
-        candidates.append(draw(weights * to_nearest, slice(n_drawn, n_drawn + count)))
-        squares = distances(candidates[-1])
-        for start in range(0, count, n_trials):
-            if_chosen = xp.minimum(squares[start : start + n_trials, :], to_nearest)
-            winners.append(xp.argmin(if_chosen @ weights, axis=0, keepdims=True))
-            to_nearest = ops.take_rows(if_chosen, winners[-1])[0, :]
-    if not winners:
-        return first, 1.0
-    places = 1 + n_trials * arange(weights, k - 1) + xp.concat(winners)
-    seeds = xp.concat([first, xp.take(xp.concat(candidates), places)])
-    return seeds, float((to_nearest @ weights) / (to_first @ weights))
+        count = min(max(1, round_size), max_round)
+        n_drawn = 1 + (n_placed - 1) * n_trials
+        candidates = draw(to_nearest, marks[n_drawn : n_drawn + count * n_trials])
+        chosen, to_nearest = choose(to_nearest, candidates, distances(candidates), n_trials)
+        seeds.append(chosen)
+        n_placed += count
+    if k == 1:
+        return seeds[0], 1.0
+    return xp.concat(seeds), float((to_nearest @ weights) / (to_first @ weights))
 
 
 STARTS = {"k-means++": plus_plus_centres, "random": random_rows, "uniform": uniform_points}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from xpml.ops.residuals import seed_distances, shifted_norms, squared_residuals
+from xpml.ops.residuals import shifted_norms, squared_residuals
 from xpml.ops.runtime.registry import Maker
 
 
@@ -15,9 +15,3 @@ def _residual_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @shifted_norms.examples()
 def _norm_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     yield make.data(301, 19), make.doubles(19), 0.5
-
-
-@seed_distances.examples(tolerance=1e-5)
-def _seed_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for n, d in ((701, 3), (71, 141)):
-        yield (make.data(n, d), make.doubles(d), 0.5), (make.indices(n, 6),)
