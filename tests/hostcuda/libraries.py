@@ -16,6 +16,7 @@ from scipy.linalg import get_lapack_funcs
 CUDA_TYPES = {0: np.dtype("f4"), 1: np.dtype("f8")}
 CUB_TYPES = [np.dtype(code) for code in "bBhHiIqQefdFD?"]
 INT, POINTER, INTERNAL_ERROR = np.dtype("i4"), np.dtype("u8"), 7
+COMPUTE_TF32 = 77  # CUBLAS_COMPUTE_32F_FAST_TF32
 launched = None  # launched(name, bytes) counts a call; the package sets it
 
 
@@ -86,27 +87,36 @@ def _multiply(A, B, out):
         out += (B[..., :half, :].mT @ A[..., :half].mT).mT
 
 
+def _as_tf32(A):
+    """Truncated to 10 bits of mantissa, which is the worst that a tensor core may do."""
+    return (A.view("u4") & np.uint32(0xFFFFE000)).view("f4")
+
+
 def GetMathMode(_, mode):
     _write(mode, 0)
 
 
 def GemmStridedBatchedEx(
     _, ta: i, tb: i, m: i, n: i, k: i, alpha, a, kind: i, lda: i, sa, b, _b, ldb: i, sb,
-    beta, c, _c, ldc: i, sc, batch: i,
+    beta, c, _c, ldc: i, sc, batch: i, compute: i,
 ):  # fmt: skip
     t = CUDA_TYPES[kind]
     A, B = _matrices(a, t, m, k, lda, batch, sa, ta), _matrices(b, t, k, n, ldb, batch, sb, tb)
     C = _matrices(c, t, m, n, ldc, batch, sc)
     assert (_view(alpha, t, ()), _view(beta, t, ())) == (1, 0)
-    launched(f"gemm {t.name} {batch} {m} {n} {k}", A.nbytes + B.nbytes + C.nbytes)
+    precision = t.name
+    if compute == COMPUTE_TF32:
+        A, B, precision = _as_tf32(A), _as_tf32(B), "tf32"
+    launched(f"gemm {precision} {batch} {m} {n} {k}", A.nbytes + B.nbytes + C.nbytes)
     _multiply(A, B, C)
 
 
 def GemmEx(
-    _, ta: i, tb: i, m: i, n: i, k: i, alpha, a, t: i, lda: i, b, _b, ldb: i, beta, c, _c, ldc: i
-):
+    _, ta: i, tb: i, m: i, n: i, k: i, alpha, a, t: i, lda: i, b, _b, ldb: i, beta, c, _c, ldc: i,
+    compute: i,
+):  # fmt: skip
     GemmStridedBatchedEx(
-        _, ta, tb, m, n, k, alpha, a, t, lda, 0, b, t, ldb, 0, beta, c, t, ldc, 0, 1
+        _, ta, tb, m, n, k, alpha, a, t, lda, 0, b, t, ldb, 0, beta, c, t, ldc, 0, 1, compute
     )
 
 
