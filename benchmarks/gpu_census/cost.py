@@ -32,8 +32,9 @@ class Card(NamedTuple):
     flops: dict  # operations a second, by type
 
 
-H100 = Card(3e12, {"float32": 60e12, "float64": 60e12})
-CONSUMER = Card(270e9, {"float32": 15e12, "float64": 15e12 / 64})  # an RTX 4060, with 8 GB
+H100 = Card(3e12, {"tf32": 490e12, "float32": 60e12, "float64": 60e12})
+# An RTX 4060, with 8 GB.
+CONSUMER = Card(270e9, {"tf32": 15e12, "float32": 15e12, "float64": 15e12 / 64})
 
 
 class Launch(NamedTuple):
@@ -94,9 +95,9 @@ def counting():
         elif name not in NOT_LAUNCHES:
             cost.launches.append(Launch(name, blocks, size, *_product(name), site=_site()))
 
-    def own_launch(name, dtype, blocks, arguments):
+    def own_launch(name, dtype, blocks, arguments, **variant):
         """The mock cannot tell what a kernel reads through a bare pointer."""
-        real_launch(name, dtype, blocks, arguments)
+        real_launch(name, dtype, blocks, arguments, **variant)
         size, flops = work_of(name, dtype, arguments)
         cost.launches[-1] = cost.launches[-1]._replace(bytes=size, flops=flops, dtype=dtype.name)
 

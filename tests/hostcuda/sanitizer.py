@@ -37,7 +37,8 @@ class Sanitized:
         command = ["g++", *flags, "-x", "c++", "-", "-o", self.program]
         subprocess.run(command, input="\n".join(text).encode(), check=True)
 
-    def __call__(self, name, dtype, blocks, arguments):
+    def __call__(self, name, dtype, blocks, arguments, row_size=None):
+        """Narrow rows all go to the kernel for the widest, which fills them up with zeros."""
         check_signature(name, dtype, arguments)
         arguments = [np.empty(0) if a is None else a for a in arguments]
         data = b"".join(np.int64(a.nbytes).tobytes() + a.tobytes() for a in arguments)

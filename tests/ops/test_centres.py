@@ -52,6 +52,22 @@ def test_the_bounds_hold(quick_device, trouble, dtype, d, group_size):
     assert (lower[:, np.arange(45) // group_size] <= true).all()
 
 
+@pytest.mark.parametrize("size", [2.0**-100, 2.0**-30, 1, 2.0**30, 2.0**126])
+def test_the_bounds_hold_about_a_shift_that_float32_cannot_hold(quick_device, size):
+    """The rows lie some units of their last place apart, and the shift between two of those."""
+    rows = np.float32(size * (1.5 + 2.0**-20 * normal(300, 5)))
+    centres = size * (1.5 + 2.0**-20 * normal(9, 5, seed=1))
+    X = quick_device.asarray(rows)
+    search = ops.CentreSearch(X[:1, :], 9, 9, quick_device.asarray(centres[0]), 2**20 / size, 1.0)
+    packed = ops.centre_packer(search)(quick_device.asarray(centres))
+    found = ops.nearest_centres.bind(search)(X, packed)
+    _, upper, lower = (host(field, quick_device) for field in found)
+    true = np.sort(plain_distances(rows, centres) * search.scale)
+    assert (true[:, 0] <= upper).all()
+    assert (upper < true[:, 0] + 0.1).all()
+    assert (lower[:, 0] <= true[:, 1]).all()
+
+
 @pytest.mark.parametrize("d", [3, 130])
 def test_one_binding_serves_any_rows_and_centres(quick_device, d):
     search = search_for(quick_device.asarray(normal(50, d)), 9, 4)

@@ -1,5 +1,6 @@
 """The CUDA twins, as far as a machine without a GPU can check them."""
 
+import itertools
 import os
 import re
 import shutil
@@ -64,8 +65,10 @@ def test_a_kernel_compiles_with_no_spill_and_a_legal_size(name, architecture):
         nvrtc.getVersion()
     except (ImportError, RuntimeError):
         need(False, "CuPy and NVRTC")
-    for dtype in PRECISIONS.values():
-        program = nvrtc.createProgram(launching.source(name, dtype), f"{name}.cu", [], [])
+    is_narrow = "struct Row " in launching.source(name, np.float32)
+    row_sizes = launching.ROW_SIZES if is_narrow else [launching.NARROW]
+    for dtype, row_size in itertools.product(PRECISIONS.values(), row_sizes):
+        program = nvrtc.createProgram(launching.source(name, dtype, row_size), f"{name}.cu", [], [])
         try:
             # CuPy adds the last two options to every kernel.
             options = [f"-arch={architecture}", *launching.OPTIONS, "-ftz=true", "-default-device"]
@@ -114,10 +117,10 @@ def test_twins_match_their_definitions(program, monkeypatch):
 def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, always_sparse, monkeypatch):
     launched, real_launch = set(), launching.launch
 
-    def launch(name, dtype, blocks, arguments):
+    def launch(name, dtype, blocks, arguments, **variant):
         check_signature(name, dtype, arguments)
         launched.add(name)
-        real_launch(name, dtype, blocks, arguments)
+        real_launch(name, dtype, blocks, arguments, **variant)
 
     (X, y), sparse = labelled(), sparse_rows(60, 300).astype(dtype)
     use(launch, monkeypatch)

@@ -8,9 +8,17 @@ from xpml.backend import CSR, Array, Matrix, full, namespace
 from xpml.ops import centres, label_sums
 from xpml.ops.augmented import CLAMP, margin, underflow
 from xpml.ops.centres import Assign, Assignment, CentreSearch, PackedCentres, Rerank
-from xpml.ops.cuda.launching import DOUBLE, NARROW, THREADS, empty, floats, start, twin
+from xpml.ops.cuda.launching import (
+    DOUBLE,
+    NARROW,
+    THREADS,
+    empty,
+    floats,
+    row_size_for,
+    start,
+    twin,
+)
 from xpml.ops.label_sums import SegmentSums
-from xpml.ops.runtime.jobs import current_job
 from xpml.ops.runtime.registry import decline
 
 MIN_THREADS = 2**15  # cutting the labels into more ranges than this takes only repeats the scan
@@ -27,17 +35,18 @@ def nearest_centres(search: CentreSearch) -> Assign:
     d = search.X.shape[1]
     if d + 2 > NARROW or search.n_groups > 1:
         decline()
-    dtype = current_job().product_dtype
+    dtype = np.float32  # also under TF32, since the kernel uses no tensor cores
+    row_size = row_size_for(d + 2)
     rounding = margin(search.X, dtype), underflow(search.X, dtype)
     constants = d, int(search.k), float(search.scale), *rounding, CLAMP
 
     def nearest(X: Matrix, packed: PackedCentres) -> Assignment:
         assert not isinstance(X, CSR)
         n = X.shape[0]
-        factor = centres.augmented_centres(search, packed, dtype)
+        factor = packed.factor
         found = Assignment(empty(X, n, dtype=np.int64), empty(search.shift, n), empty(factor, n, 1))
         arrays = *floats(X), search.shift, factor, *found
-        start("nearest_centres", dtype, n / THREADS, *arrays, n, *constants)
+        start("nearest_centres", dtype, n / THREADS, *arrays, n, *constants, row_size=row_size)
         return found
 
     return nearest

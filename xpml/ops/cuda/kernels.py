@@ -4,7 +4,16 @@ import math
 
 from xpml import ops
 from xpml.backend import Array, Matrix, contiguous, namespace
-from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, NARROW, THREADS, empty, start, twin
+from xpml.ops.cuda.launching import (
+    DOUBLE,
+    FULL_CARD,
+    NARROW,
+    THREADS,
+    empty,
+    row_size_for,
+    start,
+    twin,
+)
 from xpml.ops.kernels import MIN_EXPONENT, OF_DISTANCES, KernelForm
 from xpml.ops.runtime.registry import decline
 
@@ -49,5 +58,5 @@ def kernel_times(A: Matrix, B: Matrix, weights: Array, form: KernelForm) -> Arra
     n_parts = max(1, min(FULL_CARD // max(bands, 1), c // MIN_PART_ROWS))
     out = empty(weights, n_parts, batch, m, 1, dtype=DOUBLE)
     arguments = A, B, weights, out, batch, m, c, width, n_parts, *_form_arguments(form)
-    start("kernel_times", A.dtype, bands * n_parts, *arguments)
+    start("kernel_times", A.dtype, bands * n_parts, *arguments, row_size=row_size_for(width))
     return out[0, ...] if n_parts == 1 else namespace(A).sum(out, axis=0)

@@ -24,6 +24,10 @@ LARGEST_PROBLEM = 4 * THREADS  # whose projected steps fit a block's registers a
 MINKOWSKI_SIDE = 64  # of a block's tile of distances
 SIZES = f"{THREADS=}, {NARROW=}, {MAX_LISTED=}, {LARGEST_PROBLEM=}, {MINKOWSKI_SIDE=}, {FAN=}"
 
+# A kernel that keeps rows in registers is compiled for one of these sizes, so that its products
+# have no branch. They hold augmented rows of 2, 8, 16, 32, 48 and 64 columns.
+ROW_SIZES = (4, 12, 20, 36, 52, NARROW)
+
 FULL_CARD = 1024  # blocks that keep a large GPU busy
 MAX_BLOCKS = 2**20  # kernels stride over any more work
 # Nothing is fused unasked, since a^2 + b^2 must equal b^2 + a^2 for ties to stay ties.
@@ -47,22 +51,27 @@ def floats(x: Array) -> tuple[Array, int]:
     return x, x.dtype.itemsize
 
 
-def start(name: str, dtype: DType, blocks: float, *arguments: Any) -> None:
+def row_size_for(width: int) -> int:
+    """The least `row_size` that holds rows of this width."""
+    return min(size for size in ROW_SIZES if size >= width)
+
+
+def start(name: str, dtype: DType, blocks: float, *arguments: Any, **variant: int) -> None:
     """An int goes as a 64-bit integer, a float as a double, and None as a null pointer."""
     forms: dict[type, Any] = {int: np.int64, float: np.float64, type(None): lambda null: null}
     passed = [forms.get(type(argument), contiguous)(argument) for argument in arguments]
     if blocks > 0:
-        launch(name, np.dtype(dtype), min(math.ceil(blocks), MAX_BLOCKS), passed)
+        launch(name, np.dtype(dtype), min(math.ceil(blocks), MAX_BLOCKS), passed, **variant)
 
 
-def launch(name: str, dtype: DType, blocks: int, arguments: Sequence[Any]) -> None:
+def launch(name: str, dtype: DType, blocks: int, arguments: Sequence[Any], **variant: int) -> None:
     """Start a kernel on the current device and stream. CuPy does not check the arguments."""
     passed = tuple(np.uintp(0) if argument is None else argument for argument in arguments)
-    _compiled(name, dtype)((blocks,), (THREADS,), passed)
+    _compiled(name, dtype, **variant)((blocks,), (THREADS,), passed)
 
 
-def source(name: str, dtype: DType) -> str:
-    """The whole text of a kernel for one type of data.
+def source(name: str, dtype: DType, row_size: int = NARROW) -> str:
+    """The whole text of a kernel for one type of data, and one of ROW_SIZES.
 
     Headers are pasted in, so that CuPy's cache, which goes by the text, notices a change to one.
     """
@@ -72,14 +81,15 @@ def source(name: str, dtype: DType) -> str:
         return re.sub(r'#include "(.+)"', lambda found: read(found[1]), text)
 
     number = "float" if dtype == np.float32 else "double"
-    return f"typedef {number} T;\nconst int {SIZES};\n" + read("common.cuh") + read(f"{name}.cu")
+    constants = f"typedef {number} T;\nconst int {SIZES}, ROW_SIZE={row_size};\n"
+    return constants + read("common.cuh") + read(f"{name}.cu")
 
 
 @functools.cache
-def _compiled(name: str, dtype: DType) -> Any:
+def _compiled(name: str, dtype: DType, **variant: int) -> Any:
     import cupy
 
-    kernel = cupy.RawKernel(source(name, dtype), name, options=OPTIONS)
+    kernel = cupy.RawKernel(source(name, dtype, **variant), name, options=OPTIONS)
     began = time.monotonic()
     kernel.compile()
     if time.monotonic() - began > CACHED_SECONDS:

@@ -26,6 +26,7 @@ def lowest_products(X: Any) -> LowestScores:
     n, width = X.shape
     if width > NARROW:
         decline()
+    row_size = launching.row_size_for(width)
 
     def lowest(queries: Points, groups: Array | None, ward_terms: Array | None, k: int) -> Ranked:
         k = int(k)
@@ -37,7 +38,9 @@ def lowest_products(X: Any) -> LowestScores:
         found = _empty_ranked(X, count, n_parts * k)
         arrays = queries.X, queries.groups, queries.ward_terms, X, groups, ward_terms, *found
         sizes = count, n, width, k, n_parts
-        launching.start("lowest_products", X.dtype, bands * n_parts, *arrays, *sizes)
+        launching.start(
+            "lowest_products", X.dtype, bands * n_parts, *arrays, *sizes, row_size=row_size
+        )
         return found if n_parts == 1 else _select(None, found.values, found.columns, k)
 
     return lowest
