@@ -59,12 +59,21 @@ def test_cuda_after_a_fork(monkeypatch):
         devices.claim_cuda()
 
 
-def test_products_widen_when_torch_may_drop_digits():
+@pytest.mark.parametrize(
+    ("setting", "dtype", "bounds_dtype"),
+    [
+        ("highest", "float32", "float32"),
+        ("high", "float64", "float32"),
+        ("medium", "float64", "float64"),
+    ],
+)
+def test_products_widen_when_torch_may_drop_digits(setting, dtype, bounds_dtype):
     torch = pytest.importorskip("torch")
-    backend = xpml.get_backend("torch")
-    assert backend.product_dtype() == torch.float32
-    torch.set_float32_matmul_precision("medium")
+    torch.set_float32_matmul_precision(setting)
     try:
-        assert backend.product_dtype() == torch.float64
+        with xpml.ops.job(xpml.get_backend("torch")):
+            assert xpml.ops.current_job().product_dtype == getattr(torch, dtype)
+            assert xpml.ops.current_job().uses_tf32 == (setting == "high")
+            assert xpml.ops.bounds_dtype(torch.ones(1, 3)) == getattr(torch, bounds_dtype)
     finally:
         torch.set_float32_matmul_precision("highest")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
@@ -25,6 +25,9 @@ from xpml.backend.csr import CSR
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 THRUST_OUT_OF_MEMORY = "std::bad_alloc"  # all that the plain MemoryError of CuPy's sorts says
+# What a library's float32 products may keep of their operands: all, 10 bits, or perhaps fewer.
+ProductMode: TypeAlias = Literal["float32", "tf32", "coarser"]
+
 _cuda_process: int | None = None
 
 
@@ -109,9 +112,9 @@ class Backend:
         """While entered, new arrays and launches go to this device."""
         return nullcontext()
 
-    def product_dtype(self) -> DType:
-        """float32, or float64 where the user has let float32 products drop digits (TF32)."""
-        return self.xp.float32
+    def product_mode(self) -> ProductMode:
+        """How far the user has let float32 products drop digits."""
+        return "float32"
 
     def device_memory(self) -> int | None:
         """Bytes free on the device; None if its arrays live in host memory."""
@@ -149,12 +152,19 @@ class CupyBackend(Backend):
         with cupy.cuda.Device(self.device.id), _explain(cupy.cuda.memory.OutOfMemoryError, self):
             yield
 
-    def product_dtype(self) -> DType:
+    def product_mode(self) -> ProductMode:
         import cupy
 
-        linalg = cupy._core._routines_linalg
-        exact = (linalg.COMPUTE_TYPE_DEFAULT, linalg.COMPUTE_TYPE_PEDANTIC)
-        return cupy.float32 if linalg.get_compute_type(cupy.float32) in exact else cupy.float64
+        try:  # CuPy has no public way to ask
+            linalg = cupy._core._routines_linalg
+            modes: dict[int, ProductMode] = {
+                linalg.COMPUTE_TYPE_DEFAULT: "float32",
+                linalg.COMPUTE_TYPE_PEDANTIC: "float32",
+                linalg.COMPUTE_TYPE_TF32: "tf32",
+            }
+            return modes[linalg.get_compute_type(cupy.float32)]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return "coarser"
 
     def memory_pool(self) -> Any:
         """The pool that arrays come from; None if the user's allocator is of another kind."""
@@ -205,15 +215,20 @@ class TorchBackend(Backend):
         ):
             yield
 
-    def product_dtype(self) -> DType:
+    def product_mode(self) -> ProductMode:
         import torch
 
         library = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         try:
-            exact = library.matmul.fp32_precision in ("ieee", "none")
+            setting = library.matmul.fp32_precision
+            # "medium" allows bfloat16 on any device, but shows only in the CPU's setting.
+            is_medium = torch.backends.mkldnn.matmul.fp32_precision == "bf16"
         except AttributeError:  # before torch 2.9
-            exact = torch.get_float32_matmul_precision() == "highest"
-        return torch.float32 if exact else torch.float64
+            setting = torch.get_float32_matmul_precision()
+            is_medium = setting == "medium"
+        if setting in ("ieee", "none", "highest"):
+            return "float32"
+        return "tf32" if setting in ("tf32", "high") and not is_medium else "coarser"
 
     def device_memory(self) -> int | None:
         if self.device.type != "cuda":

@@ -10,8 +10,11 @@ from xpml.ops.augmented import (
     CLAMP_64,
     augment,
     augment_for_bounds,
+    bounding_factor,
+    bounds_dtype,
     left_factor,
     norm_column,
+    tf32_margin,
 )
 from xpml.ops.bisector import bisector_step
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
@@ -79,7 +82,6 @@ from xpml.ops.lower_bounds import (
     lowest_distances,
     lowest_products,
     lowest_scores,
-    product_scorer,
     score_tiles,
 )
 from xpml.ops.means import MoveCentres, move_centres, move_lengths
@@ -216,6 +218,8 @@ __all__ = [
     "batch_times",
     "best_shift",
     "bisector_step",
+    "bounding_factor",
+    "bounds_dtype",
     "boxes_around",
     "build_kdtree",
     "by_column",
@@ -294,7 +298,6 @@ __all__ = [
     "parabola_derivatives",
     "parallel_map",
     "places_among",
-    "product_scorer",
     "project",
     "put",
     "put_along",
@@ -345,6 +348,7 @@ __all__ = [
     "take_along",
     "take_columns",
     "take_rows",
+    "tf32_margin",
     "tile_rows",
     "times",
     "transposed",

@@ -10,12 +10,15 @@ from xpml.backend import CSR, Array, DType, Matrix, as_float64, astype, full, na
 from xpml.backend.arrays import M
 from xpml.ops.indexing import put
 from xpml.ops.rows import join_columns, map_row_tiles, minus, squared_norms
+from xpml.ops.runtime.jobs import current_job
 from xpml.ops.runtime.registry import primitive
 
 # Where products are only bounds, coordinates are clamped here, so that sums of their squares stay
 # finite in float32.
 CLAMP = 2.0**50
 CLAMP_64 = 2.0**480  # the same for float64
+TF32_EPS = 2.0**-10  # the most that TF32 cuts off an operand, as a fraction of it
+MAX_TF32_COLUMNS = 2**15  # up to here the margins are so small that their products are negligible
 
 
 @primitive
@@ -72,6 +75,41 @@ def margin(X: Matrix, dtype: DType) -> float:
     return float(2 * (X.shape[1] + 4) * namespace(X).finfo(dtype).eps)
 
 
+def bounds_dtype(X: Matrix) -> DType:
+    """The cheapest type in which `bounding_factor` gives lower bounds for X's rows in this job."""
+    job = current_job()
+    if job.uses_tf32 and X.shape[1] <= MAX_TF32_COLUMNS:
+        return job.backend.xp.float32
+    return job.product_dtype
+
+
+def tf32_margin(X: Matrix, dtype: DType) -> float:
+    """What TF32 adds to `margin`; 0 where this job's products in `dtype` keep their digits.
+
+    Let N = |z|^2 + |z'|^2 and u = TF32_EPS, and let eps be float32's. The sizes of the terms of
+    2 z.z' sum to at most N, and so do those of the two norms' terms.
+
+    1. Truncating or rounding an operand changes it by at most u of itself. A term of 2 z.z' has
+       two such operands, so those terms together change by at most (2u + u^2) N.
+    2. A norm is cut too. Its other operand is 1, or 1 less this margin. TF32 holds both exactly,
+       since the margin is a multiple of u / 2. So the norms' terms change by at most u N.
+    3. The product of two 11-bit numbers is exact in float32. A tensor core may truncate a term
+       when it aligns it with the largest, and again the sum. Each time it loses at most eps of a
+       partial sum, which is below 2.01 N. For d + 2 terms, that is at most 4.02 (d + 2) eps N.
+
+    The margin exceeds the sum of the three. `margin` still covers the rounding of the rows and of
+    their norms, and `underflow` all that is flushed to zero.
+    """
+    job = current_job()
+    xp = job.backend.xp
+    if not job.uses_tf32 or dtype != xp.float32:
+        return 0.0
+    operands = 3 * TF32_EPS + TF32_EPS**2
+    sums = 4.02 * (X.shape[1] + 2) * float(xp.finfo(dtype).eps)
+    spacing = TF32_EPS / 2
+    return math.ceil((operands + sums) / spacing) * spacing
+
+
 def underflow(X: Matrix, dtype: DType) -> float:
     """More than such a product loses in terms that are too small for `dtype`."""
     return 4 * (X.shape[1] + 4) * float(namespace(X).finfo(dtype).smallest_normal)
@@ -96,4 +134,16 @@ def left_factor(augmented: M) -> M:
     left = augmented * -2
     left[..., -2] = augmented[..., -1]
     left[..., -1] = augmented[..., -2]
+    return left
+
+
+def bounding_factor(augmented: M) -> M:
+    """`left_factor` of rows from `augment_for_bounds`, whose products are bounds under TF32 too.
+
+    It lowers both norms' terms by `tf32_margin`, so the other side's rows need no change. A bound
+    then falls short by at most twice the sum of the two margins, times the squared norms.
+    """
+    left = left_factor(augmented)
+    if not isinstance(left, CSR) and (widening := tf32_margin(left, left.dtype)):
+        left[:, -2:] *= 1 - widening
     return left

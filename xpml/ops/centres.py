@@ -9,11 +9,20 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from xpml.backend import CSR, Array, DType, Matrix, arange, as_float64, astype, full, namespace
-from xpml.ops.augmented import CLAMP, augment, augment_for_bounds, left_factor, margin, underflow
+from xpml.ops.augmented import (
+    CLAMP,
+    augment,
+    augment_for_bounds,
+    bounding_factor,
+    bounds_dtype,
+    margin,
+    tf32_margin,
+    underflow,
+)
 from xpml.ops.distances import pair_distances
 from xpml.ops.indexing import put
 from xpml.ops.rows import as_sparse, minus, row_size, scaled, squared_norms, take_rows
-from xpml.ops.runtime.jobs import current_job, tuning
+from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive, sparse_primitive, step
 from xpml.ops.runtime.threads import parallel_map, stop_if_cancelled
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
@@ -33,7 +42,7 @@ class CentreSearch(NamedTuple):
     k: int
     group_size: int
     shift: Array
-    scale: float
+    scale: float  # a power of two
     unit: float  # a power of two that keeps squared differences within float64's range
 
     @property
@@ -46,7 +55,7 @@ class PackedCentres(NamedTuple):
     """Centres, and the form in which rows are multiplied by them."""
 
     values: Array  # (k, d) float64
-    factor: Array  # for dense rows `augment_for_bounds`, and for sparse ones `centre_columns`
+    factor: Array  # float32: `augment_for_bounds`, or for sparse rows `centre_columns`
     norms: Array | None = None  # for sparse rows: (k,) squared
 
 
@@ -70,7 +79,7 @@ def centre_packer(search: CentreSearch) -> Callable[[Array], PackedCentres]:
         transpose = centre_columns.bind()
         return lambda values: PackedCentres(values, *transpose(values, shift, scale))
 
-    dtype = current_job().product_dtype
+    dtype = namespace(search.X).float32
     shrink = 1 - margin(search.X, dtype)
     floor = underflow(search.X, dtype)
     augmented = augment.bind()
@@ -81,18 +90,19 @@ def centre_packer(search: CentreSearch) -> Callable[[Array], PackedCentres]:
     return pack
 
 
-def augmented_centres(search: CentreSearch, centres: PackedCentres, dtype: DType) -> Array:
-    """The factor for dense rows. A Dask worker may multiply in another type than its client."""
-    if centres.factor.dtype == dtype:
-        return centres.factor
-    return augment_for_bounds(centres.values, search.shift, search.scale, dtype)
-
-
 @step
 def nearest_centres(search: CentreSearch) -> Assign:
     """``nearest(X, centres)``: the centre with the lowest score for each row, and the bounds."""
+    dtype = bounds_dtype(search.X)
+    nearest = _nearest_in(dtype, search)
+    if not tf32_margin(search.X, dtype):
+        return nearest
+    return _rescoring_ambiguous(nearest, _nearest_in(namespace(search.X).float64, search))
+
+
+def _nearest_in(dtype: DType, search: CentreSearch) -> Assign:
+    """By products in this type."""
     xp = namespace(search.X)
-    dtype = current_job().product_dtype
     relative_error = margin(search.X, dtype)
     floor = underflow(search.X, dtype)
     n_groups = search.n_groups
@@ -108,11 +118,35 @@ def nearest_centres(search: CentreSearch) -> Assign:
 
     def nearest(X: Matrix, centres: PackedCentres) -> Assignment:
         assert not isinstance(X, CSR)
-        left = _padded(left_factor(augmented_centres(search, centres, dtype)), n_padded)
+        factor = centres.factor
+        if factor.dtype != dtype:
+            factor = augment_for_bounds(centres.values, search.shift, search.scale, dtype)
+        left = _padded(bounding_factor(factor), n_padded)
         tiles = [score_tile(X[span, :], left) for span in spans(X.shape[0], height)]
         labels, best, next_best, row_norms = map(xp.concat, zip(*tiles, strict=True))
-        norms = row_norms + xp.take(left[:, -1], labels)
-        return _with_bounds(labels, best, next_best, norms, relative_error, floor)
+        norms = row_norms + xp.take(factor[:, -2], labels)
+        lowered_by = relative_error + tf32_margin(factor, dtype)
+        return _with_bounds(labels, best, next_best, norms, lowered_by, floor)
+
+    return nearest
+
+
+def _rescoring_ambiguous(rough: Assign, precise: Assign) -> Assign:
+    """TF32 leaves too many rows ambiguous to re-rank them by differences, so they go on to this."""
+
+    def nearest(X: Matrix, centres: PackedCentres) -> Assignment:
+        xp = namespace(X)
+        found = rough(X, centres)
+        ambiguous = ambiguous_rows(found.upper, found.lower)
+        float32 = xp.finfo(xp.float32)
+        for span in spans(ambiguous.shape[0], tile_rows(X.shape[1], at_least=128)):
+            rows = ambiguous[span]
+            labels, upper, lower = precise(take_rows(X, rows), centres)
+            lowered = lower * (1 - float(float32.eps)) - float(float32.smallest_normal)
+            put(found.labels, rows, labels)
+            put(found.upper, rows, upper)
+            put(found.lower, rows, astype(xp.maximum(lowered, 0.0), xp.float32))
+        return found
 
     return nearest
 

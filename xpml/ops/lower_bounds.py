@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from xpml.backend import Array, DType, Matrix, astype, full, namespace
-from xpml.ops.augmented import left_factor
+from xpml.ops.augmented import bounding_factor
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.points import Points
 from xpml.ops.rows import inner_products
@@ -36,7 +36,11 @@ def lowest_products(X: Matrix) -> LowestScores:
     """
 
     def lowest(queries: Points, groups: Array | None, ward_terms: Array | None, k: int) -> Ranked:
-        scorer = product_scorer(queries.X, X)
+        left = bounding_factor(queries.X)
+
+        def scorer(span: slice) -> Array:
+            return inner_products(left, X[span, :])
+
         return lowest_scores(scorer, queries, Points(X, groups, ward_terms), k, X.dtype)
 
     return lowest
@@ -51,12 +55,6 @@ def lowest_distances(X: Matrix, p: float) -> LowestScores:
         return lowest_scores(scorer, queries, Points(X, groups, ward_terms), k, X.dtype)
 
     return lowest
-
-
-def product_scorer(queries: Matrix, points: Matrix) -> Scorer:
-    """For augmented rows."""
-    left = left_factor(queries)
-    return lambda span: inner_products(left, points[span, :])
 
 
 def distance_scorer(queries: Matrix, points: Matrix, p: float) -> Scorer:

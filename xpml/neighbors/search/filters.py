@@ -16,6 +16,10 @@ QUERY_ROWS = 256  # enough for a product to run at full speed
 MIN_QUERY_ROWS = 32  # with fewer, a product waits for memory
 NEIGHBOUR_PAIRS = 256  # scored in the time that one neighbour is selected and re-ranked
 LISTING_WIDTH = 2**12  # the fewest points in a tile that is searched for pairs, which takes a sync
+# In so many columns, more points lie within TF32's margin of the k-th. Of MNIST's queries for 10
+# neighbours, 7% are ambiguous with 4 extra candidates, and hardly any with 16.
+TF32_COLUMNS = 80
+TF32_EXTRA_CANDIDATES = 16
 
 
 class LowerBoundFilter(ABC):
@@ -126,10 +130,33 @@ class EuclideanFilter(BruteForceFilter):
         self.shift_scale = shift_scale
         self.scale = shift_scale.scale
         self.dtype = dtype
+        if points.X.shape[1] >= TF32_COLUMNS and ops.tf32_margin(points.X, dtype):
+            self.extra_candidates = max(self.extra_candidates, TF32_EXTRA_CANDIDATES)
 
     def augment(self, X: Matrix) -> Matrix:
         """The rows whose products are the scores."""
         return self.shift_scale.augment(X, self.dtype)
+
+    @abstractmethod
+    def augmented_points(self, span: slice) -> Matrix:
+        """`augment` of these points."""
+
+    def scorer(self, Q: Matrix) -> ops.Scorer:
+        """Never by TF32, whose margin may put a whole cluster within each query's limit."""
+        rows = self.augment(Q)
+        if ops.current_job().uses_tf32:
+            rows = as_float64(rows)
+        return self._products_with(rows)
+
+    def lowest_scores(self, queries: Points, count: int) -> Ranked:
+        scorer = self._products_with(self.augment(queries.X))
+        return ops.lowest_scores(scorer, queries, self.points, count, self.dtype)
+
+    def _products_with(self, augmented: Matrix) -> ops.Scorer:
+        left = ops.bounding_factor(augmented)
+        return lambda span: ops.inner_products(
+            left, astype(self.augmented_points(span), left.dtype)
+        )
 
     def tighter(self) -> LowerBoundFilter | None:
         float64 = namespace(self.points.X).float64
@@ -138,38 +165,34 @@ class EuclideanFilter(BruteForceFilter):
         return StreamedProductFilter(self.points, self.shift_scale, float64)
 
 
-class ProductFilter(EuclideanFilter):
-    """Stores the augmented points."""
+class TiledProductFilter(EuclideanFilter):
+    """Stores the augmented points, and selects from tiles of a plain product."""
 
     def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
         super().__init__(points, shift_scale, dtype)
         self.augmented = self.augment(points.X)
-        self._lowest_products = ops.lowest_products.bind(self.augmented)
 
-    def scorer(self, Q: Matrix) -> ops.Scorer:
-        return ops.product_scorer(self.augment(Q), self.augmented)
+    def augmented_points(self, span: slice) -> Matrix:
+        return self.augmented[span, :]
+
+
+class ProductFilter(TiledProductFilter):
+    """Scores and selects in one fused step, whose preparation few points would not repay."""
+
+    def __init__(self, points: Points, shift_scale: ShiftScale, dtype: DType) -> None:
+        super().__init__(points, shift_scale, dtype)
+        self._lowest_products = ops.lowest_products.bind(self.augmented)
 
     def lowest_scores(self, queries: Points, count: int) -> Ranked:
         augmented = queries._replace(X=self.augment(queries.X))
         return self._lowest_products(augmented, self.points.groups, self.points.ward_terms, count)
 
 
-class TiledProductFilter(ProductFilter):
-    """Selects from tiles of a plain product. Few points do not repay what a fused step prepares."""
-
-    def lowest_scores(self, queries: Points, count: int) -> Ranked:
-        return ops.lowest_scores(self.scorer(queries.X), queries, self.points, count, self.dtype)
-
-
 class StreamedProductFilter(EuclideanFilter):
     """Keeps no copy of the points, but augments each tile of them when it is needed."""
 
-    def scorer(self, Q: Matrix) -> ops.Scorer:
-        left = ops.left_factor(self.augment(Q))
-        return lambda span: ops.inner_products(left, self.augment(self.points.X[span, :]))
-
-    def lowest_scores(self, queries: Points, count: int) -> Ranked:
-        return ops.lowest_scores(self.scorer(queries.X), queries, self.points, count, self.dtype)
+    def augmented_points(self, span: slice) -> Matrix:
+        return self.augment(self.points.X[span, :])
 
 
 class MinkowskiFilter(BruteForceFilter):

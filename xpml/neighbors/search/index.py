@@ -105,10 +105,10 @@ class Index:
             return self._build_once("minkowski", lambda: MinkowskiFilter(points, self.p))
         if self.is_sparse:
             return self._product_filter(points.X.dtype)
-        principal = self._principal_filter(queries, k)
+        dtype = ops.bounds_dtype(points.X)
+        principal = self._principal_filter(queries, k, dtype)
         if principal is not None:
             return principal
-        dtype = ops.current_job().product_dtype
         is_used_again = self.reused or n_queries > STORE_QUERIES
         if ("product", dtype) in self.built or (is_used_again and self._copy_fits()):
             return self._product_filter(dtype)
@@ -117,14 +117,14 @@ class Index:
     def _kdtree(self) -> KdTree:
         return self._build_once("kdtree", lambda: KdTree(self.points, self.p))
 
-    def _product_filter(self, dtype: DType) -> ProductFilter:
+    def _product_filter(self, dtype: DType) -> LowerBoundFilter:
         are_few = self.points.X.shape[0] < ops.tuning().fused_points
         kind = TiledProductFilter if are_few else ProductFilter
         return self._build_once(
             ("product", dtype), lambda: kind(self.points, self.shift_scale, dtype)
         )
 
-    def _principal_filter(self, queries: Points, k: int) -> LowerBoundFilter | None:
+    def _principal_filter(self, queries: Points, k: int, dtype: DType) -> LowerBoundFilter | None:
         """The first large search makes the trial, whose result serves all later ones."""
         n, d = self.points.X.shape
         n_queries = queries.X.shape[0]
@@ -133,10 +133,11 @@ class Index:
             and min(n_queries, n) >= PRINCIPAL_ROWS
             and n_queries * n >= ops.tuning().principal_pairs
         )
-        if "principal" not in self.built and not (is_large and self._copy_fits()):
+        name = "principal", dtype
+        if name not in self.built and not (is_large and self._copy_fits()):
             return None
         principal = self._build_once(
-            "principal", lambda: try_principal_filter(self.points, self.shift_scale, queries, k)
+            name, lambda: try_principal_filter(self.points, self.shift_scale, queries, k)
         )
         # Several times k points survive the filter, so k must be well below the limit for those.
         return principal if k <= MAX_SURVIVORS * n / 4 else None

@@ -33,7 +33,7 @@ class PrincipalFilter(ProductFilter):
 
     def __init__(self, points: Points, shift_scale: ShiftScale, basis: Array) -> None:
         self.basis = basis
-        super().__init__(points, shift_scale, ops.current_job().product_dtype)
+        super().__init__(points, shift_scale, ops.bounds_dtype(points.X))
 
     def augment(self, X: Any) -> Array:
         xp = namespace(X)

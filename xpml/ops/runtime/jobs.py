@@ -22,6 +22,7 @@ class Job(NamedTuple):
     twins: str | None  # their package in `xpml.ops`
     tuning: Tuning
     product_dtype: DType  # the cheapest type whose matrix products keep all their digits
+    uses_tf32: bool  # whether float32 products may cut their operands to 10 bits, and no further
     thread: int  # that opened it
 
 
@@ -56,9 +57,9 @@ def _new_job(backend: Backend) -> Iterator[None]:
     # Infinities are masks here, and results are checked where they can overflow.
     with backend.current(), threads, np.errstate(all="ignore"):
         tuning = tuning_of(backend)
-        token = _job.set(
-            Job(backend, twins, tuning, backend.product_dtype(), threading.get_ident())
-        )
+        mode = backend.product_mode()
+        dtype = backend.xp.float32 if mode == "float32" else backend.xp.float64
+        token = _job.set(Job(backend, twins, tuning, dtype, mode == "tf32", threading.get_ident()))
         try:
             yield
         finally:
@@ -73,7 +74,9 @@ def host_job() -> AbstractContextManager[None]:
 @contextmanager
 def definitions_on_host() -> Iterator[None]:
     """Inside a job: only the portable definitions run, on NumPy, with the job's tuning."""
-    token = _job.set(current_job()._replace(backend=NUMPY, twins=None, product_dtype=np.float32))
+    token = _job.set(
+        current_job()._replace(backend=NUMPY, twins=None, product_dtype=np.float32, uses_tf32=False)
+    )
     try:
         yield
     finally:
