@@ -155,10 +155,12 @@ def main():
     backend, results = xpml.get_backend(options.backend), {}
     with ops.job(backend):
         twins = ops.current_job().twins
+        uses_tf32 = ops.current_job().uses_tf32
     setting = {
         "backend": backend.name,
         "device": backend.describe()[0],
         "path": f"{twins} twins" if twins else "portable",
+        "tf32": uses_tf32,
         "mnist": "real" if has_mnist() else "generated rows of its shape",
         "scale": options.scale,
     }
