@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xpml.backend import Array, Matrix, backend_of, full, identity, namespace
+from xpml.backend import Array, Matrix, backend_of, full, identity, namespace, to_numpy, upload
 from xpml.ops.linalg import decompose, for_algebra, shifted_gram
 from xpml.ops.rows import take_rows
 from xpml.ops.runtime.registry import primitive, step
@@ -69,32 +69,32 @@ def solve_newton_systems(
     """
     backend = backend_of(gradient)
     grams = for_algebra(grams)
-    diagonal = backend_of(grams).asarray(diagonal)
-    gradient = backend_of(grams).asarray(gradient)
-    directions = []
-    is_accurate = np.zeros(len(machines), bool)
-    for i, machine in enumerate(machines):
-        matrix, norms = _scaled_matrix(grams[i, :, :], diagonal[:, machine], bias, free_intercept)
-        right = -gradient[:, machine] / norms
-        solution = decompose(namespace(matrix).linalg.solve, matrix, right[:, None])[:, 0]
-        from_jitter = JITTER * (solution @ solution)
-        is_accurate[i] = bool(from_jitter <= MAX_JITTER_EFFECT * (solution @ right))
-        directions.append(solution / norms)
-    return backend.asarray(namespace(grams).stack(directions)), is_accurate
+    xp = namespace(grams)
+    chosen = upload(grams, machines)
+    diagonals = xp.take(backend_of(grams).asarray(diagonal).T, chosen, axis=0)
+    gradients = xp.take(backend_of(grams).asarray(gradient).T, chosen, axis=0)
+    matrices, norms = _scaled_matrices(grams, diagonals, bias, free_intercept)
+    right = -gradients / norms
+    solutions = decompose(xp.linalg.solve, matrices, right[:, :, None])[:, :, 0]
+    from_jitter = JITTER * xp.sum(solutions * solutions, axis=1)
+    is_accurate = from_jitter <= MAX_JITTER_EFFECT * xp.sum(solutions * right, axis=1)
+    return backend.asarray(solutions / norms), to_numpy(is_accurate)
 
 
-def _scaled_matrix(
-    H: Array, diagonal: Array, bias: float, free_intercept: bool
+def _scaled_matrices(
+    H: Array, diagonals: Array, bias: float, free_intercept: bool
 ) -> tuple[Array, Array]:
-    """Newton's matrix with its rows and columns divided by norms, and those. H is overwritten."""
+    """Newton's matrices with rows and columns divided by norms, and those. H is overwritten."""
     xp = namespace(H)
-    total = H[-1, -1]
-    mean = H[-1, :] / xp.sqrt(xp.where(total > 0, total, 1.0))
-    H[-1, :] *= bias
-    H[:, -1] *= bias
-    norms = xp.sqrt(xp.linalg.diagonal(H) + diagonal)
+    totals = H[:, -1, -1:]
+    means = H[:, -1, :] / xp.sqrt(xp.where(totals > 0, totals, 1.0))
+    H[:, -1, :] *= bias
+    H[:, :, -1] *= bias
+    norms = xp.sqrt(xp.linalg.diagonal(H) + diagonals)
     if free_intercept:
-        mean[-1] = 0.0
-        H -= mean[:, None] * mean
-    added = identity(H, H.shape[0]) * (diagonal / norms**2 + JITTER)
-    return H / norms / norms[:, None] + added, norms
+        means[:, -1] = 0.0
+        H -= means[:, :, None] * means[:, None, :]
+    H /= norms[:, None, :]
+    H /= norms[:, :, None]
+    H += identity(H, H.shape[1]) * (diagonals / norms**2 + JITTER)[:, None, :]
+    return H, norms

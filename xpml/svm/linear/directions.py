@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, as_float64, to_numpy
+from xpml.backend import Array, as_float64, to_numpy, upload
 from xpml.svm.linear.bases import SpanOfRows
 from xpml.svm.linear.blocks import BlockLoss
 from xpml.svm.linear.conjugate_gradients import ColumnCG, SpanCG
@@ -22,7 +22,6 @@ from xpml.svm.linear.row_systems import RowSystems
 MAX_FORMED = 1200  # columns of A
 MAX_FORMED_ROWS = 2500  # of wider dense rows; their matrix then takes at most 50 MB
 MIN_WIDTH = 128  # on narrower rows, the columns' matrix costs less than finding a smaller one
-GRAM_ENTRIES = 2**18  # in the matrices that one pass forms, unless a single one has more
 
 
 class LinearSolver(Protocol):
@@ -113,24 +112,25 @@ class DirectSolver:
 
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
-        self.machines_per_pass = max(1, GRAM_ENTRIES // (loss.rows.n_features + 1) ** 2)
+        self.machines_per_pass = ops.tile_rows((loss.rows.n_features + 1) ** 2)
         self.solve = ops.solve_newton_systems.bind(loss.basis.bias, loss.spec.free_intercept)
 
     def direction(self, diagonal: Array, gradient: Array, wanted: list[bool]) -> Array:
         """A column for each machine, which is 0 unless the machine is `wanted`."""
         machines = list(itertools.compress(range(len(wanted)), wanted))
-        directions = 0.0 * gradient
+        solved = []
         for first in range(0, len(machines), self.machines_per_pass):
             some = machines[first : first + self.machines_per_pass]
-            grams = self.loss.blocks.grams(some)
-            solutions, is_accurate = self.solve(grams, diagonal, gradient, some)
-            if len(some) == len(wanted) and all(is_accurate):
+            solutions, is_accurate = self.solve(
+                self.loss.blocks.grams(some), diagonal, gradient, some
+            )
+            for i, machine in itertools.compress(enumerate(some), ~is_accurate):
+                solutions[i, :] = solve_by_qr_of_columns(
+                    self.loss, machine, diagonal[:, machine], -gradient[:, machine]
+                )
+            if len(some) == len(wanted):
                 return solutions.T
-            for i, machine in enumerate(some):
-                if is_accurate[i]:
-                    directions[:, machine] = solutions[i, :]
-                else:
-                    directions[:, machine] = solve_by_qr_of_columns(
-                        self.loss, machine, diagonal[:, machine], -gradient[:, machine]
-                    )
+            solved.append(solutions)
+        directions = self.loss.xp.zeros_like(gradient)
+        ops.put(directions, upload(gradient, machines), self.loss.xp.concat(solved).T, axis=1)
         return directions
