@@ -100,7 +100,9 @@ class SpanOfRows:
         """The weights A'U."""
         U = contiguous(U)
         scores = self._gram_times(U) + self._diagonal * U
-        return namespace(U).concat([U, scores + self.bias**2 * column_sums(U)])
+        if self.bias:
+            scores += self.bias**2 * column_sums(U)
+        return namespace(U).concat([U, scores])
 
     def dots(self, V: Array, W: Array) -> Array:
         """The inner product of each machine's two weights."""
