@@ -14,6 +14,7 @@ BYTES = {
     "sparse_seed_distances": lambda a: a.count * (2 * (a.data.nbytes + a.indices.nbytes) + 8 * a.n),
     "pair_distances": lambda a: a.pairs * a.d * (a.A_bytes + a.B_bytes),
     "rerank": lambda a: a.count * a.d * (a.Q_bytes + a.width * a.X_bytes),
+    "weighted_grams": lambda a: a.machines * a.n * (a.d * a.row_bytes + 8) + a.out.nbytes,
 }
 # These take products, or the like, which are not bound by memory.
 FLOPS = {
@@ -22,6 +23,7 @@ FLOPS = {
     "nearest_centres": lambda a: 2 * a.n * a.k * a.d,
     "kernel_times": lambda a: 2 * a.batch * a.m * a.c * a.width,
     "minkowski_tile": lambda a: 2 * a.m * a.n * a.d,
+    "weighted_grams": lambda a: 2 * a.machines * a.n * (a.d + 1) ** 2,  # as if all rows were curved
 }
 
 

@@ -11,8 +11,8 @@ from xpml.ops.newton.loss import Margins, UnitLoss, loss_derivatives, loss_terms
 from xpml.ops.newton.systems import solve_newton_systems, weighted_grams
 from xpml.ops.runtime.registry import Maker
 
-ROWS = 151
-MACHINES = 3
+ROWS = 301
+MACHINES = 4
 
 
 def _losses(make: Maker) -> Iterator[tuple[Margins, UnitLoss]]:
@@ -51,8 +51,8 @@ def _sum_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @line_search.examples(tolerance=1e-10)  # a search ends anywhere within its own tolerance
 def _search_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     """Directions that are far too short, about right and far too long, downhill and uphill."""
-    sizes = (1e-3, 0.1, -0.1, 1e3)
-    for loss, size, free_intercept in itertools.product(_losses(make), sizes, (True, False)):
+    size = np.array([1e-3, 0.1, -0.1, 1e3])  # for each machine
+    for loss, free_intercept in itertools.product(_losses(make), (True, False)):
         margins, unit_loss = loss
         scores = make.doubles(ROWS, MACHINES)
         curvatures = margins.cost * unit_loss.curvatures(margins.violations(scores))

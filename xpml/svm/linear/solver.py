@@ -151,8 +151,10 @@ class Solver:
 
 def _weighted_margins(machines: Machines, batch: slice, C: float, block: Block) -> Margins:
     low, high, cost = machines.margins(batch, block)
-    cost = C * cost
-    return Margins(low, high, cost if block.weights is None else cost * block.weights[:, None])
+    by_machine = C * cost.T  # CuPy's results are in C order, and a machine's rows must lie together
+    if block.weights is not None:
+        by_machine = by_machine * block.weights
+    return Margins(low, high, by_machine.T)
 
 
 def _row_systems(loss: Loss, settings: Settings) -> RowSystems | None:
