@@ -169,11 +169,11 @@ def thin_launches(call, monkeypatch):
         if 0 < blocks < 64 and size >= 2**22 and name != "projected_steps":
             thin.add((name, blocks, size))
 
-    def own_launch(name, dtype, blocks, arguments):
+    def own_launch(name, dtype, blocks, arguments, **variant):
         # Of the rows that these kernels look up, they read only a few.
         looks_up = name in ("pair_distances", "rerank", "nearest_in_boxes")
         observe(name, blocks, 0 if looks_up else sum(a.nbytes for a in arguments if a is not None))
-        launch(name, dtype, blocks, arguments)
+        launch(name, dtype, blocks, arguments, **variant)
 
     monkeypatch.setattr(launching, "launch", own_launch)
     with hostcuda.counted(observe):
