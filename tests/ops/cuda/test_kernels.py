@@ -128,6 +128,7 @@ def test_estimators_pass_what_the_kernels_declare(mock_gpu, dtype, always_sparse
     for model in [*every_estimator(), xpml.KNeighborsClassifier(p=1)]:
         answers(model.fit(rows, y), rows)
         answers(model.set_params(backend=mock_gpu).fit(sparse, y), sparse)
+    xpml.SpectralClustering(2, affinity="nearest_neighbors", backend=mock_gpu).fit(normal(300, 2))
     # Those take wide rows, millions of rows, and an ill-conditioned SVM; their checks run now.
     assert set(KERNELS) - launched <= {"two_lowest", "nearest_in_boxes", "project"}
     ops.tuned_status(mock_gpu)

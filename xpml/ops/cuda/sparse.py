@@ -1,9 +1,9 @@
-"""Twins of `xpml.ops.sparse.segments` and `xpml.ops.sparse.products`."""
+"""Twins of the primitives in `xpml.ops.sparse`."""
 
 from typing import Any
 
 from xpml import ops
-from xpml.backend import CSR, Array, namespace
+from xpml.backend import CSR, Array, contiguous, namespace
 from xpml.ops.cuda.distances import POWERS
 from xpml.ops.cuda.launching import DOUBLE, FULL_CARD, THREADS, empty, floats, start, twin
 from xpml.ops.runtime.registry import decline
@@ -36,6 +36,20 @@ def sparse_times(X: CSR, W: Array) -> Array:
     out = empty(W, X.shape[0], W.shape[1], dtype=DOUBLE)
     start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
     return out
+
+
+@twin(ops.sparse_recurrence)
+def sparse_recurrence(A: CSR) -> ops.Recurrence:
+    """A step is one launch, which overwrites the previous vectors."""
+    matrix = _of_rows(A)
+
+    def advance(current: Array, previous: Array, shift: float, gain: float) -> Array:
+        following = contiguous(previous)
+        arguments = *matrix, current, following, *current.shape, float(shift), float(gain)
+        start("sparse_recurrence", DOUBLE, _blocks(*current.shape), *arguments)
+        return following
+
+    return advance
 
 
 @twin(sparse.sparse_products)

@@ -9,5 +9,5 @@ from xpml.ops.sparse.recurrence import sparse_recurrence
 
 @sparse_recurrence.examples()
 def _recurrence_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for width in (3, 8, 12, 20, 37):
-        yield (make.sparse(9, 9),), (make.doubles(9, width), make.doubles(9, width), 0.3, 1.7)
+    for n, width in ((9, 3), (9, 8), (9, 12), (9, 20), (9, 37), (515, 2)):  # the last has long rows
+        yield (make.sparse(n, n),), (make.doubles(n, width), make.doubles(n, width), 0.3, 1.7)
