@@ -72,7 +72,7 @@ def test_a_step_of_a_mixture(mock_gpu):
 
     ten = fit(12) - fit(2)
     assert ten["waits"] <= 1 * 10
-    assert ten["launches"] <= 40 * 10
+    assert ten["launches"] <= 20 * 10
 
 
 def test_eigenvectors_do_not_wait_for_each_product(mock_gpu):

@@ -23,6 +23,9 @@ FLOPS = {
     "lowest_products": lambda a: 2 * a.count * a.n * a.width,
     "nearest_centres": lambda a: 2 * a.n * a.k * a.d,
     "kernel_times": lambda a: 2 * a.batch * a.m * a.c * a.width,
+    "gaussian_log_joint": lambda a: a.n * a.k * (a.d + 1) * (a.d + 16),
+    "gaussian_moments": lambda a: 28 * a.n * a.k * (a.d // 4 + 1) * (a.d // 4 + 2),  # at most
+    "posterior": lambda a: 60 * a.n * a.k,  # for the exponentials
     "minkowski_tile": lambda a: 2 * a.m * a.n * a.d,
     "weighted_grams": lambda a: 2 * a.machines * a.n * (a.d + 1) ** 2,  # as if all rows were curved
 }

@@ -51,6 +51,20 @@ def test_from_the_same_start_it_is_sklearns(kind, near, device, monkeypatch):
         assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), 1e-9, 1e-12)
 
 
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("d", [7, 33, 70])
+def test_wider_rows_with_weights_give_sklearns_fit_of_repeated_rows(kind, d, device):
+    rows = normal(500, d) + np.resize([0, 1, 9], (500, 1))  # two overlap, and one lies apart
+    weights = np.arange(500) % 4
+    unit = np.eye(d) if kind == "tied" else np.array([np.eye(d)] * 3)
+    given = start(kind) | {"means_init": rows[:3], "precisions_init": unit}
+    ours = xpml.GaussianMixture(backend=device, **given).fit(rows, None, weights)
+    theirs = mixture.GaussianMixture(**given).fit(np.repeat(rows, weights, axis=0))
+    assert_allclose(ours.covariances_, theirs.covariances_, atol=1e-10)
+    assert_allclose(ours.score_samples(rows), theirs.score_samples(rows), 1e-10)
+    assert_allclose(ours.predict_proba(rows * 1e200).sum(axis=1), 1)
+
+
 @every_kind
 def test_components_far_apart_keep_their_digits(kind, device):
     near = np.round(normal(100, 2) * 64) / 64
@@ -195,11 +209,3 @@ def test_public_sets(name):
         for m in (xpml, mixture)
     )
     assert ours > theirs - 0.03
-
-
-def test_the_symmetric_product_of_wide_rows_changes_nothing(device, monkeypatch):
-    X = np.random.default_rng(0).normal(size=(200, 3))
-    expected = xpml.GaussianMixture(2, random_state=0).fit(X)
-    monkeypatch.setattr("xpml.mixture.densities.MIN_SYMMETRIC_COLUMNS", 0)
-    model = xpml.GaussianMixture(2, random_state=0, backend=device).fit(X)
-    assert_allclose(model.covariances_, expected.covariances_, atol=1e-10)

@@ -12,7 +12,7 @@ from xpml import ops
 from xpml.backend import Array, namespace, to_numpy
 from xpml.core.data.blocks import Block, Rows
 from xpml.core.progress import Report
-from xpml.mixture.densities import FORMS, Densities, Statistics, densities_of, posterior
+from xpml.mixture.densities import FORMS, Densities, Statistics, densities_of
 from xpml.mixture.gaussians import Mixture, diagonals, has_matrices, precision_cholesky
 from xpml.mixture.regularisation import Regulariser
 
@@ -102,8 +102,8 @@ def _expected_statistics(densities: Densities, tile_rows: int, block: Block) -> 
     weights = block.row_weights()
 
     def of_tile(span: slice) -> Statistics:
-        Z = densities.deviations(tile_of(block, span))
-        responsibilities, log_densities = posterior(densities.log_joint(Z))
+        Z = densities.prepared(tile_of(block, span))
+        responsibilities, log_densities = ops.posterior(densities.log_joint(Z))
         return densities.statistics(Z, responsibilities, weights[span], log_densities)
 
     return sum_over_tiles(of_tile, block, tile_rows)

@@ -32,7 +32,6 @@ from xpml.core.progress import progress
 from xpml.core.rowwise import map_rows, rowwise
 from xpml.core.validation import Table, is_narrow, read_table, read_weights
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.mixture.densities import MIN_TILE_ROWS, TILE_COPIES
 from xpml.mixture.em import EM, Run
 from xpml.mixture.fitted import FittedMixture
 from xpml.mixture.gaussians import (
@@ -45,6 +44,7 @@ from xpml.mixture.gaussians import (
 )
 from xpml.mixture.regularisation import FixedAmount, Regulariser, ScaledToColumns
 from xpml.mixture.starts import INIT_METHODS, Given, initial_mixture
+from xpml.ops.gaussians import MIN_TILE_ROWS, TILE_COPIES
 
 # A later run must raise the lower bound by more, or rounding would choose among equal runs.
 MIN_GAIN = 1e-10

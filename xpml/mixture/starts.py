@@ -123,7 +123,7 @@ def _assigned_statistics(
     responsibilities_of = assignment.of_block(block)
 
     def of_tile(span: slice) -> Statistics:
-        Z = densities.deviations(tile_of(block, span))
+        Z = densities.prepared(tile_of(block, span))
         log_densities = 0 * weights[span]
         return densities.statistics(Z, responsibilities_of(span), weights[span], log_densities)
 

@@ -41,6 +41,7 @@ from xpml.ops.distances import euclidean_tile, minkowski_tile, pair_distances
 from xpml.ops.drift import CentreDrift, stale_rows, store_bounds
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.gathering import gather, true_positions
+from xpml.ops.gaussians import gaussian_log_joint, gaussian_moments, posterior
 from xpml.ops.indexing import put, put_along, take_along
 from xpml.ops.kdtree import (
     KdNodes,
@@ -244,6 +245,8 @@ __all__ = [
     "for_algebra",
     "from_entries",
     "gather",
+    "gaussian_log_joint",
+    "gaussian_moments",
     "gradient_extremes",
     "host_job",
     "inner_products",
@@ -298,6 +301,7 @@ __all__ = [
     "parabola_derivatives",
     "parallel_map",
     "places_among",
+    "posterior",
     "project",
     "put",
     "put_along",
