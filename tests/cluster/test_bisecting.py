@@ -9,17 +9,12 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import is_monotonic, is_valid_linkage
 from sklearn import cluster
+from sklearn.base import clone
 
 import xpml
 from benchmarks import datasets
 from tests.support import column, labelled, normal
-from xpml.backend import NUMPY
-from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.cluster.kmeans.seeding import random_pair
-from xpml.core.data.compaction import ColumnCompaction
-from xpml.core.data.sources import open_rows
-from xpml.core.validation import read_table
-from xpml.metrics.pairwise.metrics import EUCLIDEAN
+from xpml.cluster.kmeans.halves import find_halves, random_pair
 
 X, Q = labelled(150, 3, 6)[0], 2 * normal(60, 3, seed=5)
 
@@ -79,14 +74,59 @@ def test_a_split_recovers_from_a_start_that_leaves_one_side_empty(device):
     assert model.fit(device.asarray(column(0, 1, 10, 11))).inertia_ == 1
 
 
-def test_every_pair_of_rows_is_as_likely_a_start():
-    with xpml.ops.job(NUMPY):
-        rows = open_rows(read_table(column(0, 1, 2, 3, 4)), None, [1, 1, 0, 1, 1])
-        problem = KMeansProblem.of(rows, EUCLIDEAN, ColumnCompaction(1, None), np.float64)
-        random = np.random.default_rng(0)
-        pairs = Counter(tuple(random_pair(problem, 2, random).ravel()) for _ in range(600))
-    assert set(pairs) == set(combinations([0, 1, 3, 4], 2))
+def test_a_far_start_does_not_spoil_the_runs_beside_it(device):
+    starts = iter([[[0], [1e200]], [[0], [10]]])
+    model = xpml.BisectingKMeans(2, init=lambda rows, k, random_state: next(starts), n_init=2)
+    assert model.fit(device.asarray(column(0, 1, 10, 11))).inertia_ == 1
+
+
+def test_every_pair_of_rows_is_as_likely_a_start_unless_weights_differ():
+    def draws(weights):
+        random, rows = np.random.default_rng(0), np.arange(1, 6)
+        return Counter(tuple(random_pair(rows, np.array(weights), random)) for _ in range(600))
+
+    pairs = draws([9, 1, 1, 0, 1, 1])
+    assert set(pairs) == set(combinations([1, 2, 4, 5], 2))
     assert min(pairs.values()) > 70
+    assert draws([9, 1, 100, 0, 100, 1])[2, 4] > 550
+
+
+@pytest.mark.parametrize(
+    ("params", "weights"),
+    [({}, None), ({"n_init": 3}, np.arange(150) % 3), ({"init": "uniform", "n_init": 2}, None)],
+    ids=["plain", "weighted", "uniform"],
+)
+def test_the_tree_is_that_of_one_split_at_a_time(params, weights, device, tune):
+    rows = X.copy()
+    rows[::10] = 1e6  # a tight half, whose mean is taken anew
+    model = xpml.BisectingKMeans(9, random_state=0, **params)
+    batched = clone(model).fit(device.asarray(rows), None, weights)
+    tune(tile=32)  # holds no two runs
+    alone = model.fit(rows, None, weights)
+    assert_array_equal(xpml.to_numpy(batched.labels_), alone.labels_)
+    assert_allclose(xpml.to_numpy(batched.cluster_centers_), alone.cluster_centers_)
+    assert_allclose(batched.linkage_matrix_, alone.linkage_matrix_)
+    assert batched.n_iter_ == alone.n_iter_
+
+
+def test_a_block_takes_a_long_part_of_a_cluster(mock_gpu, monkeypatch):
+    monkeypatch.setattr("xpml.ops.cuda.bisector.MAX_PARTS", 2)
+    rows, model = normal(1300, 3), xpml.BisectingKMeans(3, random_state=0, max_iter=4)
+    expected = model.fit(rows).cluster_centers_
+    assert_allclose(xpml.to_numpy(model.fit(mock_gpu.asarray(rows)).cluster_centers_), expected)
+
+
+def test_batches_follow_the_depth_and_not_the_number_of_clusters(monkeypatch):
+    sizes = []
+
+    def counted(whole, options, clusters):
+        sizes.append(len(clusters))
+        return find_halves(whole, options, clusters)
+
+    monkeypatch.setattr("xpml.cluster.kmeans.splitting.find_halves", counted)
+    xpml.BisectingKMeans(100, random_state=0).fit(normal(1000, 2))
+    assert len(sizes) <= 12
+    assert sum(sizes) < 2 * 99
 
 
 def test_too_few_distinct_rows():

@@ -16,7 +16,7 @@ from xpml.ops.augmented import (
     norm_column,
     tf32_margin,
 )
-from xpml.ops.bisector import bisector_step
+from xpml.ops.bisector import Halves, Segments, bisector_step
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
 from xpml.ops.boxes import boxes_around, split_at_medians
 from xpml.ops.centres import (
@@ -192,6 +192,7 @@ __all__ = [
     "CentreSearch",
     "Derivatives",
     "Grams",
+    "Halves",
     "KdNodes",
     "KernelForm",
     "LineStep",
@@ -207,6 +208,7 @@ __all__ = [
     "Recurrence",
     "Scorer",
     "SegmentSums",
+    "Segments",
     "UnitLoss",
     "add_at",
     "as_dense",

@@ -10,9 +10,10 @@ from xpml.backend import Array, ArrayLike, Backend, Matrix
 from xpml.cluster.kmeans.base import BaseKMeans, Init, check_inertia
 from xpml.cluster.kmeans.codebook import Codebook
 from xpml.cluster.kmeans.fitted import FittedBisectingKMeans, cluster_fields
+from xpml.cluster.kmeans.halves import SplitOptions
 from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.cluster.kmeans.seeding import random_pair
-from xpml.cluster.kmeans.splitting import Descent, SplitOptions, Tree, bisect
+from xpml.cluster.kmeans.splitting import bisect
+from xpml.cluster.kmeans.tree import Descent, Tree
 from xpml.core.attributes import Attribute
 from xpml.core.parameters import check_choice, check_integer, check_number, random_generator
 from xpml.core.progress import progress
@@ -107,7 +108,7 @@ class BisectingKMeans(BaseKMeans):
             table = read_table(X)
             table = table._replace(values=table.load(ops.current_job().backend))
             options = SplitOptions(
-                start=random_pair if self.init == "random" else partial(self._start, table),
+                start=None if self.init == "random" else partial(self._start, table),
                 start_is_thread_safe=not callable(self.init),
                 n_init=check_integer("n_init", self.n_init),
                 max_iter=check_integer("max_iter", self.max_iter),

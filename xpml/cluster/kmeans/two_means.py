@@ -1,5 +1,7 @@
-"""Lloyd's iteration for two centres, where a row's cluster is its side of a plane."""
+"""Lloyd's iteration for two centres, in many clusters at once."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +9,18 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
 from xpml.cluster.kmeans.errors import sum_errors_by_label
-from xpml.cluster.kmeans.lloyd import (
-    MAX_VARIANCE_RATIO,
-    SCATTER_ROUNDING,
-    scatter_between,
-    squared_length,
-)
+from xpml.cluster.kmeans.lloyd import MAX_VARIANCE_RATIO, SCATTER_ROUNDING
 from xpml.cluster.kmeans.problem import KMeansProblem
+from xpml.cluster.kmeans.tree import Cluster
 from xpml.core.data.blocks import ArrayRows
+from xpml.core.data.shift_scale import ShiftScale
+from xpml.core.validation import Table
+from xpml.ops import Halves, Segments, SegmentSums
 
-# A cluster with this fraction of all the rows' scatter loses at most four digits to their shift.
-MIN_SCATTER_FRACTION = 1e-8
+# A half with this fraction of its cluster's inertia loses at most four digits to their shift.
+MIN_INERTIA_FRACTION = 1e-8
+# Of a cluster. Below it or above its inverse, squared distances could leave float64's range.
+MIN_PLAIN_RADIUS = 2.0**-200
 
 
 class Division(NamedTuple):
@@ -25,86 +28,162 @@ class Division(NamedTuple):
 
     centres: Array
     labels: np.ndarray
-    inertias: np.ndarray  # of each cluster, as are the weights
+    inertias: np.ndarray  # of each half, as are the weights
     weights: np.ndarray
     n_iter: int
 
 
-class TwoMeans:
-    """`Lloyd` for k = 2 and dense Euclidean rows, with one product in place of the distances.
+def suits_two_means(problem: KMeansProblem, cluster: Cluster) -> bool:
+    """Whether its rows are dense and Euclidean, and of an ordinary spread."""
+    is_plain = MIN_PLAIN_RADIUS < _radius(cluster) < 1 / MIN_PLAIN_RADIUS
+    return is_plain and problem.metric.is_euclidean and not problem.rows.is_sparse
 
-    `scatter` is that of the rows about the problem's shift, which is their mean, after its scale.
+
+def _radius(cluster: Cluster) -> float:
+    return math.sqrt(cluster.inertia / cluster.weight)
+
+
+class TwoMeans:
+    """`Lloyd` for k = 2 in each of these clusters, with one product in place of the distances.
+
+    `rows` has a segment for each cluster, whose shift is the cluster's centre. Each segment stops
+    by its own rule, so its result does not depend on the others.
     """
 
-    def __init__(self, problem: KMeansProblem, scatter: float, tol: float) -> None:
-        self.problem = problem
-        rows = problem.rows
-        assert isinstance(rows, ArrayRows)
-        self.X = ops.as_dense(rows.X)
-        self.weights = None if rows.weights is None else upload(self.X, rows.weights)
-        self.scatter = scatter
-        variance = scatter / problem.rows.total_weight / problem.compaction.width
-        self.max_squared_move = tol * variance
-        self.divide = ops.bisector_step.bind(self.X, self.weights, *problem.shift_scale)
-        self.update = problem.bind_update()
+    def __init__(
+        self, whole: KMeansProblem, rows: ArrayRows, clusters: list[Cluster], tol: float
+    ) -> None:
+        self.whole = whole
+        self.rows = rows
+        self.clusters = clusters
+        self.tol = tol
+        self.scales = [2.0 ** -math.frexp(_radius(cluster))[1] for cluster in clusters]
 
-    def run(self, centres: Array, max_iter: int) -> Division | None:
-        """Iterate from these centres; None if a cluster falls empty."""
-        labels = sums = None
-        for n_iter in range(1, max_iter + 1):  # noqa: B007
-            labels, changes = self.divide(centres, labels)
-            sums = changes if sums is None else sums + changes
-            centres, statistics = self.update(sums, centres)
-            counts, moves = to_numpy(statistics).tolist()
-            if 0 in counts:
-                return None
-            squared_move = squared_length(moves)
-            if squared_move <= self.max_squared_move and self._is_small(squared_move, sums):
+        X = ops.as_dense(rows.X)
+        lengths = [len(cluster.rows) for cluster in clusters]
+        self.segments = Segments(
+            X=X,
+            weights=None if rows.weights is None else upload(X, rows.weights),
+            bounds=(0, *itertools.accumulate(lengths)),
+            of_rows=upload(X, np.arange(len(clusters), dtype=np.int64).repeat(lengths)),
+            shifts=namespace(X).stack([cluster.centre for cluster in clusters]),
+            scales=upload(X, self.scales),
+        )
+        self.spans = self.segments.spans()
+        self.advance = ops.bisector_step.bind(self.segments)
+
+    def problem_of(self, s: int) -> KMeansProblem:
+        """That of one segment's rows."""
+        rows = self.rows
+        span = self.spans[s]
+        weights = None if rows.weights is None else rows.weights[span]
+        own = ArrayRows(Table(self.segments.X[span, :], rows.backend), rows.backend, None, weights)
+        shift_scale = ShiftScale(self.clusters[s].centre, self.scales[s])
+        return self.whole._replace(rows=own, shift_scale=shift_scale)
+
+    def run(self, starts: Array, max_iter: int) -> list[Division | None]:
+        """Iterate from these pairs of centres; None for a segment where a half falls empty."""
+        count, _, d = starts.shape
+        centres = namespace(starts).asarray(starts, copy=True)
+        halves = Halves(centres, full(starts, (count, 2, d + 2), 0.0), None)
+        n_iters = [0] * count
+        emptied = set()
+        running = tuple(range(count))
+
+        for n_iter in range(1, max_iter + 1):
+            halves, statistics = self.advance(halves, running)
+            unfinished = []
+            # Fetching the statistics is the iteration's one host sync.
+            for s, row in zip(running, to_numpy(statistics).tolist(), strict=True):
+                n_in_smaller, squared_move, scatter_between = row
+                n_iters[s] = n_iter
+                if n_in_smaller == 0:
+                    emptied.add(s)
+                elif not self._has_converged(s, squared_move, scatter_between):
+                    unfinished.append(s)
+            running = tuple(unfinished)
+            if not running:
                 break
-        assert labels is not None
-        # The running sums carry the rounding of the shift, and of any heavy row that has left.
-        if self.weights is None:
-            found = self._measure(centres, n_iter)
-            if not self._has_tight_cluster(found):
+
+        for s in emptied:  # a far start would overflow in the sums that all segments share
+            halves.centres[s, ...] = self.clusters[s].centre
+        divisions = self._finish(halves, n_iters, emptied)
+        return [None if s in emptied else found for s, found in enumerate(divisions)]
+
+    def _has_converged(self, s: int, squared_move: float, scatter_between: float) -> bool:
+        """Whether the move is within `tol`, and also small beside the spread within the halves."""
+        cluster = self.clusters[s]
+        scatter = cluster.inertia * self.scales[s] ** 2
+        limit = self.tol * (scatter / cluster.weight / self.whole.compaction.width)
+        if squared_move > limit:
+            return False
+        fraction_within = 1 - scatter_between / scatter - SCATTER_ROUNDING
+        return squared_move == 0 or squared_move <= limit * MAX_VARIANCE_RATIO * fraction_within
+
+    def _finish(self, halves: Halves, n_iters: list[int], emptied: set[int]) -> list[Division]:
+        """The running sums carry the rounding of the shift, and of any heavy row that has left.
+
+        So where there are weights, or a half is tight beside its cluster, means are taken anew.
+        """
+        inexact = [s for s in range(len(self.clusters)) if s not in emptied]
+        if self.segments.weights is None:
+            found = self._measure(halves.centres, n_iters)
+            least = [MIN_INERTIA_FRACTION * cluster.inertia for cluster in self.clusters]
+            inexact = [s for s in inexact if min(found[s].inertias) < least[s]]
+            if not inexact:
                 return found
-        return self._measure(self._exact_means(labels), n_iter)
+        assert halves.sides is not None
+        places = upload(halves.centres, np.array(inexact, np.int64))
+        ops.put(halves.centres, places, ops.take_rows(self._exact_means(halves.sides), places))
+        return self._measure(halves.centres, n_iters)
 
-    def _has_tight_cluster(self, found: Division) -> bool:
-        """Whether one is so small beside all the rows that their rounding would show in it."""
-        least = MIN_SCATTER_FRACTION * self.scatter / self.problem.shift_scale.scale**2
-        return bool(min(found.inertias) < least)
+    def _exact_means(self, sides: Array) -> Array:
+        """Each half is summed about its heaviest row, since the other half may be far away."""
+        X, weights, _, of_rows, _, _ = self.segments
+        xp = namespace(X)
+        n, d = X.shape
+        k = 2 * len(self.clusters)
+        labels = 2 * of_rows + sides
+        origins = as_float64(ops.take_rows(X, upload(X, self._heaviest_rows(sides))))
+        no_shift = full(X, d, 0.0)
 
-    def _is_small(self, squared_move: float, sums: Array) -> bool:
-        """Whether a move within `tol` is also small beside the spread within the clusters."""
-        if squared_move == 0:
-            return True
-        between = scatter_between(sums, self.problem.shift_scale.scale)
-        fraction_within = 1 - between / self.scatter - SCATTER_ROUNDING
-        return squared_move <= self.max_squared_move * MAX_VARIANCE_RATIO * fraction_within
+        def sum_gaps(span: slice) -> Array:
+            gaps = ops.take_rows(origins, labels[span])
+            gaps -= X[span, :]
+            own_weights = None if weights is None else weights[span]
+            return ops.segment_sums(gaps, no_shift, labels[span], own_weights, k).table
 
-    def _exact_means(self, labels: Array) -> Array:
-        """Each from new sums about a row of its own, since the other cluster may be far away."""
-        xp = namespace(self.X)
-        means = []
-        for label in range(2):
-            weights = as_float64(labels == label)
-            if self.weights is not None:
-                weights *= self.weights
-            heaviest = xp.argmax(weights, axis=0, keepdims=True)
-            origin = as_float64(ops.take_rows(self.X, heaviest))[0, :]
-            sums = ops.segment_sums(self.X, origin, labels, weights, 2).table[label, :]
-            means.append(origin + sums[:-2] / sums[-2])
-        return xp.stack(means)
+        sums = SegmentSums(ops.sum_tiles(sum_gaps, n, ops.tile_rows(2 * d, at_least=64)))
+        return xp.reshape(origins - sums.totals / sums.weights[:, None], (-1, 2, d))
 
-    def _measure(self, centres: Array, n_iter: int) -> Division:
+    def _heaviest_rows(self, sides: Array) -> list[int]:
+        """The number of one for each half."""
+        is_second = to_numpy(sides == 1)
+        weights = self.rows.weights
+        halves = [~is_second, is_second]
+        if weights is not None:
+            halves = [is_member * weights for is_member in halves]
+        return [span.start + int(half[span].argmax()) for span in self.spans for half in halves]
+
+    def _measure(self, centres: Array, n_iters: list[int]) -> list[Division]:
         """With a last assignment from plain differences, as `predict` makes it."""
-        xp = namespace(self.X)
-        centres = self.problem.rounded(centres)
-        n = self.X.shape[0]
-        distances_to = ops.pair_distances.bind(self.X, centres, arange(self.X, n))
-        to_first = distances_to(full(self.X, n, 0, xp.int64), 2.0)
-        to_second = distances_to(full(self.X, n, 1, xp.int64), 2.0)
-        labels = astype(to_second < to_first, xp.int64)
+        X, weights, _, of_rows, _, _ = self.segments
+        xp = namespace(X)
+        n, d = X.shape
+        centres = self.whole.rounded(xp.reshape(centres, (-1, d)))
+        distances_to = ops.pair_distances.bind(X, centres, arange(X, n))
+        first = 2 * of_rows
+        to_first = distances_to(first, 2.0)
+        to_second = distances_to(first + 1, 2.0)
+        is_second = to_second < to_first
+        labels = first + astype(is_second, xp.int64)
         errors = xp.minimum(to_first, to_second) ** 2
-        inertias, weights, _ = to_numpy(sum_errors_by_label(errors, labels, self.weights, 2)).T
-        return Division(centres, to_numpy(labels), inertias, weights, n_iter)
+        table = to_numpy(sum_errors_by_label(errors, labels, weights, centres.shape[0]))
+
+        sides = to_numpy(is_second)
+        divisions = []
+        for s, span in enumerate(self.spans):
+            pair = slice(2 * s, 2 * s + 2)
+            inertias, totals, _ = table[pair].T
+            divisions.append(Division(centres[pair, :], sides[span], inertias, totals, n_iters[s]))
+        return divisions
