@@ -11,6 +11,9 @@ BYTES = {
     "choose_seeds": lambda a: 8 * a.n * (a.n_trials + 4),
     "draw_rows": lambda a: 16 * a.count * a.n,
     "seed_distances": lambda a: a.count * a.n * (a.d * a.bytes + 8),
+    "sparse_segment_sums": lambda a: (
+        2 * (a.data.nbytes + a.indices.nbytes + a.tables.nbytes) + 16 * a.n * a.k
+    ),
     "sparse_seed_distances": lambda a: a.count * (2 * (a.data.nbytes + a.indices.nbytes) + 8 * a.n),
     "sparse_recurrence": lambda a: a.data.nbytes + a.indices.nbytes + 3 * a.current.nbytes,
     "pair_distances": lambda a: a.pairs * a.d * (a.A_bytes + a.B_bytes),

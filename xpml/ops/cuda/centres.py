@@ -1,11 +1,9 @@
-"""Twins of `xpml.ops.centres` and `xpml.ops.label_sums`."""
-
-import math
+"""Twins of `xpml.ops.centres`."""
 
 import numpy as np
 
-from xpml.backend import CSR, Array, Matrix, full, namespace
-from xpml.ops import centres, label_sums
+from xpml.backend import CSR, Array, Matrix
+from xpml.ops import centres
 from xpml.ops.augmented import CLAMP, margin, underflow
 from xpml.ops.centres import Assign, Assignment, CentreSearch, PackedCentres, Rerank
 from xpml.ops.cuda.launching import (
@@ -18,15 +16,7 @@ from xpml.ops.cuda.launching import (
     start,
     twin,
 )
-from xpml.ops.label_sums import SegmentSums
 from xpml.ops.runtime.registry import decline
-
-MIN_THREADS = 2**15  # cutting the labels into more ranges than this takes only repeats the scan
-MIN_CHUNK_ROWS = 32  # fewer rows for a thread would not repay its chunk's table
-# The chunks' tables are cleared and summed on every call. They may have so many entries together,
-# or this fraction of the rows' entries.
-TABLE_ENTRIES = 2**22
-TABLE_FRACTION = 1 / 16
 
 
 @twin(centres.nearest_centres)
@@ -77,28 +67,3 @@ def rerank_centres(search: CentreSearch) -> Rerank:
         return found
 
     return rerank
-
-
-@twin(label_sums.segment_sums)
-def segment_sums(
-    X: Matrix,
-    shift: Array,
-    labels: Array,
-    weights: Array | None,
-    k: int,
-    before: Array | None = None,
-) -> SegmentSums:
-    """One read of X. Where large tables allow few chunks of rows, threads divide the labels too."""
-    assert not isinstance(X, CSR)
-    n, d = X.shape
-    k = int(k)
-    width = d + 2
-    max_entries = max(TABLE_ENTRIES, int(TABLE_FRACTION * n * d))
-    n_chunks = max(1, min(n // MIN_CHUNK_ROWS, max_entries // (k * width)))
-    n_ranges = min(k, math.ceil(MIN_THREADS / (n_chunks * width)))
-    tables = empty(shift, n_chunks, k * width)
-    arguments = *floats(X), shift, labels, weights, before, tables, n, d, k, n_chunks, n_ranges
-    start("segment_sums", DOUBLE, n_chunks * n_ranges * width / THREADS, *arguments)
-    # A product, since CuPy would sum the columns of a tall array in very few blocks.
-    table = full(X, n_chunks, 1.0) @ tables
-    return SegmentSums(namespace(X).reshape(table, (k, width)))

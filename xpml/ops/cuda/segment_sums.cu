@@ -3,10 +3,12 @@
 // be null.
 extern "C" __global__ void segment_sums(
     const void* rows, Int row_bytes, const double* shift, const Int* labels, const double* weights,
-    const Int* before, double* tables, Int n, Int d, Int k, Int n_chunks, Int n_ranges
+    const Int* before, double* tables, double* ones,
+    Int n, Int d, Int k, Int n_chunks, Int n_ranges
 ) {
     const Floats X = {rows, row_bytes};
     const Int width = d + 2;
+    EACH_IN_GRID(chunk, n_chunks) ones[chunk] = 1;
     EACH_IN_GRID(task, n_chunks * n_ranges * width) {
         const Int column = task % width;
         const Int chunk = task / width / n_ranges;

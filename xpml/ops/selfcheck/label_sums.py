@@ -13,6 +13,7 @@ def _sparse_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     no_shift = 0 * make.doubles(40)
     for weights, before in _weights_and_labels(make, 31):
         yield make.sparse(31, 40), no_shift, make.indices(7, 31), weights, 7, before
+    yield make.sparse(601, 9), make.doubles(9), make.indices(3, 601), None, 3, make.indices(3, 601)
 
 
 @segment_sums.examples(lambda sums: sums.table)
