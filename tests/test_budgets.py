@@ -60,7 +60,17 @@ def test_a_kmeans_iteration(mock_gpu):
 
     ten = fit(12) - fit(2)
     assert ten["waits"] <= 1 * 10
-    assert ten["launches"] <= 25 * 10
+    assert ten["launches"] <= 10 * 10
+
+
+@pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
+def test_mini_batches_seldom_wait(mock_gpu):
+    X = mock_gpu.asarray(normal(2000, 4))
+    model = xpml.MiniBatchKMeans(4, batch_size=100, max_no_improvement=50, random_state=0)
+    short, long = (spent(model.set_params(max_iter=count).fit, X) for count in (1, 3))
+    assert model.n_steps_ == 60
+    assert (long - short)["waits"] <= 4
+    assert (long - short)["launches"] <= 12 * 40
 
 
 def test_a_step_of_a_mixture(mock_gpu):
@@ -87,8 +97,9 @@ def test_eigenvectors_do_not_wait_for_each_product(mock_gpu):
 
 def test_seeding_does_not_wait_for_each_centre(mock_gpu):
     X = mock_gpu.asarray(normal(2000, 4))
-    few, many = (spent(xpml.KMeans(k, tol=1e9, random_state=0).fit, X)["waits"] for k in (4, 200))
-    assert many <= few + 3
+    few, many = (spent(xpml.KMeans(k, tol=1e9, random_state=0).fit, X) for k in (4, 200))
+    assert many["waits"] <= few["waits"] + 3
+    assert many["launches"] <= few["launches"] + 2 * 196
 
 
 @pytest.mark.parametrize("method", ["ward", "average", "complete"])

@@ -10,7 +10,7 @@ from benchmarks.datasets import blobs, clustering
 from tests.neighbors.test_search import KINDS, hard_rows
 from tests.support import column, host, normal, plain_distances
 from xpml.backend import NUMPY
-from xpml.cluster.kmeans import seeding
+from xpml.cluster.kmeans import batches, seeding
 from xpml.cluster.kmeans.lloyd import BlockSteps
 from xpml.cluster.kmeans.sampling import priority_sample
 from xpml.core.data.sources import open_rows
@@ -205,6 +205,20 @@ def test_refining_reaches_the_reference_error(name):
         xpml.KMeans(truth.max(), refine=True, random_state=s).fit(X).inertia_ for s in range(20)
     ]
     assert np.sum(np.array(errors) <= 1.001 * REFERENCE_ERRORS[name]) >= 19
+
+
+@pytest.mark.parametrize(("k", "ratio"), [(5, 0.01), (5, 0.6), (30, 0.2)])
+def test_looking_after_every_batch_changes_nothing(quick_device, monkeypatch, k, ratio):
+    X = normal(400, 2) ** 3  # the long tails leave some centres light
+    model = xpml.MiniBatchKMeans(
+        k, batch_size=40, reassignment_ratio=ratio, random_state=0, backend=quick_device
+    )
+    weights = 5.0 + np.arange(400) % 3
+    centres = model.fit(X, sample_weight=weights).cluster_centers_
+    n_steps = model.n_steps_
+    monkeypatch.setattr(batches, "MAX_UNSEEN_BATCHES", 1)
+    assert_array_equal(model.fit(X, sample_weight=weights).cluster_centers_, centres)
+    assert model.n_steps_ == n_steps
 
 
 def test_mini_batches_skip_absent_rows():

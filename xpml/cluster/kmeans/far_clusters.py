@@ -33,9 +33,8 @@ def has_far_cluster(
     return bool(np.any(is_suspect & (inertias < MIN_ERROR_FRACTION * about_shift)))
 
 
-def has_far_centre(offsets: Array, errors: Array) -> bool:
-    """Whether most of a batch's errors are lost beside the centres' offsets from the shift."""
+def count_lost_errors(offsets: Array, errors: Array) -> Array:
+    """How many are lost beside the centres' offsets from the shift; all, if those are NaN."""
     xp = namespace(offsets)
     entries = xp.reshape(offsets, (-1,))
-    n_lost = xp.count_nonzero(errors < MIN_ERROR_FRACTION * (entries @ entries))
-    return 2 * int(n_lost) > errors.shape[0]
+    return xp.count_nonzero(~(errors >= MIN_ERROR_FRACTION * (entries @ entries)))

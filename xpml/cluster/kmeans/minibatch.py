@@ -158,7 +158,8 @@ class MiniBatchKMeans(FlatKMeans):
                 k = self._fitted.n_clusters
                 table = self._read_query(X)
                 problem, state = self._resume(table, sample_weight)
-            state, _ = MiniBatches(problem, k, options).absorb(state, problem.rows.whole(), random)
+            batches = [problem.rows.whole()]
+            state, _ = MiniBatches(problem, k, options).absorb(state, batches, random)
             return self._set_fitted(table, self._record(problem, state, random))
 
     def _options(self) -> BatchOptions:
