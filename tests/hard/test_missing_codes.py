@@ -76,6 +76,20 @@ def test_bisecting(quick_device, form):
     assert_finds_the_groups(model.fit(FORMS[form](X)), X, FORMS[form](X), np.ones(300), 1e-11)
 
 
+@pytest.mark.parametrize(("form", "code", "n_coded"), CASES)
+def test_refining_leaves_a_local_minimum(quick_device, form, code, n_coded):
+    X = coded_groups(code, n_coded)
+    if form == "float32":
+        X = X.astype("f4").astype("f8")
+    rows = FORMS[form](X)
+    atol = 1e-4 if form == "float32" else 1e-11
+    # One group has two centres, and two others share one: those without the code, or those with.
+    for start in ([0, 6, 1, 2, 3, 4], [0, 2, 3, 4, 5, 11]):
+        model = xpml.KMeans(6, init=rows[start], max_iter=10, random_state=0, backend=quick_device)
+        model.set_params(refine=True).fit(rows)
+        assert_finds_the_groups(model, X, rows, np.ones(300), atol)
+
+
 def test_blocks_are_merged_and_an_empty_cluster_is_filled(quick_device, small_tiles):
     X = coded_groups(1e30, 4)
     model = xpml.KMeans(6, init=X[[0, 1, 2, 3, 4, 0]], backend=quick_device).fit(X)

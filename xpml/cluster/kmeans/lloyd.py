@@ -74,12 +74,13 @@ class Lloyd:
     def run(self, centres: Array, max_iter: int) -> Clustering:
         """Iterate from these centres; and again without the shift, if sums about it lose digits."""
         found = self._iterate(centres, max_iter)
-        if not self._has_lost_digits(found):
+        if not self.has_lost_digits(found):
             return found
         del found  # its bounds take memory for every row
         return self._iterate_without_shift(centres, max_iter)
 
-    def _has_lost_digits(self, found: Clustering) -> bool:
+    def has_lost_digits(self, found: Clustering) -> bool:
+        """Whether a cluster is too far from the shift to be summed about it."""
         if not self.problem.metric.is_euclidean:  # unit vectors are never far
             return False
         if not math.isfinite(found.inertia + found.last_move):  # the sums have overflowed

@@ -1,16 +1,16 @@
 """Leaving Lloyd's local minima: move the least useful centres into the clusters that gain most."""
 
 import operator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, arange, astype, namespace, to_numpy, upload
+from xpml.backend import Array, Matrix, arange, astype, namespace, to_numpy, upload
 from xpml.cluster.kmeans.errors import row_errors
 from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
 from xpml.core.data.blocks import Block
+from xpml.core.data.cluster_means import ClusterMeans
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index
@@ -69,33 +69,60 @@ def relocate_centres(
 
 def _trial_splits(lloyd: Lloyd, best: Clustering, random: np.random.Generator) -> Splits:
     """A few passes of 2-means in all clusters at once, each from a random plane."""
-    problem = lloyd.problem
     centres = best.centres
     xp = namespace(centres)
     k, d = centres.shape
-    shift, scale = problem.shift_scale
-    normals = upload(centres, random.standard_normal((k, d))) / scale
+    # A normal much longer or shorter than its cluster is wide would round away the rows' sides.
+    radii = np.sqrt(best.cluster_inertias / np.maximum(best.cluster_weights, TINY))
+    radii = np.minimum(radii, ops.CLAMP_64)
+    normals = upload(centres, random.standard_normal((k, d)) * radii[:, None])
+    side_means = _side_means_without_shift if lloyd.has_lost_digits(best) else _side_means
     for _ in range(SPLIT_PASSES):
-        sum_sides = partial(_sum_sides, problem.metric, shift, centres, normals)
-        sums, _ = problem.rows.sweep(sum_sides, operator.add, best.assignments)
-        means, _ = lloyd.update(sums.table, xp.repeat(centres, 2, axis=0))
+        means, weights = side_means(lloyd, best, normals)
         halves = xp.reshape(means, (k, 2, d))
         normals = halves[:, 1, :] - halves[:, 0, :]
-    first_weights, second_weights = to_numpy(sums.weights).reshape(k, 2).T
+    first_weights, second_weights = to_numpy(weights).reshape(k, 2).T
     total_weights = np.maximum(first_weights + second_weights, TINY)
     squared_gaps = to_numpy(xp.sum(normals**2, axis=1))
     return Splits(to_numpy(halves), first_weights * second_weights / total_weights * squared_gaps)
 
 
-def _sum_sides(
-    metric: Metric, shift: Array, centres: Array, normals: Array, block: Block, stored: Assignment
-) -> tuple[SegmentSums, Assignment]:
-    """The sums of each cluster's rows on either side of a plane through its centre."""
-    X = metric.prepare(block.X)
-    to_front = row_errors(metric, X, centres + normals, stored.labels)
-    to_back = row_errors(metric, X, centres - normals, stored.labels)
-    halves = 2 * stored.labels + astype(to_front < to_back, stored.labels.dtype)
-    return ops.segment_sums(X, shift, halves, block.weights, 2 * centres.shape[0]), stored
+def _side_means(lloyd: Lloyd, best: Clustering, normals: Array) -> ClusterMeans:
+    """Of each cluster's rows on either side of a plane. An empty side keeps the centre."""
+    metric = lloyd.problem.metric
+    shift = lloyd.problem.shift_scale.shift
+    centres = best.centres
+
+    def sum_sides(block: Block, stored: Assignment) -> tuple[SegmentSums, Assignment]:
+        X = metric.prepare(block.X)
+        sides = _sides(metric, X, centres, normals, stored.labels)
+        return ops.segment_sums(X, shift, sides, block.weights, 2 * centres.shape[0]), stored
+
+    sums, _ = lloyd.problem.rows.sweep(sum_sides, operator.add, best.assignments)
+    means, _ = lloyd.update(sums.table, namespace(centres).repeat(centres, 2, axis=0))
+    return ClusterMeans(means, sums.weights)
+
+
+def _side_means_without_shift(lloyd: Lloyd, best: Clustering, normals: Array) -> ClusterMeans:
+    """The same where a cluster is far from the shift. Such rows need no preparing."""
+    metric = lloyd.problem.metric
+    centres = best.centres
+    xp = namespace(centres)
+
+    def average_sides(block: Block, stored: Assignment) -> tuple[ClusterMeans, Assignment]:
+        sides = _sides(metric, block.X, centres, normals, stored.labels)
+        return ClusterMeans.of(block, sides, 2 * centres.shape[0]), stored
+
+    found, _ = lloyd.problem.rows.sweep(average_sides, ClusterMeans.merged, best.assignments)
+    means = xp.where(found.weights[:, None] > 0, found.means, xp.repeat(centres, 2, axis=0))
+    return found._replace(means=means)
+
+
+def _sides(metric: Metric, X: Matrix, centres: Array, normals: Array, labels: Array) -> Array:
+    """Twice each row's label, plus 1 if it lies in front of the plane through its centre."""
+    to_front = row_errors(metric, X, centres + normals, labels)
+    to_back = row_errors(metric, X, centres - normals, labels)
+    return 2 * labels + astype(to_front < to_back, labels.dtype)
 
 
 def _cheapest_merges(best: Clustering) -> Merges:
@@ -138,6 +165,7 @@ def _centres_after(moves: list[Move], best: Clustering, splits: Splits, merges: 
     for merged, split in moves:
         partner = merges.partners[merged]
         weights = best.cluster_weights[[merged, partner]] + TINY
-        centres[partner] = np.average(centres[[merged, partner]], axis=0, weights=weights)
+        # By a difference, so that a column in which the two agree stays exact.
+        centres[partner] += (centres[merged] - centres[partner]) * (weights[0] / weights.sum())
         centres[[merged, split]] = splits.halves[split]
     return upload(best.centres, centres)
