@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import array_api_compat as compat
 import numpy as np
 
 from xpml.backend import CSR, Array, as_float64, astype, full, namespace, to_numpy
+from xpml.ops.blockwise import is_on_gpu, r_at_once, r_by_blocks, within_limits
 from xpml.ops.rows import minus, transposed
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import primitive
@@ -23,6 +23,7 @@ T = TypeVar("T")
 # Rows x columns x the lesser of the two. LAPACK does so much in about a tenth of a second.
 BRIEF_WORK = 2**26
 BRIEF_PRODUCT = 2**33  # the same for a matrix product
+ENTRIES_PER_LAUNCH = 2**14  # NumPy passes over so many in about the time that a launch takes
 ROUGH_ROWS = 2048  # in one product of `rough_gram`, so that adding up the products costs little
 
 
@@ -135,11 +136,18 @@ def for_algebra(matrix: Array) -> Array:
     return moved
 
 
+def is_quicker_on_host(entries: int) -> bool:
+    """Whether an elementwise step on so few entries takes the host less time than a launch."""
+    return entries <= min(tuning().host_entries, ENTRIES_PER_LAUNCH)
+
+
 def decompose(routine: Callable[..., T], A: Any, *arguments: Any, **options: Any) -> T:
     """``routine(A, ...)``, for a routine of ``linalg`` on a matrix that may be large.
 
-    Ctrl-C ends the wait for it.
+    Ctrl-C ends the wait for it. A QR must be the reduced one.
     """
+    if not isinstance(A, np.ndarray) and is_on_gpu(A):
+        routine = within_limits(routine, A)
     if math.prod(A.shape) * min(A.shape[-2:]) < BRIEF_WORK:
         return routine(A, *arguments, **options)
     return interruptibly(lambda: routine(A, *arguments, **options))
@@ -147,17 +155,10 @@ def decompose(routine: Callable[..., T], A: Any, *arguments: Any, **options: Any
 
 def triangular_factor(A: Array) -> Array:
     """R of A = QR, with min(A.shape) rows. The standard's ``qr`` forms Q too, at twice the cost."""
-    R: Array
-    if compat.is_cupy_array(A):
-        import cupy
-
-        R = cupy.linalg.qr(A, mode="r")  # array-api-compat's wrapper fails in this mode
-    elif isinstance(A, np.ndarray):
-        R = np.asarray(decompose(np.linalg.qr, A, mode="r"))
-    else:
-        mode = "r" if compat.is_torch_array(A) else "reduced"
-        _, R = namespace(A).linalg.qr(A, mode=mode)
-    return R
+    if isinstance(A, np.ndarray):
+        R: Array = np.asarray(decompose(np.linalg.qr, A, mode="r"))
+        return R
+    return r_by_blocks(A) if is_on_gpu(A) else r_at_once(A)
 
 
 @primitive
