@@ -155,8 +155,9 @@ def test_shifted_gram_of_many_dense_columns(device):
     assert_allclose(host(found, device), A[:, :-2].T @ A, atol=1e-10)
 
 
-def test_exact_moments(device):
-    Z, shift, v, w = normal(21, 3) * 1e8, normal(3), normal(3, seed=2), np.arange(21.0)
+@pytest.mark.parametrize(("n", "d"), [(21, 3), (1100, 2), (3, 130)])
+def test_exact_moments(device, n, d):
+    Z, shift, v, w = normal(n, d) * 1e8, normal(d), normal(d, seed=2), np.arange(float(n))
     r, high, low = (
         host(a, device) for a in ops.exact_moments(*map(device.asarray, (Z, shift, v, w)))
     )
@@ -165,6 +166,14 @@ def test_exact_moments(device):
     assert_array_equal(r, (C @ exact(v)).astype(float))
     moments = C.T @ (exact(w) * (C @ exact(v)))
     assert np.abs((exact(high) + exact(low)) / moments - 1).max() < 1e-28
+
+
+@pytest.mark.parametrize("shape", [(0, 2), (1, 1), (17_000, 1), (2100, 5), (9, 70), (600, 70)])
+def test_column_dots(device, shape):
+    A, B = np.round(9 * normal(*shape)), np.round(9 * normal(*shape, seed=1))
+    a, b = map(device.asarray, (A, B))
+    assert_array_equal(host(ops.column_dots(a, b), device), np.sum(A * B, axis=0))
+    assert_array_equal(host(ops.column_dots(a.T, a.T), device), np.sum(A * A, axis=1))
 
 
 @DTYPES

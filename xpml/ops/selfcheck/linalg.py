@@ -29,5 +29,5 @@ def _times_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 
 @column_dots.examples()
 def _dot_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
-    for columns in (1, 7):
-        yield make.doubles(301, columns), make.doubles(301, columns)
+    for shape in ((301, 1), (301, 7), (521, 33)):
+        yield make.doubles(*shape), make.doubles(*shape)
