@@ -43,4 +43,5 @@ def _fields_like(state: Fields, functions: LinearFunctions) -> Fields:
     if intercept.shape not in ((), (n_targets,)) or intercept.size != n_targets:
         raise ValueError("expected that intercept_ suits coef_")
     exact = intercept.reshape(-1) if intercept.dtype == np.float64 else None
-    return coefficient_fields(functions, state["coef_"].dtype, intercept.ndim == 0, exact)
+    in_float32 = state["coef_"].dtype == np.float32
+    return coefficient_fields(functions, in_float32, intercept.ndim == 0, exact)

@@ -8,11 +8,12 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import (
+    NUMPY,
     Array,
     ArrayLike,
     Backend,
-    namespace,
     require_memory,
+    to_numpy,
 )
 from xpml.core.attributes import Attribute
 from xpml.core.data.blocks import Rows
@@ -22,7 +23,6 @@ from xpml.core.estimator import Estimator
 from xpml.core.parameters import check_flag, check_number
 from xpml.core.validation import (
     Table,
-    float_type,
     is_narrow,
     read_table,
     read_weights,
@@ -31,7 +31,7 @@ from xpml.core.validation import (
 )
 from xpml.linalg.gram import checked_by_gram
 from xpml.linalg.qr import Factor, choose_origin, factorise
-from xpml.linear_model.base import LinearModel
+from xpml.linear_model.base import LinearFit, LinearModel
 from xpml.linear_model.coefficients import coefficient_fields
 from xpml.linear_model.inference.options import column_names, read_options
 from xpml.linear_model.inference.report import Inference
@@ -150,7 +150,7 @@ class LinearRegression(LinearModel):
         if not is_plain or cholesky is None or not cholesky.is_strong.all():
             return record_of(table, rows, self._from_factor(table, rows, factor))
         equations = NormalEquations(rows, origin, fit_intercept=True, alpha=0.0)
-        return record_of_full_rank(table, equations, equations.solve_with(cholesky))
+        return record_of_full_rank(table, rows, factor.origin, equations.solve_with(cholesky))
 
     def _least_squares(self, table: Table, rows: Rows) -> DirectFit:
         """The direct method: factorise, solve, refine."""
@@ -172,7 +172,7 @@ class LinearRegression(LinearModel):
         solution = solve(factor, bool(self.fit_intercept), rule)
         if self.positive:
             solution = with_nonnegative_coef(solution, factor, bool(self.fit_intercept))
-        return solution.on(ops.current_job().backend)
+        return solution
 
     def _rank_rule(
         self, table: Table, rows: Rows, factor: Factor, n: int, earlier_total: Array | float = 0.0
@@ -193,8 +193,8 @@ class LinearRegression(LinearModel):
         found = solve_iteratively(rows, bool(self.fit_intercept), no_penalty, tol)
         if found is None:
             return None
-        dtype = float_type(table.values, rows.backend)
-        coefficients = coefficient_fields(found.functions, dtype, is_flat=not rows.target_shape)
+        is_flat = not rows.target_shape
+        coefficients = coefficient_fields(found.functions, is_narrow(table.values), is_flat)
         return LeastSquaresFit(**coefficients, n_samples_seen_=rows.n_present)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> Self:
@@ -306,7 +306,8 @@ class LinearRegression(LinearModel):
             columns = column_names(table, names)
 
             factor, _, solution = self._least_squares(table, rows)
-            R = rows.backend.asarray(factor.R)
+            R = to_numpy(factor.R)
+            solution = solution.on(NUMPY)
             if not self._has_fitted_values_of(solution, R):
                 raise ValueError(
                     "these rows give other coefficients than the model has; "
@@ -327,16 +328,17 @@ class LinearRegression(LinearModel):
                 squares_without=squares_without,
             )
 
-    def _has_fitted_values_of(self, solution: Solution, R: Array) -> bool:
-        """Whether the model agrees with `solution` on the rows whose factor is R."""
-        xp = namespace(R)
-        record = self._fitted
+    def _has_fitted_values_of(self, solution: Solution, R: np.ndarray) -> bool:
+        """Whether the model agrees with `solution` on the rows of the factor R, on the host."""
+        record = LinearFit(**self._fitted.coefficient_fields()).placed(NUMPY, NUMPY)
         origin = solution.x_origin[None, :]
-        intercept_gap = solution.predict(origin) - record.functions.values(origin, xp.float64)
-        coef_gap = solution.coef - record.dense_coef().T
-        gap = xp.max(xp.abs(R[:, :-1] @ xp.concat([intercept_gap, coef_gap])))
-        offset_rounding = 4 * EPS * xp.abs(solution.y_origin[0] * R[0, 0])
-        return bool(gap <= MAX_MISMATCH * xp.max(xp.abs(R[:, -1])) + offset_rounding)
+        with ops.definitions_on_host():
+            at_origin = record.functions.values(origin, np.float64)
+            coef = record.dense_coef().T
+        gaps = NUMPY.xp.concat([solution.predict(origin) - at_origin, solution.coef - coef])
+        gap = np.abs(R[:, :-1] @ gaps).max()
+        offset_rounding = 4 * EPS * abs(solution.y_origin[0] * R[0, 0])
+        return bool(gap <= MAX_MISMATCH * np.abs(R[:, -1]).max() + offset_rounding)
 
     def _residual_squares_without(
         self, table: Table, y: ArrayLike, sample_weight: ArrayLike, is_frequency: bool, row: int

@@ -9,7 +9,6 @@ from xpml.backend import (
     CSR,
     Array,
     astype,
-    backend_of,
     namespace,
 )
 from xpml.core.attributes import copied
@@ -26,7 +25,7 @@ from xpml.linalg.qr import Factor
 from xpml.linear_model import old_formats
 from xpml.linear_model.base import LinearFit, t
 from xpml.linear_model.coefficients import coefficient_fields
-from xpml.linear_model.normal_equations import NormalEquations, Solved
+from xpml.linear_model.normal_equations import Solved
 from xpml.linear_model.rank import RankRule, residual_squares
 from xpml.linear_model.solution import Solution
 
@@ -98,10 +97,10 @@ class DirectFit(NamedTuple):
 def record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
     """For a solution of any rank."""
     factor, rule, solution = fit
-    dtype = float_type(table.values, rows.backend)
+    in_float32 = is_narrow(table.values)
     is_flat = not rows.target_shape
     return LeastSquaresFit(
-        **coefficient_fields(solution.functions(), dtype, is_flat, solution.refined_intercept),
+        **coefficient_fields(solution.functions(), in_float32, is_flat, solution.refined_intercept),
         n_samples_seen_=rule.n_rows,
         rank_=solution.rank,
         is_centred=bool(solution.constant > 0),
@@ -111,26 +110,28 @@ def record_of(table: Table, rows: Rows, fit: DirectFit) -> LeastSquaresFit:
     )
 
 
-def record_of_full_rank(table: Table, equations: NormalEquations, found: Solved) -> LeastSquaresFit:
-    """At the conditions that `fit` accepts from normal equations, the rank rule drops nothing."""
-    rows = equations.rows
-    origin = equations.origin
+def record_of_full_rank(table: Table, rows: Rows, origin: Array, found: Solved) -> LeastSquaresFit:
+    """At the conditions that `fit` accepts from normal equations, the rank rule drops nothing.
+
+    The `origin` lies beside the factor.
+    """
     d = rows.n_features
 
     # The factor gets the targets for which its own solution is the refined one.
     R = found.factor.R
     R[:, 1 + d :] = R[:, : 1 + d] @ found.unknowns
-    factor = Factor(R, backend_of(R).asarray(origin), d)
+    factor = Factor(R, origin, d)
 
-    coef, shifted_intercept = equations.coef_and_intercept(found.unknowns)
+    shifted_intercept = found.unknowns[0, :]
+    coef = found.unknowns[1:, :]
     functions = LinearFunctions(coef.T, origin[None, :d], origin[d:] + shifted_intercept)
-    dtype = float_type(table.values, rows.backend)
+    in_float32 = is_narrow(table.values)
     return LeastSquaresFit(
-        **coefficient_fields(functions, dtype, is_flat=not rows.target_shape),
+        **coefficient_fields(functions, in_float32, is_flat=not rows.target_shape),
         n_samples_seen_=rows.n_present,
         rank_=d,
         is_centred=True,
         factor=rows.backend.asarray(R),
         y_origin=copied(origin[d:]),
-        residual_squares=residual_squares(rows, factor) if is_narrow(table.values) else None,
+        residual_squares=residual_squares(rows, factor) if in_float32 else None,
     )

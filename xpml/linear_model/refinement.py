@@ -6,7 +6,7 @@ import operator
 from typing import NamedTuple
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
+from xpml.backend import Array, backend_of, full, namespace
 from xpml.core.data.blocks import Block, Rows
 from xpml.linear_model.solution import Solution
 
@@ -26,14 +26,18 @@ class Moments(NamedTuple):
 
 
 def refine(rows: Rows, solution: Solution) -> Solution:
-    """With the residuals in double-double, in float64, or not at all, as the condition requires."""
+    """With the residuals in double-double, in float64, or not at all, as the condition requires.
+
+    The solution may lie on the host, and stays there: only the passes over the rows do not.
+    """
     if solution.condition >= ILL_CONDITIONED or is_small(rows):
         return _refine_exactly(rows, solution)
     if solution.condition <= WELL_CONDITIONED:
         return solution
 
     origin = namespace(solution.coef).concat([solution.x_origin, solution.y_origin])
-    moments = residual_moments(rows, origin, solution.coef, solution.shifted_intercept)
+    placed = map(rows.backend.asarray, (origin, solution.coef, solution.shifted_intercept))
+    moments = backend_of(origin).asarray(residual_moments(rows, *placed))
     coef_step, intercept_step = _steps(solution, moments[1:, :], moments[0, :])
     return solution._replace(
         coef=solution.coef + coef_step,
@@ -73,7 +77,7 @@ def _refine_exactly(rows: Rows, solution: Solution) -> Solution:
     d = rows.n_features
     for _ in range(MAX_STEPS if solution.condition >= VERY_ILL_CONDITIONED else 1):
         high, low = rows.reduce(functools.partial(_block_moments, solution), _add_exactly)
-        moments = high + low
+        moments = backend_of(solution.coef).asarray(high + low)
         coef_step, intercept_step = _steps(solution, moments[:d, :], moments[-1, :])
         intercept = _exact_intercept(solution, coef_step, intercept_step)
         if not bool(xp.all(xp.isfinite(intercept))):
@@ -96,14 +100,21 @@ def _residuals_and_moments(
     block: Block, solution: Solution, target: int
 ) -> tuple[Array, Array, Array]:
     """One target's residuals r, and the high and low parts of [X, y, 1]'r about the origin."""
-    xp = namespace(block.X)
+    xp = namespace(solution.coef)
     column = slice(target, target + 1)
-    y = block.targets[:, column]
-    one = full(block.X, 1, 1.0)
-    Z = xp.concat([as_float64(block.X), y, xp.ones_like(y)], axis=1)
+    one = full(solution.coef, 1, 1.0)
     shift = xp.concat([solution.x_origin, solution.y_origin[column], xp.zeros_like(one)])
     factors = xp.concat([-solution.coef[:, target], one, -solution.shifted_intercept[column]])
-    return ops.exact_moments(Z, shift, factors, block.row_weights())
+
+    y = block.targets[:, target]
+    n, d = block.X.shape
+    backend = backend_of(y)
+    Z = backend.xp.empty((n, d + 2), dtype=y.dtype, device=y.device)
+    Z[:, :d] = block.dense_X
+    Z[:, d] = y
+    Z[:, d + 1] = 1.0
+    place = backend.asarray
+    return ops.exact_moments(Z, place(shift), place(factors), block.row_weights())
 
 
 def _block_moments(solution: Solution, block: Block) -> Moments:

@@ -31,7 +31,7 @@ def _predict_each_from_the_rest(model: LinearRegression, data: Examples) -> Arra
     with model._job_for(data.X):
         table = read_table(data.X)
         rows = model._open(table, data.y, data.weights)
-        solution = model._least_squares(table, rows).solution
+        solution = model._least_squares(table, rows).solution.on(rows.backend)
         by_row = to_numpy(rows.collect(functools.partial(_leverages_and_predictions, solution)))
         leverage = by_row[:, 0]
         predictions = by_row[:, 1:]

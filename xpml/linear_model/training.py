@@ -6,7 +6,7 @@ from xpml.backend import ArrayLike
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.sources import open_rows
 from xpml.core.fitted import Fields
-from xpml.core.validation import float_type, read_table, require_target
+from xpml.core.validation import is_narrow, read_table, require_target
 from xpml.linalg.linear_functions import LinearFunctions
 from xpml.linear_model.coefficients import coefficient_fields
 from xpml.linear_model.iterative import is_factor_large
@@ -60,5 +60,4 @@ class TrainingData:
 
     def coefficient_fields(self, functions: LinearFunctions) -> Fields:
         """A fit as the fields of a record, in the precision of X and the shape of y."""
-        dtype = float_type(self.table.values, self.rows.backend)
-        return coefficient_fields(functions, dtype, self.is_flat)
+        return coefficient_fields(functions, is_narrow(self.table.values), self.is_flat)

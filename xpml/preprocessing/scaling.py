@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, as_float64, astype
+from xpml.backend import NUMPY, Array, ArrayLike, Backend, as_float64, astype, to_numpy
 from xpml.core.attributes import Editable
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.frames import warn_if_misaligned
@@ -92,9 +92,7 @@ class StandardScaler(Transformer):
             options = self._options(table)
             compaction = ColumnCompaction.of(table.values)
             origin, moments = column_moments(compaction.open(table, None, sample_weight))
-            return self._set_fitted(
-                table, ColumnStatistics.of(compaction, origin, moments, options)
-            )
+            return self._set_fitted(table, _statistics(table, compaction, origin, moments, options))
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Add rows to those seen so far."""
@@ -107,9 +105,7 @@ class StandardScaler(Transformer):
             compaction = self._fitted.compaction_with(table.values)
             origin, added = column_moments(compaction.open(table, None, sample_weight))
             moments = ops.merge_moments(self._fitted.moments(compaction, origin), added)
-            return self._set_fitted(
-                table, ColumnStatistics.of(compaction, origin, moments, options)
-            )
+            return self._set_fitted(table, _statistics(table, compaction, origin, moments, options))
 
     def _edited(self, name: str, value: Any) -> ColumnStatistics:
         return self._fitted.edited(name, value)
@@ -153,3 +149,18 @@ class StandardScaler(Transformer):
             values = astype(combine(as_float64(rows.data), scales), rows.dtype)
             with table.input_device.current():
                 return write_sparse(table.values.with_data(table.input_device.asarray(values)), X)
+
+
+def _statistics(
+    table: Table,
+    compaction: ColumnCompaction,
+    origin: Array,
+    moments: ops.Moments,
+    options: Options,
+) -> ColumnStatistics:
+    """A few columns are finished on the host, where each small step is not a launch."""
+    if compaction.shift is None and ops.is_quicker_on_host(origin.shape[0]):
+        origin = to_numpy(origin)
+        moments = ops.Moments._make(map(to_numpy, moments))
+        options = options._replace(dtype=float_type(table.values, NUMPY))
+    return ColumnStatistics.of(compaction, origin, moments, options)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml.backend import Array, ArrayLike, Backend, to_numpy
+from xpml.backend import ArrayLike, Backend, to_numpy
 from xpml.core.data.blocks import Rows
 from xpml.core.validation import Table
 from xpml.exceptions import warn
@@ -61,7 +61,7 @@ class Design(NamedTuple):
 
 def infer(
     rows: Rows,
-    R: Array,
+    R: np.ndarray,
     solution: Solution,
     options: Options,
     *,
@@ -70,14 +70,15 @@ def infer(
     read_query: Callable[[ArrayLike], Table],
     squares_without: Callable[[int], float],
 ) -> Inference:
-    """All the statistics for a fit of one target, whose factor is R.
+    """All the statistics for a fit of one target, whose factor R and solution are on the host.
 
     The result keeps `read_query` for its intervals, and `squares_without` for `influence`.
     """
     from scipy import special
 
-    design = _design(to_numpy(R), solution)
+    design = _design(R, solution)
     sums = residual_sums(rows, solution, options.is_frequency)
+    solution = solution.on(rows.backend)
     df_resid = _residual_df(sums.n_obs, design.n_parameters)
     error_variance = sums.squares / df_resid
     covariance = covariance_of_effects(rows, solution, options, sums, df_resid)
