@@ -57,7 +57,7 @@ def cgls(A: Operator, b: Array, alpha: np.ndarray, tol: float, max_iter: int) ->
     dots = ops.column_dots.bind()
     penalty = upload(b, alpha)
     is_penalised = bool(alpha.any())
-    relative_error = _RelativeError(A, b, penalty if is_penalised else None)
+    relative_error = _RelativeError(A, b, alpha, penalty)
     preconditioner = None
 
     x = full(b, (A.shape[1], b.shape[1]), 0.0)
@@ -116,12 +116,14 @@ def _is_preconditioner_due(A: Operator, step: int, max_iter: int) -> bool:
 class _RelativeError:
     """What `cgls` compares with `tol`, for each column of b. No column's unit changes it."""
 
-    def __init__(self, A: Operator, b: Array, penalty: Array | None) -> None:
+    def __init__(self, A: Operator, b: Array, alpha: np.ndarray, penalty: Array) -> None:
         self.xp = namespace(b)
         self.dots = ops.column_dots.bind()
-        self.penalty = penalty
-        self.b_squares = self.dots(b, b)
-        self.gradient_floor = GRADIENT_ROUNDING * self.xp.sqrt(self.b_squares)
+        self.penalty = penalty  # alpha, beside b
+        self.is_any_penalised = bool(alpha.any())
+        self.are_all_penalised = bool(alpha.all())
+        self.b_length = self.xp.sqrt(self.dots(b, b))
+        self.gradient_floor = GRADIENT_ROUNDING * self.b_length
         squares = A.column_squares
         self.column_norms = self.xp.where(squares > 0, self.xp.sqrt(squares), 1.0)
 
@@ -130,18 +132,22 @@ class _RelativeError:
     ) -> Array:
         """Pass `gradient_squares` if they are known already."""
         xp = self.xp
-        residual_squares = self.dots(residual, residual)
         sizes = xp.abs(gradient)
         sizes /= self.column_norms
         largest_gradient = ops.down_columns(xp.max, sizes)
-        largest_cosine = largest_gradient / xp.sqrt(residual_squares)
-        unpenalised = xp.minimum(largest_cosine, xp.sqrt(residual_squares / self.b_squares))
-        if self.penalty is None:
-            return unpenalised
+        if not self.is_any_penalised:
+            return self._without_penalty(residual, largest_gradient)
 
         if gradient_squares is None:
             gradient_squares = self.dots(gradient, gradient)
         # No eigenvalue of A'A + alpha I is below alpha, so x is within |gradient| / alpha.
-        bound = xp.sqrt(gradient_squares / self.dots(x, x)) / self.penalty
-        error = xp.where(self.penalty > 0, bound, unpenalised)
+        error = xp.sqrt(gradient_squares / self.dots(x, x)) / self.penalty
+        if not self.are_all_penalised:
+            unpenalised = self._without_penalty(residual, largest_gradient)
+            error = xp.where(self.penalty > 0, error, unpenalised)
         return xp.where(largest_gradient <= self.gradient_floor, 0.0, error)
+
+    def _without_penalty(self, residual: Array, largest_gradient: Array) -> Array:
+        """The lesser of the residual's largest cosine with a column, and its size beside b."""
+        length = self.xp.sqrt(self.dots(residual, residual))
+        return self.xp.minimum(largest_gradient / length, length / self.b_length)

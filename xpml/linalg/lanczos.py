@@ -76,6 +76,7 @@ def lanczos(
     projected = np.zeros((capacity, capacity))  # only its lower triangle is filled and read
     used = 0
     block = upload(like, random.standard_normal((block_size, size)))
+    gram = to_numpy(block @ block.T)
     check_every = MAX_PRODUCTS if is_cheap else 1 + k // VECTORS_PER_PRODUCT
     progress = _Progress()
 
@@ -84,12 +85,13 @@ def lanczos(
 
         # Extend the basis by one block. What its product has outside the basis is the next block.
         newest = slice(used, used + block_size)
-        block = _orthonormalise(block, basis[:used, :], random)
+        block = _orthonormalise(block, gram, basis[:used, :], random)
         basis[newest, :] = block
         used += block_size
         product = contiguous(times(contiguous(block.T)).T)
         block, coordinates = _project_out(product, basis[:used, :])
         projected[newest, :used] = to_numpy(coordinates)
+        gram = to_numpy(block @ block.T)
 
         is_full = used + block_size > capacity
         if not (is_full or n_products % check_every == 0 or n_products == MAX_PRODUCTS):
@@ -100,7 +102,7 @@ def lanczos(
         values = values[::-1]
         vectors = vectors[:, ::-1]
         allowed = np.maximum(tol * values[:k], MIN_RESIDUAL * abs(values[0]))
-        excess = float(np.max(_residual_norms(block, vectors[newest, :k]) / (allowed + TINY)))
+        excess = float(np.max(_residual_norms(gram, vectors[newest, :k]) / (allowed + TINY)))
         if used >= k and progress.has_ended(excess, n_products):
             break
 
@@ -128,9 +130,11 @@ def _basis_capacity(k: int, block_size: int) -> int:
     return 2 * k + SPARE_BLOCKS * block_size
 
 
-def _residual_norms(next_block: Array, newest_coordinates: np.ndarray) -> np.ndarray:
-    """A Ritz vector's residual is the next block, combined by its coordinates in the newest."""
-    gram = to_numpy(next_block @ next_block.T)
+def _residual_norms(gram: np.ndarray, newest_coordinates: np.ndarray) -> np.ndarray:
+    """From the Gram matrix of the next block.
+
+    A Ritz vector's residual is that block, combined by the vector's coordinates in the newest.
+    """
     squares = np.sum(newest_coordinates * (gram @ newest_coordinates), axis=0)
     norms: np.ndarray = np.sqrt(np.abs(squares))
     return norms
@@ -164,6 +168,8 @@ def _may_lack_copies(values: np.ndarray, allowed: np.ndarray, block_size: int) -
 def _combine(factors: Array, basis: Array) -> Array:
     """factors @ basis, in parallel."""
     spans = ops.spans(basis.shape[1], 4 * ops.tile_rows(basis.shape[0]))
+    if len(spans) == 1:
+        return factors @ basis
     parts = ops.parallel_map(lambda span: factors @ basis[:, span], spans)
     return namespace(basis).concat(list(parts), axis=1)
 
@@ -178,13 +184,16 @@ def _project_out(block: Array, basis: Array) -> tuple[Array, Array]:
     return block - _combine(coordinates, basis), coordinates
 
 
-def _orthonormalise(block: Array, basis: Array, random: np.random.Generator) -> Array:
+def _orthonormalise(
+    block: Array, gram: np.ndarray, basis: Array, random: np.random.Generator
+) -> Array:
     """Orthonormal rows that span the block and are orthogonal to the basis.
 
-    If the block's rows are dependent, random ones make up their number.
+    `gram` has the products of the block's rows. If those are dependent, random ones make up
+    their number.
     """
     for attempt in range(MAX_ORTHOGONALISATIONS):
-        values, vectors = np.linalg.eigh(to_numpy(block @ block.T))
+        values, vectors = np.linalg.eigh(gram)
         floor = DEPENDENT * values[-1] or 1.0
         block = upload(block, (vectors / np.sqrt(np.maximum(values, floor))).T) @ block
         if attempt > 0:
@@ -196,4 +205,5 @@ def _orthonormalise(block: Array, basis: Array, random: np.random.Generator) -> 
                 block = block + upload(block, replacements)
         if basis.shape[0]:
             block, _ = _project_out(block, basis)
+        gram = to_numpy(block @ block.T)
     return block
