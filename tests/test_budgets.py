@@ -151,6 +151,14 @@ def test_a_fit_from_the_gram_pass(mock_gpu, model):
     assert tally["launches"] <= 80
 
 
+def test_least_squares_has_no_cliff_where_it_refines(mock_gpu):
+    X, y = normal(20_000, 6), normal(20_000, seed=1)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    tally = spent(xpml.LinearRegression().fit, mock_gpu.asarray(X), y)
+    assert tally["waits"] <= 7
+    assert tally["launches"] <= 70
+
+
 def test_class_pairs_are_solved_as_one_batch(mock_gpu):
     X, y = labelled(1000, 8, classes=10)
 
