@@ -7,8 +7,7 @@ from xpml.backend import CSR, Backend, Matrix, memory_map_of, require_memory
 from xpml.core.attributes import copied
 from xpml.core.validation import Table, float_type, is_narrow, stored_numbers
 
-REMEDY = "make X read-only, with X.flags.writeable = False, and it is used in place"
-DEVICE_REMEDY = "pass X as a NumPy array with backend=, and it is searched a block at a time"
+REMEDY = "pass X as a read-only NumPy array, with X.flags.writeable = False, and it is not copied"
 COPY_TILES = 8  # a thread copies this many tiles of rows at a time
 
 
@@ -26,8 +25,7 @@ def own_rows(table: Table, backend: Backend) -> Matrix:
     if not _can_change(table) or _load_copies(table, backend):
         return rows
     entry_bytes = 4 if is_narrow(rows) else 8
-    remedy = REMEDY if backend.on_host else DEVICE_REMEDY
-    require_memory(backend, entry_bytes * stored_numbers(rows), "a copy of X", remedy)
+    require_memory(backend, entry_bytes * stored_numbers(rows), "a copy of X", REMEDY)
     return _copy(rows)
 
 
