@@ -16,6 +16,7 @@ BYTES = {
     ),
     "sparse_seed_distances": lambda a: a.count * (2 * (a.data.nbytes + a.indices.nbytes) + 8 * a.n),
     "sparse_recurrence": lambda a: a.data.nbytes + a.indices.nbytes + 3 * a.current.nbytes,
+    "recurrence_term": lambda a: 4 * 8 * a.size,
     "pair_distances": lambda a: a.pairs * a.d * (a.A_bytes + a.B_bytes),
     "rerank": lambda a: a.count * a.d * (a.Q_bytes + a.width * a.X_bytes),
     "weighted_grams": lambda a: a.machines * a.n * (a.d * a.row_bytes + 8) + a.out.nbytes,

@@ -99,11 +99,14 @@ def _degree_for(growth: float, value: float, cutoff: float) -> int:
 
 
 def _filtered(A: Operator, V: Array, image: Array, cutoff: float, degree: int) -> Array:
-    """V times the Chebyshev polynomial that stays within ±1 on [-1, cutoff]. V is overwritten."""
+    """V times the Chebyshev polynomial that stays within ±1 on [-1, cutoff].
+
+    V and its `image` under A are overwritten.
+    """
     middle = (cutoff - 1) / 2
     half_width = (cutoff + 1) / 2
     previous = V
-    current = (image - middle * V) / half_width
+    current = ops.recurrence_term(image, V, None, middle, 1 / half_width)
     for _ in range(degree - 1):
         ops.stop_if_cancelled()
         following = A.advance(current, previous, middle, 2 / half_width)

@@ -171,7 +171,7 @@ from xpml.ops.sparse.products import (
     sparse_times_rows,
     sparse_transposed_times,
 )
-from xpml.ops.sparse.recurrence import Recurrence, recurrence_of, sparse_recurrence
+from xpml.ops.sparse.recurrence import Recurrence, recurrence_of, recurrence_term, sparse_recurrence
 from xpml.ops.sparse.segments import add_at, owners, segment_totals, spread, starts_of
 from xpml.ops.squareform import squareform
 from xpml.ops.stored import stored_sums, stored_values
@@ -310,6 +310,7 @@ __all__ = [
     "put",
     "put_along",
     "recurrence_of",
+    "recurrence_term",
     "rerank",
     "rerank_centres",
     "room_for_rows",

@@ -43,8 +43,9 @@ def embed(
         values = subspace.values
         V = subspace.vectors
     vectors = scales * V[:, :k]
-    is_noise = ~is_isolated & (degrees < MIN_RELATIVE_DEGREE * xp.mean(degrees))
-    if bool(xp.any(is_noise)):
+    min_degree = MIN_RELATIVE_DEGREE * float(graph.host_degrees.mean())
+    if graph.host_degrees.min() < min_degree:
+        is_noise = ~is_isolated & (degrees < min_degree)
         neighbours_mean = ops.times(graph.weights, vectors) / degrees
         vectors = xp.where(is_noise, neighbours_mean, vectors)
     next_value = float(values[k]) if k < graph.n_nodes else -1.0
@@ -61,13 +62,12 @@ def _iterate(
     report: Report,
 ) -> Subspace | None:
     """None where factorising is cheaper."""
-    xp = namespace(scales)
     n = graph.n_nodes
     width = WIDTH_MULTIPLE * math.ceil((k + SPARE_VECTORS) / WIDTH_MULTIPLE)
     if n <= max(MAX_FACTORISED, 4 * width):
         return None
     operator, nodes = graph.scaled(scales)
-    if bool(xp.any(is_isolated)):
+    if not graph.host_degrees.all():
         operator = _with_loops(operator, take_rows(is_isolated, nodes))
     start = upload(scales, random.standard_normal((n, width)))
     found = iterate_subspace(operator, start, k, tol, report, graph.product_budget(width))

@@ -1,5 +1,6 @@
 """Twins of the primitives in `xpml.ops.sparse`."""
 
+import math
 from typing import Any
 
 from xpml import ops
@@ -36,6 +37,18 @@ def sparse_times(X: CSR, W: Array) -> Array:
     out = empty(W, X.shape[0], W.shape[1], dtype=DOUBLE)
     start("sparse_times", DOUBLE, _blocks(*out.shape), *_of_rows(X), *floats(W), out, *out.shape)
     return out
+
+
+@twin(ops.recurrence_term)
+def recurrence_term(
+    product: Array, current: Array, previous: Array | None, shift: float, gain: float
+) -> Array:
+    """In one launch."""
+    following = contiguous(product)
+    size = math.prod(following.shape)
+    arguments = following, current, previous, size, float(shift), float(gain)
+    start("recurrence_term", DOUBLE, size / THREADS, *arguments)
+    return following
 
 
 @twin(ops.sparse_recurrence)

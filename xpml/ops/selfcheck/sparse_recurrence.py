@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from xpml.ops.runtime.registry import Maker
-from xpml.ops.sparse.recurrence import sparse_recurrence
+from xpml.ops.sparse.recurrence import recurrence_term, sparse_recurrence
+
+
+@recurrence_term.examples()
+def _term_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for previous in (None, make.doubles(91, 3)):
+        yield make.doubles(91, 3), make.doubles(91, 3), previous, 0.3, 1.7
 
 
 @sparse_recurrence.examples()
