@@ -122,7 +122,8 @@ def _sides(metric: Metric, X: Matrix, centres: Array, normals: Array, labels: Ar
     """Twice each row's label, plus 1 if it lies in front of the plane through its centre."""
     to_front = row_errors(metric, X, centres + normals, labels)
     to_back = row_errors(metric, X, centres - normals, labels)
-    return 2 * labels + astype(to_front < to_back, labels.dtype)
+    sides: Array = 2 * labels + astype(to_front < to_back, labels.dtype)
+    return sides
 
 
 def _cheapest_merges(best: Clustering) -> Merges:
