@@ -15,7 +15,7 @@ SHAPES = (1, 1, 1), (301, 3, 10), (150, 8, 7), (75, 19, 6)  # rows, columns and 
 def _log_joint_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for n, d, k in SHAPES:
         for n_matrices in (1, k):
-            whitening = np.tril(make.doubles(n_matrices, d, d))
+            whitening = np.tril(make.random.standard_normal((n_matrices, d, d)))
             yield make.doubles(n, d), make.doubles(k, d), whitening, make.doubles(k, 1)
     far = 1e150 * make.doubles(301, 3)  # on both sides of the limit for squares
     yield far, make.doubles(10, 3), np.eye(3)[None], make.doubles(10, 1)
@@ -30,4 +30,5 @@ def _posterior_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 @gaussian_moments.examples()
 def _moment_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for n, d, k in SHAPES:
-        yield make.doubles(n, d), make.doubles(k, d), np.maximum(make.doubles(k, n), 0)
+        weights = np.maximum(make.random.standard_normal((k, n)), 0)
+        yield make.doubles(n, d), make.doubles(k, d), weights
