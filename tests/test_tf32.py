@@ -28,7 +28,8 @@ def switch_tf32(mock_gpu):
 
 
 @pytest.fixture
-def gpu(mock_gpu, switch_tf32):
+def gpu(mock_gpu, switch_tf32, tune):
+    tune(tile=2**16)  # K-means leaves less work than a tile to float64
     return mock_gpu
 
 
@@ -80,6 +81,22 @@ def test_the_bounds_hold_where_truncation_takes_most(gpu, d):
     assert (shortfall <= 2 * margins * d * (entries**2 + entries.T**2)).all()
 
 
+def test_the_bounds_on_centres_hold_after_either_pass(gpu):
+    X = np.concatenate([tight_clusters(150, 70), np.float32(normal(150, 70))])
+    centres = np.float64(X[::15] + 0.001)
+    true = plain_distances(X, centres)
+    with ops.job(gpu):
+        rows = gpu.asarray(X)
+        search = ops.CentreSearch(rows[:1], 20, 5, gpu.asarray(np.zeros(70)), 1.0, 1.0)
+        packed = ops.centre_packer(search)(gpu.asarray(centres))
+        labels, upper, lower = map(to_numpy, ops.nearest_centres.bind(search)(rows, packed))
+    assert_array_equal(labels, true.argmin(axis=1))
+    assert (true.min(axis=1) <= upper).all()
+    assert (upper < lower.min(axis=1)).all()
+    true[np.arange(300), labels] = np.inf
+    assert (lower[:, np.arange(20) // 5] <= true).all()
+
+
 def test_a_model_that_was_used_before_the_switch_stays_exact(gpu, switch_tf32):
     X = tight_clusters(400, 70)
     switch_tf32(False)
@@ -102,8 +119,8 @@ def test_only_the_filters_multiply_in_float32(gpu):
             if launch.name.startswith(("gemm float32", "gemm tf32")):
                 packages.add(type(model).__module__.split(".")[1])
                 sites.add(launch.site)
-    assert packages == {"cluster", "mixture", "neighbors"}  # a mixture starts from K-means
-    assert sites == {"ops/centres.py:score_tile", "ops/rows.py:inner_products"}
+    assert packages == {"neighbors", "cluster"}
+    assert sites == {"ops/rows.py:inner_products"}
 
 
 def test_narrow_rows_stay_in_the_fused_kernels_and_in_float32(gpu):

@@ -107,7 +107,8 @@ def test_products_in_float32_are_refined(device, monkeypatch, float32_rows, mode
     y = X @ np.r_[largest, np.ones(29)] + normal(3000, seed=2)
     weights = np.arange(3000) % 3
     expected = clone(model).fit(X.astype(float), y, weights)
-    monkeypatch.setattr(primal, "usable_gram", None)
+    if device.product_mode() == "float32":  # with TF32 on, the Gram matrix is taken in float64
+        monkeypatch.setattr(primal, "usable_gram", None)
     found = clone(model).set_params(backend=device).fit(X, y, weights)
     assert_allclose(found.coef_, expected.coef_, rtol=1.2e-7)
 

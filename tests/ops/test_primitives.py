@@ -127,7 +127,8 @@ def test_lowest_products(device, dtype, d, kind):
     )
     values, columns = (host(a, device) for a in found)
     assert (values <= np.take_along_axis(costs, columns, 1)).all()
-    assert_allclose(np.sort(values), np.sort(costs)[:, :5], atol=1e-4 * d)
+    for_tf32 = 4 * ops.tf32_margin(rows, rows.dtype) * (X**2).sum(axis=1).max()
+    assert_allclose(np.sort(values), np.sort(costs)[:, :5], atol=1e-4 * d + for_tf32)
 
 
 @pytest.mark.parametrize("n", [3, 10_000, 2**14])

@@ -9,6 +9,7 @@ from xpml.ops.runtime.registry import PRIMITIVES, Bound, decline, load_twins
 from xpml.ops.selfcheck.checking import DECLINES_ALL, PRECISIONS, find_fault
 
 FLOAT32_ONLY = {("cpu", "lowest_products")}  # in float64, BLAS is as quick
+WIDENED_BY_TF32 = {"lowest_products"}  # its own test holds the bounds against the true distances
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
@@ -34,7 +35,8 @@ def test_every_definition_gives_numpys_answer(device, subtests):
         pytest.skip("NumPy is the reference")
     with ops.job(device):
         for primitive in PRIMITIVES.values():
-            if not primitive.host_only:
+            is_widened = ops.current_job().uses_tf32 and primitive.name in WIDENED_BY_TF32
+            if not primitive.host_only and not is_widened:
                 with subtests.test(primitive.name):
                     assert find_fault(primitive, primitive.definition, np.dtype("f4")) == ""
 

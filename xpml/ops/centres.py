@@ -97,7 +97,11 @@ def nearest_centres(search: CentreSearch) -> Assign:
     nearest = _nearest_in(dtype, search)
     if not tf32_margin(search.X, dtype):
         return nearest
-    return _rescoring_ambiguous(nearest, _nearest_in(namespace(search.X).float64, search))
+    precise = _nearest_in(namespace(search.X).float64, search)
+    in_two_passes = _rescoring_ambiguous(nearest, precise)
+    # With fewer multiplications than a tile has entries, float64 costs less than a second pass.
+    min_rows = tile_rows(search.k * search.X.shape[1])
+    return lambda X, centres: (precise if X.shape[0] < min_rows else in_two_passes)(X, centres)
 
 
 def _nearest_in(dtype: DType, search: CentreSearch) -> Assign:
