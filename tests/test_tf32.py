@@ -53,7 +53,7 @@ def labels_are_exact(gpu):
 
 
 def ward_is_exact(gpu):
-    X = tight_clusters(700, 70)
+    X = tight_clusters(530, 70)  # fewer rows would merge on the host
     return np.allclose(xpml.linkage(X, "ward", backend=gpu), xpml.linkage(X, "ward"), rtol=1e-6)
 
 
@@ -119,7 +119,7 @@ def test_only_the_filters_multiply_in_float32(gpu):
             if launch.name.startswith(("gemm float32", "gemm tf32")):
                 packages.add(type(model).__module__.split(".")[1])
                 sites.add(launch.site)
-    assert packages == {"neighbors", "cluster"}
+    assert packages == {"neighbors"}  # K-means leaves so few rows to float64
     assert sites == {"ops/rows.py:inner_products"}
 
 

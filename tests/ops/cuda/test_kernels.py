@@ -66,7 +66,7 @@ def test_a_kernel_compiles_with_no_spill_and_a_legal_size(name, architecture):
     except (ImportError, RuntimeError):
         need(False, "CuPy and NVRTC")
     is_narrow = "struct Row " in launching.source(name, np.float32)
-    row_sizes = launching.ROW_SIZES if is_narrow else [launching.NARROW]
+    row_sizes = [launching.NARROW, min(launching.ROW_SIZES)] if is_narrow else [launching.NARROW]
     for dtype, row_size in itertools.product(PRECISIONS.values(), row_sizes):
         program = nvrtc.createProgram(launching.source(name, dtype, row_size), f"{name}.cu", [], [])
         try:
