@@ -13,8 +13,9 @@ from typing import NamedTuple
 from unittest import mock
 
 import xpml
-from benchmarks.gpu_census.kernels import work_of
+from benchmarks.gpu_census.kernels import READ_ROWS_OF_K, bytes_by_block, work_of
 from tests import hostcuda
+from tests.hostcuda import multiply_adds
 from xpml.ops.cuda import launching
 
 LAUNCH_SECONDS = 10e-6
@@ -44,10 +45,12 @@ class Launch(NamedTuple):
     flops: float = 0
     dtype: str = "float32"  # of those operations
     site: str = ""
+    slowest_block: int = 0  # its bytes, where the blocks' shares are uneven
 
     def seconds(self, card):
         bandwidth = min(card.bandwidth, BLOCK_BANDWIDTH * (self.blocks or math.inf))
-        return LAUNCH_SECONDS + self.bytes / bandwidth + self.flops / card.flops[self.dtype]
+        reading = max(self.bytes / bandwidth, self.slowest_block / BLOCK_BANDWIDTH)
+        return LAUNCH_SECONDS + reading + self.flops / card.flops[self.dtype]
 
 
 class Cost:
@@ -97,6 +100,13 @@ def counting():
 
     def own_launch(name, dtype, blocks, arguments, **variant):
         """The mock cannot tell what a kernel reads through a bare pointer."""
+        if name in READ_ROWS_OF_K:
+            counts = multiply_adds.launch(name, dtype, blocks, arguments)
+            sizes = bytes_by_block(name, dtype, arguments, counts).tolist()
+            cost.launches[-1] = cost.launches[-1]._replace(
+                bytes=sum(sizes), slowest_block=max(sizes)
+            )
+            return
         real_launch(name, dtype, blocks, arguments, **variant)
         size, flops = work_of(name, dtype, arguments)
         cost.launches[-1] = cost.launches[-1]._replace(bytes=size, flops=flops, dtype=dtype.name)

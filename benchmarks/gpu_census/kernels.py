@@ -21,6 +21,9 @@ BYTES = {
     "rerank": lambda a: a.count * a.d * (a.Q_bytes + a.width * a.X_bytes),
     "weighted_grams": lambda a: a.machines * a.n * (a.d * a.row_bytes + 8) + a.out.nbytes,
 }
+# These read one entry of K for each multiply-add, and only running them tells how many that is.
+# Beside those, each block passes over so many vectors of doubles, as long as a row of K.
+READ_ROWS_OF_K = {"projected_steps": 7}
 # These take products, or the like, which are not bound by memory.
 FLOPS = {
     "seed_distances": lambda a: 6 * a.count * a.n * a.d,
@@ -42,3 +45,9 @@ def work_of(name, dtype, arguments):
     arrays = (a for a in arguments if a is not None and not isinstance(a, np.generic))
     size = BYTES[name](named) if name in BYTES else sum(a.nbytes for a in arrays)
     return int(size), float(FLOPS[name](named)) if name in FLOPS else 0.0
+
+
+def bytes_by_block(name, dtype, arguments, multiply_adds):
+    """For a kernel of `READ_ROWS_OF_K`, from each block's count."""
+    K = arguments[0]
+    return multiply_adds * dtype.itemsize + READ_ROWS_OF_K[name] * 8 * K.shape[1]

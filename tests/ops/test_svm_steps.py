@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
+from benchmarks.gpu_census import cost
 from tests.support import column, host, normal, plain_distances
 from xpml import ops
 from xpml.ops.runtime.registry import Maker
@@ -173,3 +174,17 @@ def test_projected_steps_keep_the_sum_of_each_side(device):
     x, g = (host(a, device) for a in (x, g))
     assert_allclose(x.sum(axis=1), 0, atol=1e-9)
     assert_allclose(g, (K @ x.reshape(2, 140, 1)).reshape(4, 70) + c, atol=1e-9)
+
+
+def test_a_launch_of_steps_is_priced_by_its_slowest_block(mock_gpu):
+    """The first problem moves all its entries in each step, and the second none."""
+    A = normal(2, 100, 100)
+    c = normal(2, 100, seed=1) * column(1, 0)
+    arrays = A @ A.mT / 100, 0 * c - 1e6, 0 * c + 1e6, 0 * c, c, np.zeros((2, 1))
+    problem = [*map(mock_gpu.asarray, arrays)]
+    with ops.job(mock_gpu):
+        minimise = bind_projected_steps(np.dtype("f8"), 100, 10.0)
+        with cost.counting() as spent:
+            minimise(*problem, 10)
+    expected = 10 * 100 * 100 * 8 / cost.BLOCK_BANDWIDTH + cost.LAUNCH_SECONDS
+    assert spent.launches[-1].seconds(cost.H100) == pytest.approx(expected, rel=0.01)
