@@ -8,7 +8,9 @@ import pytest
 
 import xpml
 from benchmarks.datasets import blobs, moons
+from benchmarks.gpu_census.cost import BLOCK_BANDWIDTH, LAUNCH_SECONDS, counting
 from tests import hostcuda
+from tests.hostcuda import multiply_adds
 from tests.support import every_estimator, labelled, name_of, normal
 from xpml import ops
 from xpml.cluster.hierarchy import matrix, ward
@@ -136,10 +138,16 @@ def test_single_linkage_waits_for_each_doubling(mock_gpu):
 )
 def test_an_svms_working_set(mock_gpu, model, spare):
     X, y = labelled(4000, 8, classes=2)
-    tally = spent(model.fit, mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
+    ops.tuned_status(mock_gpu)  # checks every twin now, and not inside the count
+    with counting() as tally:
+        model.fit(mock_gpu.asarray(X + normal(*X.shape, seed=5)), y)
     sets = np.max(xpml.to_numpy(model.n_iter_)) + spare  # a start, or rounds, cost as so many sets
-    assert tally["waits"] <= 4 * sets + 15
-    assert tally["launches"] <= 200 * sets
+    # A step whose product many blocks share takes two launches, and a dozen of them one wait.
+    shared = [launch.bytes for launch in tally.launches if launch.name == "batch_times"]
+    assert tally.waits.total() <= 4 * sets + 15 + len(shared) / 12
+    assert len(tally.launches) <= 170 * sets + 2 * len(shared)
+    # Those launches must take less time than one block would over the same rows.
+    assert 2 * len(shared) * LAUNCH_SECONDS < sum(shared) / BLOCK_BANDWIDTH
 
 
 @pytest.mark.parametrize(
@@ -185,11 +193,14 @@ def thin_launches(call, monkeypatch):
     thin, launch = set(), launching.launch
 
     def observe(name, blocks, size, device=None):
-        # One block takes one problem through all its projected steps.
-        if 0 < blocks < 64 and size >= 2**22 and name != "projected_steps":
+        if 0 < blocks < 64 and size >= 2**22:
             thin.add((name, blocks, size))
 
     def own_launch(name, dtype, blocks, arguments, **variant):
+        if name == "projected_steps":  # it reads an entry of K for each multiply-add
+            entries = multiply_adds.launch(name, dtype, blocks, arguments).sum()
+            observe(name, blocks, entries * dtype.itemsize)
+            return
         # Of the rows that these kernels look up, they read only a few.
         looks_up = name in ("pair_distances", "rerank", "nearest_in_boxes")
         observe(name, blocks, 0 if looks_up else sum(a.nbytes for a in arguments if a is not None))

@@ -23,7 +23,7 @@ BYTES = {
 }
 # These read one entry of K for each multiply-add, and only running them tells how many that is.
 # Beside those, each block passes over so many vectors of doubles, as long as a row of K.
-READ_ROWS_OF_K = {"projected_steps": 7}
+READ_ROWS_OF_K = {"projected_steps": 9, "batch_times": 1}
 # These take products, or the like, which are not bound by memory.
 FLOPS = {
     "seed_distances": lambda a: 6 * a.count * a.n * a.d,

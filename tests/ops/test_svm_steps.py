@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 from benchmarks.gpu_census import cost
 from tests.support import column, host, normal, plain_distances
 from xpml import ops
+from xpml.ops.cuda import projected_gradient as cuda_steps
 from xpml.ops.runtime.registry import Maker
 from xpml.svm.dual.projected_gradient import bind_projected_steps
 
@@ -188,3 +189,38 @@ def test_a_launch_of_steps_is_priced_by_its_slowest_block(mock_gpu):
             minimise(*problem, 10)
     expected = 10 * 100 * 100 * 8 / cost.BLOCK_BANDWIDTH + cost.LAUNCH_SECONDS
     assert spent.launches[-1].seconds(cost.H100) == pytest.approx(expected, rel=0.01)
+
+
+@DTYPES
+@pytest.mark.parametrize("n_sides", [1, 2])
+def test_steps_that_share_their_products_are_those_of_one_block(
+    mock_gpu, monkeypatch, dtype, n_sides
+):
+    """The problems pause at different steps, and finish at different ones."""
+    A = normal(3, 70, 210)
+    c = normal(3 * n_sides, 70 // n_sides, seed=1) * column(1, 9, 0).repeat(n_sides, axis=0)
+    arrays = (A @ A.mT / 210).astype(dtype), 0 * c - 1, 0 * c + 1, 0 * c, c, 0 * c[:, :1] + 1e-6
+    problem = [*map(mock_gpu.asarray, arrays)]
+
+    def steps(own_rows, max_steps):
+        monkeypatch.setattr(cuda_steps, "MAX_OWN_BYTES", own_rows * 70 * np.dtype(dtype).itemsize)
+        with ops.job(mock_gpu), cost.counting() as spent:
+            found = bind_projected_steps(np.dtype(dtype), 70, 1.0)(*problem, max_steps)
+        shared = sum(launch.name == "batch_times" for launch in spent.launches)
+        return [host(a, mock_gpu) for a in found], shared
+
+    steps(70, 1)  # checks the twin
+    for max_steps in (5, 300):
+        expected, n_shared = steps(70, max_steps)
+        assert n_shared == 0
+        for own_rows in (0, 40):
+            found, n_shared = steps(own_rows, max_steps)
+            assert 0 < n_shared <= min(max_steps, 60)
+            assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_sum_that_all_but_reaches_a_bound_is_on_it(device):
+    x = np.array([[0.1, 0.1, 0.1, 0.0]])
+    move = np.array([[0.2 - 1e-16, 1e-16 - 0.1, 0.2 - 1e-9, 1e-9]])
+    found = ops.snapped_sum(*map(device.asarray, (x, move, 0 * x, 0 * x + 0.3)))
+    assert host(found, device).tolist() == [[0.3, 0.0, *(x + move)[0, 2:]]]

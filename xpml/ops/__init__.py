@@ -62,7 +62,7 @@ from xpml.ops.kernels import (
     kernel_times,
     kernel_values,
 )
-from xpml.ops.kkt import gradient_extremes, kkt_statistics
+from xpml.ops.kkt import gradient_extremes, kkt_multiplier, kkt_statistics
 from xpml.ops.label_sums import SegmentSums, segment_sums
 from xpml.ops.linalg import (
     column_dots,
@@ -109,7 +109,7 @@ from xpml.ops.newton.systems import (
     weighted_grams,
 )
 from xpml.ops.points import SLACK, Points, pair_costs
-from xpml.ops.projection import Projection, batch_dot, batch_times, project
+from xpml.ops.projection import Projection, batch_dot, batch_times, project, snapped_sum
 from xpml.ops.reranking import Candidates, rerank
 from xpml.ops.residuals import shifted_norms, squared_residuals
 from xpml.ops.row_moments import row_moments
@@ -265,6 +265,7 @@ __all__ = [
     "kernel_tile",
     "kernel_times",
     "kernel_values",
+    "kkt_multiplier",
     "kkt_statistics",
     "lance_williams",
     "largest_sizes",
@@ -330,6 +331,7 @@ __all__ = [
     "shortest_edges_in_kdtree",
     "slope_sums",
     "smallest",
+    "snapped_sum",
     "solve_newton_systems",
     "sorted_entries",
     "spans",

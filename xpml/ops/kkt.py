@@ -38,3 +38,25 @@ def kkt_statistics(
     terms = x * x, as_float64(rises | falls), xp.abs(x), x * gradient
     squares, *sums = (xp.sum(term, axis=1, keepdims=True) for term in terms)
     return least, largest, xp.concat([gap, xp.sqrt(squares), *sums], axis=1)
+
+
+@primitive
+def kkt_multiplier(
+    x: Array, gradient: Array, low: Array, high: Array, least: Array, largest: Array
+) -> Array:
+    """That of the constraint on x's sum, (batch, 1): the mean gradient of the free entries.
+
+    If none is free, it is the `midpoint` of the two `gradient_extremes`.
+    """
+    xp = namespace(x)
+    is_free = (x > low) & (x < high)
+    count = xp.sum(as_float64(is_free), axis=1, keepdims=True)
+    total = xp.sum(xp.where(is_free, gradient, 0.0), axis=1, keepdims=True)
+    return xp.where(count > 0, total / count, midpoint(least, largest))
+
+
+def midpoint(least: Array, largest: Array) -> Array:
+    """(batch, 1). If no entry may rise, or none may fall, it is the extreme that there is."""
+    xp = namespace(least)
+    either = xp.where(least < math.inf, least, xp.where(largest > -math.inf, largest, 0.0))
+    return xp.where(xp.isfinite(largest - least), (least + largest) / 2, either)

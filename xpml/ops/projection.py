@@ -13,6 +13,7 @@ from xpml.ops.runtime.registry import primitive
 # The twins of that method first check the KKT gap after so many steps, and then at this interval.
 FIRST_CHECK = 12
 CHECK_INTERVAL = 4
+SNAP = 1e-13  # relative; an entry this near to its bound has missed it only by rounding
 
 Projection: TypeAlias = Callable[[Array, Array, Array], Array]  # `project`, bound
 
@@ -69,8 +70,19 @@ def project(v: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(v - t, low), high)
 
 
+@primitive
+def snapped_sum(x: Array, move: Array, low: Array, high: Array) -> Array:
+    """x + move, where an entry that all but reaches a bound is put exactly on it. (batch, n)."""
+    xp = namespace(x)
+    moved = x + move
+    scale = xp.max(xp.abs(x) + xp.abs(move), axis=1, keepdims=True)
+    near = SNAP * xp.minimum(high - low, scale)
+    return xp.where(moved <= low + near, low, xp.where(moved >= high - near, high, moved))
+
+
+@primitive
 def batch_times(K: Array, v: Array) -> Array:
-    """Matrices (batch, q, q) times vectors (batch, q), in K's precision, as float64.
+    """Symmetric matrices (batch, q, q) times vectors (batch, q), in K's precision, as float64.
 
     Each vector may be cut into several rows. The result then is too.
     """

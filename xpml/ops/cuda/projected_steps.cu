@@ -1,87 +1,125 @@
-// One block takes one problem through all its steps, as svm/dual/projected_gradient.py defines them.
+// One block takes one problem through its steps, as svm/dual/projected_gradient.py defines them.
 // Thread t owns the entries t, t + THREADS, ... The points and the gradients change in place.
 // A problem has one or two sides of m entries each, which are projected separately.
+//
+// At a step that moves more than `max_own_rows` entries, the block pauses: it leaves its move in
+// `moves`, and the next launch resumes with that move's product in `changes`. The move of a
+// problem that has finished is zero. With no `progress`, no step may pause.
 #include "projection.cuh"
 
 const int OWN = LARGEST_PROBLEM / THREADS;  // entries of a thread
 
-// change = move K for the thread's entries, from only the rows of K whose entry has moved.
-__device__ void times_matrix(const T* K, Int q, const double (&move)[OWN], T (&change)[OWN]) {
-    __shared__ int counts[THREADS], rows[LARGEST_PROBLEM];
-    __shared__ T factors[LARGEST_PROBLEM];
-    int own_count = 0;
-    for (int u = 0; u < OWN; u++) {
-        own_count += move[u] != 0;
-        change[u] = 0;
-    }
-    counts[threadIdx.x] = own_count;
-    __syncthreads();
-    int slot = 0;  // of this thread's first entry in the list
-    int count = 0;
-    for (int t = 0; t < THREADS; t++) {
-        slot += t < threadIdx.x ? counts[t] : 0;
-        count += counts[t];
-    }
-    for (int u = 0; u < OWN; u++) {
-        if (move[u] != 0) {
-            rows[slot] = threadIdx.x + u * THREADS;
+#define EACH_OWN(u, i) for (int u = 0, i = threadIdx.x; u < OWN; u++, i += THREADS) if (i < q)
+
+// What a problem's steps carry from one launch to the next: a row of `progress`.
+struct Progress {
+    double is_paused, step, length;
+    double shift_rates[2];  // the last projection's shift over its length predicts the next
+};
+
+// The rows of K whose entries have moved. Offsets within one K fit 32 bits.
+struct MovedRows {
+    int offsets[LARGEST_PROBLEM];
+    T factors[LARGEST_PROBLEM];
+
+    // Returns their number.
+    __device__ int list(const double (&move)[OWN], int q) {
+        const int GROUP = 16;  // threads
+        __shared__ int of_thread[THREADS], of_group[THREADS / GROUP];
+        const int own_group = threadIdx.x / GROUP, own_place = threadIdx.x % GROUP;
+        int own_count = 0;
+        for (int u = 0; u < OWN; u++) own_count += move[u] != 0;
+        of_thread[threadIdx.x] = own_count;
+        __syncthreads();
+        int slot = 0;  // of this thread's first entry
+        for (int t = 0; t < own_place; t++) slot += of_thread[own_group * GROUP + t];
+        if (own_place == GROUP - 1) of_group[own_group] = slot + own_count;
+        __syncthreads();
+        int count = 0;
+        for (int group = 0; group < THREADS / GROUP; group++) {
+            if (group < own_group) slot += of_group[group];
+            count += of_group[group];
+        }
+        EACH_OWN(u, i) {
+            if (move[u] == 0) continue;
+            offsets[slot] = i * q;
             factors[slot++] = move[u];
         }
+        __syncthreads();
+        return count;
     }
-    __syncthreads();
+
+    // Adds move K to the thread's entries of `change`.
+    __device__ void times(const T* K, int q, int count, T (&change)[OWN]) const {
 #pragma unroll 8
-    for (int r = 0; r < count; r++) {
-        for (int u = 0; u < OWN; u++) {
-            const int j = threadIdx.x + u * THREADS;
-            if (j < q) change[u] = fma(factors[r], K[rows[r] * q + j], change[u]);
+        for (int r = 0; r < count; r++) {
+            const T* own = K + threadIdx.x + offsets[r];
+            const T factor = factors[r];
+            EACH_OWN(u, j) change[u] = fma(factor, own[u * THREADS], change[u]);
         }
     }
-}
-
-#define EACH_OWN(u, i) for (int u = 0, i = threadIdx.x; u < OWN; u++, i += THREADS) if (i < q)
+};
 
 extern "C" __global__ void projected_steps(
     const T* K, const double* low, const double* high, const double* goal,
-    double* points, double* gradients, Int batch, Int q, Int n_sides,
+    double* points, double* gradients, double* progress, double* targets, double* moves,
+    const double* changes, Int batch, Int size, Int n_sides, Int max_own_rows,
     Int max_steps, Int first_check, Int check_interval,
     double first_length, double max_length, double short_fraction
 ) {
     __shared__ double target[LARGEST_PROBLEM];
-    const Int m = q / n_sides;
+    __shared__ MovedRows moved_rows;
+    const int q = size, m = q / n_sides;
     EACH_BLOCK(b, batch) {
+        bool resumes = changes != nullptr;
+        Progress now = resumes ? ((Progress*)progress)[b] : Progress{0, 0, first_length};
+        if (resumes && !now.is_paused) continue;
+        now.is_paused = false;
+
         const Box box = {low + b * q, high + b * q, q};
-        const auto side = [&](Int s) { return Box{box.low + s * m, box.high + s * m, m}; };
+        const auto side = [&](int s) { return Box{box.low + s * m, box.high + s * m, m}; };
         double* x = points + b * q;
         double* g = gradients + b * q;
-        double length = first_length;
-        double shift_rates[2] = {};  // the last projection's shift over its length predicts the next
-        for (Int step = 0; step < max_steps; step++) {
-            if (step >= first_check && step % check_interval == 0) {
-                __syncthreads();  // a side's entries are read by other threads than their owners
-                bool is_solved = true;
-                for (int s = 0; s < n_sides; s++) {
-                    const Range range = side(s).extremes(x + s * m, g + s * m);
-                    is_solved &= range.largest - range.least <= goal[b * n_sides + s];
+        double move[OWN] = {};
+        for (; now.step < max_steps; now.step++, resumes = false) {
+            const double length = now.length;
+            T change[OWN] = {};
+            if (resumes) {
+                EACH_OWN(u, i) {
+                    target[i] = targets[b * q + i];
+                    move[u] = moves[b * q + i];
+                    change[u] = changes[b * q + i];
                 }
-                if (is_solved) break;
-            }
+            } else {
+                if (now.step >= first_check && (int)now.step % (int)check_interval == 0) {
+                    __syncthreads();  // a side's entries are read by other threads than their owners
+                    bool is_solved = true;
+                    for (int s = 0; s < n_sides; s++) {
+                        const Range range = side(s).extremes(x + s * m, g + s * m);
+                        is_solved &= range.largest - range.least <= goal[b * n_sides + s];
+                    }
+                    if (is_solved) break;
+                }
 
-            // Step against the gradient, and project.
-            EACH_OWN(u, i) target[i] = x[i] - length * g[i];
-            __syncthreads();
-            double t[2] = {};
+                // Step against the gradient, and project.
+                EACH_OWN(u, i) target[i] = x[i] - length * g[i];
+                __syncthreads();
+                double t[2] = {};
 #pragma unroll
-            for (int s = 0; s < 2; s++) {
-                if (s < n_sides) t[s] = side(s).find_shift(target + s * m, shift_rates[s] * length);
-                shift_rates[s] = t[s] / length;
+                for (int s = 0; s < 2; s++) {
+                    const double guess = now.shift_rates[s] * length;
+                    if (s < n_sides) t[s] = side(s).find_shift(target + s * m, guess);
+                    now.shift_rates[s] = t[s] / length;
+                }
+                EACH_OWN(u, i) {
+                    target[i] = box.clip(target[i] - (i < m ? t[0] : t[1]), i);
+                    move[u] = target[i] - x[i];
+                }
+                const int count = moved_rows.list(move, q);
+                now.is_paused = count > max_own_rows;
+                if (now.is_paused) break;
+                moved_rows.times(K + b * q * q, q, count, change);
             }
-            double move[OWN] = {};
-            EACH_OWN(u, i) {
-                target[i] = box.clip(target[i] - (i < m ? t[0] : t[1]), i);
-                move[u] = target[i] - x[i];
-            }
-            T change[OWN];
-            times_matrix(K + b * q * q, q, move, change);
 
             // Where the objective would rise, stop at its minimum along the move.
             // Each side is summed alone, since shared memory has no room for the sums of both.
@@ -118,8 +156,14 @@ extern "C" __global__ void projected_steps(
             const double long_one = squared_move / curvature;
             const double short_one = curvature / sum_across_block(squared_change).of[0];
             const double chosen = short_one < short_fraction * long_one ? short_one : long_one;
-            length = fmin(curvature > 0 ? chosen : 2 * length, max_length);
+            now.length = fmin(curvature > 0 ? chosen : 2 * length, max_length);
         }
-        __syncthreads();  // before the next problem reuses the shared arrays
+        __syncthreads();  // before `progress` changes, and the next problem reuses the shared arrays
+        if (progress == nullptr) continue;
+        if (threadIdx.x == 0) ((Progress*)progress)[b] = now;
+        EACH_OWN(u, i) {
+            targets[b * q + i] = now.is_paused ? target[i] : 0;
+            moves[b * q + i] = now.is_paused ? move[u] : 0;
+        }
     }
 }

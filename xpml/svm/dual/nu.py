@@ -11,9 +11,10 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, namespace, to_numpy, upload
+from xpml.ops.kkt import midpoint
 from xpml.svm.dual.gram import Gram
 from xpml.svm.dual.padding import Batch
-from xpml.svm.dual.problem import Dual, midpoint
+from xpml.svm.dual.problem import Dual
 from xpml.svm.dual.sides import TwoSidedGram, by_problem, by_side, for_each_side
 from xpml.svm.dual.solver import PATIENCE, Run, Solver, solve_dual
 from xpml.svm.problems import Problem, Solution
@@ -199,7 +200,7 @@ def _by_side_column(sides: Dual, goal: np.ndarray) -> Array:
 def _margin_and_gap(sides: Dual) -> tuple[np.ndarray, np.ndarray]:
     """Of each problem, on the host. The margin is half the distance of its sides' gradients."""
     least, largest = sides.extremes()
-    table = namespace(least).concat([midpoint((least, largest)), largest - least], axis=1)
+    table = namespace(least).concat([midpoint(least, largest), largest - least], axis=1)
     up, up_gap, down, down_gap = to_numpy(table).reshape(-1, 4).T
     return (up - down) / 2, np.maximum(np.maximum(up_gap, down_gap), 0.0)
 

@@ -12,9 +12,7 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from xpml import ops
-from xpml.backend import Array, as_float64, full, namespace
-
-SNAP = 1e-13  # relative; a multiplier this near to its bound has missed it only by rounding
+from xpml.backend import Array, arange, full, namespace
 
 # The least gradient that may rise and the largest that may fall, both (batch, 1).
 Extremes: TypeAlias = tuple[Array, Array]
@@ -34,7 +32,12 @@ class Dual(NamedTuple):
 
     def entries(self, chosen: Array) -> "Dual":
         """Some multipliers of each problem, the others being held where they are."""
-        return Dual(*[ops.take_along(field, chosen) for field in self])
+        xp = namespace(chosen)
+        batch, m = self.coef.shape
+        if batch == 1:
+            return Dual(*[ops.take_along(field, chosen) for field in self])
+        places = chosen + m * arange(chosen, batch)[:, None]  # found once for all fields
+        return Dual(*[ops.gather(xp.reshape(field, (-1,)), places) for field in self])
 
     def problems(self, chosen: Array) -> "Dual":
         """Some problems of the batch."""
@@ -55,12 +58,7 @@ class Dual(NamedTuple):
 
     def moved(self, move: Array) -> Array:
         """b + move. One that reaches its bound must be exactly there, or it would count as free."""
-        _, low, high, coef, _ = self
-        xp = namespace(coef)
-        moved = coef + move
-        scale = xp.max(xp.abs(coef) + xp.abs(move), axis=1, keepdims=True)
-        near = SNAP * xp.minimum(high - low, scale)
-        return xp.where(moved <= low + near, low, xp.where(moved >= high - near, high, moved))
+        return ops.snapped_sum(self.coef, move, self.low, self.high)
 
     def extremes(self) -> Extremes:
         """The two gradients whose difference is the KKT gap."""
@@ -76,11 +74,7 @@ class Dual(NamedTuple):
 
         If none is free, it is the midpoint of the extremes. (batch, 1).
         """
-        xp = namespace(self.coef)
-        is_free = self.is_free()
-        count = xp.sum(as_float64(is_free), axis=1, keepdims=True)
-        total = xp.sum(xp.where(is_free, self.gradient, 0.0), axis=1, keepdims=True)
-        return xp.where(count > 0, total / count, midpoint(extremes))
+        return ops.kkt_multiplier(self.coef, self.gradient, self.low, self.high, *extremes)
 
     def is_free(self) -> Array:
         """Which multipliers are at neither bound."""
@@ -95,11 +89,3 @@ class Dual(NamedTuple):
             xp.where(self.coef < self.high, self.gradient - largest, math.inf),
             xp.where(self.coef > self.low, least - self.gradient, math.inf),
         )
-
-
-def midpoint(extremes: Extremes) -> Array:
-    """(batch, 1). If no multiplier may rise, or none may fall, it is the extreme that there is."""
-    least, largest = extremes
-    xp = namespace(least)
-    either = xp.where(least < math.inf, least, xp.where(largest > -math.inf, largest, 0.0))
-    return xp.where(xp.isfinite(largest - least), (least + largest) / 2, either)

@@ -38,6 +38,7 @@ def projected_steps(
     So one thread at a time may call it.
     """
     project = ops.project.bind()
+    batch_times = ops.batch_times.bind()
     gradient_extremes = ops.gradient_extremes.bind()
     steps_between_checks = ops.tuning().steps_between_checks
 
@@ -53,7 +54,7 @@ def projected_steps(
                 # Step against the gradient, and project.
                 target = project(x - length * gradient, low, high)
                 move = target - x
-                gradient_change = ops.batch_times(K, move)
+                gradient_change = batch_times(K, move)
 
                 # Where the objective would rise, stop at its minimum along the move.
                 # So K need not be positive semidefinite.

@@ -144,6 +144,9 @@ class Solver:
         self.projected_steps = bind_projected_steps(gram.dtype, block_size, gram.max_value)
         self.kkt_statistics = ops.kkt_statistics.bind()
         self.gradient_extremes = ops.gradient_extremes.bind()
+        self.kkt_multiplier = ops.kkt_multiplier.bind()
+        self.snapped_sum = ops.snapped_sum.bind()
+        self.batch_times = ops.batch_times.bind()
         self.lowest = ops.lowest.bind()
 
     def descend(self, dual: Dual, goal: Array) -> None:
@@ -190,7 +193,7 @@ class Solver:
             block = dual
             K = self.gram.block(block.rows)
             coef = self._solve_block(K, block, status.extremes, status.goal)
-            dual.gradient[...] += ops.batch_times(K, coef - block.coef)
+            dual.gradient[...] += self.batch_times(K, coef - block.coef)
             dual.coef[...] = coef
         else:
             history.working_set = choose_working_set(
@@ -214,11 +217,12 @@ class Solver:
         """Multipliers that are no worse, and whose gaps meet their goals if the steps allow."""
         gram = self.gram
         goal = upload(block.coef, goals[:, None])
-        rows, low, high, start, gradient = block.displacement(block.rho(extremes))
+        rho = self.kkt_multiplier(block.coef, block.gradient, block.low, block.high, *extremes)
+        rows, low, high, start, gradient = block.displacement(rho)
         max_steps = self.steps_before_proximal if self.run.uses_proximal_steps else MAX_STEPS
         move, gradient = self.projected_steps(K, low, high, start, gradient, goal, max_steps)
         if not self.run.uses_proximal_steps:
-            return block.moved(move)
+            return self.snapped_sum(block.coef, move, block.low, block.high)
 
         reached = Dual(rows, low, high, move, gradient)
         unsolved = _unsolved_rows(reached, goal, gram.n_sides)
