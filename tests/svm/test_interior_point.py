@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 import xpml
 from tests.support import host, normal
 from xpml import ops
-from xpml.svm.dual import solver
+from xpml.svm.dual import interior_point, solver
 from xpml.svm.dual.gram import StoredGram
 from xpml.svm.dual.low_rank import pivoted_cholesky
 
@@ -62,3 +62,21 @@ def test_it_takes_over_from_slow_working_sets(tune):
     model = xpml.SVC(C=1e5).fit(X, np.random.default_rng(0).integers(2, size=150))
     assert model.kkt_gap_ <= model.tol
     assert model.n_iter_ == [solver.SETS_BEFORE_INTERIOR + 150 // 50]
+
+
+@pytest.mark.parametrize("has_low_rank", [True, False])
+def test_where_launches_are_dear_it_comes_before_proximal_steps(tune, monkeypatch, has_low_rank):
+    X, y = normal(150, 2), np.random.default_rng(0).integers(2, size=150)
+    model = xpml.SVC(C=1e5, gamma=0.5)
+    expected = model.fit(X, y).objective_
+    tune(interior_batch=1)
+    if not has_low_rank:
+        monkeypatch.setattr(interior_point, "MAX_RANK", 8)
+    methods = []
+    for name in ("interior_solution", "proximal_steps"):
+        method = getattr(solver, name)
+        monkeypatch.setattr(solver, name, lambda *a, f=method: methods.append(f.__name__) or f(*a))
+    assert model.fit(X, y).kkt_gap_ <= model.tol
+    assert model.objective_ == pytest.approx(expected, rel=1e-6)
+    assert methods[0] == "interior_solution"
+    assert ("proximal_steps" in methods) != has_low_rank

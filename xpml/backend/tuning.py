@@ -28,6 +28,9 @@ class Tuning(NamedTuple):
     working_set: int  # multipliers in one block of an SVM
     steps_between_checks: tuple[int, ...]  # portable projected steps between checks of the gap
     steps_before_proximal: int  # projected steps, before the proximal point method takes over
+    interior_batch: int  # up to so many problems try the interior point method before that one
+    batch_tiles: int  # the tiles that the blocks of one batch of an SVM's problems may take
+    gathered_tiles: int  # the most rows of a kernel's factor that are copied out at once, in tiles
     kernel_columns: int  # in one tile of kernel values
 
 
@@ -48,6 +51,9 @@ CPU = Tuning(
     working_set=512,
     steps_between_checks=(12, 16, 20, 24, 36, 36, 48, 48, 60),
     steps_before_proximal=144,
+    interior_batch=0,
+    batch_tiles=8,
+    gathered_tiles=16,
     kernel_columns=512,
 )
 # torch splits each call over its own threads, so it wants more in a call.
@@ -69,6 +75,9 @@ GPU = Tuning(
     working_set=1024,
     steps_between_checks=(28, 44, 72, 96, 60),
     steps_before_proximal=2000,
+    interior_batch=4,
+    batch_tiles=2,
+    gathered_tiles=2,
     kernel_columns=8192,
 )
 

@@ -34,6 +34,9 @@ PATIENCE_GROWTH = 3  # each time that they have proved too dear
 # The interior point method is tried after so many working sets, and one more for every fifty
 # multipliers. By then they have taken about as long as it does.
 SETS_BEFORE_INTERIOR = 30
+# Where it comes before proximal steps, it costs as much as so many slow working sets. It is then
+# tried once those, and two passes over the multipliers, have not halved the gap.
+PATIENCE_BEFORE_INTERIOR = 7
 NEARLY_SOLVED = 100  # tolerances; with a gap of no more, the working sets get as many again
 
 
@@ -47,6 +50,7 @@ class Run:
     report: Report
     sets: int = 0  # working sets solved so far
     uses_proximal_steps: bool = False  # since the blocks have proved ill-conditioned
+    stops_before_proximal: bool = False  # so that the interior point method is tried first
     patience: int = PATIENCE
     has_low_rank: bool | None = None  # known once the interior point method has been tried
 
@@ -97,7 +101,9 @@ def _try_working_sets(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Ru
     max_sets = run.max_sets
     n_trial_sets = SETS_BEFORE_INTERIOR + gram.n_sides * dual.coef.shape[1] // 50
     run.max_sets = min(max_sets, run.sets + n_trial_sets)
+    run.stops_before_proximal = tol.shape[0] <= gram.n_sides * ops.tuning().interior_batch
     _solve_by_working_sets(gram, dual, linear, tol, run)
+    run.stops_before_proximal = False
     was_cut_short = run.max_sets <= run.sets < max_sets
     run.max_sets = max_sets
     return not (was_cut_short and _unsolved_rows(dual, tol, gram.n_sides).shape[0])
@@ -186,7 +192,14 @@ class Solver:
         is_whole = dual.coef.shape[1] <= self.working_set_size
         gap = float(status.gap.max())
         n_repeats = WHOLE_REPEATS * dual.coef.shape[1] // self.working_set_size
-        if _is_slow(history, gap, run.patience) or (is_whole and history.sets > n_repeats):
+        patience = run.patience
+        if run.stops_before_proximal:
+            n_covering = dual.coef.shape[1] // self.working_set_size  # sets that take in all rows
+            patience = min(patience, PATIENCE_BEFORE_INTERIOR + 2 * n_covering)
+        if _is_slow(history, gap, patience) or (is_whole and history.sets > n_repeats):
+            if run.stops_before_proximal:
+                run.max_sets = run.sets
+                return
             run.uses_proximal_steps = True
 
         if is_whole:
