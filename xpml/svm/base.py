@@ -78,6 +78,7 @@ class BaseSVM(Estimator, Generic[Targets]):
             solutions = solve_all(
                 gram, data.first_equal, task.problems, settings, report, primal=primal
             )
+            del gram  # its copy of X makes room for the support vectors
             return self._set_fitted(data.table, task.record(data, kernel, solutions, settings.tol))
 
     def _read_targets(self, y: ArrayLike, n_rows: int) -> Targets:

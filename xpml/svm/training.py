@@ -31,6 +31,7 @@ MIN_STORED_USES = 3  # of each value; one problem alone needs only a part of the
 FLOAT32_RANGE = 1e18  # of a kernel that is stored in float32
 # As a fraction of the kernel's largest value. With a larger error, float32 steps do not converge.
 MAX_FLOAT32_ERROR = 1e-2
+BLOCK_BYTES = 32  # for each of the values or row entries of a working set: four copies in float64
 
 
 class Kernel(NamedTuple):
@@ -69,6 +70,8 @@ class TrainingSet:
             return StoredGram.given(ops.as_dense(X))
         if form.name == "linear" and problems[0].is_one_class:
             form = ops.KernelForm("poly")  # one class needs the true origin, which "linear" moves
+        if not isinstance(X, CSR):
+            _require_room(X, max([problem.size for problem in problems]))
         factored = FactoredKernel(X, form)
         if math.isinf(factored.rounding_error(backend.xp.float64)):
             raise ValueError(OVERFLOW)
@@ -133,6 +136,20 @@ class TrainingSet:
 
         list(ops.parallel_map(fill, ops.spans(n, 2 * ops.tile_rows(n))))
         return values
+
+
+def _require_room(X: Array, n_multipliers: int) -> None:
+    """For a copy of X, first as the kernel's factor and then as the support vectors, and a block.
+
+    All other work is done in tiles, which shrink to the memory that is left.
+    """
+    job = ops.current_job()
+    n, d = X.shape
+    block_size = min(n_multipliers, job.tuning.working_set)
+    copy = n * d * job.backend.xp.finfo(X.dtype).bits // 8
+    size = copy + BLOCK_BYTES * block_size * max(block_size, d)
+    remedy = "use fewer rows or columns, or LinearSVC or LinearSVR"
+    require_memory(job.backend, size, f"a kernel SVM on {n:,} x {d:,} values", remedy)
 
 
 def _first_equal(X: Matrix) -> np.ndarray | None:

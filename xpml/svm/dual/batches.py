@@ -9,14 +9,13 @@ import numpy as np
 from xpml import ops
 from xpml.core.progress import Report
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.svm.dual.gram import Gram
+from xpml.svm.dual.gram import Gram, remaining_tuning
 from xpml.svm.dual.nu import solve_nu, solve_one_class
 from xpml.svm.dual.padding import Batch
 from xpml.svm.dual.solver import Run, solve_dual
 from xpml.svm.primal import Primal
 from xpml.svm.problems import Problem, Solution, Start
 
-TILES_PER_BATCH = 8  # of blocks: fewer leave a CPU waiting on Python, more fall out of its cache
 # While the objective falls, the multipliers' L1 norm is at most 2 / margin². This norm, in units
 # of 1 / |K|, therefore means a margin that float64 can barely tell from 0.
 HARD_MARGIN_L1_NORM = 1e10
@@ -90,7 +89,7 @@ def _has_infinite_limit(problems: Sequence[Problem]) -> bool:
 
 def _form_batches(sizes: list[int], width: int) -> list[list[int]]:
     """The positions of the problems in each. Those of like sizes go together, and so pad least."""
-    tuning = ops.tuning()
+    tuning = remaining_tuning()
     order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
     batches = []
     while order:
@@ -98,7 +97,7 @@ def _form_batches(sizes: list[int], width: int) -> list[list[int]]:
         block_size = min(size, tuning.working_set)
         block_entries = block_size * max(block_size, width)  # of its values, or of its rows
         other_entries = size * max(16, width // 4)  # the solver's vectors, or rows in passing
-        count = max(1, TILES_PER_BATCH * tuning.tile // (block_entries + other_entries))
+        count = max(1, tuning.batch_tiles * tuning.tile // (block_entries + other_entries))
         batches.append(order[:count])
         del order[:count]
     return batches

@@ -5,11 +5,10 @@ import math
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import Array, DType, arange, as_float64, astype, namespace
+from xpml.backend import Array, DType, Tuning, arange, as_float64, astype, namespace, tuning_of
 from xpml.metrics.pairwise.kernels.factored import FactoredKernel
 
 TILES_PER_TASK = 2  # of kernel values; with fewer, threads spend their time being handed work
-GATHERED_TILES = 16  # the most rows of the factor that are copied out at once, in tiles
 VALUE_COST = 24  # the kernel's function takes as long as so many multiplications
 MIN_SHARED_WORK = 2**25  # multiplications; fewer take about as long as waking another thread
 MIN_TILE_ROWS = 64  # fewer make a slow matrix product
@@ -17,6 +16,13 @@ MIN_TILE_ROWS = 64  # fewer make a slow matrix product
 MAX_FLOAT64_FACTOR = 2**16
 FEW_VALUES = 2**16  # reading so many stored ones takes less time than choosing among them
 SYMMETRY_SAMPLE = 512  # rows; a matrix that is not symmetric shows it nearly everywhere
+
+
+def remaining_tuning() -> Tuning:
+    """The job's, with a tile that fits beside the factor or the matrix that it has stored since."""
+    job = ops.current_job()
+    tile = tuning_of(job.backend).tile
+    return job.tuning if tile >= job.tuning.tile else job.tuning._replace(tile=tile)
 
 
 class Gram(ABC):
@@ -67,7 +73,7 @@ class ComputedGram(Gram):
         self.factor = kernel.right(X, dtype) if keeps_factor else None
         self._kernel_tile = ops.kernel_tile.bind()
         self._kernel_times = ops.kernel_times.bind()
-        self._tuning = ops.tuning()
+        self._tuning = remaining_tuning()
 
     @property
     def exact(self) -> Gram:
@@ -98,7 +104,8 @@ class ComputedGram(Gram):
             each_once = namespace(rows).broadcast_to(arange(rows, n), (batch, n))
             return ops.take_along(self.times(each_once, columns, weights), rows)
 
-        max_columns = GATHERED_TILES * max(MIN_TILE_ROWS, self._tuning.tile // (batch * self.width))
+        tile_rows = max(MIN_TILE_ROWS, self._tuning.tile // (batch * self.width))
+        max_columns = self._tuning.gathered_tiles * tile_rows
         first, *others = ops.spans(columns.shape[1], max_columns)
         total = self._times_gathered(rows, columns[:, first], weights[:, first])
         for span in others:
