@@ -128,7 +128,7 @@ def line_search(
 
 
 @twin(ops.weighted_grams)
-def weighted_grams(X: Array, origin: Array | None) -> Grams:
+def weighted_grams(X: Any, origin: Array | None) -> Grams:
     """For narrow rows. One launch serves all machines, and copies no row."""
     n, d = X.shape
     if d > MAX_GRAM_COLUMNS or not X.flags.c_contiguous:

@@ -23,6 +23,7 @@ from xpml.core.progress import progress
 from xpml.core.validation import Table, float_type, read_table, read_weights, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg.linear_functions import public_coefficients
+from xpml.svm.linear.coded_solver import CodedSolver, choose_solver
 from xpml.svm.linear.fitted import LinearMachines
 from xpml.svm.linear.problems import Machines, Settings
 from xpml.svm.linear.solver import Solver
@@ -80,7 +81,8 @@ class BaseLinearSVM(Estimator, Generic[T]):
         with self._job_for(X, y, sample_weight):
             training = self._read_training_set(X, y, sample_weight)
             machines = self._machines(training.target_summary, settings)
-            return self._fit_with(Solver(training.rows, machines, settings), training, settings)
+            solver = choose_solver(training.rows, machines, settings)
+            return self._fit_with(solver, training, settings)
 
     def _settings(self) -> Settings:
         if isinstance(self.dual, str):
@@ -127,7 +129,7 @@ class BaseLinearSVM(Estimator, Generic[T]):
             coefs, intercepts, statistics = zip(*solved, strict=True)
         objectives, gaps, steps = np.concatenate(statistics, axis=1)
         worst = gaps.argmax()
-        _warn_if_short(gaps[worst], steps[worst], settings)
+        _warn_if_short(gaps[worst], steps[worst], settings, isinstance(solver, CodedSolver))
 
         # On wide rows, each copy of the coefficients is as large as the data.
         w = ops.join_rows(coefs)
@@ -163,12 +165,18 @@ class BaseLinearSVM(Estimator, Generic[T]):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-def _warn_if_short(gap: float, steps: int, settings: Settings) -> None:
+def _warn_if_short(gap: float, steps: int, settings: Settings, has_codes: bool) -> None:
     if gap <= settings.tol:
         return
     remedy = "raise max_iter or tol" if steps >= settings.max_iter else "raise tol"
+    remedy += ", scale the columns of X, or lower C"
+    if has_codes and steps < settings.max_iter:
+        remedy = (
+            'X holds huge codes, as for "missing", beside which float64 cannot hold the best '
+            "weights; impute them"
+        )
     warn(
         f"the solver stopped after {steps:.0f} Newton steps with a relative duality gap of "
-        f"{gap:.2g}, above tol={settings.tol}; {remedy}, scale the columns of X, or lower C",
+        f"{gap:.2g}, above tol={settings.tol}; {remedy}",
         ConvergenceWarning,
     )

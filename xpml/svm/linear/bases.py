@@ -28,17 +28,24 @@ MAX_SHORT = 2048  # entries in a vector of weights, up to which `vecdot` is the 
 
 # From two arrays of weights to the inner product of each machine's two columns.
 Dots: TypeAlias = Callable[[Array, Array], Array]
+Recode: TypeAlias = Callable[[Matrix], Matrix]  # gives rows in place of some
 
 
 @dataclass(frozen=True)
 class ColumnBasis:
-    """A number for each column of A = [X, bias]. Dense rows may be taken about an origin."""
+    """A number for each column of A = [X, bias].
+
+    Dense rows may be recoded, and then taken about an origin.
+    """
 
     bias: float
     origin: Array | None = None
+    recode: Recode | None = None
 
     def design(self, X: Matrix, is_only_block: bool) -> ColumnDesign:
         """That of a block. The only block is bound for a whole solve, and so repays a copy."""
+        if self.recode is not None:
+            X = self.recode(X)
         if isinstance(X, CSR):
             return SparseDesign(X, self.bias)
         if is_only_block and X.shape[0] <= ops.MAX_COPIED_TILES * ops.tile_rows(X.shape[1]):

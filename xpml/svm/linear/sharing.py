@@ -10,6 +10,7 @@ from xpml.core.estimator import clone
 from xpml.core.folds import Fold, take_rows
 from xpml.core.sharing import SHARED_WORK, Examples, Fitted, SharedWork, attempt
 from xpml.svm.linear.base import BaseLinearSVM, T, TrainingSet
+from xpml.svm.linear.coded_solver import choose_solver
 from xpml.svm.linear.solver import Solver
 from xpml.svm.linear.svc import LinearSVC
 from xpml.svm.linear.svr import LinearSVR
@@ -52,7 +53,7 @@ def _solver(model: BaseLinearSVM[T], training: TrainingSet[T]) -> Solver:
     warm_start = model.max_iter >= model._defaults()["max_iter"]
     with ops.job(training.rows.backend):
         machines = model._machines(training.target_summary, settings)
-        return Solver(training.rows, machines, settings, warm_start)
+        return choose_solver(training.rows, machines, settings, warm_start)
 
 
 def _fit(model: BaseLinearSVM[T], training: TrainingSet[T], solver: Solver) -> BaseLinearSVM[T]:

@@ -1,6 +1,7 @@
 """From a training set to weights: the batches of machines, their basis, and where each starts."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from xpml.core.validation import Table
 from xpml.ops import Margins, UnitLoss
 from xpml.svm.linear import directions
 from xpml.svm.linear.active_sets import active_set_start
-from xpml.svm.linear.bases import Basis, ColumnBasis, SpanOfRows
+from xpml.svm.linear.bases import Basis, ColumnBasis, Recode, SpanOfRows
 from xpml.svm.linear.blocks import BlockLoss
 from xpml.svm.linear.loss import Loss
 from xpml.svm.linear.newton import minimise
@@ -43,24 +44,34 @@ class Solver:
     """Solves batches of machines on one set of rows."""
 
     def __init__(
-        self, rows: Rows, machines: Machines, settings: Settings, warm_start: bool = False
+        self,
+        rows: Rows,
+        machines: Machines,
+        settings: Settings,
+        warm_start: bool = False,
+        recode: Recode | None = None,
     ) -> None:
         """With `warm_start`, each solve starts where the last for its batch ended.
 
-        Of the settings, only C may differ between solves.
+        Of the settings, only C may differ between solves. All rows pass through `recode`.
         """
         self.machines = machines
         self.warm_start = warm_start
         self.last_weights: dict[int, Array] = {}  # by the batch's first machine
 
+        if recode is not None and rows.is_sparse:
+            rows = _mapped_rows(rows, recode)
+            recode = None
         sample = rows.sample(SAMPLE_ROWS).X
+        if recode is not None:
+            sample = recode(sample)
         self.origin = _column_offsets(sample) if settings.free_intercept else None
-        self.columns = ColumnBasis(settings.bias)
+        self.columns = ColumnBasis(settings.bias, None, recode)
         if isinstance(self.origin, CSR):  # subtracting takes a sort, so it is done once
-            rows = _shifted_rows(rows, self.origin)
+            rows = _mapped_rows(rows, functools.partial(ops.minus, row=self.origin))
             sample = ops.minus(sample, self.origin)
         elif self.origin is not None:
-            self.columns = ColumnBasis(settings.bias, self.origin[0, :])
+            self.columns = ColumnBasis(settings.bias, self.origin[0, :], recode)
 
         row_square = 0.0 if settings.l1_penalty else _row_square(sample, rows.n_present)
         self.spec = LossSpec(
@@ -121,7 +132,7 @@ class Solver:
         return self.rows.n_present <= MAX_SEPARABLE_ROWS * self.rows.n_features
 
     def _loss(self, rows: Rows, batch: slice, C: float, basis: Basis) -> Loss:
-        margins_of = functools.partial(_weighted_margins, self.machines, batch, C)
+        margins_of = functools.partial(weighted_margins, self.machines, batch, C)
         return Loss(rows, margins_of, self.spec, basis)
 
     def _first_weights(self, batch: slice, settings: Settings) -> Array:
@@ -149,7 +160,8 @@ class Solver:
         return minimise(loss, penalty, zeros, SAMPLE_TOL, settings.max_iter, silent).W
 
 
-def _weighted_margins(machines: Machines, batch: slice, C: float, block: Block) -> Margins:
+def weighted_margins(machines: Machines, batch: slice, C: float, block: Block) -> Margins:
+    """Those of a batch of machines, with C and the rows' weights in their costs."""
     low, high, cost = machines.margins(batch, block)
     by_machine = C * cost.T  # CuPy's results are in C order, and a machine's rows must lie together
     if block.weights is not None:
@@ -188,9 +200,9 @@ def _column_offsets(sample: Matrix) -> Matrix | None:
     return ops.as_row(offsets) if has_any else None
 
 
-def _shifted_rows(rows: Rows, origin: CSR) -> Rows:
+def _mapped_rows(rows: Rows, function: Callable[[Matrix], Matrix]) -> Rows:
     assert isinstance(rows, ArrayRows)
-    X = ops.minus(rows.backend.place(rows.X), origin)
+    X = function(rows.backend.place(rows.X))
     return ArrayRows(Table(X, rows.backend), rows.backend, rows.y, rows.weights)
 
 
