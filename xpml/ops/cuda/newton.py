@@ -29,7 +29,6 @@ RULES = (  # in the order of the kernel's `Rules`
 )
 
 PATCH = 4  # the side of a thread's square of a Gram matrix
-MIN_GRAM_ROWS = 128  # for one thread, so that adding up the parts costs little
 MAX_GRAM_COLUMNS = 128  # wider rows repay gathering the curved ones for cuBLAS
 
 
@@ -140,7 +139,8 @@ def weighted_grams(X: Any, origin: Array | None) -> Grams:
         count = len(machines)
         entries = count * (d + 1) ** 2
         to_fill_card = FULL_CARD * THREADS // (count * n_patches)
-        n_parts = max(1, min(math.ceil(n / MIN_GRAM_ROWS), to_fill_card, ops.tile_rows(entries)))
+        repaid = n // (d + 1)  # parts, whose matrices are then no larger than their rows
+        n_parts = max(1, min(repaid, to_fill_card, ops.tile_rows(entries)))
         out = empty(curvatures, n_parts, entries)
         chosen = upload(X, np.array(machines, np.int64))
         arguments = *floats(X), origin, _by_machine(curvatures), chosen, out, n, d, count, n_parts
