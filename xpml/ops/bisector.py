@@ -68,9 +68,9 @@ def bisector_step(segments: Segments) -> Bisect:
         midpoints = xp.mean((halves.centres - shifts) * scales, axis=1)
         offsets = xp.sum(normals * midpoints, axis=1, keepdims=True)
         planes = astype(xp.concat([normals, -offsets], axis=1), dtype)
-        # The rows of the other segments keep their sides.
-        before = halves.sides
-        heights: Array = full(X, X.shape[0], 0, dtype) if before is None else astype(before, dtype)
+        heights: Array = xp.empty(X.shape[0], dtype=dtype, device=X.device)
+        if halves.sides is not None and len(running) < len(rows_of):
+            heights[:] = astype(halves.sides, dtype)  # so that the others keep their sides
         for s in running:
             heights[rows_of[s]] = heights_above(planes[s, :], columns[:, rows_of[s]])
         sides: Array = astype(heights > 0, xp.int64)
@@ -114,6 +114,9 @@ def _change_in_sums(segments: Segments, sides: Array, before: Array | None) -> A
     X, weights, _, of_rows, shifts, _ = segments
     xp = namespace(X)
     count, d = shifts.shape
+    if count == 1:  # the rows need not be gathered to get their shift
+        return segment_sums(X, shifts[0, :], sides, weights, 2, before).table[None, ...]
+
     moved = xp.nonzero(sides != (-1 if before is None else before))[0]
     origin = full(X, d, 0.0)
     table = full(X, (2 * count, d + 2), 0.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import Array, to_numpy, upload
-from xpml.cluster.kmeans.lloyd import MIN_IMPROVEMENT, Lloyd
+from xpml.cluster.kmeans.lloyd import Lloyd
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.tree import Cluster, Path
 from xpml.cluster.kmeans.two_means import Division, TwoMeans, suits_two_means
@@ -58,8 +58,7 @@ def find_halves(
     best: dict[Path, Division] = {}
     for _ in range(options.n_init // copies):
         for cluster, found in zip(runs, run(randoms * copies), strict=True):
-            earlier = best.setdefault(cluster.path, found)
-            if found.inertias.sum() < earlier.inertias.sum() * (1 - MIN_IMPROVEMENT):
+            if cluster.path not in best or found.is_better_than(best[cluster.path]):
                 best[cluster.path] = found
     weights = _in_memory(whole).weights
     return {cluster.path: _nodes(cluster, best[cluster.path], weights) for cluster in clusters}

@@ -9,7 +9,7 @@ import numpy as np
 from xpml import ops
 from xpml.backend import Array, arange, as_float64, astype, full, namespace, to_numpy, upload
 from xpml.cluster.kmeans.errors import sum_errors_by_label
-from xpml.cluster.kmeans.lloyd import MAX_VARIANCE_RATIO, SCATTER_ROUNDING
+from xpml.cluster.kmeans.lloyd import MAX_VARIANCE_RATIO, MIN_IMPROVEMENT, SCATTER_ROUNDING
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.tree import Cluster
 from xpml.core.data.blocks import ArrayRows
@@ -31,6 +31,10 @@ class Division(NamedTuple):
     inertias: np.ndarray  # of each half, as are the weights
     weights: np.ndarray
     n_iter: int
+
+    def is_better_than(self, earlier: "Division") -> bool:
+        """By more than rounding."""
+        return bool(self.inertias.sum() < earlier.inertias.sum() * (1 - MIN_IMPROVEMENT))
 
 
 def suits_two_means(problem: KMeansProblem, cluster: Cluster) -> bool:
@@ -169,15 +173,9 @@ class TwoMeans:
         """With a last assignment from plain differences, as `predict` makes it."""
         X, weights, _, of_rows, _, _ = self.segments
         xp = namespace(X)
-        n, d = X.shape
-        centres = self.whole.rounded(xp.reshape(centres, (-1, d)))
-        distances_to = ops.pair_distances.bind(X, centres, arange(X, n))
-        first = 2 * of_rows
-        to_first = distances_to(first, 2.0)
-        to_second = distances_to(first + 1, 2.0)
-        is_second = to_second < to_first
-        labels = first + astype(is_second, xp.int64)
-        errors = xp.minimum(to_first, to_second) ** 2
+        centres = self.whole.rounded(xp.reshape(centres, (-1, X.shape[1])))
+        is_second, errors = _nearer_half(X, centres, of_rows)
+        labels = 2 * of_rows + astype(is_second, xp.int64)
         table = to_numpy(sum_errors_by_label(errors, labels, weights, centres.shape[0]))
 
         sides = to_numpy(is_second)
@@ -187,3 +185,13 @@ class TwoMeans:
             inertias, totals, _ = table[pair].T
             divisions.append(Division(centres[pair, :], sides[span], inertias, totals, n_iters[s]))
         return divisions
+
+
+def _nearer_half(X: Array, centres: Array, of_rows: Array) -> tuple[Array, Array]:
+    """Whether each row is nearer to the second of its segment's two centres, and its error."""
+    rows = arange(X, X.shape[0])
+    to_first = ops.pair_distances(X, centres[0::2, :], rows, of_rows, 2.0)
+    to_second = ops.pair_distances(X, centres[1::2, :], rows, of_rows, 2.0)
+    errors = namespace(X).minimum(to_first, to_second)
+    errors *= errors
+    return to_second < to_first, errors
