@@ -120,10 +120,11 @@ def random_pair(
         odds = weights[rows]
         if (odds != 1).any():
             priorities = odds / (1 - random.random(len(rows)))
-            return rows.take(np.sort(np.argpartition(priorities, -2)[-2:]))
+            pair: np.ndarray = rows[np.sort(np.argpartition(priorities, -2)[-2:])]
+            return pair
     n = len(rows)
     first, gap = divmod(int(random.integers(n * (n - 1))), n - 1)
-    return rows.take(np.sort([first, (first + 1 + gap) % n]))
+    return rows[sorted([first, (first + 1 + gap) % n])]
 
 
 def _rows_of(problem: KMeansProblem, clusters: list[Cluster]) -> ArrayRows:
