@@ -25,7 +25,8 @@ def _extremes_of_parts(x: Array, gradient: Array, low: Array, high: Array) -> Ar
 def gradient_extremes(x: Array, gradient: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """One launch, and two more if a problem takes several blocks."""
     xp = namespace(x)
-    least, largest = _extremes_of_parts(x, gradient, low, high)
+    of_parts = _extremes_of_parts(x, gradient, low, high)
+    least, largest = of_parts[0, ...], of_parts[1, ...]
     if least.shape[1] == 1:
         return least, largest
     return xp.min(least, axis=1, keepdims=True), xp.max(largest, axis=1, keepdims=True)
