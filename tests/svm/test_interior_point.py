@@ -80,3 +80,9 @@ def test_where_launches_are_dear_it_comes_before_proximal_steps(tune, monkeypatc
     assert model.objective_ == pytest.approx(expected, rel=1e-6)
     assert methods[0] == "interior_solution"
     assert ("proximal_steps" in methods) != has_low_rank
+
+
+def test_a_problem_that_starts_solved_is_left_alone(monkeypatch):
+    monkeypatch.setattr(solver, "_try_working_sets", lambda *arguments: False)
+    model = xpml.SVR().fit(normal(9, 2), np.full(9, 4.5))
+    assert model.predict(normal(2, 2)).tolist() == [4.5, 4.5]

@@ -112,8 +112,8 @@ def _try_working_sets(gram: Gram, dual: Dual, linear: Array, tol: Array, run: Ru
 def _move_by_interior_point(gram: Gram, dual: Dual, linear: Array, tol: Array) -> bool:
     """Each unsolved problem in turn. It stops, and gives False, at one that this does not suit."""
     unsolved = _unsolved_rows(dual, tol, gram.n_sides)
-    for span in ops.spans(unsolved.shape[0], gram.n_sides):
-        sides = unsolved[span]
+    for first in range(0, unsolved.shape[0], gram.n_sides):
+        sides = unsolved[first : first + gram.n_sides]
         goal = float(ops.gather(tol, sides)[0, 0])
         problem = dual.problems(sides)
         found = interior_solution(gram.joined.exact, problem, ops.gather(linear, sides), goal)
