@@ -1,7 +1,8 @@
 #include "loss.cuh"
 
 // What a machine's next pass over its rows is for. The launcher knows that DONE is 0.
-enum Stage { DONE, DRIFT, LENGTH, BALANCE, SHIFT };
+typedef double Stage;
+constexpr Stage DONE = 0, DRIFT = 1, LENGTH = 2, BALANCE = 3, SHIFT = 4;
 
 // The constants of ops/newton/line_search.py.
 struct Rules {
