@@ -54,7 +54,7 @@ def _sparse_pairs(A: CSR, B: Matrix, rows: Array, columns: Array, p: float) -> A
     def tile(span: slice) -> Array:
         X = sparse_take(A, rows[span])
         others = columns[span]
-        places = spread(others * d, X.indptr) + astype(X.indices, xp.int64)
+        places = spread(others * d, X.indptr, X.nnz) + astype(X.indices, xp.int64)
         opposite = as_float64(xp.take(flat, places))  # B's entry for each of X's
         inside = segment_totals((as_float64(X.data) - opposite) ** 2, X.indptr)
         # B's entries outside the sparse row's columns add the rest of its squared norm. That is a

@@ -151,4 +151,4 @@ def row_lengths(X: CSR) -> Array:
 def divide_rows(X: CSR, divisors: Array) -> CSR:
     """Each row over its own number; one of 0 counts as 1."""
     divisors = namespace(X).where(divisors > 0, divisors, 1.0)
-    return X.with_data(as_float64(X.data) / spread(divisors, X.indptr))
+    return X.with_data(as_float64(X.data) / spread(divisors, X.indptr, X.nnz))

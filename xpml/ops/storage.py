@@ -175,7 +175,7 @@ class Sparse(Storage[CSR]):
         return products.sparse_transposed_times.bind(X)(U, squares)
 
     def weighted_sum(self, X: CSR, weights: Array) -> Array:
-        terms = X.data * segments.spread(weights, X.indptr)
+        terms = X.data * segments.spread(weights, X.indptr, X.nnz)
         return segments.add_at(full(X, X.width, 0.0), X.indices, terms)
 
 

@@ -68,7 +68,7 @@ class Hamming(Metric):
         columns = astype(X.indices, xp.int64)
         places = _places(self.keys, _keys_of(X, self.values))
         of_values = xp.where(places > 0, 2 * d + places, d + columns)
-        rows = ops.owners(X.indptr)
+        rows = ops.owners(X.indptr, X.nnz)
         ones = full(X, 2 * X.nnz, 1.0, xp.float32)
         shape = X.shape[0], 2 * d + self.keys.shape[0]
         return ops.from_entries(

@@ -35,7 +35,7 @@ def _sparse_moments(X: CSR) -> Moments:
     def tile(span: slice) -> Array:
         rows = as_float64(X[span, :])
         means = ops.segment_totals(rows.data, rows.indptr) / X.width
-        deviations = rows.data - ops.spread(means, rows.indptr)
+        deviations = rows.data - ops.spread(means, rows.indptr, rows.nnz)
         of_stored = ops.segment_totals(deviations**2, rows.indptr)
         of_zeros = as_float64(X.width - rows.lengths) * means**2
         return namespace(X).stack([means, (of_stored + of_zeros) / X.width], axis=1)
