@@ -39,17 +39,6 @@ def random_rows(problem: KMeansProblem, k: int, random: np.random.Generator) -> 
     return problem.as_centres(priority_sample(problem.rows, k, Block.row_weights, random).X)
 
 
-def random_pair(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
-    """`random_rows` for k = 2. If the rows are equally likely, it takes no pass over them."""
-    rows = problem.rows
-    n = rows.n_present
-    if not (rows.whole_weights and rows.total_weight == n):
-        return random_rows(problem, k, random)
-    first, gap = divmod(int(random.integers(n * (n - 1))), n - 1)
-    positions = sorted([first, (first + 1 + gap) % n])
-    return problem.as_centres(rows.pick_present(np.array(positions)).X)
-
-
 def uniform_points(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
     """k points from the smallest box around the rows."""
     rows = problem.rows
