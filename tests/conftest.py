@@ -15,6 +15,7 @@ import pytest
 import xpml
 from benchmarks import datasets
 from tests import hostcuda
+from xpml import ops
 from xpml.backend import backend_of
 from xpml.ops.runtime import jobs
 
@@ -141,16 +142,16 @@ def mock_gpu(request, monkeypatch):
 
 
 @pytest.fixture
-def small_card(mock_gpu):
-    """``small_card(megabytes)`` leaves so much free on the mock GPU, which it returns."""
+def leave_free(mock_gpu):
+    """``leave_free(size)`` shrinks the mock GPU until only so many bytes are free."""
     import cupy
 
-    def shrink(megabytes):
+    def shrink(size):
+        ops.tuned_status(mock_gpu)  # checks every twin while there is room
         gc.collect()
-        pool = cupy.get_default_memory_pool()
-        pool.free_all_blocks()
-        hostcuda.set_memory(pool.used_bytes() + megabytes * 10**6)
-        return mock_gpu
+        cupy.get_default_memory_pool().free_all_blocks()
+        free, total = cupy.cuda.runtime.memGetInfo()
+        hostcuda.set_memory(total - free + size)
 
     yield shrink
     hostcuda.set_memory(hostcuda.MEMORY)

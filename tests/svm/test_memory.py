@@ -1,33 +1,14 @@
 """On a small card, a kernel SVM fits or is refused before the work."""
 
-import gc
-
 import numpy as np
 import pytest
 
 import xpml
-from tests import hostcuda
 from tests.support import normal
 from xpml import ops
-from xpml.backend.tuning import BYTES_PER_ENTRY
+from xpml.backend.tuning import BYTES_PER_ENTRY, TILE_FRACTION
 from xpml.svm import base
 from xpml.svm.dual.gram import remaining_tuning
-
-
-@pytest.fixture
-def leave_free(mock_gpu):
-    """``leave_free(size)`` shrinks the card until only so many bytes are free."""
-    import cupy
-
-    def shrink(size):
-        ops.tuned_status(mock_gpu)
-        gc.collect()
-        cupy.get_default_memory_pool().free_all_blocks()
-        free, total = cupy.cuda.runtime.memGetInfo()
-        hostcuda.set_memory(total - free + size)
-
-    yield shrink
-    hostcuda.set_memory(hostcuda.MEMORY)
 
 
 @pytest.mark.filterwarnings("ignore::xpml.ConvergenceWarning")
@@ -42,7 +23,7 @@ def test_many_classes_keep_to_the_memory_of_a_tile(mock_gpu, leave_free, tune, n
 
 
 def test_tiles_shrink_to_what_a_stored_array_leaves(mock_gpu, leave_free):
-    leave_free(BYTES_PER_ENTRY * 2**20)
+    leave_free(int(BYTES_PER_ENTRY * 2**20 / TILE_FRACTION))
     with ops.job(mock_gpu):
         stored = mock_gpu.xp.empty(1000)
         assert (ops.tuning().tile, remaining_tuning().tile) == (2**20, 2**19)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from xpml.backend.devices import Backend, CupyBackend
 
 UNCHECKED = 2**24  # bytes; for less, asking what is free would cost more than a small job takes
+SCRATCH_FRACTION = 1 / 8  # of a GPU's free memory is left for the temporaries of tiles
 OWN_GROUPS = Path("/proc/self/cgroup")
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # By the controller that a line of OWN_GROUPS names, which is none in version 2: the files for the
@@ -25,8 +26,12 @@ def free_memory(backend: Backend) -> int:
 
 
 def fits_in_memory(backend: Backend, size: int) -> bool:
-    """Whether so many bytes are free."""
-    return size <= UNCHECKED or size <= free_memory(backend)
+    """Whether a job has room to keep so many bytes."""
+    return size <= UNCHECKED or size <= _room(backend)
+
+
+def _room(backend: Backend) -> float:
+    return free_memory(backend) * (1 if backend.on_host else 1 - SCRATCH_FRACTION)
 
 
 def require_memory(backend: Backend, size: int, what: str, remedy: str) -> None:
@@ -34,7 +39,7 @@ def require_memory(backend: Backend, size: int, what: str, remedy: str) -> None:
     if not fits_in_memory(backend, size):
         raise MemoryError(
             f"{what} needs {format_bytes(size)}, but {backend.name} has "
-            f"{format_bytes(free_memory(backend))} free; {remedy}"
+            f"{format_bytes(_room(backend))} free; {remedy}"
         )
 
 

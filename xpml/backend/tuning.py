@@ -7,6 +7,8 @@ from xpml.backend.devices import NUMPY, Backend
 from xpml.backend.memory import free_memory
 
 BYTES_PER_ENTRY = 128  # the most that the temporaries of one tile take, with room to spare
+TILE_FRACTION = 0.25  # of a GPU's free memory; the rest is for what a job keeps
+MIN_GPU_TILE = 2**16
 
 
 class Tuning(NamedTuple):
@@ -14,6 +16,7 @@ class Tuning(NamedTuple):
 
     tile: int  # entries in one tile of work
     chunk: int  # entries of X that a prediction converts and moves at once
+    stored: int  # a search copies rows of at most so many entries, so that a memory map streams
     block_rows: int  # the most rows in one block of a pass over the data
     resident_fraction: float  # data that take less of the free memory go to the device whole
     # These two save work in K-means, at the price of a host sync.
@@ -38,6 +41,7 @@ class Tuning(NamedTuple):
 CPU = Tuning(
     tile=2**18,
     chunk=2**24,
+    stored=2**27,
     block_rows=2**16,
     resident_fraction=0,
     filtered_rows=0,
@@ -62,6 +66,7 @@ TORCH_CPU = CPU._replace(tile=2**21, chain_leaves=512)
 GPU = Tuning(
     tile=2**27,
     chunk=2**27,
+    stored=2**32,
     block_rows=2**27,
     resident_fraction=0.25,
     filtered_rows=math.inf,
@@ -87,6 +92,6 @@ def tuning_of(backend: Backend) -> Tuning:
     if backend.on_host:
         return CPU if backend == NUMPY else TORCH_CPU
     # A power of two, so that small changes in free memory leave the order of sums as it was.
-    fits = max(free_memory(backend) // BYTES_PER_ENTRY, CPU.tile)
+    fits = max(int(TILE_FRACTION * free_memory(backend)) // BYTES_PER_ENTRY, MIN_GPU_TILE)
     tile = min(GPU.tile, 1 << (fits.bit_length() - 1))
-    return GPU._replace(tile=tile, chunk=tile, block_rows=tile)
+    return GPU._replace(tile=tile, chunk=tile, stored=32 * tile, block_rows=tile)

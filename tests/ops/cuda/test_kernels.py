@@ -203,7 +203,7 @@ def test_tiles_follow_free_memory():
     def tile(free):
         return tuning_of(types.SimpleNamespace(on_host=False, device_memory=lambda: free)).tile
 
-    assert [tile(free) for free in (80 * 10**9, 2**30, 0)] == [2**27, 2**23, 2**18]
+    assert [tile(free) for free in (80 * 10**9, 2**30, 0)] == [2**27, 2**21, 2**16]
 
 
 def test_running_out_of_device_memory_gives_the_size_and_a_remedy():

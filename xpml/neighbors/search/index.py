@@ -38,7 +38,6 @@ from xpml.ops import Points, Ranked
 PRINCIPAL_ROWS = 2000
 PRINCIPAL_COLUMNS = 192
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
-MAX_STORED = 2**27  # entries; more are never copied, so that a memory map streams
 
 Method = TypeVar("Method", bound=KdTree | LowerBoundFilter | None)
 
@@ -147,7 +146,7 @@ class Index:
 
     def _copy_fits(self) -> bool:
         n, d = self.points.X.shape
-        return bool(n * d <= max(MAX_STORED, 16 * ops.tuning().tile))
+        return bool(n * d <= ops.tuning().stored)
 
     def _build_once(self, name: Hashable, build: Callable[[], Method]) -> Method:
         """What has been built under this name, for the groups of this index."""
