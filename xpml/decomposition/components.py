@@ -37,7 +37,8 @@ from xpml.linalg.qr import factorise
 # The largest Gram matrix that is formed for a few directions, of dense rows and of sparse ones.
 MAX_DENSE = 4096
 MAX_SPARSE = 1024
-COPIES = 4  # of the covariance, or of the directions, that are held at once
+COVARIANCE_COPIES = 7  # that are held at once
+DIRECTION_COPIES = 5
 SPARSE_COPIES = 7  # of the directions: dense, signed, and as sparse rows in two precisions
 OVERFLOW = "sums over X overflow float64; scale it down"
 
@@ -62,7 +63,6 @@ def principal_components(table: Table, k: int, tol: float) -> Components:
     if table.is_dask or (d <= n and not is_for_lanczos(d, k, MAX_DENSE)):
         found = _from_covariance(table, k, tol)
     else:
-        require_memory(backend, 8 * n * d, "a centred copy of X", "use fewer rows or columns")
         X = ops.as_dense(table.load(backend))
         origin = median_of_three(X)[None, :]
         found = _from_centred_rows(shifted(X, origin), k, tol, MAX_DENSE)._replace(origin=origin)
@@ -97,7 +97,7 @@ def _from_covariance(table: Table, k: int, tol: float) -> Components:
     d = table.values.shape[1]
     rows = open_rows(table)
     what = f"the covariance of {d:,} columns"
-    require_memory(rows.backend, COPIES * 8 * d * d, what, "use fewer")
+    require_memory(rows.backend, COVARIANCE_COPIES * 8 * d * d, what, "use fewer")
     origin, mean, scatter = scatter_matrix(rows)
     xp = namespace(scatter)
     total = xp.linalg.trace(scatter)
@@ -150,7 +150,7 @@ def _from_centred_rows(X: Matrix, k: int, tol: float, max_gram_size: int) -> Com
     n, d = X.shape
     A = centred_rows(X, weights=None, centre=True)
     what = f"finding {k:,} directions in {d:,} columns"
-    size = COPIES * 8 * k * d
+    size = DIRECTION_COPIES * 8 * k * d
     require_memory(ops.current_job().backend, size, what, "pass a smaller n_components")
     total = xp.sum(A.column_squares)
     if not bool(xp.isfinite(total)):

@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, require_memory
+from xpml.backend import CSR, Array, Matrix, as_float64, backend_of, full, namespace, require_memory
 
 GRAM_COLUMNS = 2048  # in one product of dense rows, so that adding up the products costs little
 GRAM_COPIES = 4  # of A A', while it is summed and then factorised
@@ -23,6 +23,8 @@ def median_of_three(X: Array) -> Array:
 
 def shifted(X: Array, origin: Array) -> Array:
     """X - origin, as a new array in float64."""
+    size = 8 * X.shape[0] * X.shape[1]
+    require_memory(backend_of(X), size, "a centred copy of X", "use fewer rows or columns")
     out = namespace(X).empty(X.shape, dtype=origin.dtype, device=X.device)
 
     def fill(span: slice) -> None:

@@ -46,7 +46,9 @@ from xpml.linear_model.solution import Solution
 from xpml.linear_model.solve import solve, with_nonnegative_coef
 
 ITERATION_TOL = 1e-12  # the default `tol` of an iterative fit
-FACTOR_COPIES = 4  # that solving holds at once, at the least
+# Solving holds so many copies of the factor at once, and of its square part if it takes an SVD.
+FACTOR_COPIES = 7
+SQUARE_COPIES = 5
 MAX_MISMATCH = 1e-4  # relative; fitted values that differ by more came from other rows
 
 
@@ -360,7 +362,8 @@ def _n_targets(rows: Rows) -> int:
 
 def _require_memory_for_factor(rows: Rows, n: int) -> None:
     width = rows.n_features
-    size = FACTOR_COPIES * 8 * min(n, width) * width
+    height = min(n, width)
+    size = 8 * height * (FACTOR_COPIES * width + SQUARE_COPIES * height)
     what = f"the factor of {n:,} rows and {width:,} columns"
     remedy = "use fewer columns; for a sparse X, one call of fit on all the rows needs no factor"
     require_memory(rows.backend, size, what, remedy)

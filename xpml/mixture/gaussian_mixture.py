@@ -308,7 +308,8 @@ def _check_size(rows: Rows, k: int, covariance_type: str) -> None:
     in_tile = k * d * MIN_TILE_ROWS
     size = 8 * (COVARIANCE_COPIES * in_covariances + TILE_COPIES * in_tile)
     what = f"{k:,} Gaussians in {d:,} columns"
-    require_memory(NUMPY, size, what, "reduce the columns with PCA first")
+    for backend in (NUMPY, rows.backend):
+        require_memory(backend, size, what, "reduce the columns with PCA first")
 
 
 def _likeliest(runs: Iterator[Run]) -> Run:

@@ -3,11 +3,22 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, as_float64, namespace, to_numpy, upload
+from xpml.backend import (
+    NUMPY,
+    Array,
+    as_float64,
+    backend_of,
+    namespace,
+    require_memory,
+    to_numpy,
+    upload,
+)
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.neighbors.search.exact import without_self
 from xpml.neighbors.search.index import Index
 from xpml.ops import LinkageMethod, Points
+
+ENTRY_BYTES = 20  # the centroids in float64, twice while they are compacted, and once in float32
 
 
 class Centroids:
@@ -16,6 +27,10 @@ class Centroids:
     method = LinkageMethod.WARD
 
     def __init__(self, X: Array, sizes: np.ndarray) -> None:
+        n, d = X.shape
+        what = f"Ward's linkage of {n:,} rows in {d:,} columns"
+        remedy = "use AgglomerativeClustering(n_micro_clusters=1000)"
+        require_memory(backend_of(X), ENTRY_BYTES * n * d, what, remedy)
         self.xp = namespace(X)
         self.terms = 0.5 / sizes  # each cluster's 1 / 2n
         self._bind(as_float64(X) - upload(X, _exact_offset(X)))

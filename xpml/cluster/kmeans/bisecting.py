@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from xpml import ops
-from xpml.backend import Array, ArrayLike, Backend, Matrix
+from xpml.backend import Array, ArrayLike, Backend, Matrix, require_memory
 from xpml.cluster.kmeans.base import BaseKMeans, Init, check_inertia
 from xpml.cluster.kmeans.codebook import Codebook
 from xpml.cluster.kmeans.fitted import FittedBisectingKMeans, cluster_fields
@@ -17,9 +17,10 @@ from xpml.cluster.kmeans.tree import Descent, Tree
 from xpml.core.attributes import Attribute
 from xpml.core.parameters import check_choice, check_integer, check_number, random_generator
 from xpml.core.progress import progress
-from xpml.core.validation import read_table
+from xpml.core.validation import Table, is_narrow, read_table, stored_numbers
 from xpml.exceptions import ConvergenceWarning, warn
 
+ROW_BYTES = 48  # that a split keeps for each row: its cluster, its side and its error
 HEIGHTS = {  # of a cluster, by the strategy
     "biggest_inertia": operator.attrgetter("inertia"),
     "largest_cluster": operator.attrgetter("weight"),
@@ -107,6 +108,7 @@ class BisectingKMeans(BaseKMeans):
         ):
             table = read_table(X)
             table = table._replace(values=table.load(ops.current_job().backend))
+            _require_memory_for_splits(table)
             options = SplitOptions(
                 start=None if self.init == "random" else partial(self._start, table),
                 start_is_thread_safe=not callable(self.init),
@@ -127,6 +129,14 @@ class BisectingKMeans(BaseKMeans):
 
     def _bind_labels(self, codebook: Codebook) -> Callable[[Matrix], Array]:
         return Descent(self._fitted.linkage_matrix_, codebook.centres, codebook.shift_scale.unit)
+
+
+def _require_memory_for_splits(table: Table) -> None:
+    """A split copies its cluster's rows, once as they are and once in float32."""
+    n = table.values.shape[0]
+    entry_bytes = 8 if is_narrow(table.values) else 12
+    size = entry_bytes * stored_numbers(table.values) + ROW_BYTES * n
+    require_memory(ops.current_job().backend, size, f"bisecting {n:,} rows", "use KMeans")
 
 
 def _record(problem: KMeansProblem, tree: Tree, options: SplitOptions) -> FittedBisectingKMeans:

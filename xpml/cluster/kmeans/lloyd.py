@@ -32,6 +32,7 @@ SCATTER_ROUNDING = 1e-13  # the relative error of the total scatter
 # A later run must lower the inertia by this fraction. Otherwise rounding would choose among equal
 # runs, differently on each backend.
 MIN_IMPROVEMENT = 1e-10
+ROW_BYTES = 32  # a label, two bounds, and the label in the result
 
 
 class Clustering(NamedTuple):
@@ -57,6 +58,7 @@ class Lloyd:
     """
 
     def __init__(self, problem: KMeansProblem, k: int, tol: float, report: Report = silent) -> None:
+        problem.rows.require_state(ROW_BYTES, "K-means", "use MiniBatchKMeans")
         self.problem = problem
         self.tol = tol
         self.report = report

@@ -84,7 +84,8 @@ class Affinity:
             return self._neighbour_graph(X)
         n = X.shape[0]
         what = f"a {n:,} x {n:,} affinity"
-        size = 9 * n * n  # float64 weights, and a boolean for each
+        # The weights in float64, a boolean for each, and the kernel's two factors.
+        size = 9 * n * n + 16 * n * ops.row_size(X)
         require_memory(ops.current_job().backend, size, what, 'use affinity="nearest_neighbors"')
         if self.gamma is not None:
             return self._kernel_matrix(X, check_number("gamma", self.gamma))

@@ -10,7 +10,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Backend, Matrix, free_memory, full, namespace
+from xpml.backend import (
+    CSR,
+    Array,
+    ArrayLike,
+    Backend,
+    Matrix,
+    free_memory,
+    full,
+    namespace,
+    require_memory,
+)
 from xpml.core.folds import take_rows
 from xpml.core.validation import Table, as_floats, stored_numbers
 
@@ -111,6 +121,9 @@ class Rows(ABC):
     def as_stored(self) -> "Rows":
         """The inverse of `densely`."""
         return self
+
+    def require_state(self, row_bytes: int, method: str, remedy: str) -> None:  # noqa: B027
+        """Refuse a method that keeps more for each row than fits. Dask's workers can spill it."""
 
     @abstractmethod
     def sweep(
@@ -231,6 +244,10 @@ class ArrayRows(Rows):
         if not self._spans:
             self._cut()
         return -(-self.n_rows // len(self._spans))
+
+    def require_state(self, row_bytes: int, method: str, remedy: str) -> None:
+        what = f"{method} on {self.n_rows:,} rows"
+        require_memory(self.backend, row_bytes * self.n_rows, what, remedy)
 
     def _cut(self) -> None:
         if self._is_one_block:

@@ -36,7 +36,7 @@ from xpml.linear_model.paths.base import Path, weighted_squares
 from xpml.linear_model.rank import RankRule, residual_squares
 from xpml.linear_model.solve import solve
 
-FACTOR_COPIES = 8  # d x d matrices that are held at once
+FACTOR_COPIES = 10  # d x d matrices that are held at once
 MAX_LEVERAGE = 1 - 1e-8  # beyond it, 1 - leverage has too few digits
 
 
