@@ -10,6 +10,7 @@ import os
 import signal
 
 import array_api_strict
+import numpy as np
 import pytest
 
 import xpml
@@ -139,6 +140,32 @@ def mock_gpu(request, monkeypatch):
         pytest.skip("needs --hostcuda")
     monkeypatch.delenv("XPML_TUNED", raising=False)
     return xpml.get_backend("cupy:0")
+
+
+@pytest.fixture
+def switch_tf32(mock_gpu):
+    """A function that switches it on or off. It starts on."""
+    import cupy
+
+    linalg = cupy._core._routines_linalg
+    before = linalg.get_compute_type(np.float32)
+
+    def switch(is_on):
+        kind = linalg.COMPUTE_TYPE_TF32 if is_on else linalg.COMPUTE_TYPE_DEFAULT
+        linalg.set_compute_type(np.float32, kind)
+
+    switch(True)
+    yield switch
+    linalg.set_compute_type(np.float32, before)
+
+
+@pytest.fixture
+def plain_card(switch_tf32):
+    """The card that the budgets are stated for: 80 GB, with TF32 off."""
+    switch_tf32(False)
+    hostcuda.set_memory(80 * 10**9)
+    yield
+    hostcuda.set_memory(hostcuda.MEMORY)
 
 
 @pytest.fixture

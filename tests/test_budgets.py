@@ -18,6 +18,8 @@ from xpml.neighbors.search.index import Index
 from xpml.ops import Points
 from xpml.ops.cuda import launching
 
+pytestmark = pytest.mark.usefixtures("plain_card")
+
 
 def spent(function, *args):
     """By a second call, since the first also checks each twin."""

@@ -9,6 +9,7 @@ from benchmarks.gpu_census.jobs import JOBS, WORKLOADS
 from tests.support import every_estimator, normal
 from xpml import ops
 
+pytestmark = pytest.mark.usefixtures("plain_card")
 FRACTION = 0.04  # of the rows
 # Launches and waits. The five main workloads keep the budgets of their full size.
 BUDGETS = {name: (job.launches, job.waits) for name, job in WORKLOADS.items()} | {

@@ -11,23 +11,6 @@ from xpml import ops, to_numpy
 
 
 @pytest.fixture
-def switch_tf32(mock_gpu):
-    """A function that switches it on or off. It starts on."""
-    import cupy
-
-    linalg = cupy._core._routines_linalg
-    before = linalg.get_compute_type(np.float32)
-
-    def switch(is_on):
-        kind = linalg.COMPUTE_TYPE_TF32 if is_on else linalg.COMPUTE_TYPE_DEFAULT
-        linalg.set_compute_type(np.float32, kind)
-
-    switch(True)
-    yield switch
-    linalg.set_compute_type(np.float32, before)
-
-
-@pytest.fixture
 def gpu(mock_gpu, switch_tf32, tune):
     tune(tile=2**16)  # K-means leaves less work than a tile to float64
     return mock_gpu

@@ -5,7 +5,7 @@ import numpy as np
 from tests.support import normal
 
 
-def test_sums_are_taken_in_another_order(mock_gpu):
+def test_sums_are_taken_in_another_order(mock_gpu, plain_card):
     A = np.float32(normal(40, 100))
     on_device = mock_gpu.asarray(A)
     for function in (lambda x: x @ x[:30].T, lambda x: x.sum(axis=1)):
