@@ -55,7 +55,7 @@ SCENES = {
 }
 QUADRATIC = ("SVC", "SVR", "OneClassSVM", "AgglomerativeClustering", "SpectralClustering")
 QUICK = {"max_iter": 2, "tol": 1e-3, "radius": 1.0, "probability": False}
-MAX_LAUNCHES_BEFORE_REFUSAL = 300  # for reading the table, sampling it and finding its equal rows
+MAX_LAUNCHES_BEFORE_REFUSAL = 400  # for the passes that check the table and find its equal rows
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -11,7 +11,8 @@ from xpml.backend import Array, DType, Matrix, astype, full, namespace
 from xpml.ops.augmented import bounding_factor
 from xpml.ops.distances import minkowski_tile
 from xpml.ops.points import Points
-from xpml.ops.rows import inner_products
+from xpml.ops.rows import inner_products, row_size
+from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import step
 from xpml.ops.runtime.threads import stop_if_cancelled
 from xpml.ops.runtime.tiling import spans, tile_rows
@@ -89,6 +90,7 @@ def score_tiles(
     """Spans of the points with their scores, to which groups and Ward's terms are applied."""
     xp = namespace(queries.X)
     width = tile_rows(max(queries.X.shape[0], MIN_HEIGHT), at_least=min_width)
+    width = min(width, max(1, tuning().chunk // row_size(points.X)))  # a scorer may copy its points
     for span in spans(points.X.shape[0], width):
         stop_if_cancelled()
         scores = scorer(span)

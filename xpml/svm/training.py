@@ -7,7 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, namespace, require_memory, to_numpy
+from xpml.backend import (
+    CSR,
+    Array,
+    Matrix,
+    as_float64,
+    fits_in_memory,
+    namespace,
+    require_memory,
+    to_numpy,
+)
 from xpml.core.data.duplicates import first_equal
 from xpml.core.validation import Table
 from xpml.metrics.pairwise.kernels.factored import FactoredKernel
@@ -56,7 +65,7 @@ class TrainingSet:
     def gram(self, kernel: Kernel, problems: Sequence[Problem], cache_size: float) -> Gram:
         """The matrix for all these problems.
 
-        It is stored if that repays and it fits `cache_size` megabytes.
+        It is stored if that repays, and it fits both `cache_size` megabytes and the free memory.
         """
         X = self.X
         n = X.shape[0]
@@ -76,6 +85,8 @@ class TrainingSet:
         if math.isinf(factored.rounding_error(backend.xp.float64)):
             raise ValueError(OVERFLOW)
         n_matrices = cache_size * 2**20 / (4 * n * n)  # of float32, that fit the cache
+        if not fits_in_memory(backend, int(2 * min(n_matrices, 4) * 4 * n * n)):
+            n_matrices = 0  # at most four are stored, and the solver needs room beside them
         if isinstance(X, CSR):
             return _sparse_gram(SparseGram(X, factored), len(problems), n_matrices)
         return self._dense_gram(X, factored, problems, n_matrices)

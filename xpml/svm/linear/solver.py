@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, to_numpy
+from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace, require_memory, to_numpy
 from xpml.core.data.blocks import ArrayRows, Block, Rows
 from xpml.core.data.medians import FAR, SAMPLE_ROWS, column_offsets
 from xpml.core.data.shift_scale import central_row
@@ -38,6 +38,8 @@ FEW_COLUMNS = 64
 SAMPLE_ROWS_PER_COLUMN = 8
 MAX_SAMPLE_FRACTION = 0.25
 SAMPLE_TOL = 1e-2
+ROW_BYTES = 64  # for each machine: bounds, cost, score, slope, curvature, multiplier and step
+MATRIX_COPIES = 5  # of Newton's matrix, while it is scaled and factorised
 
 
 class Solver:
@@ -55,6 +57,7 @@ class Solver:
 
         Of the settings, only C may differ between solves. All rows pass through `recode`.
         """
+        _require_room(rows)
         self.machines = machines
         self.warm_start = warm_start
         self.last_weights: dict[int, Array] = {}  # by the batch's first machine
@@ -180,6 +183,15 @@ def _penalty(loss: Loss, like: Array, settings: Settings) -> Penalty:
     if settings.l1_penalty:
         return L1Penalty(loss.blocks.each(_hessian_diagonal_at_zero, loss.unit_loss))
     return L2Penalty(loss.basis.bind_dots(like), like)
+
+
+def _require_room(rows: Rows) -> None:
+    """For what one machine keeps of each row, and for Newton's matrix where it may be formed."""
+    rows.require_state(ROW_BYTES, "a linear SVM", "fit on a sample of them")
+    n, d = rows.n_rows, rows.n_features
+    if directions.is_formed(d) or n <= directions.MAX_FORMED_ROWS:
+        size = MATRIX_COPIES * 8 * min(n, d) ** 2
+        require_memory(rows.backend, size, f"Newton's matrix for {n:,} x {d:,} values", "use fewer")
 
 
 def _hessian_diagonal_at_zero(block: BlockLoss, unit_loss: UnitLoss) -> Array:
