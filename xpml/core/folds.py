@@ -1,6 +1,6 @@
 """Splitting rows into a part to fit and a part to test, as scikit-learn does."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -9,11 +9,12 @@ from array_api_compat import is_dask_array
 
 from xpml import ops
 from xpml.backend import CSR, ArrayLike, backend_of, is_array, namespace, to_numpy, upload
-from xpml.core.data.frames import as_frame, collected, is_frame
+from xpml.core.data.frames import as_frame, collected, is_frame, is_frame_of_vectors
 from xpml.core.data.sparse_input import is_sparse, with_sound_indices
+from xpml.core.data.vectors import holds_vectors, take_vectors
 from xpml.core.labels import present_values, read_labels
 from xpml.core.parameters import check_choice, check_integer, plain_number
-from xpml.core.validation import computed, with_known_length
+from xpml.core.validation import as_numbers, computed, with_known_length
 from xpml.exceptions import warn
 
 
@@ -123,15 +124,17 @@ def indexable(X: ArrayLike) -> Any:
 
 def count_rows(X: ArrayLike) -> int:
     """The length of an array, a sparse matrix, a frame or a list."""
-    if isinstance(X, list | tuple):
-        return len(X)
-    return int((X if hasattr(X, "shape") else np.asarray(X)).shape[0])
+    if hasattr(X, "shape"):
+        return int(X.shape[0])
+    return len(X) if isinstance(X, Sized) else int(np.asarray(X).shape[0])
 
 
 def take_square(X: ArrayLike, rows: np.ndarray, columns: np.ndarray | None) -> ArrayLike:
     """Some rows; and of a matrix between rows, only some columns too."""
     if columns is None:
         return take_rows(X, rows)
+    if holds_vectors(X) or is_frame_of_vectors(X):
+        X = as_numbers(X, "X")
     shape = tuple(np.shape(X))
     if shape != (shape[0], shape[0]):
         raise ValueError(
@@ -156,6 +159,8 @@ def take_rows(X: ArrayLike, rows: np.ndarray, axis: int = 0) -> ArrayLike:
         return [X[row] for row in rows] if axis == 0 else np.asarray(X)[:, rows]
     if is_frame(X):
         return (as_frame(X)[rows] if axis == 0 else as_frame(X)[:, rows.tolist()]).to_native()
+    if not isinstance(X, np.ndarray) and holds_vectors(X):
+        return take_vectors(X, rows)
     if is_sparse(X):
         X = with_sound_indices(X, "X").tocsr()
     elif not is_dask_array(X):

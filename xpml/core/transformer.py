@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from xpml.backend import Array, ArrayLike, to_numpy
-from xpml.core.data.frames import collected, is_frame
+from xpml.core.data.frames import collected
 from xpml.core.estimator import Estimator
 from xpml.core.parameters import check_choice
 from xpml.core.rowwise import map_rows
@@ -87,7 +87,7 @@ class Transformer(NamedOutput):
         names = list(self.get_feature_names_out())
         if library == "polars":
             return frame(values, schema=names, orient="row")
-        index = getattr(X, "index", None) if is_frame(X) else None
+        index = X.index if hasattr(X, "iloc") else None
         return frame(values, columns=names, index=index)
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike = None, **fit_params: Any) -> ArrayLike:

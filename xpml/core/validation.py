@@ -32,6 +32,7 @@ from xpml.backend import (
 )
 from xpml.core.data.frames import Columns, frame_columns, frame_values, is_frame
 from xpml.core.data.sparse_input import is_sparse, read_sparse, with_sound_indices
+from xpml.core.data.vectors import holds_vectors, stack_vectors
 from xpml.exceptions import DataConversionWarning, warn
 
 LARGE = 2**28  # bytes; smaller copies are made without telling
@@ -222,6 +223,10 @@ def _host_numbers(x: Any, name: str) -> np.ndarray:
     if compat.is_jax_array(x):
         message = f"{name} is a JAX array, so it is copied to NumPy, and results are NumPy arrays"
         warn(f"{message}; for a GPU, pass backend='cupy'", DataConversionWarning)
+    if hasattr(x, "__dask_graph__"):  # a column of a Dask frame
+        x = x.compute()
+    if holds_vectors(x):
+        return stack_vectors(x, name)
     try:
         values = to_numpy(x)
         if values.dtype.kind in "SUMmV":

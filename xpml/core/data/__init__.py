@@ -1,1 +1,1 @@
-"""Reading rows: blocks, Dask arrays, frames and sparse input, and their shift and scale."""
+"""Reading rows: blocks, Dask arrays, frames, vectors and sparse input; their shift and scale."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpml.backend import ArrayLike, is_array
+from xpml.core.data.vectors import holds_vectors, stack_vectors
 from xpml.exceptions import warn
 
 DECIMAL = re.compile(r"-?[\d.]+")
@@ -67,18 +68,36 @@ def _labels(X: ArrayLike) -> list[Any]:
 
 
 def frame_columns(X: ArrayLike) -> Columns | None:
-    """None unless X is a frame."""
+    """None unless X is a frame with a column for each feature."""
     if not is_frame(X):
         return None
     labels = _labels(X)
+    if len(labels) == 1 and is_frame_of_vectors(X):
+        return None
     is_text = [isinstance(label, str) for label in labels]
     return Columns(np.array(list(map(str, labels)), dtype=object), all(is_text), any(is_text))
 
 
-def frame_values(X: ArrayLike, name: str) -> np.ndarray:
-    """A frame of numbers as one array, with NaN for what is missing."""
+def is_frame_of_vectors(X: ArrayLike) -> bool:
+    """Whether X is a frame whose only column holds vectors."""
+    if not is_frame(X) or len(_labels(X)) != 1:
+        return False
+    import narwhals as nw
 
-    frame = as_frame(collected(X))
+    if _is_dask_frame(X):
+        return X.dtypes.iloc[0].kind == "O" and is_frame_of_vectors(X.compute())
+    frame = as_frame(X)
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect_schema().dtypes()[0] in (nw.List, nw.Array)
+    return holds_vectors(next(frame.iter_columns()).to_native())
+
+
+def frame_values(X: ArrayLike, name: str) -> np.ndarray:
+    """A frame of numbers, or of one column of vectors, as an array with NaN for what is missing."""
+    X = collected(X)
+    frame = as_frame(X)
+    if is_frame_of_vectors(X):
+        return stack_vectors(next(frame.iter_columns()).to_native(), name)
     dtypes = frame.schema.dtypes()
     if all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
         values = frame.to_numpy() if dtypes else np.empty(frame.shape)
@@ -95,6 +114,11 @@ def _numbers(column: Any, label: Any, name: str) -> np.ndarray:
     """Also of booleans, of decimals, and of Python objects that are all numbers."""
     import narwhals as nw
 
+    if holds_vectors(column.to_native()):
+        raise ValueError(
+            f"{name}'s column {label!r} holds vectors, beside other columns; pass "
+            f"{name}[{label!r}] alone, or join all the numbers into one array with numpy.hstack"
+        )
     values: np.ndarray = np.asarray(column.to_numpy())
     if column.dtype.is_numeric() or column.dtype in (nw.Boolean, nw.Object, nw.Unknown):
         if values.dtype.kind in "biufc":
