@@ -1,6 +1,5 @@
 """Checking a record against its declared fields, before a device that checks no index reads it."""
 
-import math
 import typing
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
@@ -17,6 +16,7 @@ from xpml.core.validation import is_compact
 from xpml.saving.sklearn_objects import is_fitted, is_model
 
 FLOATS = (np.float32, np.float64)
+CHECKED_AT_ONCE = 2**16  # entries, so that the search for NaN takes no memory to speak of
 
 
 @dataclass
@@ -153,7 +153,14 @@ def _has_entries(array: np.ndarray, entries: Entries, known: Known) -> bool:
             if known.precision is None:
                 known.precision = array.dtype
             has_type = array.dtype in FLOATS and array.dtype == known.precision
-    return has_type and math.isfinite(array.min(initial=0)) and math.isfinite(array.max(initial=0))
+    return has_type and (array.dtype.kind != "f" or _is_finite(array))
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    pieces = np.nditer(
+        array, ["external_loop", "buffered", "zerosize_ok"], buffersize=CHECKED_AT_ONCE
+    )
+    return all(np.isfinite(piece).all() for piece in pieces)
 
 
 def _spell(declared: Any) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import CSR, NUMPY, Backend, get_backend, is_array, to_numpy
+from xpml.core.attributes import Editable
 from xpml.core.data.sparse_input import MAX_INDEX, is_in_order, is_sparse
 from xpml.core.estimator import Estimator, public_classes
 from xpml.core.stored import FORMAT_VERSION, Stored
@@ -18,6 +19,7 @@ from xpml.core.transformer import NamedOutput
 from xpml.core.validation import read_table
 from xpml.saving import sklearn_objects
 from xpml.saving.archive import PLAIN_KINDS, Arrays
+from xpml.saving.mapping import MappedFile
 from xpml.saving.matching import check_model
 
 REMEDIES = {
@@ -132,10 +134,13 @@ def _not_data(what: str, where: str) -> TypeError:
 class Decoder:
     """From a record to a model that works on `backend`."""
 
-    def __init__(self, version: int, arrays: Arrays, backend: str | Backend | None) -> None:
+    def __init__(
+        self, version: int, arrays: Arrays, backend: str | Backend | None, mapped: MappedFile | None
+    ) -> None:
         self.version = version
         self.unused = arrays
         self.backend = backend
+        self.mapped = mapped
 
     def whole(self, record: Any) -> Any:
         """The file's model, which must use each array exactly once."""
@@ -172,6 +177,9 @@ class Decoder:
             raise ValueError(f"{kind.__name__} has missing or unknown parameters: backend")
         stored = kind._upgraded(Stored(self.version, params, state))
         check_model(kind, stored)
+        if self.mapped is not None and stored.state is not None:
+            for name in stored.state.keys() & kind._attribute_names(Editable):
+                stored.state[name] = self.mapped.editable(stored.state[name])
         backend = self.backend if "backend" in kind._defaults() else None
         model = kind(**stored.params | ({} if backend is None else {"backend": backend}))
         if isinstance(model, NamedOutput):
