@@ -16,6 +16,7 @@ from xpml.backend.arrays import (
 )
 from xpml.backend.csr import CSR, Matrix
 from xpml.backend.devices import NUMPY, Backend, backend_of
+from xpml.backend.mapped import MappedRows
 from xpml.backend.memory import (
     fits_in_memory,
     format_bytes,
@@ -40,6 +41,7 @@ __all__ = [
     "Backend",
     "BackendUnavailableError",
     "DType",
+    "MappedRows",
     "Matrix",
     "Tuning",
     "arange",

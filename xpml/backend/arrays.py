@@ -7,6 +7,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpml.backend.csr import CSR, Matrix
+from xpml.backend.mapped import MappedRows
 from xpml.backend.protocols import Array, ArrayLike, DType, Namespace
 
 M = TypeVar("M", Array, CSR, Matrix)
@@ -18,7 +19,7 @@ def namespace(x: Matrix) -> Namespace:
     """The array API namespace of x, remembered by type because inner loops ask for it."""
     kind = type(x)
     if kind not in _namespaces:
-        if isinstance(x, CSR):
+        if isinstance(x, CSR | MappedRows):
             return namespace(x.data)
         _namespaces[kind] = compat.array_namespace(x)
     return _namespaces[kind]

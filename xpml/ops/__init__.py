@@ -15,6 +15,7 @@ from xpml.ops.augmented import (
     left_factor,
     norm_column,
     tf32_margin,
+    underflow,
 )
 from xpml.ops.bisector import Halves, Segments, bisector_step
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
@@ -80,11 +81,15 @@ from xpml.ops.linalg import (
 from xpml.ops.lloyd import lloyd_step
 from xpml.ops.lower_bounds import (
     Scorer,
+    are_bytes,
     distance_scorer,
+    has_exact_codes,
+    lowest_by_codes,
     lowest_distances,
     lowest_products,
     lowest_scores,
     score_tiles,
+    shifted_rows,
 )
 from xpml.ops.means import MoveCentres, move_centres, move_lengths
 from xpml.ops.moments import Moments, dense_moments, merge_moments, standardise, weighted_mean
@@ -110,7 +115,7 @@ from xpml.ops.newton.systems import (
 )
 from xpml.ops.points import SLACK, Points, pair_costs
 from xpml.ops.projection import Projection, batch_dot, batch_times, project, snapped_sum
-from xpml.ops.reranking import Candidates, rerank
+from xpml.ops.reranking import Candidates, rerank, rerank_in_rounds
 from xpml.ops.residuals import shifted_norms, squared_residuals
 from xpml.ops.row_moments import row_moments
 from xpml.ops.rows import (
@@ -212,6 +217,7 @@ __all__ = [
     "Segments",
     "UnitLoss",
     "add_at",
+    "are_bytes",
     "as_dense",
     "as_row",
     "as_sparse",
@@ -251,6 +257,7 @@ __all__ = [
     "gaussian_log_joint",
     "gaussian_moments",
     "gradient_extremes",
+    "has_exact_codes",
     "host_job",
     "inner_products",
     "intercept_drift",
@@ -275,6 +282,7 @@ __all__ = [
     "loss_derivatives",
     "loss_terms",
     "lowest",
+    "lowest_by_codes",
     "lowest_distances",
     "lowest_products",
     "lowest_scores",
@@ -314,6 +322,7 @@ __all__ = [
     "recurrence_term",
     "rerank",
     "rerank_centres",
+    "rerank_in_rounds",
     "room_for_rows",
     "rough_gram",
     "row_lengths",
@@ -327,6 +336,7 @@ __all__ = [
     "shifted_cross",
     "shifted_gram",
     "shifted_norms",
+    "shifted_rows",
     "shifted_times",
     "shortest_edges_in_kdtree",
     "slope_sums",
@@ -369,6 +379,7 @@ __all__ = [
     "tuned_status",
     "tuning",
     "two_sum",
+    "underflow",
     "used_columns",
     "weighted_columns",
     "weighted_grams",

@@ -5,12 +5,12 @@ A score is a lower bound on the cost of a pair, or on its square.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from xpml.backend import Array, DType, Matrix, astype, full, namespace
-from xpml.ops.augmented import bounding_factor
+from xpml.backend import Array, DType, MappedRows, Matrix, astype, full, namespace
+from xpml.ops.augmented import CLAMP, augment, bounding_factor
 from xpml.ops.distances import minkowski_tile
-from xpml.ops.points import Points
+from xpml.ops.points import SLACK, Points
 from xpml.ops.rows import inner_products, row_size
 from xpml.ops.runtime.jobs import tuning
 from xpml.ops.runtime.registry import step
@@ -27,6 +27,8 @@ Scorer: TypeAlias = Callable[[slice], Array]
 # From (queries, the points' groups, the points' Ward's terms, k) to each query's k lowest scores,
 # in no set order. Groups are not bound with the rows, since single linkage changes them each round.
 LowestScores: TypeAlias = Callable[[Points, Array | None, Array | None, int], Ranked]
+# The same without Ward's terms, for queries in float64.
+LowestByCodes: TypeAlias = Callable[[Points, Array | None, int], Ranked]
 
 
 @step
@@ -56,6 +58,53 @@ def lowest_distances(X: Matrix, p: float) -> LowestScores:
         return lowest_scores(scorer, queries, Points(X, groups, ward_terms), k, X.dtype)
 
     return lowest
+
+
+@step
+def lowest_by_codes(
+    X: Any, shift: Array, scale: float, squares: bool, code_bytes: int
+) -> LowestByCodes:
+    """A score is at most -q.z, or with `squares` |z|^2 - q.z, for z from `shifted_rows` of X.
+
+    X is dense, or `MappedRows`. A twin may keep `code_bytes` for each of its entries, and lower the
+    scores by what rounding to so few may change.
+    """
+    xp = namespace(X)
+
+    def lowest(queries: Points, groups: Array | None, k: int) -> Ranked:
+        Q = queries.X
+        margins = SLACK * xp.sqrt(xp.sum(Q * Q, axis=1, keepdims=True))
+
+        def scorer(span: slice) -> Array:
+            augmented = shifted_rows(X[span, :], shift, scale, squares)
+            norms = augmented[:, -2]
+            scores = -(Q @ augmented[:, :-2].T) - margins * xp.sqrt(norms)
+            scores = xp.where(norms < math.inf, scores, -math.inf)
+            return scores + norms * (1 - SLACK) if squares else scores
+
+        return lowest_scores(scorer, queries, Points(X, groups), k, xp.float64)
+
+    return lowest
+
+
+def shifted_rows(X: Array, shift: Array, scale: float, squares: bool) -> Array:
+    """Augmented, in float64. Clamping keeps a bound on a distance true, but not on a product."""
+    limit = CLAMP if squares else math.inf
+    augmented: Array = augment(X, shift, scale, namespace(X).float64, limit=limit)
+    return augmented
+
+
+def are_bytes(X: Any) -> bool:
+    """Whether these are `MappedRows` of one byte for each entry."""
+    if not isinstance(X, MappedRows):
+        return False
+    xp = namespace(X.data)
+    return X.data.dtype in (xp.int8, xp.uint8, xp.bool)
+
+
+def has_exact_codes(X: Any) -> bool:
+    """Whether each row is a multiple of its stored bytes."""
+    return are_bytes(X) and X.keeps_directions
 
 
 def distance_scorer(queries: Matrix, points: Matrix, p: float) -> Scorer:

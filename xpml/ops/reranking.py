@@ -1,13 +1,14 @@
 """Re-ranking: the float64 costs of the candidates that a lower-bound filter has left."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from xpml.backend import Array, arange, namespace
-from xpml.ops.indexing import take_along
+from xpml.backend import Array, arange, full, namespace
+from xpml.ops.indexing import put, take_along
 from xpml.ops.points import Points, pair_costs
 from xpml.ops.runtime.registry import primitive
-from xpml.ops.selection import Ranked, smallest
+from xpml.ops.selection import Ranked, lowest, smallest
 
 
 class Candidates(NamedTuple):
@@ -33,3 +34,31 @@ def rerank(
     costs = xp.where(candidates < 0, math.inf, costs)
     order = smallest(costs, candidates, k)
     return Ranked(take_along(costs, order), take_along(candidates, order))
+
+
+def rerank_in_rounds(
+    costs_of: Callable[[Array, Array], Array], candidates: Array, floors: Array, k: int
+) -> Ranked:
+    """`rerank` for costs that are dear, given as a function of (queries, points).
+
+    The k candidates with the lowest floors come first. Their costs rule out most of the others.
+    """
+    xp = namespace(candidates)
+    count, width = candidates.shape
+    order = lowest(floors, width)
+    candidates = take_along(candidates, order)
+    floors = take_along(floors, order)
+    costs = full(floors, count * width, math.inf)
+
+    def fill(is_wanted: Array) -> Array:
+        places = xp.nonzero(xp.reshape(is_wanted & (candidates >= 0), (-1,)))[0]
+        if places.shape[0]:
+            points = xp.take(xp.reshape(candidates, (-1,)), places)
+            put(costs, places, costs_of(places // width, points))
+        return xp.reshape(costs, (count, width))
+
+    is_first = arange(floors, width) < k
+    limits = xp.max(fill(is_first)[:, :k], axis=1, keepdims=True)
+    known = fill(~is_first & (floors <= limits))
+    order = smallest(known, candidates, k)
+    return Ranked(take_along(known, order), take_along(candidates, order))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from xpml.backend import CSR, Array, Matrix, as_float64, full, namespace
+from xpml.backend import CSR, Array, MappedRows, Matrix, as_float64, full, namespace
 from xpml.ops.runtime.threads import parallel_map
 from xpml.ops.runtime.tiling import map_tiles, spans, sum_tiles, tile_rows
 from xpml.ops.sparse import matrices, products, segments
@@ -107,6 +108,13 @@ class Dense(Storage[Array]):
         return weights @ as_float64(X)
 
 
+class Mapped(Dense):
+    """`MappedRows`. Those that are taken stay in their small type too."""
+
+    def take_rows(self, X: Any, rows: Array) -> Any:
+        return replace(X, data=super().take_rows(X.data, rows))
+
+
 def _cached_rows(X: Array) -> int:
     """The rows in a tile that stays in the cache between its conversion and its product."""
     return tile_rows(2 * X.shape[1], at_least=16)
@@ -179,5 +187,5 @@ class Sparse(Storage[CSR]):
         return segments.add_at(full(X, X.width, 0.0), X.indices, terms)
 
 
-# By the type of the rows. Every type but CSR is an array of some library.
-STORAGE: dict[type, Storage[Any]] = defaultdict(Dense, {CSR: Sparse()})
+# By the type of the rows. Every other type is an array of some library.
+STORAGE: dict[type, Storage[Any]] = defaultdict(Dense, {CSR: Sparse(), MappedRows: Mapped()})

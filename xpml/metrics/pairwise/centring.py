@@ -31,7 +31,7 @@ def in_safe_unit(X: Matrix) -> ScaledRows:
     shift_scale = rough_shift_scale(X)
     if shift_scale.unit == 1:
         return ScaledRows(X, 1.0, shift_scale)
-    return ScaledRows(ops.scaled(X, shift_scale.unit), shift_scale.unit, None)
+    return ScaledRows(ops.scaled(X[:, :], shift_scale.unit), shift_scale.unit, None)
 
 
 def rough_shift_scale(X: Matrix) -> ShiftScale:

@@ -1,6 +1,9 @@
 """Metrics on categories and on sets."""
 
+import functools
+import operator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +19,15 @@ from xpml.backend import (
     full,
     namespace,
     require_memory,
+    to_numpy,
 )
 from xpml.metrics.pairwise.metrics import Metric
 
 # Indicators are kept as an array, which is quicker, if they are this full and this small.
 MIN_DENSE_FILL = 1 / 64
 MAX_DENSE_CELLS = 2**26
+MAX_PRODUCTS = 32  # one for each value; with more values, comparing the entries is quicker
+ROOT_SPACING = 2.0**-16  # the square of a multiple of it adds to a count with no rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,16 @@ class Hamming(Metric):
         cells = n * (2 * d + keys.shape[0])
         is_dense = cells < min(2 * rows.nnz / MIN_DENSE_FILL, MAX_DENSE_CELLS)
         return replace(self, width=d, values=values, keys=keys, is_dense=is_dense)
+
+    def on_compact(self, X: Array) -> Metric:
+        values: set[float] = set()
+        for span in ops.spans(X.shape[0], ops.tile_rows(X.shape[1])):
+            values.update(to_numpy(_distinct(as_float64(X[span, :]))).tolist())
+            if len(values) > MAX_PRODUCTS:
+                return Mismatches(self.name)
+        if values <= {0, 1}:
+            return BitMismatches(self.name, width=X.shape[1])
+        return Mismatches(self.name, values=tuple(values))
 
     def prepare(self, X: Matrix) -> Matrix:
         spans = ops.spans(X.shape[0], ops.tile_rows(ops.row_size(X)))
@@ -102,6 +118,60 @@ def _places(ascending: Array, wanted: Array) -> Array:
     return xp.where(xp.take(ascending, places) == wanted, astype(places, xp.int64), -1)
 
 
+@dataclass(frozen=True, eq=False)
+class BitMismatches(Metric):
+    """Hamming's distance to rows of 0 and 1, as a squared Euclidean distance.
+
+    A query's other values differ from both. Each becomes 1/2, which adds 1/4 to that distance,
+    and one more column adds the rest.
+    """
+
+    width: int = 0
+    maps_rows = True
+    keeps_directions = True
+
+    def prepare(self, X: Any) -> Array:
+        xp = namespace(X)
+        X = as_float64(X)
+        is_other = (X != 0) & (X != 1)
+        rest = 0.75 * as_float64(xp.count_nonzero(is_other, axis=1))
+        root = xp.round(xp.sqrt(rest) / ROOT_SPACING) * ROOT_SPACING
+        return xp.concat([xp.where(is_other, 0.5, X), root[:, None]], axis=1)
+
+    def finish(self, norms: ArrayLike) -> ArrayLike:
+        return namespace(norms).round(norms * norms) / self.width
+
+    def norm_at(self, distances: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(self.width * distances + 0.5))
+
+
+@dataclass(frozen=True, eq=False)
+class Mismatches(Metric):
+    """Hamming's distance between dense rows, with no stored indicators."""
+
+    values: tuple[float, ...] = ()  # all that occur in the searched rows, if they are few
+    is_norm = False
+
+    def between(self, A: Any, B: Any) -> Array:
+        xp = namespace(A)
+        A = as_float64(A)
+        B = as_float64(B)
+        n, d = B.shape
+        exact = xp.float32 if d < 2**24 else xp.float64  # holds any count of columns
+
+        def equal_to(value: float) -> Array:
+            return xp.astype(value == A, exact) @ xp.astype(value == B, exact).T
+
+        def compared(span: slice) -> Array:
+            return xp.count_nonzero(A[span, None, :] == B, axis=2)
+
+        if self.values:
+            n_equal = functools.reduce(operator.add, map(equal_to, self.values))
+        else:
+            n_equal = ops.map_tiles(compared, A.shape[0], ops.tile_rows(n * d))
+        return (d - as_float64(n_equal)) / d
+
+
 class Jaccard(Metric):
     """Of the columns in which either row is not 0, the fraction in which only one is."""
 
@@ -113,7 +183,7 @@ class Jaccard(Metric):
         if isinstance(X, CSR):
             return X.with_data(xp.ones_like(X.data))
         exact = xp.float32 if X.shape[1] < 2**24 else xp.float64  # holds any count of columns
-        return xp.astype(X != 0, exact)
+        return xp.astype(xp.astype(X, xp.bool), exact)
 
     def between(self, A: Matrix, B: Matrix) -> Array:
         both = as_float64(ops.inner_products(A, B))

@@ -27,6 +27,7 @@ class Metric:
     is_norm: ClassVar[bool] = True  # if not, there is only `between`
     is_precomputed: ClassVar[bool] = False  # whether the rows are themselves the distances
     maps_rows: ClassVar[bool] = False  # whether `prepare` makes a copy
+    keeps_directions: ClassVar[bool] = False  # whether that only scales each row
     entry_bytes: ClassVar[int] = 24  # that a search takes at most, for each entry of X
 
     @property
@@ -43,6 +44,10 @@ class Metric:
 
     def on(self, X: Matrix) -> "Metric":
         """The same metric, with a `prepare` that suits distances to the rows of X."""
+        return self
+
+    def on_compact(self, X: Array) -> "Metric":
+        """The same metric, in a form whose prepared rows are no wider than these compact ones."""
         return self
 
     def prepare(self, X: Matrix) -> Matrix:
@@ -89,6 +94,7 @@ class Cosine(Metric):
     """1 - cosine, from the distance between unit rows, which does not cancel."""
 
     maps_rows = True
+    keeps_directions = True
 
     def prepare(self, X: Matrix) -> Matrix:
         directions = _sparse_directions if isinstance(X, CSR) else _directions
@@ -103,6 +109,8 @@ class Cosine(Metric):
 
 class Correlation(Cosine):
     """The same for centred rows."""
+
+    keeps_directions = False
 
     def prepare(self, X: Matrix) -> Array:
         dense = ops.as_dense(X, 'for metric="correlation", which centres each row, the sparse X')

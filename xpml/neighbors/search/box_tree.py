@@ -35,8 +35,9 @@ class BoxTree(LowerBoundFilter):
         """`leaves` may be those of another tree on the same rows."""
         self.points = points
         self.p = p
-        self.leaves = ops.split_at_medians(points.X) if leaves is None else leaves
-        self.boxes = ops.boxes_around(points, self.leaves)
+        self.in_floats = points._replace(X=points.X[:, :])
+        self.leaves = ops.split_at_medians(self.in_floats.X) if leaves is None else leaves
+        self.boxes = ops.boxes_around(self.in_floats, self.leaves)
 
     def candidates(self, queries: Points, k: int) -> Candidates:
         return self._nearest(queries, k)
@@ -53,4 +54,4 @@ class BoxTree(LowerBoundFilter):
     @functools.cached_property
     def _nearest(self) -> Callable[[Points, int], Candidates]:
         """Bound on first use, since a search within a radius does not need it."""
-        return ops.nearest_in_boxes.bind(self.points, self.boxes, self.p)
+        return ops.nearest_in_boxes.bind(self.in_floats, self.boxes, self.p)

@@ -11,10 +11,6 @@ from xpml.backend import Array, arange, namespace, to_numpy, upload
 from xpml.neighbors.search.filters import LowerBoundFilter
 from xpml.ops import Points, Ranked
 
-# If a filter's bound is below this fraction of the k-th cost, its rounding is to blame and not a
-# near tie, so the query goes through a tighter filter.
-LOOSE = 0.6
-
 
 def nearest(lower_bounds: LowerBoundFilter, queries: Points, k: int) -> Ranked:
     """The k points of least cost for each query, ascending; among equals the lowest index wins.
@@ -26,7 +22,7 @@ def nearest(lower_bounds: LowerBoundFilter, queries: Points, k: int) -> Ranked:
     best, bounds = lower_bounds.candidates(queries, k)
     kth_cost, bound = to_numpy(xp.stack([best.values[:, -1], bounds]))
     is_ambiguous = (kth_cost >= bound) & (bound < math.inf)
-    is_loose = bound < LOOSE * kth_cost
+    is_loose = is_ambiguous & lower_bounds.is_loose(kth_cost, bound)
 
     tighter = lower_bounds.tighter() if is_loose.any() else None
     if tighter is not None:
@@ -41,8 +37,8 @@ def nearest(lower_bounds: LowerBoundFilter, queries: Points, k: int) -> Ranked:
 class PairFinder(Protocol):
     """A filter or a k-d tree: it lists the pairs that may lie within a limit."""
 
-    points: Points
-    p: float
+    def costs(self, queries: Points, rows: Array, columns: Array) -> Array:
+        """Those of pairing query rows[i] with point columns[i], in float64."""
 
     def block_rows(self, k: int) -> int:
         """How many queries to pass to `within` at once."""
@@ -67,8 +63,7 @@ def pairs_within(finder: PairFinder, queries: Points, limits: Array) -> Iterator
     for rows, columns in finder.within(queries, limits):
         ops.stop_if_cancelled()
         if rows.shape[0]:
-            costs = ops.pair_costs(queries, finder.points, rows, columns, finder.p)
-            yield CostedPairs(rows, columns, costs)
+            yield CostedPairs(rows, columns, finder.costs(queries, rows, columns))
 
 
 def without_self(found: Ranked, own: Array) -> Ranked:

@@ -1,13 +1,16 @@
 """Lower-bound filters: cheap bounds on the cost, which leave each query few candidates."""
 
 import copy
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Self
 
+import numpy as np
+
 from xpml import ops
-from xpml.backend import Array, DType, Matrix, as_float64, astype, full, namespace
+from xpml.backend import Array, DType, MappedRows, Matrix, as_float64, astype, full, namespace
 from xpml.core.data.shift_scale import ShiftScale
 from xpml.metrics.pairwise.distances import threads_pay
 from xpml.ops import SLACK, Candidates, Points, Ranked
@@ -20,6 +23,9 @@ LISTING_WIDTH = 2**12  # the fewest points in a tile that is searched for pairs,
 # neighbours, 7% are ambiguous with 4 extra candidates, and hardly any with 16.
 TF32_COLUMNS = 80
 TF32_EXTRA_CANDIDATES = 16
+# If a filter's bound is below this fraction of the k-th cost, its rounding is to blame and not a
+# near tie, so the query goes through a tighter filter.
+LOOSE = 0.6
 
 
 class LowerBoundFilter(ABC):
@@ -44,6 +50,14 @@ class LowerBoundFilter(ABC):
     def regrouped(self, points: Points) -> Self:
         """This filter for the same rows in other groups."""
 
+    def costs(self, queries: Points, rows: Array, columns: Array) -> Array:
+        """Those of pairing query rows[i] with point columns[i], in float64."""
+        return ops.pair_costs(queries, self.points, rows, columns, self.p)
+
+    def is_loose(self, kth_costs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Which ambiguous queries should go through the `tighter` filter."""
+        return np.asarray(bounds < LOOSE * kth_costs)
+
     def tighter(self) -> "LowerBoundFilter | None":
         """A slower filter, for queries whose costs this one is too loose to tell apart."""
         return None
@@ -65,12 +79,33 @@ class BruteForceFilter(LowerBoundFilter):
     def lowest_scores(self, queries: Points, count: int) -> Ranked:
         """Each query's `count` lowest scores, in no set order."""
 
+    def n_candidates(self, k: int) -> int:
+        """How many a query keeps, for k neighbours."""
+        return k + self.extra_candidates
+
+    def floors(self, queries: Points, scores: Array) -> Array:
+        """The least costs that pairs with these scores can have, in float64."""
+        roots = namespace(scores).maximum(as_float64(scores), 0.0) ** (1 / self.power)
+        return roots * ((1 - SLACK) / self.scale)
+
+    def ceilings(self, queries: Points, limits: Array) -> Array:
+        """The highest score that a pair within each query's limit can have."""
+        # Raised by more than their rounding to float32.
+        return astype((limits * self.scale) ** self.power * (1 + 1e-6), self.dtype)
+
+    def rerank(self, queries: Points, candidates: Array, floors: Array, k: int) -> Ranked:
+        """The k of least cost among each query's candidates."""
+        if isinstance(self.points.X, MappedRows):
+            costs_of = functools.partial(self.costs, queries)
+            return ops.rerank_in_rounds(costs_of, candidates, floors, k)
+        return ops.rerank(queries, self.points, candidates, floors, k, self.p)
+
     def candidates(self, queries: Points, k: int) -> Candidates:
         Q = queries.X
         xp = namespace(Q)
         count = Q.shape[0]
         n = self.points.X.shape[0]
-        n_candidates = min(n, k + self.extra_candidates)
+        n_candidates = min(n, self.n_candidates(k))
         best = Ranked(full(Q, (count, k), 0.0), full(Q, (count, k), 0, xp.int64))
 
         def search(span: slice) -> Array:
@@ -78,9 +113,8 @@ class BruteForceFilter(LowerBoundFilter):
             block = queries.take(span)
             scores, columns = self.lowest_scores(block, n_candidates)
             candidates = xp.where(scores < math.inf, columns, -1)
-            roots = xp.maximum(as_float64(scores), 0.0) ** (1 / self.power)
-            floors = roots * ((1 - SLACK) / self.scale)
-            ranked = ops.rerank(block, self.points, candidates, floors, k, self.p)
+            floors = self.floors(block, scores)
+            ranked = self.rerank(block, candidates, floors, k)
             best.values[span, :] = ranked.values
             best.columns[span, :] = ranked.columns
             if n_candidates == n:
@@ -100,8 +134,7 @@ class BruteForceFilter(LowerBoundFilter):
 
     def within(self, queries: Points, limits: Array) -> Iterator[tuple[Array, Array]]:
         xp = namespace(limits)
-        # Raised by more than their rounding to float32.
-        ceilings = astype((limits * self.scale) ** self.power * (1 + 1e-6), self.dtype)[:, None]
+        ceilings = self.ceilings(queries, limits)[:, None]
         scorer = self.scorer(queries.X)
         for span, scores in ops.score_tiles(scorer, queries, self.points, LISTING_WIDTH):
             width = scores.shape[1]
@@ -111,7 +144,7 @@ class BruteForceFilter(LowerBoundFilter):
 
     def block_rows(self, k: int) -> int:
         rows = max(QUERY_ROWS, ops.tile_rows(self.points.X.shape[0]))
-        return min(rows, ops.tile_rows(k + self.extra_candidates, at_least=8))
+        return min(rows, ops.tile_rows(self.n_candidates(k), at_least=8))
 
     def regrouped(self, points: Points) -> Self:
         other = copy.copy(self)

@@ -6,6 +6,7 @@ The first that applies:
     BoxTree                 dense rows in few columns, no k-d tree possible, and `box_tree_pays`
     MinkowskiFilter         any exponent but 2
     PrincipalFilter         a large search in many columns, if a trial shows that it pays
+    CodedEuclideanFilter    compiled code; compact rows, or few queries if a trial succeeds
     ProductFilter           if a copy of the points fits, and will be used more than once
     TiledProductFilter      in its place, if the points are few
     StreamedProductFilter   otherwise
@@ -18,10 +19,18 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 from xpml import ops
-from xpml.backend import CSR, Array, DType, as_float64
+from xpml.backend import CSR, Array, DType, MappedRows, as_float64
 from xpml.core.data.shift_scale import ShiftScale
+from xpml.core.validation import is_compact
 from xpml.metrics.pairwise.centring import rough_shift_scale
+from xpml.metrics.pairwise.compact import prepared
 from xpml.neighbors.search.box_tree import BoxTree, box_tree_pays
+from xpml.neighbors.search.coded import (
+    CodedEuclideanFilter,
+    CodedFilter,
+    codes_are_possible,
+    like_size,
+)
 from xpml.neighbors.search.exact import PairFinder, nearest
 from xpml.neighbors.search.filters import (
     LowerBoundFilter,
@@ -38,6 +47,9 @@ from xpml.ops import Points, Ranked
 PRINCIPAL_ROWS = 2000
 PRINCIPAL_COLUMNS = 192
 STORE_QUERIES = 256  # more queries than one block augment the points more than once, unless stored
+FEW_QUERIES = 16  # up to so many wait for memory, and not for arithmetic
+CODED_ENTRIES = 2**21  # fewer floats stay in the cache
+CODED_COLUMNS = 32  # in fewer, a row's step and error outweigh its codes
 
 Method = TypeVar("Method", bound=KdTree | LowerBoundFilter | None)
 
@@ -48,11 +60,17 @@ class Index:
     def __init__(
         self, points: Points, p: float, reused: bool = False, shift_scale: ShiftScale | None = None
     ) -> None:
-        """An index that will be `reused` builds a tree or a copy even for a few queries."""
+        """An index that will be `reused` builds a tree or a copy even for a few queries.
+
+        Compact points, such as int8, stay in their own type. Only a tree holds them as floats.
+        """
         self.is_sparse = isinstance(points.X, CSR)
         if self.is_sparse:
             # Margins for rounding grow with the columns, which may be too many for float32.
             points = points._replace(X=as_float64(points.X))
+        if is_compact(points.X):
+            points = points._replace(X=prepared(points.X))
+        self.is_mapped = isinstance(points.X, MappedRows)
         self.points = points
         self.p = p
         self.reused = reused
@@ -108,10 +126,40 @@ class Index:
         principal = self._principal_filter(queries, k, dtype)
         if principal is not None:
             return principal
-        is_used_again = self.reused or n_queries > STORE_QUERIES
-        if ("product", dtype) in self.built or (is_used_again and self._copy_fits()):
+        coded = self._coded_filter(n_queries)
+        if coded is not None:
+            return coded
+        if ("product", dtype) in self.built or self._stores_floats(n_queries):
             return self._product_filter(dtype)
         return StreamedProductFilter(points, self.shift_scale, dtype)
+
+    def _is_used_again(self, n_queries: int) -> bool:
+        return self.reused or n_queries > STORE_QUERIES
+
+    def _stores_floats(self, n_queries: int) -> bool:
+        return self._is_used_again(n_queries) and self._copy_fits() and not self.is_mapped
+
+    def _coded_filter(self, n_queries: int) -> CodedFilter | None:
+        """Few queries among floats take the smallest codes that pass a trial."""
+        n, d = self.points.X.shape
+        if self.is_mapped:
+            return self._codes(like_size(self.points.X), n_queries)
+        if n_queries > FEW_QUERIES or n * d < CODED_ENTRIES or d < CODED_COLUMNS:
+            return None
+        return self._codes(1, n_queries, on_trial=True) or self._codes(2, n_queries, on_trial=True)
+
+    def _codes(self, code_bytes: int, n_queries: int, on_trial: bool = False) -> CodedFilter | None:
+        def build() -> CodedFilter | None:
+            coded = self._encode(code_bytes)
+            return coded if not on_trial or coded.passes_trial() else None
+
+        if not (self._is_used_again(n_queries) and codes_are_possible(self.points, code_bytes)):
+            return None
+        return self._build_once(("codes", code_bytes), build)
+
+    def _encode(self, code_bytes: int) -> CodedFilter:
+        dtype = ops.bounds_dtype(self.points.X)
+        return CodedEuclideanFilter(self.points, self.shift_scale, dtype, code_bytes)
 
     def _kdtree(self) -> KdTree:
         return self._build_once("kdtree", lambda: KdTree(self.points, self.p))

@@ -45,7 +45,7 @@ class KdTree:
         """`nodes` may be those of another tree on the same rows."""
         self.points = points
         self.p = p
-        self.nodes = ops.build_kdtree(points.X) if nodes is None else nodes
+        self.nodes = ops.build_kdtree(points.X[:, :]) if nodes is None else nodes
         tags = ops.kdtree_tags(self.nodes, points)
         self.walk = ops.nearest_in_kdtree.bind(self.nodes, tags, p)
         self._list_pairs = ops.pairs_in_kdtree.bind(self.nodes, tags, p)
@@ -73,6 +73,10 @@ class KdTree:
         """Batches of (query, point) pairs, by query, that include all whose cost is <= limit."""
         return self._list_pairs(queries, limits)
 
+    def costs(self, queries: Points, rows: Array, columns: Array) -> Array:
+        """Those of pairing query rows[i] with point columns[i], in float64."""
+        return ops.pair_costs(queries, self.points, rows, columns, self.p)
+
     def block_rows(self, k: int) -> int:
         """How many queries to pass to `within` at once."""
         return ops.tile_rows(PAIRS_PER_QUERY)
@@ -86,7 +90,7 @@ class KdTree:
         Q = queries.X
         if Q.shape[0] < MAX_TASK_QUERIES or self.nodes.columns.nbytes <= CACHED_BYTES:
             return None
-        are_the_points = np.array_equal(Q, self.points.X)
+        are_the_points = Q.shape == self.points.X.shape and np.array_equal(Q, self.points.X[:, :])
         nodes = self.nodes if are_the_points else ops.build_kdtree(Q)
         return NUMPY.asarray(nodes.ids)
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from xpml import ops
-from xpml.backend import NUMPY, Array, Matrix, namespace, to_numpy, upload
+from xpml.backend import NUMPY, Array, MappedRows, Matrix, namespace, to_numpy, upload
 from xpml.core.data.duplicates import earlier_copies, has_many_equal
 from xpml.core.data.shift_scale import in_unit
 from xpml.core.validation import float_type
 from xpml.metrics.pairwise.centring import in_safe_unit
+from xpml.metrics.pairwise.compact import prepared
 from xpml.metrics.pairwise.distances import check_no_overflow
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import pairs_within
@@ -40,7 +41,7 @@ class Reference:
     def __init__(self, X: Matrix, metric: Metric, reused: bool = True) -> None:
         self.metric = metric.on(X)
         self.first_row = X[:1, :]  # queries are made dense or sparse, as this is
-        rows, self.unit, shift_scale = in_safe_unit(self.metric.prepare(X))
+        rows, self.unit, shift_scale = in_safe_unit(prepared(X, self.metric))
         self.index = Index(Points(rows), metric.p, reused, shift_scale)
         self._first_copies: FirstCopies | None = None  # for the latest k
 
@@ -96,6 +97,8 @@ class Reference:
     def _duplicates(self) -> Duplicates:
         """They are counted only if a sample shows many."""
         X = self.index.points.X
+        if isinstance(X, MappedRows):
+            X = X.data
         if not has_many_equal(X):
             return Duplicates(np.zeros(0, np.int64), 0)
         earlier = earlier_copies(X)

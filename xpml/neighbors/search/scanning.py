@@ -9,6 +9,8 @@ import numpy as np
 
 from xpml import ops
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, namespace, to_numpy, upload
+from xpml.core.validation import is_compact
+from xpml.metrics.pairwise.compact import prepared
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.reference import Reference
 from xpml.neighbors.search.results import (
@@ -113,7 +115,7 @@ class ComputedDistances(Scan):
 
     def __init__(self, X: Matrix, metric: Metric) -> None:
         self.metric = metric
-        self.rows = metric.prepare(X)
+        self.rows = prepared(X, metric)
 
     def block_rows(self, Q: Matrix) -> int:
         return TILE_SIDE
@@ -127,7 +129,9 @@ class ComputedDistances(Scan):
 
 
 def searcher(X: Matrix, metric: Metric, reused: bool = True) -> Searcher:
-    """For rows that are on the backend."""
+    """For rows that are on the backend. Compact ones, such as int8, stay in their own type."""
+    if not isinstance(X, CSR) and is_compact(X):
+        metric = metric.on_compact(X)
     if metric.is_norm:
         return Reference(X, metric, reused)
     return ComputedDistances(X, metric)

@@ -5,6 +5,7 @@ bound on its k-th distance to the first points, which spares scoring the many th
 the lowest only for a while. The result is the definition's, but that no score exceeds the limit.
 """
 
+import functools
 import math
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xpml import ops
+from xpml.backend import MappedRows
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen, helper
 from xpml.ops.cpu.quantising import MAX_COLUMNS, Ball, Box, Quantised
 from xpml.ops.cpu.selection import replace_largest
@@ -96,23 +98,38 @@ def lowest_products(X: Array) -> LowestScores:
 @ops.lowest_distances.twin("cpu")
 def lowest_distances(X: Array, p: float) -> LowestScores:
     """Manhattan distances in bytes, of which one instruction compares a whole register."""
-    if p != 1 or X.shape[1] > MAX_COLUMNS:
+    is_mapped = isinstance(X, MappedRows)
+    if p != 1 or X.shape[1] > MAX_COLUMNS or (is_mapped and not X.is_plain):
         decline()
+    stored, table = _readable(X.data) if is_mapped else (X, None)
     quantised = QuantisedPoints(X, Box.around)
 
     def lowest(queries: Points, groups: Array, ward_terms: Array, k: int) -> Ranked:
         Q = queries.X
-        if Q.dtype != X.dtype or len(Q) < MIN_QUERIES:
+        if Q.dtype != X.dtype or (len(Q) < MIN_QUERIES and not is_mapped):
             decline()
         box, of_points = quantised.get()
         of_queries = box.quantise(Q)
         offsets = of_queries.errors + DISTANCE_ROUNDING
         left = _side(queries, of_queries.words, offsets, NO_QUERY_GROUP)
         point_offsets = -np.ceil(of_points.errors).astype(np.int32)
-        right = _side(Points(X, groups, ward_terms), of_points.words, point_offsets, NO_POINT_GROUP)
-        return _lowest(left, right, box.scale, k, None)
+        points = Points(stored, groups, ward_terms)
+        right = _side(points, of_points.words, point_offsets, NO_POINT_GROUP)
+        return _lowest(left, right, box.scale, k, None, table)
 
     return lowest
+
+
+def _readable(X: Array) -> tuple[Array, Array | None]:
+    """Compact rows as numbers. Numba has no float16, so those are places in a table of values."""
+    if X.dtype == np.float16:
+        return X.view(np.uint16), _half_values()
+    return (X.view(np.uint8) if X.dtype == np.bool_ else X), None
+
+
+@functools.cache
+def _half_values() -> Array:
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def _side(points: Points, words: Array, offsets: Array, no_group: int) -> Side:
@@ -129,7 +146,14 @@ def _side(points: Points, words: Array, offsets: Array, no_group: int) -> Side:
     return Side(frozen(points.X), words, offsets, groups, terms)
 
 
-def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | None) -> Ranked:
+def _lowest(
+    queries: Side,
+    points: Side,
+    gain: float,
+    k: int,
+    excesses: Array | None,
+    table: Array | None = None,
+) -> Ranked:
     """`gain` takes a score to the units of the integers.
 
     A tile entry, plus the point's offset and the query's excess, is about an upper bound on their
@@ -140,12 +164,12 @@ def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | 
     in_lanes = Side(
         queries.X,
         panels(queries.words),
-        _padded(queries.offsets.astype(np.float32), 0),
-        _padded(queries.groups, 0),
-        _padded(queries.terms, 0),
+        padded(queries.offsets.astype(np.float32), 0),
+        padded(queries.groups, 0),
+        padded(queries.terms, 0),
     )
-    limits = _padded(np.full(count, np.inf, np.float32), -np.inf)  # no pair passes in a spare lane
-    values = np.full((count, k), np.inf, points.X.dtype)
+    limits = padded(np.full(count, np.inf, np.float32), -np.inf)  # no pair passes in a spare lane
+    values = np.full((count, k), np.inf, queries.X.dtype)
     columns = np.zeros((count, k), np.int64)
     gain *= 1 + 1e-6  # more than the rounding of the limits to float32
     span_rows = max(HEIGHT, CALL_WORK // (count * depth + 2**12))
@@ -153,10 +177,10 @@ def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | 
     if excesses is None or n_tiles < 2 * k:
         excesses = np.empty(0)
         n_tiles = 0
-    excesses = _padded(excesses.astype(np.float32), 0)
+    excesses = padded(excesses.astype(np.float32), 0)
     tiles = aligned((max(n_tiles, 1), HEIGHT, LANES), np.int32)
     minima = aligned((k, LANES), np.float32)
-    heaps = gain, limits, tiles, minima, values, columns
+    heaps = gain, limits, tiles, minima, values, columns, table
     n_first = min(n, n_tiles * HEIGHT)
     if n_first:
         _filter(*in_lanes, *points, 0, n_first, excesses, *heaps)
@@ -170,7 +194,7 @@ def _lowest(queries: Side, points: Side, gain: float, k: int, excesses: Array | 
     return Ranked(values, columns)
 
 
-def _padded(vector: Array, filler: float) -> Array:
+def padded(vector: Array, filler: float) -> Array:
     """Filled up to a multiple of LANES."""
     return np.concatenate([vector, np.full(-len(vector) % LANES, filler, vector.dtype)])
 
@@ -181,6 +205,7 @@ def _filter(
     X: Array, words: Array, offsets: Array, groups: Array, terms: Array,
     start: int, stop: int, excesses: Array,
     gain: float, limits: Array, tiles: Array, minima: Array, values: Array, columns: Array,
+    table: Array | None,
 ) -> None:  # fmt: skip
     """Each row of `values` is a heap, and `limits` holds at most its largest entry times the gain.
 
@@ -220,7 +245,7 @@ def _filter(
                     while ambiguous:
                         query = at + lowest_bit(ambiguous)
                         ambiguous &= ambiguous - 1
-                        score = _score(Q[query], X[point], is_manhattan)
+                        score = _score(Q[query], X[point], is_manhattan, table)
                         score /= query_terms[query] + terms[point]
                         if score < values[query, 0]:
                             replace_largest(values, columns, query, score, point)
@@ -257,8 +282,9 @@ def _kth_least(words: Array, offsets: Array, panel: Array, tiles: Array, minima:
 
 
 @helper(*FAST)
-def _score(query: Array, point: Array, is_manhattan: bool) -> Array:
+def _score(query: Array, point: Array, is_manhattan: bool, table: Array | None) -> Array:
     total = query.dtype.type(0)
     for j in range(len(query)):
-        total += abs(query[j] - point[j]) if is_manhattan else query[j] * point[j]
+        entry = point[j] if table is None else table[point[j]]
+        total += abs(query[j] - entry) if is_manhattan else query[j] * entry
     return total if total < np.finfo(query.dtype).max else np.finfo(query.dtype).max

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpml import ops
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
 from xpml.ops.runtime.registry import decline
 
@@ -33,7 +34,7 @@ class Ball(NamedTuple):
     @classmethod
     def around(cls, X: Array) -> "Ball":
         """One that holds all rows but the outliers."""
-        lengths = np.sqrt(np.maximum(_sample(X[:, -2]), 0))
+        lengths = np.sqrt(np.maximum(_sample(X[:, -2:-1])[:, 0], 0))
         return cls(RADIUS / (1.25 * _extent(lengths)))
 
     def quantise(self, X: Array) -> Quantised:
@@ -73,13 +74,14 @@ class Box(NamedTuple):
         n, d = X.shape
         integers = np.zeros((n, d + -d % 8), np.uint8)
         errors = np.empty(n)
-        _round_in_box(frozen(X), self.low, self.scale, integers, errors)
+        for span in ops.spans(n, ops.tile_rows(d)):
+            _round_in_box(frozen(X[span, :]), self.low, self.scale, integers[span], errors[span])
         return Quantised(integers.view(np.int64), np.zeros(n, np.int32), errors)
 
 
 def _sample(X: Array) -> Array:
-    step = math.ceil(len(X) / SAMPLE_ROWS)
-    return X[::step].astype(np.float64)
+    step = math.ceil(X.shape[0] / SAMPLE_ROWS)
+    return X[::step, :].astype(np.float64)
 
 
 def _extent(sizes: Array) -> float:

@@ -19,6 +19,7 @@ from xpml.ops.cpu.vectors import (
     LANES,
     REGISTER_BYTES,
     Definition,
+    Vector,
     emit_call,
     emit_copies,
 )
@@ -108,6 +109,18 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any, steps: Any) -> D
                     builder.store(value, entry(c, I64(i), at, result), align=1)
 
     return types.void(left, right, out, steps), emit
+
+
+@intrinsic
+def add_products(typing: Any, sums: Vector, x: Vector, y: Vector) -> Definition:
+    """To each int32 of a register, add two products: of bytes or int16 in x, and int16 in y."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        widen = builder.sext if x.dtype.signed else builder.zext
+        wide = values[1] if x.dtype == y.dtype else widen(values[1], values[2].type)
+        return _accumulate(builder, values[0], wide, values[2])
+
+    return sums(sums, x, y), emit
 
 
 def _in_order(builder: Any, value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from xpml.backend import Array, full, namespace
 from xpml.ops.augmented import augment_for_bounds
-from xpml.ops.lower_bounds import lowest_distances, lowest_products
+from xpml.ops.lower_bounds import lowest_by_codes, lowest_distances, lowest_products
 from xpml.ops.points import Points
 from xpml.ops.runtime.registry import Maker
 from xpml.ops.selection import Ranked
@@ -31,3 +31,11 @@ def _product_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for p in (1.0, math.inf):
         yield (make.data(301, 70), p), (Points(make.data(37, 70)), None, None, 7)
+
+
+@lowest_by_codes.examples(_sorted_scores, tolerance=0.1)
+def _code_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
+    for count, squares in ((2, True), (37, False)):
+        fixed = make.data(301, 37), make.doubles(37), 0.5, squares, 1
+        queries = Points(make.doubles(count, 37), make.indices(3, count))
+        yield fixed, (queries, make.indices(3, 301), 7)
