@@ -2,25 +2,37 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Array, ArrayLike, Matrix, namespace, to_numpy
+from xpml.backend import (
+    CSR,
+    NUMPY,
+    Array,
+    ArrayLike,
+    Backend,
+    Matrix,
+    memory_map_of,
+    namespace,
+    to_numpy,
+)
 from xpml.core.attributes import read_only
 from xpml.core.fields import Size, class_labels, compact, d, float64, int64, real
-from xpml.core.fitted import Fitted, Rules
+from xpml.core.fitted import Fields, Fitted, Rules
 from xpml.core.labels import decode_labels
 from xpml.core.validation import Table, is_compact
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.metrics.pairwise.names import read_metric
 from xpml.neighbors import old_formats
 from xpml.neighbors.search.results import Searcher
-from xpml.neighbors.search.scanning import GivenDistances, searcher
-from xpml.neighbors.search.streaming import StreamedReference
+from xpml.neighbors.search.scanning import GivenDistances
+from xpml.neighbors.search.segments import Segments
+from xpml.neighbors.search.streaming import open_searcher, should_stream
+from xpml.neighbors.storage import KeptRows, held_type, stored_type, values_of
 
 n = Size("n")  # training rows
 k = Size("k")  # classes
@@ -29,19 +41,67 @@ t = Size("t")  # columns of y
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TrainingRows(Fitted):
-    """The rows that queries are compared with."""
+    """The rows that queries are compared with.
+
+    The searcher, the labels and the targets know a row by its position among the n that there are.
+    Users know it by its index, which is the same number until a row before it is removed.
+    """
 
     upgrades: ClassVar = {2: old_formats.from_version_1}
+    always_numpy: ClassVar = (*Fitted.always_numpy, "indices")
 
-    # A Table is streamed from where it lies, and is stored as an array.
-    rows: Annotated[Matrix | Table, real(n, d), compact(n, d)]
+    # A Table is streamed from where it lies, and Segments follow a change. Both are stored as one
+    # matrix.
+    rows: Annotated[Matrix | Table | Segments, real(n, d), compact(n, d)]
     effective_metric_: str | Callable[..., float]
     metric_options: dict[str, Any]
+    # These two are None until a row is removed.
+    indices: Annotated[np.ndarray | None, int64(n)] = None
+    n_indices: int | None = None  # that rows have had, the removed ones too
 
     @property
     def n_samples_fit_(self) -> int:
-        values = self.rows.values if isinstance(self.rows, Table) else self.rows
-        return int(values.shape[0])
+        if isinstance(self.rows, Segments):
+            return self.rows.starts[-1]
+        return int(values_of(self.rows).shape[0])
+
+    @property
+    def indices_(self) -> np.ndarray:
+        return np.arange(self.n_samples_fit_) if self.indices is None else self.indices
+
+    @property
+    def index_limit(self) -> int:
+        """The index that the next row will get, and the number of columns in a graph."""
+        return self.n_samples_fit_ if self.n_indices is None else int(self.n_indices)
+
+    @cached_property
+    def indices_on_device(self) -> Array:
+        return ops.current_job().backend.asarray(self.indices_)
+
+    @property
+    def first_rows(self) -> KeptRows:
+        """Those of the first segment. The others are sparse if these are."""
+        return self.rows.parts[0].rows if isinstance(self.rows, Segments) else self.rows
+
+    @property
+    def dask_table(self) -> Table | None:
+        """Any of the rows that are a Dask array."""
+        rows = self.rows
+        parts = [part.rows for part in rows.parts] if isinstance(rows, Segments) else [rows]
+        return next((each for each in parts if isinstance(each, Table) and each.is_dask), None)
+
+    @property
+    def segments(self) -> Segments:
+        """The rows in the form that can be changed; inside a job."""
+        if isinstance(self.rows, Segments):
+            return self.rows
+        return Segments.of(self.rows, self.searcher, self.metric)
+
+    def all_rows(self) -> ArrayLike:
+        """In the order of their indices; inside a job. After a change, that takes a copy."""
+        if not isinstance(self.rows, Segments):
+            return values_of(self.rows)
+        return self.rows.joined(held_type(self.rows.dtype))
 
     @property
     def effective_metric_params_(self) -> dict[str, Any]:
@@ -54,14 +114,40 @@ class TrainingRows(Fitted):
     @cached_property
     def searcher(self) -> Searcher:
         """What answers the queries. It is built inside a job."""
-        rows = self.rows
         if self.metric.is_precomputed:
             return GivenDistances()
-        if isinstance(rows, Table):
-            return StreamedReference(rows, self.metric)
-        if is_compact(rows):  # converted to floats one block at a time
-            return StreamedReference(Table(rows, ops.current_job().backend), self.metric)
-        return searcher(rows, self.metric)
+        if isinstance(self.rows, Segments):
+            return self.rows
+        return open_searcher(self.rows, self.metric)
+
+    def check_searchable(self) -> None:
+        """Raise if the metric refuses the rows. Of a memory map, only one row is read for that."""
+        rows = self.rows
+        if isinstance(rows, np.ndarray) and memory_map_of(rows) is not None:
+            _ = replace(self, rows=np.array(rows[:1])).searcher
+        else:
+            _ = self.searcher
+
+    def placed(self, backend: Backend, input_device: Backend) -> Self:
+        """A memory map is streamed where `fit` would, as are rows of a type that is not held."""
+        record = self
+        if isinstance(self.rows, np.ndarray):
+            table = Table(self.rows, NUMPY)
+            dtype = stored_type(table)
+            is_mapped = memory_map_of(self.rows) is not None
+            with ops.job(backend):
+                if held_type(dtype) != dtype or (
+                    is_mapped and should_stream(table, backend, self.metric)
+                ):
+                    record = replace(self, rows=table)
+        return super(TrainingRows, record).placed(backend, input_device)
+
+    def stored(self) -> Fields:
+        """Segments become one matrix, without the rows that have been removed."""
+        if not isinstance(self.rows, Segments):
+            return super().stored()
+        with ops.job(NUMPY):
+            return replace(self, rows=self.rows.joined(self.rows.dtype)).stored()
 
     def with_searcher(self, other: Searcher) -> Self:
         """This record, with its queries answered by another searcher of the same rows."""
@@ -79,7 +165,13 @@ class TrainingRows(Fitted):
             "a metric in units has them": bool(self.metric_options) or not has_units,
             "precomputed distances are square": metric != "precomputed" or is_square,
             "sparse rows are float32 or float64": not is_sparse_and_compact,
+            "indices ascend, and are below n_indices": self._indices_are_sound(),
         }
+
+    def _indices_are_sound(self) -> bool:
+        if self.indices is None or self.n_indices is None:
+            return self.indices is None and self.n_indices is None
+        return bool((np.diff(self.indices) > 0).all() and self.indices[-1] < self.n_indices)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

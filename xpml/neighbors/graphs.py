@@ -16,7 +16,7 @@ from xpml.neighbors.queries import KNeighborsQueries, RadiusQueries
 
 
 class GraphTransformer(NeighborsBase, NamedOutput):
-    """Maps rows to a SciPy CSR matrix, which has a column for each training row."""
+    """Maps rows to a SciPy CSR matrix, which has a column for each index of a training row."""
 
     mode: str
     transform: Any
@@ -37,7 +37,7 @@ class GraphTransformer(NeighborsBase, NamedOutput):
         return self.fit(X).transform(X)
 
     def _n_features_out(self) -> int:
-        return self._fitted.n_samples_fit_
+        return self._fitted.index_limit
 
 
 class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
@@ -56,6 +56,8 @@ class KNeighborsTransformer(KNeighborsQueries, GraphTransformer):
     ----------
     n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
         As for `NearestNeighbors`.
+    indices_
+        The columns that can have entries: all but those of removed rows.
 
     Examples
     --------
@@ -112,6 +114,8 @@ class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
     ----------
     n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
         As for `NearestNeighbors`.
+    indices_
+        The columns that can have entries: all but those of removed rows.
 
     Examples
     --------
@@ -163,7 +167,7 @@ def _model_and_queries(
     if isinstance(include_self, str) and include_self == "auto":
         include_self = mode == "connectivity"
     include_self = check_flag("include_self", include_self)
-    model = X if isinstance(X, NeighborsBase) else NearestNeighbors(**params).fit(X)
+    model = X._shallow_copy() if isinstance(X, NeighborsBase) else NearestNeighbors(**params).fit(X)
     return model, model._training_table() if include_self else None
 
 

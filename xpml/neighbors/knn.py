@@ -80,8 +80,8 @@ class KNeighborsClassifier(KNeighborsPredictor, NeighborsClassifier):
         The labels, sorted.
     outputs_2d_
         Whether y had several columns.
-    n_samples_fit_
-        The number of training rows.
+    n_samples_fit_, indices_
+        The number of training rows, and their indices, which `remove` leaves gaps in.
     n_features_in_, feature_names_in_
         The number of columns, and their names if X was a frame whose names are all text.
     effective_metric_, effective_metric_params_
@@ -108,8 +108,9 @@ class KNeighborsClassifier(KNeighborsPredictor, NeighborsClassifier):
 
     def predict_proba(self, X: ArrayLike) -> ArrayLike:
         """Each class's fraction of the neighbours' weight, in the order of ``classes_``."""
-        probabilities = self._probabilities(X)
-        return self._fitted.split_by_column(probabilities)
+        model = self._shallow_copy()
+        probabilities = model._probabilities(X)
+        return model._fitted.split_by_column(probabilities)
 
     @querywise
     def _probabilities(self, queries: Queries) -> ArrayLike:
@@ -133,8 +134,8 @@ class KNeighborsRegressor(KNeighborsPredictor, NeighborsRegressor):
 
     Attributes
     ----------
-    n_samples_fit_
-        The number of training rows.
+    n_samples_fit_, indices_
+        The number of training rows, and their indices, which `remove` leaves gaps in.
     n_features_in_, feature_names_in_
         The number of columns, and their names if X was a frame whose names are all text.
     effective_metric_, effective_metric_params_

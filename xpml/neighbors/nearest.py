@@ -35,8 +35,8 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
 
     Attributes
     ----------
-    n_samples_fit_
-        The number of training rows.
+    n_samples_fit_, indices_
+        The number of training rows, and their indices, which `remove` leaves gaps in.
     n_features_in_, feature_names_in_
         The number of columns, and their names if X was a frame whose names are all text.
     effective_metric_, effective_metric_params_

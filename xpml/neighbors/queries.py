@@ -29,7 +29,7 @@ class KNeighborsQueries(NeighborsBase):
         Parameters
         ----------
         X : array of shape (m, d), optional
-            By default each training row, which is then not its own neighbour.
+            By default the rows of ``indices_``, each of which is then not its own neighbour.
         n_neighbors : int, optional
             By default the estimator's.
         return_distance : bool, default True
@@ -40,6 +40,9 @@ class KNeighborsQueries(NeighborsBase):
             Ascending; only if `return_distance`.
         indices : array of shape (m, n_neighbors)
         """
+        return self._shallow_copy()._kneighbors(X, n_neighbors, return_distance)
+
+    def _kneighbors(self, X: ArrayLike, n_neighbors: int | None, return_distance: bool) -> Any:
         with self._job():
             backend = self._backend
             table = self._query_table(X)
@@ -49,6 +52,8 @@ class KNeighborsQueries(NeighborsBase):
             require_memory(backend, NEIGHBOR_BYTES * count * k, what, "ask for fewer")
             queries = Queries.of(table.load(backend), are_training_rows=X is None)
             distances, indices = self._nearest(queries, k)
+            if self._fitted.indices is not None:
+                indices = ops.gather(self._fitted.indices_on_device, indices)
             indices = table.input_device.asarray(indices)
             if not return_distance:
                 return indices
@@ -60,12 +65,13 @@ class KNeighborsQueries(NeighborsBase):
     ) -> Any:
         """`kneighbors` as a SciPy CSR matrix of ones, or with ``mode="distance"`` of distances."""
         check_choice("mode", mode, MODES)
-        distances, indices = map(to_numpy, self.kneighbors(X, n_neighbors))
+        model = self._shallow_copy()
+        distances, indices = map(to_numpy, model.kneighbors(X, n_neighbors))
         indptr = np.arange(0, indices.size + 1, indices.shape[1])
-        return self._graph(distances.ravel(), indices.ravel(), indptr, mode)
+        return model._graph(X, distances.ravel(), indices.ravel(), indptr, mode)
 
     def _nearest(self, queries: Queries, n_neighbors: int | None = None) -> ops.Ranked:
-        """The distances and indices of each query's nearest training rows, inside a job."""
+        """The distances and positions of each query's nearest training rows, inside a job."""
         k = self._check_k(n_neighbors, queries.are_training_rows)
         searcher = self._fitted.searcher
         Q, first = queries
@@ -150,7 +156,7 @@ class RadiusQueries(NeighborsBase):
         in order of index, or with `sort_results` in order of distance. `radius` is one number, or
         one for each row.
         """
-        found = self._neighborhoods_of(X, radius, sort_results)
+        found = self._shallow_copy()._neighborhoods_of(X, radius, sort_results)
         indices = _ragged(found.indices, found.indptr)
         if not return_distance:
             return indices
@@ -165,23 +171,26 @@ class RadiusQueries(NeighborsBase):
     ) -> Any:
         """`radius_neighbors` as a SciPy CSR matrix of ones, or of distances."""
         check_choice("mode", mode, MODES)
-        found = self._neighborhoods_of(X, radius, sort_results)
-        return self._graph(found.distances, found.indices, found.indptr, mode)
+        model = self._shallow_copy()
+        found = model._neighborhoods_of(X, radius, sort_results)
+        return model._graph(X, found.distances, found.indices, found.indptr, mode)
 
     def _neighborhoods_of(
         self, X: ArrayLike, radius: ArrayLike, sort_results: bool
     ) -> Neighborhoods:
-        """`_within` for a user's X, with the distances in its precision."""
+        """`_within` for a user's X, with the rows' indices, and distances in its precision."""
         with self._job():
             table = self._query_table(X)
             queries = Queries.of(table.load(self._backend), are_training_rows=X is None)
             found = self._within(queries, radius)
             if sort_results:
                 found = found.by_distance()
+        if self._fitted.indices is not None:
+            found = found._replace(indices=self._fitted.indices[found.indices])
         return found._replace(distances=found.distances.astype(float_type(table.values, NUMPY)))
 
     def _within(self, queries: Queries, radius: ArrayLike = None) -> Neighborhoods:
-        """Each query's training rows within the radius, in order of index; inside a job."""
+        """The positions of each query's training rows within the radius, ascending; in a job."""
         count = queries.rows.shape[0]
         pairs = self._fitted.searcher.within(queries.rows, self._check_radii(radius, count))
         order = np.argsort(pairs.queries * self._fitted.n_samples_fit_ + pairs.rows)

@@ -1,19 +1,19 @@
 """Predicting from all rows within a distance. Their lists are ragged, so the host adds them up."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpml.backend import NUMPY, ArrayLike, Backend, to_numpy
 from xpml.core.attributes import Attribute
-from xpml.core.labels import encode_label_columns
+from xpml.core.fitted import Fields
 from xpml.core.parameters import check_number
 from xpml.core.validation import float_type
 from xpml.exceptions import warn
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.base import Queries, querywise
-from xpml.neighbors.fitted import LabelledRowsWithOutliers, label_columns
+from xpml.neighbors.fitted import LabelColumn, LabelledRowsWithOutliers
 from xpml.neighbors.outliers import read_outlier_labels, with_outlier_label
 from xpml.neighbors.queries import Neighborhoods, RadiusQueries
 from xpml.neighbors.supervised import (
@@ -120,7 +120,7 @@ class RadiusNeighborsClassifier(RadiusPredictor, NeighborsClassifier):
         The label of such rows, for each column.
     classes_, outputs_2d_, n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
         As for `KNeighborsClassifier`.
-    effective_metric_params_
+    effective_metric_params_, indices_
         As for `KNeighborsClassifier`.
 
     Examples
@@ -160,16 +160,9 @@ class RadiusNeighborsClassifier(RadiusPredictor, NeighborsClassifier):
         self.n_jobs = n_jobs
         self.backend = backend
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Remember the rows of X and their labels."""
-        with self._job_for(X, y):
-            table = self._read_training_rows(X)
-            classes, codes = encode_label_columns(y, table.values.shape[0])
-            outliers = read_outlier_labels(self.outlier_label, label_columns(classes, codes))
-            record = LabelledRowsWithOutliers(
-                classes_=classes, codes=codes, outlier_label_=outliers, **self._row_fields(table)
-            )
-            return self._set_fitted(table, record)
+    def _label_fields(self, columns: list[LabelColumn]) -> Fields:
+        outliers = read_outlier_labels(self.outlier_label, columns)
+        return super()._label_fields(columns) | {"outlier_label_": outliers}
 
     @querywise
     def predict(self, queries: Queries) -> ArrayLike:
@@ -181,8 +174,9 @@ class RadiusNeighborsClassifier(RadiusPredictor, NeighborsClassifier):
 
     def predict_proba(self, X: ArrayLike) -> ArrayLike:
         """Each class's fraction of the weight. An outlier whose label is no class has all 0."""
-        probabilities = self._probabilities(X)
-        return self._fitted.split_by_column(probabilities)
+        model = self._shallow_copy()
+        probabilities = model._probabilities(X)
+        return model._fitted.split_by_column(probabilities)
 
     @querywise
     def _probabilities(self, queries: Queries) -> ArrayLike:
@@ -227,7 +221,7 @@ class RadiusNeighborsRegressor(RadiusPredictor, NeighborsRegressor):
     ----------
     n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_
         As for `KNeighborsClassifier`.
-    effective_metric_params_
+    effective_metric_params_, indices_
         As for `NearestNeighbors`.
 
     Examples

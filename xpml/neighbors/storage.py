@@ -1,14 +1,77 @@
 """The model's own copy of the training rows, which later changes to X must not reach."""
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 import numpy as np
 
 from xpml import ops
-from xpml.backend import CSR, Backend, Matrix, memory_map_of, require_memory
+from xpml.backend import (
+    CSR,
+    ArrayLike,
+    Backend,
+    Matrix,
+    astype,
+    memory_map_of,
+    require_memory,
+    to_numpy,
+)
 from xpml.core.attributes import copied
-from xpml.core.validation import Table, float_type, is_narrow, stored_numbers
+from xpml.core.folds import take_rows
+from xpml.core.validation import LARGE, Table, float_type, is_compact, is_narrow, stored_numbers
 
 REMEDY = "pass X as a read-only NumPy array, with X.flags.writeable = False, and it is not copied"
 COPY_TILES = 8  # a thread copies this many tiles of rows at a time
+
+KeptRows: TypeAlias = Matrix | Table  # on the backend, or streamed from where they lie
+
+
+def values_of(rows: KeptRows) -> ArrayLike:
+    """The array or the sparse matrix itself."""
+    return rows.values if isinstance(rows, Table) else rows
+
+
+def stored_type(rows: KeptRows) -> np.dtype:
+    """The type in which a model file holds these rows, of whatever array library."""
+    X = values_of(rows)
+    if is_compact(X):
+        return np.dtype(str(X.dtype).rpartition(".")[2])
+    return np.dtype(np.float32 if is_narrow(X) else np.float64)
+
+
+def common_type(*types: np.dtype) -> np.dtype:
+    """The stored type of rows of these types, once NumPy has joined them."""
+    dtype = np.result_type(*types)
+    return np.dtype(np.float64) if dtype.itemsize == 8 else dtype
+
+
+def held_type(dtype: np.dtype) -> np.dtype:
+    """The type in which the job's backend holds rows of this stored type."""
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def may_be_copied(rows: KeptRows) -> bool:
+    """False for the rows that are left where they lie: Dask's, and a large memory map's."""
+    if isinstance(rows, Table) and rows.is_dask:
+        return False
+    X = values_of(rows)
+    return memory_map_of(X) is None or 8 * stored_numbers(X) <= LARGE
+
+
+def join_kept(parts: Sequence[tuple[KeptRows, np.ndarray | None]], dtype: np.dtype) -> Matrix:
+    """One matrix on the job's backend, from each part's rows at its positions; for None, all."""
+    backend = ops.current_job().backend
+    size = dtype.itemsize * sum(stored_numbers(values_of(rows)) for rows, _ in parts)
+    require_memory(backend, 2 * size, "joining the model's rows", "use a model of fewer rows")
+    pieces = []
+    for rows, positions in parts:
+        X = to_numpy(rows.values) if isinstance(rows, Table) else rows
+        X = X if positions is None else take_rows(X, positions)
+        if isinstance(X, np.ndarray):  # in any type or order, which not every backend takes
+            X = np.ascontiguousarray(X, dtype)
+        X = backend.place(X) if isinstance(X, CSR) else backend.asarray(X)
+        pieces.append(astype(X, getattr(backend.xp, dtype.name)))
+    return pieces[0] if len(pieces) == 1 else ops.join_rows(pieces)
 
 
 def own_table(table: Table) -> Table:

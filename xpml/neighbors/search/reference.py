@@ -19,6 +19,9 @@ from xpml.neighbors.search.index import Index
 from xpml.neighbors.search.results import Pairs, join_pairs, require_pairs
 from xpml.ops import Points
 
+# An index of each row's first k copies serves a smaller k too, down to k over this number.
+MAX_SPARE_COPIES = 64
+
 
 class Duplicates(NamedTuple):
     """How many equal rows come before each row."""
@@ -43,17 +46,20 @@ class Reference:
         self.first_row = X[:1, :]  # queries are made dense or sparse, as this is
         rows, self.unit, shift_scale = in_safe_unit(prepared(X, self.metric))
         self.index = Index(Points(rows), metric.p, reused, shift_scale)
-        self._first_copies: FirstCopies | None = None  # for the latest k
+        self._first_copies: FirstCopies | None = None  # for a recent k
 
-    def nearest(self, Q: Matrix, k: int) -> ops.Ranked:
-        """The k nearest rows to each query, with their float64 distances."""
+    def nearest(self, Q: Matrix, k: int, may_overflow: bool = False) -> ops.Ranked:
+        """The k nearest rows to each query, with their float64 distances.
+
+        A distance that overflows is refused, unless it `may_overflow` and so be infinite.
+        """
         queries = self._as_points(Q)
         if self._duplicates.most < k:
             norms, columns = self.index.search(queries, k)
         else:
             norms, columns = self._search_first_copies(queries, k)
         distances = self.metric.finish(in_unit(norms, 1 / self.unit))
-        if self._can_overflow(queries):
+        if not may_overflow and self._can_overflow(queries):
             check_no_overflow(distances[:, -1])
         return ops.Ranked(distances, columns)
 
@@ -107,7 +113,7 @@ class Reference:
     def _search_first_copies(self, queries: Points, k: int) -> ops.Ranked:
         """The lowest index wins ties, so a row with k earlier copies is nobody's neighbour."""
         first = self._first_copies
-        if first is None or first.k != k:
+        if first is None or not k <= first.k <= MAX_SPARE_COPIES * k:
             rows = upload(queries.X, np.flatnonzero(self._duplicates.earlier < k))
             index = Index(self.index.points.take(rows), self.metric.p, self.index.reused)
             first = FirstCopies(k, index, rows)

@@ -11,7 +11,7 @@ from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
 from xpml.metrics.pairwise.metrics import Metric
-from xpml.neighbors.search.results import Pairs, join_pairs, merge_nearest
+from xpml.neighbors.search.results import Pairs, Searcher, join_pairs, merge_nearest
 from xpml.neighbors.search.scanning import searcher
 
 
@@ -29,6 +29,11 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
         return 8 * n_entries > LARGE or is_compact(X)
     needed = metric.entry_bytes * n_entries
     return not fits_in_memory(backend, needed)
+
+
+def open_searcher(rows: Matrix | Table, metric: Metric) -> Searcher:
+    """For rows on the backend, or for a table that is streamed from where it lies."""
+    return StreamedReference(rows, metric) if isinstance(rows, Table) else searcher(rows, metric)
 
 
 class StreamedReference:
