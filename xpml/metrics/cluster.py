@@ -83,6 +83,7 @@ def silhouette_samples(
     """
     check_dense(X, metric)
     measure = read_metric(metric, p, options)
+    measure.require_distance("the silhouette")
     place = place_of(X, backend)
     with ops.job(place):
         table = read_table(X)

@@ -22,8 +22,10 @@ class GraphTransformer(NeighborsBase, NamedOutput):
     transform: Any
 
     def _check_parameters(self) -> Metric:
-        check_choice("mode", self.mode, MODES)
-        return super()._check_parameters()
+        metric = super()._check_parameters()
+        if check_choice("mode", self.mode, MODES) == "distance":
+            metric.require_distance('a transformer with mode="distance"', 'mode="connectivity"')
+        return metric
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Remember the rows of X, in a copy unless X is read-only or a memory map."""
@@ -148,8 +150,9 @@ class RadiusNeighborsTransformer(RadiusQueries, GraphTransformer):
         self.backend = backend
 
     def _check_parameters(self) -> Metric:
-        check_number("radius", self.radius, infinite=True)
-        return super()._check_parameters()
+        metric = super()._check_parameters()
+        check_number("radius", self.radius, metric.least, infinite=True)
+        return metric
 
     def transform(self, X: ArrayLike) -> Any:
         """The graph from the rows of X to the training rows."""

@@ -46,7 +46,7 @@ class KNeighborsPredictor(KNeighborsQueries, SupervisedNeighbors):
     def _weigh(self, distances: Array) -> Array:
         """Each neighbour's weight."""
         xp = namespace(distances)
-        if self.weights == "distance":
+        if self._weighs_by_distance(self._fitted.metric):
             return inverse_distance_weights(distances)
         if not callable(self.weights):
             return xp.ones_like(distances)

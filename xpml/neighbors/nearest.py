@@ -21,6 +21,7 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
         ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"``, ``"chebyshev"``, ``"minkowski"``,
         ``"cosine"``, ``"correlation"``, ``"haversine"``, ``"hamming"``, ``"jaccard"``,
         ``"seuclidean"``, ``"mahalanobis"``, or ``"precomputed"``, for a matrix or a sparse graph.
+        ``"inner_product"`` is minus the product, so distances and radii may be below 0.
         SciPy's other metrics, and a function of two NumPy vectors, run on the host.
     p : float, default 2
         The exponent for ``"minkowski"``; any number above 0.

@@ -203,12 +203,13 @@ class RadiusQueries(NeighborsBase):
     def _check_radii(self, radius: ArrayLike, count: int) -> np.ndarray:
         """One radius for each of `count` queries; by default the estimator's."""
         radius = plain_number(self.radius if radius is None else radius)
+        least = self._fitted.metric.least
         if radius is None or np.isscalar(radius):
-            return np.full(count, check_number("radius", radius, infinite=True))
+            return np.full(count, check_number("radius", radius, least, infinite=True))
         radii: np.ndarray = to_numpy(as_numbers(radius, "radius")).astype(np.float64)
         if radii.shape != (count,):
             raise ValueError(f"radius has shape {radii.shape}; use one number, or {count} of them")
-        check_number("radius", radii.min(), infinite=True)
+        check_number("radius", radii.min(), least, infinite=True)
         return radii
 
 

@@ -41,8 +41,9 @@ class RadiusPredictor(RadiusQueries, SupervisedNeighbors):
     """Predicts from the rows within the radius."""
 
     def _check_parameters(self) -> Metric:
-        check_number("radius", self.radius, infinite=True)
-        return super()._check_parameters()
+        metric = super()._check_parameters()
+        check_number("radius", self.radius, metric.least, infinite=True)
+        return metric
 
     def _batch_rows(self) -> int:
         return QUERY_ROWS
@@ -55,7 +56,7 @@ class RadiusPredictor(RadiusQueries, SupervisedNeighbors):
             weights = to_numpy(self._call_weights(found.distances))
             is_infinite = np.isinf(weights)  # a query that has any counts only these
             weights = np.where(np.isin(queries, queries[is_infinite]), is_infinite, weights)
-        elif self.weights == "distance":
+        elif self._weighs_by_distance(self._fitted.metric):
             nearest = np.full(count, np.inf)
             np.minimum.at(nearest, queries, found.distances)
             # Where the nearest is at 0, the exact matches weigh 1 and all others 0.

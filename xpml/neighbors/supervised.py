@@ -33,7 +33,16 @@ class SupervisedNeighbors(NeighborsBase):
     def _check_parameters(self) -> Metric:
         if self.weights is not None and not callable(self.weights):
             check_choice("weights", self.weights, ("uniform", "distance"), "a function")
-        return super()._check_parameters()
+        metric = super()._check_parameters()
+        self._weighs_by_distance(metric)
+        return metric
+
+    def _weighs_by_distance(self, metric: Metric) -> bool:
+        """Whether the weights are inverse distances. A metric that has none is refused."""
+        if self.weights != "distance":
+            return False
+        metric.require_distance('weights="distance"', '"uniform" weights or a function')
+        return True
 
     def _call_weights(self, distances: Array) -> Array:
         """Weights from the user's function, which sees the kind of array that fit was given.

@@ -13,6 +13,7 @@ from xpml.ops.augmented import (
     bounding_factor,
     bounds_dtype,
     left_factor,
+    margin,
     norm_column,
     tf32_margin,
     underflow,
@@ -38,7 +39,7 @@ from xpml.ops.dendrogram import (
     merge_closest,
     number_merges,
 )
-from xpml.ops.distances import euclidean_tile, minkowski_tile, pair_distances
+from xpml.ops.distances import euclidean_tile, minkowski_tile, pair_distances, pair_products
 from xpml.ops.drift import CentreDrift, stale_rows, store_bounds
 from xpml.ops.edges import merge_along_edges
 from xpml.ops.gathering import gather, true_positions
@@ -289,6 +290,7 @@ __all__ = [
     "map_entries",
     "map_row_tiles",
     "map_tiles",
+    "margin",
     "merge_along_chain",
     "merge_along_edges",
     "merge_closest",
@@ -309,6 +311,7 @@ __all__ = [
     "owners",
     "pair_costs",
     "pair_distances",
+    "pair_products",
     "pairs_in_boxes",
     "pairs_in_kdtree",
     "parabola_derivatives",

@@ -5,8 +5,8 @@ from typing import Any
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, astype, namespace
 from xpml.ops.augmented import left_factor, norm_column
 from xpml.ops.indexing import put
-from xpml.ops.norms import minkowski_norm
-from xpml.ops.rows import as_sparse, inner_products, row_size, squared_norms
+from xpml.ops.norms import evenly_aligned, minkowski_norm
+from xpml.ops.rows import as_sparse, inner_products, row_size, squared_norms, take_rows
 from xpml.ops.runtime.registry import primitive
 from xpml.ops.runtime.tiling import map_tiles, tile_rows
 from xpml.ops.sparse.matrices import sparse_take
@@ -72,6 +72,21 @@ def _sparse_pairs(A: CSR, B: Matrix, rows: Array, columns: Array, p: float) -> A
         return distances
 
     return map_tiles(tile, rows.shape[0], tile_rows(row_size(A)))
+
+
+def pair_products(A: Array, B: Any, rows: Array, columns: Array) -> Array:
+    """A[rows[i]] . B[columns[i]] for each i, in float64. B is dense, or `MappedRows`.
+
+    It is no matrix product, whose rounding of a pair would depend on the other pairs.
+    """
+    A = as_float64(A)
+
+    def tile(span: slice) -> Array:
+        terms = take_rows(A, rows[span])
+        terms *= as_float64(take_rows(B, columns[span])[:, :])
+        return namespace(A).sum(evenly_aligned(terms), axis=1)
+
+    return map_tiles(tile, rows.shape[0], tile_rows(4 * A.shape[1]))
 
 
 @primitive

@@ -11,12 +11,18 @@ from xpml.backend import Array, namespace
 LONG_ROW = 2048
 
 
+def evenly_aligned(terms: Array) -> Array:
+    """With any zeros that it takes for equal rows to have equal sums over the last axis."""
+    d = terms.shape[-1]
+    if d > LONG_ROW and d % 4 and compat.is_cupy_array(terms):
+        return namespace(terms).concat([terms, 0 * terms[..., : -d % 4]], axis=-1)
+    return terms
+
+
 def minkowski_norm(differences: Array, p: float) -> Array:
     """The p-norm over the last axis."""
     xp = namespace(differences)
-    d = differences.shape[-1]
-    if d > LONG_ROW and d % 4 and compat.is_cupy_array(differences):
-        differences = xp.concat([differences, 0 * differences[..., : -d % 4]], axis=-1)
+    differences = evenly_aligned(differences)
     if p == 2:
         return xp.sqrt(xp.sum(differences * differences, axis=-1))
     sizes = xp.abs(differences)

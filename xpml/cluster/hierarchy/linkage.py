@@ -91,6 +91,7 @@ def read_method(
 ) -> tuple[LinkageMethod, Metric]:
     """The method and the metric, checked against each other. `name` is the method's parameter."""
     measure = read_metric(metric, p)
+    measure.require_distance("linkage")
     rule = METHODS[check_choice(name, method, tuple(METHODS))]
     may_be_euclidean = measure.is_euclidean or measure.name == "precomputed"
     if rule in ops.ON_CENTROIDS and not may_be_euclidean:

@@ -169,7 +169,8 @@ class Mismatches(Metric):
             n_equal = functools.reduce(operator.add, map(equal_to, self.values))
         else:
             n_equal = ops.map_tiles(compared, A.shape[0], ops.tile_rows(n * d))
-        return (d - as_float64(n_equal)) / d
+        fractions: Array = (d - as_float64(n_equal)) / d
+        return fractions
 
 
 class Jaccard(Metric):

@@ -140,6 +140,7 @@ def pairwise_distances(
     """The distance between each row of X and each row of Y.
 
     Offsets cost no digits, and a row is at exactly 0 from itself.
+    ``"inner_product"`` is no true distance: it gives minus the products.
 
     Parameters
     ----------
@@ -222,7 +223,7 @@ def distance_matrix(A: Matrix, B: Matrix, metric: Metric, dtype: DType) -> Array
             out[rows, columns] = tile
             if is_symmetric and columns != rows:
                 out[columns, rows] = tile.T
-            largest.append(xp.max(tile))
+            largest.append(xp.max(xp.abs(tile) if metric.is_signed else tile))
         return xp.stack(largest)
 
     width = min(n, 2 * tile_side())

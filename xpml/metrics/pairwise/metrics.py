@@ -25,6 +25,7 @@ class Metric:
     p: float = 2.0
     options: Mapping[str, Any] = field(default_factory=dict)  # the user's others, on the host
     is_norm: ClassVar[bool] = True  # if not, there is only `between`
+    is_signed: ClassVar[bool] = False  # if so it may be below 0, and is no true distance
     is_precomputed: ClassVar[bool] = False  # whether the rows are themselves the distances
     maps_rows: ClassVar[bool] = False  # whether `prepare` makes a copy
     keeps_directions: ClassVar[bool] = False  # whether that only scales each row
@@ -34,6 +35,19 @@ class Metric:
     def is_euclidean(self) -> bool:
         """Whether it is the plain Euclidean distance."""
         return type(self) is Metric and self.p == 2
+
+    @property
+    def least(self) -> float:
+        """No distance is lower."""
+        return -math.inf if self.is_signed else 0
+
+    def require_distance(self, what: str, remedy: str = 'metric="cosine" or "euclidean"') -> None:
+        """Refuse to serve `what` unless this is a true distance."""
+        if self.is_signed:
+            raise ValueError(
+                f'{what} needs a true distance, but metric="{self.name}" may be below 0, and a '
+                f"row need not be nearest to itself; use {remedy}"
+            )
 
     def fitted(self, table: Table) -> "Metric":
         """Checked against these rows, and with any missing options estimated from them."""
@@ -115,6 +129,20 @@ class Correlation(Cosine):
     def prepare(self, X: Matrix) -> Array:
         dense = ops.as_dense(X, 'for metric="correlation", which centres each row, the sparse X')
         return ops.map_row_tiles(lambda rows: _directions(_centred(rows)), dense)
+
+
+class InnerProduct(Metric):
+    """Minus the inner product, so that the largest product is the nearest."""
+
+    is_norm = False
+    is_signed = True
+
+    def between(self, A: Matrix, B: Matrix) -> Array:
+        xp = namespace(A)
+        products = ops.inner_products(as_float64(A), as_float64(B))
+        if not bool(xp.all(xp.isfinite(products))):
+            raise ValueError("some inner products overflow; remove the outliers or rescale X")
+        return 0.0 - products
 
 
 class Haversine(Metric):

@@ -10,6 +10,8 @@ The first that applies:
     ProductFilter           if a copy of the points fits, and will be used more than once
     TiledProductFilter      in its place, if the points are few
     StreamedProductFilter   otherwise
+
+Inner products have an index of their own, in `products.py`.
 """
 
 import copy

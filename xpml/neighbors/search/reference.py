@@ -1,4 +1,4 @@
-"""The rows that a neighbours model searches, under a metric that is a norm of mapped rows."""
+"""The rows that a neighbours model searches, under a metric that is a norm or a product."""
 
 import functools
 from typing import NamedTuple
@@ -10,12 +10,13 @@ from xpml.backend import NUMPY, Array, MappedRows, Matrix, namespace, to_numpy, 
 from xpml.core.data.duplicates import earlier_copies, has_many_equal
 from xpml.core.data.shift_scale import in_unit
 from xpml.core.validation import float_type
-from xpml.metrics.pairwise.centring import in_safe_unit
+from xpml.metrics.pairwise.centring import ScaledRows, in_safe_unit
 from xpml.metrics.pairwise.compact import prepared
 from xpml.metrics.pairwise.distances import check_no_overflow
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.exact import pairs_within
 from xpml.neighbors.search.index import Index
+from xpml.neighbors.search.products import InnerProductIndex
 from xpml.neighbors.search.results import Pairs, join_pairs, require_pairs
 from xpml.ops import Points
 
@@ -44,8 +45,11 @@ class Reference:
     def __init__(self, X: Matrix, metric: Metric, reused: bool = True) -> None:
         self.metric = metric.on(X)
         self.first_row = X[:1, :]  # queries are made dense or sparse, as this is
-        rows, self.unit, shift_scale = in_safe_unit(prepared(X, self.metric))
-        self.index = Index(Points(rows), metric.p, reused, shift_scale)
+        rows = prepared(X, self.metric)
+        scaled = in_safe_unit(rows) if metric.is_norm else ScaledRows(rows, 1.0, None)
+        rows, self.unit, shift_scale = scaled
+        self.index_type = Index if metric.is_norm else InnerProductIndex
+        self.index = self.index_type(Points(rows), metric.p, reused, shift_scale)
         self._first_copies: FirstCopies | None = None  # for a recent k
 
     def nearest(self, Q: Matrix, k: int, may_overflow: bool = False) -> ops.Ranked:
@@ -69,7 +73,7 @@ class Reference:
         finder = self.index.pair_finder(queries)
         dtype = float_type(Q, NUMPY)
         rounding = 1e-12 + 2 * float(np.finfo(dtype).eps)
-        largest_norms = self.metric.norm_at(radii) * self.unit * (1 + rounding)
+        largest_norms = self.metric.norm_at(radii) * self.unit * (1 + np.sign(radii) * rounding)
         n_found = 0
 
         def search(span: slice) -> list[Pairs]:
@@ -115,7 +119,7 @@ class Reference:
         first = self._first_copies
         if first is None or not k <= first.k <= MAX_SPARE_COPIES * k:
             rows = upload(queries.X, np.flatnonzero(self._duplicates.earlier < k))
-            index = Index(self.index.points.take(rows), self.metric.p, self.index.reused)
+            index = self.index_type(self.index.points.take(rows), self.metric.p, self.index.reused)
             first = FirstCopies(k, index, rows)
             self._first_copies = first
         xp = namespace(first.rows)

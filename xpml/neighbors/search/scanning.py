@@ -11,7 +11,7 @@ from xpml import ops
 from xpml.backend import CSR, Array, Matrix, arange, as_float64, namespace, to_numpy, upload
 from xpml.core.validation import is_compact
 from xpml.metrics.pairwise.compact import prepared
-from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.metrics import InnerProduct, Metric
 from xpml.neighbors.search.reference import Reference
 from xpml.neighbors.search.results import (
     Pairs,
@@ -132,6 +132,7 @@ def searcher(X: Matrix, metric: Metric, reused: bool = True) -> Searcher:
     """For rows that are on the backend. Compact ones, such as int8, stay in their own type."""
     if not isinstance(X, CSR) and is_compact(X):
         metric = metric.on_compact(X)
-    if metric.is_norm:
+    is_dense_product = isinstance(metric, InnerProduct) and not isinstance(X, CSR)
+    if metric.is_norm or is_dense_product:
         return Reference(X, metric, reused)
     return ComputedDistances(X, metric)
