@@ -190,7 +190,7 @@ def test_a_map_of_small_integers_stays_so(view, quick_device, tmp_path):
     assert (tmp_path / "model.xpml").stat().st_size < 1.1 * rows.size
     expected = answers(xpml.NearestNeighbors().fit(rows * 1.0), whole[:9])
     for each in (model, xpml.load(tmp_path / "model.xpml", quick_device), model.to("numpy")):
-        assert isinstance(each._fitted.searcher, streaming.StreamedReference)
+        assert xpml.to_numpy(each._fitted.rows).dtype == np.uint8
         assert_same_answers(answers(each, whole[:9]), expected, 1e-12)
 
 

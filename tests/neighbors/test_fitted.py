@@ -2,14 +2,15 @@
 
 import inspect
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import xpml
-from tests.support import answers, assert_same_answers, labelled, name_of
+from tests.support import answers, assert_same_answers, labelled, name_of, normal
 from xpml.backend import NUMPY
 from xpml.core.stored import Stored
 from xpml.saving.matching import check_model
@@ -101,3 +102,39 @@ def test_predict_shows_the_signature_that_users_call():
     model = xpml.KNeighborsClassifier().fit(X, y)
     assert list(inspect.signature(model.predict).parameters) == ["X"]
     assert model.predict.__doc__.startswith("The class of each row")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "metric"),
+    [("i1", "cosine"), ("u1", "seuclidean"), ("?", "hamming"), ("f2", "minkowski")],
+)
+def test_compact_rows_keep_their_type(dtype, metric, quick_device, tmp_path):
+    rows = np.abs(20 * X).astype("i1").astype(dtype)
+    floats = rows.astype("f4" if dtype == "f2" else "f8")
+    expected = xpml.KNeighborsClassifier(metric=metric).fit(floats, y)
+    given = rows.copy()
+    model = xpml.KNeighborsClassifier(metric=metric, backend=quick_device).fit(given[:25], y[:25])
+    given[:25] = 0
+    model.partial_fit(given[25:], y[25:])
+    xpml.save(model, tmp_path / "model.xpml")
+    for each in (model, xpml.load(tmp_path / "model.xpml", quick_device)):
+        assert xpml.to_numpy(each._fitted.first_rows).dtype == dtype
+        assert_allclose(each.kneighbors(rows)[0], expected.kneighbors(floats)[0], 1e-6, strict=True)
+        assert_allclose(each.kneighbors()[0], expected.kneighbors()[0], 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", ["i1", "i2", "f4"])
+def test_a_mapped_model_is_loaded_without_its_rows(dtype, metric, tmp_path):
+    np.save(tmp_path / "X.npy", (20 * normal(4000, 128)).astype(dtype))
+    rows = np.load(tmp_path / "X.npy", mmap_mode="r")
+    model = xpml.NearestNeighbors(metric=metric).fit(rows).remove(0)
+    xpml.save(model, tmp_path / "model.xpml")
+    tracemalloc.start()
+    mapped = xpml.load(tmp_path / "model.xpml", mmap=True)
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert size < rows.nbytes / 4
+    for each in (model, mapped):
+        each.partial_fit(rows[:1]).remove(1)
+    assert_same_answers(answers(mapped, rows[:3]), answers(model, rows[:3]))

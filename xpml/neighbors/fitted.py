@@ -16,7 +16,6 @@ from xpml.backend import (
     ArrayLike,
     Backend,
     Matrix,
-    memory_map_of,
     namespace,
     to_numpy,
 )
@@ -32,7 +31,7 @@ from xpml.neighbors.search.results import Searcher
 from xpml.neighbors.search.scanning import GivenDistances
 from xpml.neighbors.search.segments import Segments
 from xpml.neighbors.search.streaming import open_searcher, should_stream
-from xpml.neighbors.storage import KeptRows, held_type, stored_type, values_of
+from xpml.neighbors.storage import KeptRows, held_type, lies_on_disk, stored_type, values_of
 
 n = Size("n")  # training rows
 k = Size("k")  # classes
@@ -123,7 +122,7 @@ class TrainingRows(Fitted):
     def check_searchable(self) -> None:
         """Raise if the metric refuses the rows. Of a memory map, only one row is read for that."""
         rows = self.rows
-        if isinstance(rows, np.ndarray) and memory_map_of(rows) is not None:
+        if isinstance(rows, np.ndarray) and lies_on_disk(rows):
             _ = replace(self, rows=np.array(rows[:1])).searcher
         else:
             _ = self.searcher
@@ -134,7 +133,7 @@ class TrainingRows(Fitted):
         if isinstance(self.rows, np.ndarray):
             table = Table(self.rows, NUMPY)
             dtype = stored_type(table)
-            is_mapped = memory_map_of(self.rows) is not None
+            is_mapped = lies_on_disk(self.rows)
             with ops.job(backend):
                 if held_type(dtype) != dtype or (
                     is_mapped and should_stream(table, backend, self.metric)

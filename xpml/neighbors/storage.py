@@ -1,5 +1,6 @@
 """The model's own copy of the training rows, which later changes to X must not reach."""
 
+import mmap
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -12,6 +13,8 @@ from xpml.backend import (
     Backend,
     Matrix,
     astype,
+    contiguous,
+    is_contiguous,
     memory_map_of,
     require_memory,
     to_numpy,
@@ -22,6 +25,7 @@ from xpml.core.validation import LARGE, Table, float_type, is_compact, is_narrow
 
 REMEDY = "pass X as a read-only NumPy array, with X.flags.writeable = False, and it is not copied"
 COPY_TILES = 8  # a thread copies this many tiles of rows at a time
+HELD_TYPES = (np.bool_, np.int8, np.uint8, np.float16)  # rows of these are not widened
 
 KeptRows: TypeAlias = Matrix | Table  # on the backend, or streamed from where they lie
 
@@ -45,9 +49,23 @@ def common_type(*types: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if dtype.itemsize == 8 else dtype
 
 
+def is_held_compactly(dtype: np.dtype) -> bool:
+    """Whether the job's backend holds rows of this stored type as they are, and not as floats."""
+    return dtype in HELD_TYPES and hasattr(ops.current_job().backend.xp, dtype.name)
+
+
 def held_type(dtype: np.dtype) -> np.dtype:
     """The type in which the job's backend holds rows of this stored type."""
+    if is_held_compactly(dtype):
+        return dtype
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def lies_on_disk(X: object) -> bool:
+    """Whether X is a view of a mapped file: of a `numpy.memmap`, or of a model file."""
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X.obj if isinstance(X, memoryview) else X, mmap.mmap)
 
 
 def may_be_copied(rows: KeptRows) -> bool:
@@ -55,7 +73,7 @@ def may_be_copied(rows: KeptRows) -> bool:
     if isinstance(rows, Table) and rows.is_dask:
         return False
     X = values_of(rows)
-    return memory_map_of(X) is None or 8 * stored_numbers(X) <= LARGE
+    return not lies_on_disk(X) or 8 * stored_numbers(X) <= LARGE
 
 
 def join_kept(parts: Sequence[tuple[KeptRows, np.ndarray | None]], dtype: np.dtype) -> Matrix:
@@ -83,13 +101,22 @@ def own_table(table: Table) -> Table:
 
 
 def own_rows(table: Table, backend: Backend) -> Matrix:
-    """The rows as floats on `backend`, copied if they share memory that the user can change."""
-    rows: Matrix = table.load(backend)
-    if not _can_change(table) or _load_copies(table, backend):
+    """The rows on `backend`, copied if they share memory that the user can change."""
+    dtype = stored_type(table)
+    rows = _load_compactly(table, backend) if is_held_compactly(dtype) else table.load(backend)
+    if not _can_change(table) or _is_copy(rows, table, backend):
         return rows
-    entry_bytes = 4 if is_narrow(rows) else 8
-    require_memory(backend, entry_bytes * stored_numbers(rows), "a copy of X", REMEDY)
+    require_memory(backend, held_type(dtype).itemsize * stored_numbers(rows), "a copy of X", REMEDY)
     return _copy(rows)
+
+
+def _load_compactly(table: Table, backend: Backend) -> Matrix:
+    """As `Table.load`, but in the rows' own type."""
+    X = table.values
+    if backend != table.input_device or not is_contiguous(X):
+        size = stored_type(table).itemsize * stored_numbers(X)
+        require_memory(backend, size, "a copy of X", "use fewer rows")
+    return contiguous(backend.asarray(X))
 
 
 def _can_change(table: Table) -> bool:
@@ -101,11 +128,12 @@ def _can_change(table: Table) -> bool:
     return not isinstance(X, np.ndarray) or X.flags.writeable
 
 
-def _load_copies(table: Table, backend: Backend) -> bool:
-    """Whether ``table.load(backend)`` is certain to make a copy."""
+def _is_copy(rows: Matrix, table: Table, backend: Backend) -> bool:
+    """Whether these rows, which were loaded from the table, are certain to be a copy."""
     X = table.values
     is_moved = not backend.shares_memory_with(table.input_device)
-    is_converted = not table.is_sparse and X.dtype != float_type(X, table.input_device)
+    is_dense_floats = not (table.is_sparse or is_compact(rows))
+    is_converted = is_dense_floats and X.dtype != float_type(X, table.input_device)
     is_reordered = hasattr(X, "flags") and not X.flags.c_contiguous
     return is_moved or is_converted or is_reordered
 

@@ -6,13 +6,16 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Backend, Matrix, fits_in_memory, memory_map_of
+from xpml.backend import Backend, Matrix, fits_in_memory
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.results import Pairs, Searcher, join_pairs, merge_nearest
 from xpml.neighbors.search.scanning import searcher
+from xpml.neighbors.storage import is_held_compactly, lies_on_disk
+
+COMPACT_COPIES = 3  # the rows, their codes, and room for the tiles that are widened
 
 
 def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
@@ -22,13 +25,16 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
         return True
     if not isinstance(X, np.ndarray) or metric.is_precomputed:
         return False
+    stays_compact = is_held_compactly(X.dtype)
+    if stays_compact and backend == table.input_device and X.flags.c_contiguous:
+        return False
     if table.is_ready_for(backend) and not metric.maps_rows:
         return False
     n_entries = math.prod(X.shape)
-    if memory_map_of(X) is not None:
-        return 8 * n_entries > LARGE or is_compact(X)
-    needed = metric.entry_bytes * n_entries
-    return not fits_in_memory(backend, needed)
+    if lies_on_disk(X):
+        return 8 * n_entries > LARGE or (is_compact(X) and not stays_compact)
+    entry_bytes = COMPACT_COPIES * X.itemsize if stays_compact else metric.entry_bytes
+    return not fits_in_memory(backend, entry_bytes * n_entries)
 
 
 def open_searcher(rows: Matrix | Table, metric: Metric) -> Searcher:
