@@ -58,6 +58,7 @@ def assert_as_fresh(model, fresh, indices, limit, Q):
         (xpml.NearestNeighbors(n_neighbors=4, radius=1.5), "float64"),
         (xpml.NearestNeighbors(metric="jaccard", radius=0.3), "bool"),
         (xpml.NearestNeighbors(metric="mahalanobis", radius=2), "float64"),
+        (xpml.NearestNeighbors(metric="inner_product", radius=-5), "float32"),
         (xpml.KNeighborsClassifier(3, metric="cosine"), "float32"),
         (xpml.KNeighborsRegressor(3, p=1, weights="distance"), "int8"),
         (xpml.RadiusNeighborsClassifier(1.5, outlier_label="most_frequent"), "sparse"),

@@ -138,3 +138,16 @@ def test_a_mapped_model_is_loaded_without_its_rows(dtype, metric, tmp_path):
     for each in (model, mapped):
         each.partial_fit(rows[:1]).remove(1)
     assert_same_answers(answers(mapped, rows[:3]), answers(model, rows[:3]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_cosine_keeps_no_floats_for_a_large_map(dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr("xpml.metrics.pairwise.compact.LARGE", 0)
+    rows = normal(1200, 40).astype(dtype)
+    rows[::7] = rows[0]
+    rows[1] = 0
+    model = xpml.NearestNeighbors(metric="cosine").fit(rows)
+    xpml.save(model, tmp_path / "model.xpml")
+    mapped = xpml.load(tmp_path / "model.xpml", mmap=True)
+    assert_same_answers(answers(mapped, rows[:20]), answers(model, rows[:20]))
+    assert np.shares_memory(mapped._fitted.searcher.index.points.X.data, mapped._fitted.rows)

@@ -80,6 +80,13 @@ def memory_map_of(x: object) -> np.memmap | None:
     return x if isinstance(x, np.memmap) else None
 
 
+def lies_on_disk(x: object) -> bool:
+    """Whether x is a view of a mapped file: of a `numpy.memmap`, or of a model file."""
+    while isinstance(x, np.ndarray):
+        x = x.base
+    return isinstance(x.obj if isinstance(x, memoryview) else x, mmap.mmap)
+
+
 def widen_bfloat(tensor: Any) -> Any:
     """NumPy has no bfloat16, and float32 holds it exactly."""
     return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor

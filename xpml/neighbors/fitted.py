@@ -16,6 +16,7 @@ from xpml.backend import (
     ArrayLike,
     Backend,
     Matrix,
+    lies_on_disk,
     namespace,
     to_numpy,
 )
@@ -31,7 +32,7 @@ from xpml.neighbors.search.results import Searcher
 from xpml.neighbors.search.scanning import GivenDistances
 from xpml.neighbors.search.segments import Segments
 from xpml.neighbors.search.streaming import open_searcher, should_stream
-from xpml.neighbors.storage import KeptRows, held_type, lies_on_disk, stored_type, values_of
+from xpml.neighbors.storage import KeptRows, held_type, stored_type, values_of
 
 n = Size("n")  # training rows
 k = Size("k")  # classes

@@ -1,6 +1,5 @@
 """The model's own copy of the training rows, which later changes to X must not reach."""
 
-import mmap
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -15,6 +14,7 @@ from xpml.backend import (
     astype,
     contiguous,
     is_contiguous,
+    lies_on_disk,
     memory_map_of,
     require_memory,
     to_numpy,
@@ -59,13 +59,6 @@ def held_type(dtype: np.dtype) -> np.dtype:
     if is_held_compactly(dtype):
         return dtype
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
-
-
-def lies_on_disk(X: object) -> bool:
-    """Whether X is a view of a mapped file: of a `numpy.memmap`, or of a model file."""
-    while isinstance(X, np.ndarray):
-        X = X.base
-    return isinstance(X.obj if isinstance(X, memoryview) else X, mmap.mmap)
 
 
 def may_be_copied(rows: KeptRows) -> bool:

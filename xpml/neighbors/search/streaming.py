@@ -6,14 +6,15 @@ import math
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Backend, Matrix, fits_in_memory
+from xpml.backend import Backend, Matrix, fits_in_memory, lies_on_disk
 from xpml.core.data.blocks import Block
 from xpml.core.data.sources import open_rows
 from xpml.core.validation import LARGE, Table, is_compact
+from xpml.metrics.pairwise.compact import stays_on_disk
 from xpml.metrics.pairwise.metrics import Metric
 from xpml.neighbors.search.results import Pairs, Searcher, join_pairs, merge_nearest
 from xpml.neighbors.search.scanning import searcher
-from xpml.neighbors.storage import is_held_compactly, lies_on_disk
+from xpml.neighbors.storage import is_held_compactly
 
 COMPACT_COPIES = 3  # the rows, their codes, and room for the tiles that are widened
 
@@ -28,9 +29,10 @@ def should_stream(table: Table, backend: Backend, metric: Metric) -> bool:
     stays_compact = is_held_compactly(X.dtype)
     if stays_compact and backend == table.input_device and X.flags.c_contiguous:
         return False
-    if table.is_ready_for(backend) and not metric.maps_rows:
-        return False
     n_entries = math.prod(X.shape)
+    is_coded = stays_on_disk(X, metric) and n_entries <= ops.tuning().stored
+    if table.is_ready_for(backend) and (is_coded or not metric.maps_rows):
+        return False
     if lies_on_disk(X):
         return 8 * n_entries > LARGE or (is_compact(X) and not stays_compact)
     entry_bytes = COMPACT_COPIES * X.itemsize if stays_compact else metric.entry_bytes
