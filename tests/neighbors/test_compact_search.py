@@ -87,7 +87,7 @@ def test_a_search_of_compact_rows_keeps_no_floats(metric):
 )
 def test_a_few_queries_read_the_smallest_codes_that_tell_rows_apart(monkeypatch, spread, codes):
     monkeypatch.setattr(index, "CODED_ENTRIES", 0)
-    monkeypatch.setattr("xpml.ops.cpu.codes.TASK_ENTRIES", 2**14)
+    monkeypatch.setattr("xpml.ops.cpu.code_scans.TASK_ENTRIES", 2**14)
     random = np.random.default_rng(0)
     X = random.normal(size=(3, 40))[random.integers(3, size=1500)]
     X = 1e6 + X + spread * random.normal(size=X.shape)
@@ -120,3 +120,26 @@ def test_codes_bound_products_that_lie_along_their_rounding_errors(code_bytes, c
     products = np.take_along_axis(Q @ X.T, columns, axis=1)
     assert (scores <= -products).all()
     assert (scores >= -1.1 * products).all()
+
+
+@pytest.mark.parametrize(("code_bytes", "d"), [(1, 130), (2, 416), (2, 430)])
+def test_coarse_codes_rule_out_only_what_the_codes_would(monkeypatch, code_bytes, d):
+    """Equal, opposed and one-hot rows take the totals in int16 to the ends of their range."""
+    monkeypatch.setattr("xpml.ops.cpu.code_scans.CALL_POINTS", 100)
+    monkeypatch.setattr("xpml.ops.cpu.code_scans.MAX_RESCORED", 1)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, d))
+    X[::7] = np.sign(X[::7])
+    X[1::7] *= random.random((215, d)) < 0.02
+    X[2::7] *= np.arange(d) % 4 < 2
+    X[3::50] = 1 + 0.1 * X[3::50]
+    X[1400] = 1e200
+    Q = np.concatenate([X[-60:], -X[-9:], np.ones((1, d))])
+
+    def lowest_for(queries):
+        with ops.job(NUMPY):
+            lowest = ops.lowest_by_codes.bind(X, np.zeros(d), 1.0, False, code_bytes)
+            return np.sort(lowest(ops.Points(queries), None, 9).values)
+
+    row_by_row = np.concatenate([lowest_for(part) for part in np.split(Q, 10)])
+    np.testing.assert_allclose(lowest_for(Q), row_by_row, rtol=1e-12, atol=1e-12)

@@ -25,6 +25,7 @@ CANDIDATES = 2
 SPARE = 5
 WIDENING = 8  # a query that is still ambiguous tries once more, with so many times as many
 RADIUS_NEIGHBOURS = 32  # that a search within a radius expects
+QUERY_ROWS = 512  # a block converts all the codes once, so it is larger than one for floats
 TRIAL_QUERIES = 8
 TRIAL_NEIGHBOURS = 10
 MAX_AMBIGUOUS = 2  # of the trial's queries
@@ -52,6 +53,9 @@ class CodedFilter(BruteForceFilter):
     def n_candidates(self, k: int) -> int:
         return self.multiple * (k + SPARE) * (WIDENING if self.is_widened else 1)
 
+    def block_rows(self, k: int) -> int:
+        return max(super().block_rows(k), min(QUERY_ROWS, ops.tile_rows(self.n_candidates(k))))
+
     def is_loose(self, kth_costs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         return np.asarray(bounds <= kth_costs)
 
@@ -78,9 +82,10 @@ class CodedFilter(BruteForceFilter):
 
     def passes_trial(self) -> bool:
         """Whether the codes are fine enough to settle most of a few points, taken as queries."""
-        step = math.ceil(self.points.X.shape[0] / TRIAL_QUERIES)
+        n = self.points.X.shape[0]
+        step = math.ceil(n / TRIAL_QUERIES)
         probes = Points(self.points.X[::step, :])
-        best, bounds = self.candidates(probes, TRIAL_NEIGHBOURS)
+        best, bounds = self.candidates(probes, min(n, TRIAL_NEIGHBOURS))
         is_ambiguous = self.is_loose(to_numpy(best.values[:, -1]), to_numpy(bounds))
         return bool(is_ambiguous.sum() <= MAX_AMBIGUOUS)
 

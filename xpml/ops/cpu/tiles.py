@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from xpml.ops.cpu.compiling import Array
 from xpml.ops.cpu.vectors import (
+    FEATURES,
     I32,
     LANES,
     REGISTER_BYTES,
@@ -28,6 +29,8 @@ from xpml.ops.cpu.vectors import (
 HEIGHT = 12 if REGISTER_BYTES == 64 else 6
 TILE = range(HEIGHT)
 I64 = ir.IntType(64)
+# With VNNI, one instruction multiplies and adds int16, which is as quick as two for bytes.
+BYTE_PRODUCTS_PAY = REGISTER_BYTES >= 32 and not FEATURES & {"+avx512vnni", "+avxvnni"}
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -58,7 +61,9 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any, steps: Any) -> D
 
     The rows of `right` and `out` are contiguous, and fill an even number of registers. An int32 is
     taken as two int16, whose products are added. An int64 is taken as eight uint8, and gives not a
-    product but the sum of their absolute differences. Both have int32 results.
+    product but the sum of their absolute differences. Both have int32 results. A uint32, where
+    BYTE_PRODUCTS_PAY, is four bytes: unsigned on the left, signed on the right. The products of the
+    first two and of the last two go to two int16, which wrap around.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -73,6 +78,7 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any, steps: Any) -> D
         if steps != types.none:
             listed = context.make_array(steps)(context, builder, values[3])
             depth = listed.nitems
+        accumulate = _accumulate_bytes if left.dtype == types.uint32 else _accumulate
         last = builder.sub(height, I64(1))
         rows = [I64(i) for i in TILE]
         if left.layout == "C":
@@ -99,7 +105,7 @@ def multiply_tile(typing: Any, left: Any, right: Any, out: Any, steps: Any) -> D
                     x = builder.load(entry(a, row, column, word.element))
                     x = emit_copies(builder, x, lanes)
                     for y, total in zip(ys, pair, strict=True):
-                        new = _accumulate(builder, builder.load(total), x, y)
+                        new = accumulate(builder, builder.load(total), x, y)
                         builder.store(_in_order(builder, new), total)
                 body = builder.block
             _forbid_unrolling(body.terminator)
@@ -123,6 +129,21 @@ def add_products(typing: Any, sums: Vector, x: Vector, y: Vector) -> Definition:
     return sums(sums, x, y), emit
 
 
+@intrinsic
+def add_halves(typing: Any, x: Vector, y: Vector) -> Definition:
+    """Add words of two int16, which wrap around. Then add each word's two halves, in int32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = values[0].type
+        halves = ir.VectorType(ir.IntType(16), 2 * word.count)
+        sums = builder.add(*(builder.bitcast(value, halves) for value in values))
+        sums = builder.bitcast(sums, word)
+        width = word([16] * word.count)
+        return builder.add(builder.ashr(builder.shl(sums, width), width), builder.ashr(sums, width))
+
+    return Vector(types.int32, x.lanes)(x, y), emit
+
+
 def _in_order(builder: Any, value: Any) -> Any:
     """The value, finished before the next load. LLVM might load all factors first, and spill."""
     if REGISTER_BYTES < 32:
@@ -141,9 +162,18 @@ def _forbid_unrolling(branch: Any) -> None:
     branch.set_metadata("llvm.loop", loop)
 
 
-# The CPU's own instructions for the two integer steps, by the size of a register.
+# The CPU's own instructions for the integer steps, by the size of a register.
 _PAIRS = {32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}.get(REGISTER_BYTES)
 _BYTES = {32: "llvm.x86.avx2.psad.bw", 64: "llvm.x86.avx512.psad.bw.512"}.get(REGISTER_BYTES)
+_BYTE_PAIRS = {32: "llvm.x86.avx2.pmadd.ub.sw", 64: "llvm.x86.avx512.pmaddubs.w.512"}
+
+
+def _accumulate_bytes(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    word = total.type
+    halves = ir.VectorType(ir.IntType(16), 2 * word.count)
+    factors = (builder.bitcast(z, ir.VectorType(ir.IntType(8), 4 * word.count)) for z in (x, y))
+    products = emit_call(builder, _BYTE_PAIRS[REGISTER_BYTES], halves, *factors)
+    return builder.bitcast(builder.add(builder.bitcast(total, halves), products), word)
 
 
 def _accumulate(builder: Any, total: Any, x: Any, y: Any) -> Any:
