@@ -171,11 +171,11 @@ def _scan(
                     left = strip_words[s][first : first + HEIGHT]
                     multiply_tile(left, query_words[panel, s], tiles[s], None)
                 for row in range(min(HEIGHT, n_rows - first)):
-                    i = np.uint64(first + row)
+                    at_row = np.uint64(first + row)
                     point = strip_start + first + row
                     products = _join_totals(tiles, row, corrections[panel])
-                    gains = products * strip_steps[i] * load(factors, at, LANES)
-                    gains = gains + load(query_lengths, at, LANES) * strip_errors[i]
+                    gains = products * strip_steps[at_row] * load(factors, at, LANES)
+                    gains = gains + load(query_lengths, at, LANES) * strip_errors[at_row]
                     offset = offsets[np.uint64(point)]
                     passing = bits(copies(offset, LANES) - gains < load(limits, at, LANES))
                     while passing:
