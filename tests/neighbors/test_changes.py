@@ -245,6 +245,13 @@ def test_other_refusals():
         xpml.NearestNeighbors().remove(0)
 
 
+def test_removing_a_row_on_which_the_metric_fails_mends_the_model():
+    model = xpml.NearestNeighbors(metric="jensenshannon").fit(np.vstack([X**2, np.zeros(4)]))
+    with pytest.raises(ValueError, match="drop those rows"):
+        model.kneighbors(X**2)
+    assert_as_fresh(model.remove(60), clone(model).fit(X**2), np.arange(60), 61, X**2)
+
+
 def test_given_variances_stay():
     model = xpml.NearestNeighbors(metric="seuclidean", metric_params={"V": np.ones(4)}).fit(X)
     assert_array_equal(model.partial_fit(9 * X).effective_metric_params_["V"], 1)

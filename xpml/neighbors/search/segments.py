@@ -20,6 +20,7 @@ from xpml.backend import Array, Matrix, fits_in_memory, namespace, to_numpy, upl
 from xpml.core.validation import stored_numbers
 from xpml.metrics.pairwise.distances import check_no_overflow
 from xpml.metrics.pairwise.metrics import Metric
+from xpml.metrics.pairwise.names import HostMetric
 from xpml.neighbors.search.reference import Reference
 from xpml.neighbors.search.results import Pairs, Searcher, join_pairs, merge_nearest, top_k
 from xpml.neighbors.search.streaming import open_searcher
@@ -191,7 +192,9 @@ class Segments:
         return join_kept([(part.rows, part.live) for part in self.parts], dtype)
 
     def _compacted(self, part: Segment) -> Segment:
-        has_many_removed = part.n_live < (1 - MAX_REMOVED) * part.n_stored
+        # SciPy's metrics and a user's function may fail on a removed row, so they see none.
+        max_removed = 0 if isinstance(self.metric, HostMetric) else MAX_REMOVED
+        has_many_removed = part.n_live < (1 - max_removed) * part.n_stored
         return self._merged([part]) if has_many_removed and self._may_merge([part]) else part
 
     def _in_one_unit(self) -> Self:
