@@ -9,6 +9,7 @@ import numpy as np
 from xpml.compare.datasets import read_idx
 
 ROOT = Path(os.environ.get("XPML_DATA") or Path(__file__).parents[2] / "shared" / "data")
+EMBEDDINGS = Path(os.environ.get("XPML_EMBEDDINGS") or ROOT / "embeddings" / "wordnet.npz")
 
 
 @functools.cache
@@ -17,6 +18,11 @@ def mnist(part="train"):
     images = read_idx(ROOT / "mnist" / f"{part}-images-idx3-ubyte.gz")
     labels = read_idx(ROOT / "mnist" / f"{part}-labels-idx1-ubyte.gz")
     return images.reshape(-1, 784) / np.float32(255), labels.astype(np.int64)
+
+
+def embeddings():
+    """100,000 x 384 in float32 and of length 1, and 17,659 queries; see `make_embeddings`."""
+    return np.split(np.load(EMBEDDINGS)["X"], [100_000])
 
 
 def sparse_libsvm(name, columns=None, folder="libsvm"):

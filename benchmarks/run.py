@@ -11,12 +11,12 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.embeddings import EMBEDDINGS
 from benchmarks.second import SECOND
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SPARE_MEMORY, WORKLOADS
 from xpml.compare.timing import describe_machine, peak_memory, time_in_turn, timed
 
 PEERS = ("scikit-learn-intelex", "faiss-cpu", "fastcluster", "quitefastmst", "pykdtree", "scipy")
-SPARE_MEMORY = 512 * 2**20
 
 
 def product_rate():
@@ -26,18 +26,19 @@ def product_rate():
 
 
 def run(name, options, rate):
-    target, make = WORKLOADS[name]
+    target, make = (WORKLOADS | EMBEDDINGS)[name]
     contest = SECOND[name]() if options.second else make()
     peers = {k: call for k, call in contest.peers.items() if importlib.util.find_spec(k)}
     peers = dict(list(peers.items())[: options.peers])
     timings = time_in_turn({"xpml": contest.ours} | peers, options.repeats)
     ours = timings.pop("xpml")
+    checks = [contest.check(ours.result, timing.result) for timing in timings.values()]
     record = {
         "workload": name,
         "seconds": ours.warm,
         "first_call": ours.first,
         "peers": {peer: timing.warm for peer, timing in timings.items()},
-        "agrees": all(bool(contest.check(ours.result, t.result)) for t in timings.values()),
+        "agrees": all([*checks, contest.verify(ours.result)]),
         "ratio": min((t.warm / ours.warm for t in timings.values()), default=None),
         "target": target,
         "product_share": contest.flops / ours.warm / rate or None,
@@ -52,7 +53,7 @@ def run(name, options, rate):
 
 
 def line(record):
-    parts = [f"{record['workload']:17} {record['seconds']:6.3f} s"]
+    parts = [f"{record['workload']:20} {record['seconds']:6.3f} s"]
     parts += [f"{peer} {seconds:.3f} s" for peer, seconds in record["peers"].items()]
     if record["ratio"]:
         parts.append(f"ratio {record['ratio']:.2f} (target {record['target']})")
@@ -71,9 +72,10 @@ def main():
     parser.add_argument("--brief", action="store_true", help="skip measuring memory")
     parser.add_argument("--portable", action="store_true", help="also time one call without twins")
     parser.add_argument("--second", action="store_true", help="on other data of the same kinds")
+    parser.add_argument("--embeddings", action="store_true", help=", ".join(EMBEDDINGS))
     parser.add_argument("--json", type=Path, default=Path("benchmarks.json"))
     options = parser.parse_args()
-    known = SECOND if options.second else WORKLOADS
+    known = SECOND if options.second else EMBEDDINGS if options.embeddings else WORKLOADS
     if unknown := set(options.names) - set(known):
         parser.error(f"unknown workloads: {sorted(unknown)}")
     if pinned := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):

@@ -9,6 +9,8 @@ import numpy as np
 import xpml
 from benchmarks import datasets
 
+SPARE_MEMORY = 512 * 2**20  # that every workload may take
+
 
 class Contest(NamedTuple):
     ours: Callable
@@ -17,6 +19,7 @@ class Contest(NamedTuple):
     input_entries: int
     allowance: int = 0  # bytes beyond the common memory bound: an SVM's cache, or a matrix
     flops: float = 0  # of the plain float32 products, where those bound the peers
+    verify: Callable = lambda ours: True  # for an answer that no peer can give
 
 
 WORKLOADS = {}  # name -> (the ratio to reach, a function that makes the Contest)
