@@ -25,7 +25,7 @@ def little_free(monkeypatch):
 @pytest.mark.parametrize(
     "job",
     [
-        lambda: xpml.linkage(LINE, "average"),
+        lambda: xpml.linkage(LINE, "centroid"),
         lambda: xpml.pairwise_distances(LINE[:5000]),
         lambda: xpml.SVC().fit(LINE[:1000], np.arange(1000)),
         lambda: xpml.KNeighborsClassifier().fit(LINE, np.arange(8000)).predict_proba(LINE),
@@ -36,6 +36,11 @@ def little_free(monkeypatch):
 def test_memory_that_others_use_is_not_free(job, little_free):
     with pytest.raises(MemoryError, match="but numpy has 100 MB free"):
         job()
+
+
+def test_average_linkage_does_without_a_matrix_that_does_not_fit(little_free):
+    Z = xpml.linkage(LINE[:4000], "average")
+    assert Z[-1, 2:].tolist() == [pytest.approx(2000), 4000]
 
 
 @pytest.mark.processes

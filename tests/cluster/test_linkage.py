@@ -237,7 +237,8 @@ def test_cutting_under_ties(device):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((np.arange(10.0**6)[:, None], "average"), r"needs 8,000\.\d GB.*single.*Ward"),
+        ((np.arange(10.0**6)[:, None], "centroid"), r"needs 8,000\.\d GB.*single.*Ward"),
+        ((np.arange(10.0**6)[:, None], "average", "euclidean", True), "optimal_ordering=False"),
         ((np.ones(4),), "condensed"),
         ((normal(3, 3) ** 2, "single", "precomputed"), "symmetric"),
         ((normal(3, 3), "ward", "cosine"), "needs Euclidean"),

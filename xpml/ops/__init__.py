@@ -38,6 +38,7 @@ from xpml.ops.dendrogram import (
     merge_along_chain,
     merge_closest,
     number_merges,
+    part_of_union,
 )
 from xpml.ops.distances import euclidean_tile, minkowski_tile, pair_distances, pair_products
 from xpml.ops.drift import CentreDrift, stale_rows, store_bounds
@@ -79,6 +80,7 @@ from xpml.ops.linalg import (
     triangular_factor,
     weighted_columns,
 )
+from xpml.ops.listed_merges import NeighbourGraph, merge_listed
 from xpml.ops.lloyd import lloyd_step
 from xpml.ops.lower_bounds import (
     Scorer,
@@ -119,6 +121,7 @@ from xpml.ops.projection import Projection, batch_dot, batch_times, project, sna
 from xpml.ops.reranking import Candidates, rerank, rerank_in_rounds
 from xpml.ops.residuals import shifted_norms, squared_residuals
 from xpml.ops.row_moments import row_moments
+from xpml.ops.row_segments import reduce_rows
 from xpml.ops.rows import (
     as_dense,
     as_row,
@@ -207,6 +210,7 @@ __all__ = [
     "Margins",
     "Moments",
     "MoveCentres",
+    "NeighbourGraph",
     "PackedCentres",
     "Parabola",
     "Points",
@@ -294,6 +298,7 @@ __all__ = [
     "merge_along_chain",
     "merge_along_edges",
     "merge_closest",
+    "merge_listed",
     "merge_moments",
     "minkowski_tile",
     "minus",
@@ -316,6 +321,7 @@ __all__ = [
     "pairs_in_kdtree",
     "parabola_derivatives",
     "parallel_map",
+    "part_of_union",
     "places_among",
     "posterior",
     "project",
@@ -323,6 +329,7 @@ __all__ = [
     "put_along",
     "recurrence_of",
     "recurrence_term",
+    "reduce_rows",
     "rerank",
     "rerank_centres",
     "rerank_in_rounds",

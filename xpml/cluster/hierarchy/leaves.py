@@ -68,7 +68,7 @@ class Leaves:
 
     def prepared_rows(self) -> tuple[Matrix, float, Metric]:
         """The rows between which a norm is taken, their unit, and the metric that finishes it."""
-        X = self._own_rows()
+        X = self.own_rows()
         metric = self.metric.on(X)
         X = metric.prepare(X)
         unit = safe_unit(X)
@@ -76,7 +76,7 @@ class Leaves:
 
     def dense_rows(self) -> tuple[Array, float]:
         """Without the columns that sparse rows leave unused, and their unit."""
-        X = self._own_rows()
+        X = self.own_rows()
         X = ops.as_dense(ColumnCompaction.of(X)(X))
         unit = safe_unit(X)
         return in_unit(X, unit), unit
@@ -86,7 +86,7 @@ class Leaves:
         if not self.are_rows:
             return square_matrix(ops.as_dense(self.X), self.rows)
         _require_matrix(len(self.rows), method)
-        X = self._own_rows()
+        X = self.own_rows()
         xp = namespace(X)
         D = distance_matrix(X, X, self.metric, xp.float64)
         unit = _unit_for_squares(D) if method in ops.ON_CENTROIDS else 1.0
@@ -98,7 +98,8 @@ class Leaves:
                 D[span, :] /= xp.sqrt(terms[span, None] + terms)
         return D, unit
 
-    def _own_rows(self) -> Matrix:
+    def own_rows(self) -> Matrix:
+        """The row of each leaf."""
         if np.array_equal(self.rows, np.arange(self.n_rows)):
             return self.X
         return ops.take_rows(self.X, upload(self.X, self.rows))
@@ -178,6 +179,6 @@ def _require_matrix(n: int, method: LinkageMethod) -> None:
         ops.current_job().backend,
         size + min(size, LARGE),  # with the new rows of a batch of merges
         f"{method!s} linkage of {n:,} rows, with its matrix of distances,",
-        "single linkage, and Ward's on dense rows, need no matrix, "
-        "nor does AgglomerativeClustering(n_micro_clusters=1000)",
+        "from rows, single, complete, average and weighted linkage need no matrix, "
+        "nor does Ward's on dense rows, or AgglomerativeClustering(n_micro_clusters=1000)",
     )

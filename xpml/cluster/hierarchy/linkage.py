@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpml import ops
-from xpml.backend import ArrayLike, Backend, to_numpy
+from xpml.backend import NUMPY, ArrayLike, Backend, require_memory, to_numpy
 from xpml.cluster.hierarchy.leaves import Leaves, read_leaves
 from xpml.cluster.hierarchy.routes import link
 from xpml.core.data.frames import is_frame
@@ -31,8 +31,9 @@ def linkage(
 ) -> np.ndarray:
     """The exact dendrogram of some rows, as ``scipy.cluster.hierarchy.linkage`` gives it.
 
-    Single and Ward linkage of many rows take O(n d) memory. The others take one n x n matrix of
-    float64, and so does Ward's on sparse rows that use more than n columns.
+    Single and Ward linkage of many rows take O(n d) memory. Complete, average and weighted linkage
+    take an n x n matrix of float64 only where it fits well and is quicker. The others always take
+    one, and so does Ward's on sparse rows that use more than n columns.
     Where distances are tied, the tree is one of the valid ones.
 
     Parameters
@@ -72,6 +73,10 @@ def linkage(
         table, condensed = _read_rows_or_distances(y)
         rule, measure = read_method(method, "precomputed" if condensed else metric, p)
         leaves = read_leaves(table, rule, measure, condensed=condensed)
+        if optimal_ordering:
+            n = leaves.n_rows
+            what = f"the optimal ordering of {n:,} rows"
+            require_memory(NUMPY, 8 * n * n, what, "use optimal_ordering=False")
         Z = link(leaves, rule, verbose)
         return _in_optimal_order(Z, leaves, condensed) if optimal_ordering else Z
 

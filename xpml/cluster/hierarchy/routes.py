@@ -8,6 +8,7 @@ from xpml import ops
 from xpml.cluster.hierarchy.leaves import Leaves, are_few
 from xpml.cluster.hierarchy.matrix import DistanceMatrix, merge_on_host
 from xpml.cluster.hierarchy.merges import NO_MERGES, Merges, linkage_matrix
+from xpml.cluster.hierarchy.passes import merge_in_passes, passes_pay
 from xpml.cluster.hierarchy.reciprocal import merge_reciprocal_neighbours
 from xpml.cluster.hierarchy.spanning import spanning_tree
 from xpml.cluster.hierarchy.ward import Centroids
@@ -21,6 +22,7 @@ class Route(Enum):
 
     SPANNING_TREE = auto()  # Borůvka's method, on rows under a metric that is a norm
     CENTROIDS = auto()  # reciprocal nearest neighbours, on rows that can be held densely
+    PASSES = auto()  # lists of near clusters, from passes over all pairs of rows
     PAIR_BY_PAIR = auto()  # on the host: the nearest-neighbour chain, or the closest pair
     MATRIX = auto()  # reciprocal nearest neighbours, with Lance-Williams updates
 
@@ -29,9 +31,9 @@ class Route(Enum):
 ROUTES = {
     LinkageMethod.SINGLE: (Route.SPANNING_TREE, Route.PAIR_BY_PAIR, Route.MATRIX),
     LinkageMethod.WARD: (Route.CENTROIDS, Route.PAIR_BY_PAIR, Route.MATRIX),
-    LinkageMethod.COMPLETE: (Route.PAIR_BY_PAIR, Route.MATRIX),
-    LinkageMethod.AVERAGE: (Route.PAIR_BY_PAIR, Route.MATRIX),
-    LinkageMethod.WEIGHTED: (Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.COMPLETE: (Route.PASSES, Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.AVERAGE: (Route.PASSES, Route.PAIR_BY_PAIR, Route.MATRIX),
+    LinkageMethod.WEIGHTED: (Route.PASSES, Route.PAIR_BY_PAIR, Route.MATRIX),
     LinkageMethod.CENTROID: (Route.PAIR_BY_PAIR,),
     LinkageMethod.MEDIAN: (Route.PAIR_BY_PAIR,),
 }
@@ -47,6 +49,8 @@ def _suits(route: Route, method: LinkageMethod, leaves: Leaves) -> bool:
     n = len(leaves.rows)
     if route is Route.PAIR_BY_PAIR:
         return n <= ops.tuning().chain_leaves
+    if route is Route.PASSES:
+        return leaves.are_rows and passes_pay(leaves, method)
     if not leaves.are_rows or are_few(n, leaves.X, method, leaves.metric):
         return False
     return leaves.metric.is_norm if route is Route.SPANNING_TREE else leaves.can_be_dense()
@@ -55,7 +59,7 @@ def _suits(route: Route, method: LinkageMethod, leaves: Leaves) -> bool:
 def link(leaves: Leaves, method: LinkageMethod, verbose: int) -> np.ndarray:
     """The linkage matrix."""
     route = choose_route(method, leaves)
-    if route in (Route.CENTROIDS, Route.MATRIX):
+    if route in (Route.CENTROIDS, Route.PASSES, Route.MATRIX):
         leaves = leaves.shuffled()
     sizes = leaves.sizes
     with progress(verbose, "Linkage", "merges", leaves.n_rows - 1) as report:
@@ -70,6 +74,8 @@ def link(leaves: Leaves, method: LinkageMethod, verbose: int) -> np.ndarray:
             X, unit = leaves.dense_rows()
             a, b, scaled = merge_reciprocal_neighbours(Centroids(X, sizes), sizes, report)
             heights = scaled / unit
+        elif route is Route.PASSES:
+            a, b, heights = merge_in_passes(leaves, method, report, verbose)
         elif route is Route.MATRIX:
             D, unit = leaves.height_matrix(method)
             a, b, scaled = merge_reciprocal_neighbours(DistanceMatrix(D, method), sizes, report)

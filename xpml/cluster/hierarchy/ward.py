@@ -33,7 +33,7 @@ class Centroids:
         require_memory(backend_of(X), ENTRY_BYTES * n * d, what, remedy)
         self.xp = namespace(X)
         self.terms = 0.5 / sizes  # each cluster's 1 / 2n
-        self._bind(as_float64(X) - upload(X, _exact_offset(X)))
+        self._bind(as_float64(X) - upload(X, exact_offset(X)))
         # Later centroids lie between these, so this suits them too.
         self.shift_scale = ShiftScale.around(self.centroids)
 
@@ -83,7 +83,7 @@ class Centroids:
         self.terms = self.terms[kept]
 
 
-def _exact_offset(X: Array) -> np.ndarray:
+def exact_offset(X: Array) -> np.ndarray:
     """What can be subtracted from each column with no rounding, so that centroids round less.
 
     That is its least value if it spans less than a factor of two (Sterbenz's lemma), and else 0.

@@ -1,4 +1,4 @@
-"""Twins of `xpml.ops.dendrogram` and `xpml.ops.edges`: their own loops, compiled."""
+"""Twins of `xpml.ops.dendrogram`, `edges` and `listed_merges`: their own loops, compiled."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numba.extending import overload, register_jitable
 
-from xpml.ops import dendrogram, edges
+from xpml.ops import dendrogram, edges, listed_merges
 from xpml.ops.cpu.compiling import Array, Loop, compiled
 from xpml.ops.cpu.vectors import LANES, bits, copies, lane, largest, load, lowest_bit, select
 from xpml.ops.dendrogram import FORMED_LANES, Agglomeration, LinkageMethod, lance_williams
@@ -26,6 +26,10 @@ for _callee in (
     edges.attach,
     edges.detach,
     edges.set_height,
+    listed_merges.search_lists,
+    listed_merges.add_up_lists,
+    listed_merges.join_parts,
+    listed_merges.relabel_parts,
 ):
     register_jitable(**_CALLEE_OPTIONS)(_callee)
 
@@ -96,6 +100,7 @@ def _first_least(values: Array, mask: Array) -> tuple[int, float]:
 _closest_pairs = compiled()(dendrogram.closest_pairs)
 _neighbour_chain = compiled()(dendrogram.neighbour_chain)
 _lowest_edges = compiled()(edges.lowest_edges)
+_listed_chain = compiled()(listed_merges.listed_chain)
 _union_find = compiled()(dendrogram.union_find)
 
 
@@ -119,6 +124,14 @@ def merge_along_edges(
 ) -> tuple[Array, Array]:
     """The same loop, compiled."""
     return run_lowest_edges(_lowest_edges, method, edges, heights, centres, first_bridge)
+
+
+@listed_merges.merge_listed.twin("cpu")
+def merge_listed(
+    method: LinkageMethod, graph: listed_merges.NeighbourGraph, sizes: Array
+) -> tuple[Array, Array]:
+    """The same loop, compiled."""
+    return listed_merges.run_listed_chain(_listed_chain, method, graph, sizes)
 
 
 @dendrogram.number_merges.twin("cpu")
