@@ -21,6 +21,7 @@ from xpml.ops.augmented import (
 from xpml.ops.bisector import Halves, Segments, bisector_step
 from xpml.ops.box_search import nearest_in_boxes, pairs_in_boxes
 from xpml.ops.boxes import boxes_around, split_at_medians
+from xpml.ops.candidates import CandidateDistances, candidate_distances
 from xpml.ops.centres import (
     Assignment,
     CentreSearch,
@@ -197,6 +198,7 @@ __all__ = [
     "SLACK",
     "WITH_INVERSIONS",
     "Assignment",
+    "CandidateDistances",
     "Candidates",
     "CentreDrift",
     "CentreSearch",
@@ -238,6 +240,7 @@ __all__ = [
     "boxes_around",
     "build_kdtree",
     "by_column",
+    "candidate_distances",
     "centre_packer",
     "choose_seeds",
     "column_dots",
