@@ -79,7 +79,7 @@ def test_every_parameter_of_the_namesake_is_taken_with_its_default(model):
     }
     departures |= {("LinearRegression", "tol"), ("GaussianMixture", "reg_covar")}
     departures |= {(kind, "intercept_scaling") for kind in ("LinearSVC", "LinearSVR")}
-    departures |= {("SpectralClustering", "gamma")}
+    departures |= {("SpectralClustering", "gamma"), ("KMeans", "algorithm")}
     ours = inspect.signature(type(model)).parameters
     for name, parameter in inspect.signature(theirs).parameters.items():
         assert ours[name].kind == parameter.kind

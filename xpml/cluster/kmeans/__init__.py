@@ -1,1 +1,1 @@
-"""K-means: Lloyd's iteration, mini-batches and bisecting."""
+"""K-means: Lloyd's and Hartigan's iterations, mini-batches and bisecting."""

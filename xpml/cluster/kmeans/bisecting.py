@@ -40,8 +40,10 @@ class BisectingKMeans(BaseKMeans):
         Runs for each split, of which the best is kept.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default "biggest_inertia"
         Which cluster to split next.
-    max_iter, tol, metric, verbose, random_state, copy_x, algorithm, backend
+    max_iter, tol, metric, verbose, random_state, copy_x, backend
         As for `KMeans`. `tol` is a fraction of the variance of the cluster that is split.
+    algorithm
+        Has no effect: each split is by Lloyd's iteration.
 
     Attributes
     ----------
@@ -96,7 +98,7 @@ class BisectingKMeans(BaseKMeans):
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike = None) -> Self:
         """Split until there are `n_clusters`. It needs all rows at once."""
         k = check_integer("n_clusters", self.n_clusters)
-        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
         strategy = check_choice("bisecting_strategy", self.bisecting_strategy, HEIGHTS)
         if self._init_is_array():
             raise ValueError(

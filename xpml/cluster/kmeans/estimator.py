@@ -8,10 +8,11 @@ from xpml import ops
 from xpml.backend import ArrayLike, Backend, Matrix, astype
 from xpml.cluster.kmeans.base import FlatKMeans, Init, check_inertia
 from xpml.cluster.kmeans.fitted import FittedKMeans, cluster_fields
+from xpml.cluster.kmeans.hartigan import run_hartigan, suits_hartigan
 from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
 from xpml.cluster.kmeans.problem import KMeansProblem
 from xpml.cluster.kmeans.relocation import relocate_centres
-from xpml.cluster.kmeans.seeding import plus_plus_rows
+from xpml.cluster.kmeans.seeding import plus_plus_rows, random_rows, sketched_plus_plus
 from xpml.core.data.compaction import ColumnCompaction
 from xpml.core.data.medians import SAMPLE_ROWS
 from xpml.core.data.shift_scale import ShiftScale
@@ -28,9 +29,11 @@ from xpml.core.validation import place_of, read_table, with_known_length
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.metrics.pairwise.metrics import EUCLIDEAN
 
+HARTIGAN_STARTS = {"k-means++": sketched_plus_plus, "random": random_rows}
+
 
 class KMeans(FlatKMeans):
-    """Lloyd's K-means: minimises the summed squared distance of rows to their nearest centre.
+    """K-means: minimises the summed squared distance of rows to their nearest centre.
 
     Parameters
     ----------
@@ -45,6 +48,7 @@ class KMeans(FlatKMeans):
         The most passes over the rows in one run.
     tol : float, default 1e-4
         Stop when the centres' squared moves sum to this fraction of the mean column variance.
+        Hartigan's iteration stops when a pass lowers the inertia by at most this fraction.
     metric : {"euclidean", "cosine"}, default "euclidean"
         With ``"cosine"``, centres have length 1 and the inertia sums 1 - cosine.
     refine : bool, default False
@@ -54,8 +58,12 @@ class KMeans(FlatKMeans):
         Show a progress bar.
     random_state : int, optional
         Seeds the random draws.
-    copy_x, algorithm
-        Have no effect: X is never changed, and bounds always skip what work they can.
+    copy_x
+        Has no effect: X is never changed.
+    algorithm : {"auto", "lloyd", "elkan"}, default "auto"
+        ``"auto"`` takes Hartigan's iteration for a large dense table with at least 128 clusters and
+        64 columns, if `init` is ``"k-means++"`` or ``"random"``. It is quicker there, and mostly
+        ends lower. All else takes Lloyd's, whose bounds always skip what work they can.
     backend : str, optional
         Where the work runs; by default, where X lives.
 
@@ -95,7 +103,7 @@ class KMeans(FlatKMeans):
         verbose: int = 0,
         random_state: Any = None,
         copy_x: bool = True,
-        algorithm: str = "lloyd",
+        algorithm: str = "auto",
         backend: str | Backend | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -117,7 +125,7 @@ class KMeans(FlatKMeans):
         max_iter = check_integer("max_iter", self.max_iter)
         tol = check_number("tol", self.tol)
         refine = check_flag("refine", self.refine)
-        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        algorithm = check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
         n_runs = self._count_starts(auto_for_random=10)
         random = random_generator(self.random_state)
         with (
@@ -127,9 +135,16 @@ class KMeans(FlatKMeans):
             table = read_table(X)
             problem = self._open_problem(table, sample_weight, k)
             lloyd = Lloyd(problem, k, tol, report)
+            quick_start = HARTIGAN_STARTS.get(self.init) if isinstance(self.init, str) else None
+            by_hartigan = algorithm == "auto" and suits_hartigan(problem, k)
             best = None
             for _ in range(n_runs):
-                found = lloyd.run(self._start(table, problem, k, random), max_iter)
+                found = None
+                if by_hartigan and quick_start:
+                    found = run_hartigan(lloyd, quick_start(problem, k, random), max_iter, random)
+                if found is None:
+                    by_hartigan = False
+                    found = lloyd.run(self._start(table, problem, k, random), max_iter)
                 if refine:
                     found = relocate_centres(lloyd, found, max_iter, random)
                 if best is None or found.is_better_than(best):
@@ -143,8 +158,8 @@ class KMeans(FlatKMeans):
         n_used = np.count_nonzero(best.cluster_weights)
         if best.last_move:
             warn(
-                f"K-means stopped at max_iter={self.max_iter} while its centres still moved by "
-                f"{best.last_move:.2g} of the variance, above tol={self.tol}; "
+                f"K-means stopped at max_iter={self.max_iter} while its last pass still made a "
+                f"relative change of {best.last_move:.2g}, above tol={self.tol}; "
                 "raise max_iter or tol",
                 ConvergenceWarning,
             )

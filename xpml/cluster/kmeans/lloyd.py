@@ -81,6 +81,11 @@ class Lloyd:
         del found  # its bounds take memory for every row
         return self._iterate_without_shift(centres, max_iter)
 
+    def assign(self, centres: Array, n_iter: int, last_move: float) -> Clustering:
+        """The exact labels and inertia for centres that another iteration has found."""
+        steps = BlockSteps(self.problem.metric, self.problem.search(self.search.k))
+        return self._measure(steps, self.problem.rounded(centres), None, None, n_iter, last_move)
+
     def has_lost_digits(self, found: Clustering) -> bool:
         """Whether a cluster is too far from the shift to be summed about it."""
         if not self.problem.metric.is_euclidean:  # unit vectors are never far
@@ -132,7 +137,7 @@ class Lloyd:
             last_moves = ops.move_lengths(centres, final, self.search.scale)
             drift = drift_after(drift, last_moves, self.search.group_size)
         last_move = 0.0 if converged else squared_move / (self.variance or 1.0)
-        return self._measure(final, drift, assignments, n_iter, last_move)
+        return self._measure(self.steps, final, drift, assignments, n_iter, last_move)
 
     def _iterate_without_shift(self, centres: Array, max_iter: int) -> Clustering:
         """The plain iteration on `ClusterMeans`, with a measured inertia for the stop."""
@@ -162,7 +167,8 @@ class Lloyd:
 
         assert assignments is not None
         last_move = 0.0 if converged else squared_move / (variance or 1.0)
-        return self._measure(self.problem.rounded(centres), None, assignments, n_iter, last_move)
+        final = self.problem.rounded(centres)
+        return self._measure(self.steps, final, None, assignments, n_iter, last_move)
 
     def _is_small(self, squared_move: float, sums: Array) -> bool:
         """Whether a move within `tol` is also small beside the spread within the clusters."""
@@ -189,14 +195,15 @@ class Lloyd:
 
     def _measure(
         self,
+        steps: "BlockSteps",
         centres: Array,
         drift: CentreDrift | None,
-        assignments: BlockStates[Assignment],
+        assignments: BlockStates[Assignment] | None,
         n_iter: int,
         last_move: float,
     ) -> Clustering:
         """With a last assignment, so that the labels are those that `predict` gives."""
-        sum_errors = partial(self.steps.sum_errors, self.pack(centres), drift)
+        sum_errors = partial(steps.sum_errors, self.pack(centres), drift)
         table, assignments = self.problem.rows.sweep(sum_errors, operator.add, assignments)
         inertias, weights, _ = to_numpy(table).T
         inertia = float(inertias.sum())

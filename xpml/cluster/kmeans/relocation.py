@@ -56,7 +56,7 @@ def relocate_centres(
         return best
     for _ in range(k):
         splits = _trial_splits(lloyd, best, random)
-        merges = _cheapest_merges(best)
+        merges = cheapest_merges(best.centres, best.cluster_weights)
         for moves in _attempts(splits, merges):
             result = lloyd.run(_centres_after(moves, best, splits, merges), max_iter)
             if result.inertia < best.inertia * (1 - MIN_GAIN):
@@ -78,13 +78,20 @@ def _trial_splits(lloyd: Lloyd, best: Clustering, random: np.random.Generator) -
     normals = upload(centres, random.standard_normal((k, d)) * radii[:, None])
     side_means = _side_means_without_shift if lloyd.has_lost_digits(best) else _side_means
     for _ in range(SPLIT_PASSES):
-        means, weights = side_means(lloyd, best, normals)
-        halves = xp.reshape(means, (k, 2, d))
+        sides = side_means(lloyd, best, normals)
+        halves = xp.reshape(sides.means, (k, 2, d))
         normals = halves[:, 1, :] - halves[:, 0, :]
-    first_weights, second_weights = to_numpy(weights).reshape(k, 2).T
+    return Splits(to_numpy(halves), split_gains(sides))
+
+
+def split_gains(halves: ClusterMeans) -> np.ndarray:
+    """By how much each cluster j lowers the squared distances, as the halves 2j and 2j + 1."""
+    gaps = halves.means[1::2, :] - halves.means[0::2, :]
+    first_weights, second_weights = to_numpy(halves.weights).reshape(-1, 2).T
     total_weights = np.maximum(first_weights + second_weights, TINY)
-    squared_gaps = to_numpy(xp.sum(normals**2, axis=1))
-    return Splits(to_numpy(halves), first_weights * second_weights / total_weights * squared_gaps)
+    squared_gaps = to_numpy(namespace(gaps).sum(gaps**2, axis=1))
+    gains: np.ndarray = first_weights * second_weights / total_weights * squared_gaps
+    return gains
 
 
 def _side_means(lloyd: Lloyd, best: Clustering, normals: Array) -> ClusterMeans:
@@ -126,10 +133,9 @@ def _sides(metric: Metric, X: Matrix, centres: Array, normals: Array, labels: Ar
     return sides
 
 
-def _cheapest_merges(best: Clustering) -> Merges:
+def cheapest_merges(centres: Array, weights: np.ndarray) -> Merges:
     """By Ward's cost."""
-    centres = best.centres
-    inverse_weights = 1 / np.maximum(best.cluster_weights, EMPTY_WEIGHT)
+    inverse_weights = 1 / np.maximum(weights, EMPTY_WEIGHT)
     points = Points(centres, ward_terms=upload(centres, inverse_weights))
     nearest_two = Index(points, 2.0).search(points, 2)
     distances, partners = without_self(nearest_two, arange(centres, centres.shape[0]))
@@ -138,23 +144,23 @@ def _cheapest_merges(best: Clustering) -> Merges:
 
 def _attempts(splits: Splits, merges: Merges) -> list[list[Move]]:
     """First all the moves that gain more than they cost, together; then the best few singly."""
-    profitable = _moves(splits, merges, 1.0)
-    promising = _moves(splits, merges, MIN_GAIN_PER_COST)
+    profitable = plan_moves(splits.gains, merges, 1.0)
+    promising = plan_moves(splits.gains, merges, MIN_GAIN_PER_COST)
     singly = [[move] for move in promising[:MAX_FAILURES]]
     return [profitable, *singly] if len(profitable) > 1 else singly
 
 
-def _moves(splits: Splits, merges: Merges, min_gain_per_cost: float) -> list[Move]:
+def plan_moves(gains: np.ndarray, merges: Merges, min_gain_per_cost: float) -> list[Move]:
     """The best come first, and no cluster takes part in two."""
     moves: list[Move] = []
     used: set[int] = set()
-    by_gain = np.argsort(-splits.gains, kind="stable").tolist()
+    by_gain = np.argsort(-gains, kind="stable").tolist()
     for merged in np.argsort(merges.costs, kind="stable").tolist():
         pair = {merged, int(merges.partners[merged])}
         if pair & used:
             continue
         split = next((each for each in by_gain if each not in used and each not in pair), None)
-        if split is None or splits.gains[split] <= min_gain_per_cost * merges.costs[merged]:
+        if split is None or gains[split] <= min_gain_per_cost * merges.costs[merged]:
             break
         moves.append(Move(merged, split))
         used |= pair | {split}

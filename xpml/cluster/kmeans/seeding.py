@@ -32,6 +32,10 @@ ROUND_FRACTION = 1 / 4
 MAX_ROUND_TILES = 16  # that the distances to one round's candidates may fill
 # Of the error that the first seed leaves. Below it, the rounding of `seed_distances` chooses seeds.
 MIN_ERROR_LEFT = 1e-9
+# `sketched_plus_plus` takes so many rows for each centre, directions, and candidates for each.
+SKETCH_ROWS_PER_CENTRE = 8
+SKETCH_COLUMNS = 48
+SKETCH_TRIALS = 4
 
 
 def random_rows(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
@@ -109,6 +113,28 @@ def plus_plus_rows(
     if error_left < MIN_ERROR_LEFT:  # as beside a code for "missing"
         seeds, _ = choose(partial(_exact_distances, in_unit(X, problem.shift_scale.unit)))
     return sample.take(seeds)
+
+
+def sketched_plus_plus(problem: KMeansProblem, k: int, random: np.random.Generator) -> Array:
+    """The centres of k-means++ on a small sample of dense rows, in a few random directions.
+
+    They find the clusters that lie far apart, and leave the rest to an iteration that relocates.
+    """
+    sample = _sample_by_distance(problem, SKETCH_ROWS_PER_CENTRE * k, random)
+    X = ops.as_dense(problem.metric.prepare(sample.X))
+    shift, scale = problem.shift_scale
+    directions = upload(X, random.standard_normal((X.shape[1], SKETCH_COLUMNS)))
+
+    def project(span: slice) -> Array:
+        points = ops.augment(X[span, :], shift, scale, directions.dtype, limit=ops.CLAMP)
+        sketch: Array = points[:, :-2] @ directions
+        return sketch
+
+    sketch = ops.map_tiles(project, X.shape[0], ops.tile_rows(X.shape[1]))
+    distances = ops.seed_distances.bind(sketch, full(X, SKETCH_COLUMNS, 0.0), 1.0)
+    marks = upload(X, random.random(1 + (k - 1) * SKETCH_TRIALS))
+    seeds, _ = _greedy_plus_plus(distances, sample.row_weights(), k, SKETCH_TRIALS, marks)
+    return problem.as_centres(sample.take(seeds).X)
 
 
 def _exact_distances(X: Matrix, seeds: Array) -> Array:
