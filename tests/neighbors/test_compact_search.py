@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from xpml import ops
 from xpml.backend import NUMPY, to_numpy
 from xpml.core.validation import read_table
+from xpml.metrics.pairwise.compact import prepared
 from xpml.metrics.pairwise.names import read_metric
 from xpml.neighbors.search import index
 from xpml.neighbors.search.coded import CodedFilter
@@ -143,3 +144,21 @@ def test_coarse_codes_rule_out_only_what_the_codes_would(monkeypatch, code_bytes
 
     row_by_row = np.concatenate([lowest_for(part) for part in np.split(Q, 10)])
     np.testing.assert_allclose(lowest_for(Q), row_by_row, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [4, 70])
+def test_bytes_with_an_offset_get_tight_bounds(monkeypatch, count):
+    """Rows of 255 take the products to the end of int32's range."""
+    monkeypatch.setattr("xpml.ops.cpu.code_scans.CALL_POINTS", 100)
+    monkeypatch.setattr("xpml.ops.cpu.code_scans.MAX_RESCORED", 1)
+    random = np.random.default_rng(0)
+    X = random.integers(250, 256, size=(400, 300)).astype(np.uint8)
+    X[300] = 255
+    Q = 255 - 5 * random.random((count, 300))
+    Q[1, 1:] = 0
+    with ops.job(NUMPY):
+        lowest = ops.lowest_by_codes.bind(prepared(X), np.zeros(300), 1.0, False, 1)
+        scores = np.sort(lowest(ops.Points(Q), None, 5).values)
+    expected = np.sort(-Q @ X.T)[:, :5]
+    assert (scores <= expected).all()
+    np.testing.assert_allclose(scores[2:], expected[2:], rtol=5e-5)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpml.ops.cpu.codes import RADIUS, Coded, CodedQueries, code_product, may_pair
+from xpml.ops.cpu.codes import Coded, CodedQueries, code_product, may_pair
 from xpml.ops.cpu.compiling import FAST, Array, compiled, helper
 from xpml.ops.cpu.lower_bounds import STRIP_WORDS, padded
 from xpml.ops.cpu.selection import replace_largest
@@ -36,7 +36,6 @@ RAISE = 128
 BITS = 15  # a narrow code is a code times its row's multiplier, over 2^BITS
 ONE = 2**BITS
 HALF = ONE // 2
-MAX_CODES_LENGTH = RADIUS + 128  # with their rounding
 MARGIN = 1.01  # on norms that are summed in float32
 
 
@@ -76,7 +75,8 @@ def coarse_scan(
     totals = narrow.reshape(count, n_sections, -1, 2, 2).sum(axis=2, dtype=np.int16).sum(axis=3)
     corrections = panels((-RAISE * totals).astype(np.int16).view(np.uint32)[:, :, 0])
     factors = padded(queries.lengths * (ONE / of_queries.multipliers), 1)
-    left = words, corrections, factors, float(of_queries.errors.max())
+    longest = float((of_queries.lengths + of_queries.errors).max())
+    left = words, corrections, factors, longest, float(of_queries.errors.max())
     in_full = queries.codes, padded(queries.lengths, 1), queries.groups
     right = *points.coded, groups, *points.narrowing()
 
@@ -140,7 +140,8 @@ def _choose_multipliers(
 
 @compiled("contract")
 def _scan(
-    query_words: Array, corrections: Array, factors: Array, query_error: float,
+    query_words: Array, corrections: Array, factors: Array,
+    longest_query: float, query_error: float,
     query_codes: Array, query_lengths: Array, query_groups: Array,
     codes: Array, steps: Array, errors: Array, offsets: Array, groups: Array,
     multipliers: Array, narrowing_errors: Array, lengths: Array,
@@ -148,7 +149,7 @@ def _scan(
     strip: Array, strip_words: Array, strip_steps: Array, strip_errors: Array,
     tiles: Array, limits: Array, values: Array, columns: Array,
 ) -> int:  # fmt: skip
-    """A strip of points is narrowed once for all the queries. `factors` holds their |q| a."""
+    """A strip of points is narrowed once for all the queries. `factors` holds their L a."""
     n_sections, height, section = strip.shape
     n_rescored = 0
     for strip_start in range(start, stop, height):
@@ -160,7 +161,7 @@ def _scan(
                 source = codes[point, s * section : (s + 1) * section]
                 for j in range(len(source)):
                     strip[s, i, j] = _narrowed(source[j], multiplier) + RAISE
-            doubt = MAX_CODES_LENGTH * narrowing_errors[point] + query_error * lengths[point]
+            doubt = longest_query * narrowing_errors[point] + query_error * lengths[point]
             strip_steps[i] = steps[point] * ONE / multiplier
             strip_errors[i] = errors[point] + steps[point] * doubt
 

@@ -18,6 +18,7 @@ from xpml.ops.cpu.codes import (
     encode_points,
     encode_queries,
     may_pair,
+    query_radius,
 )
 from xpml.ops.cpu.compiling import Array, compiled, frozen
 from xpml.ops.cpu.lower_bounds import CALL_WORK, STRIP_WORDS, padded
@@ -49,12 +50,13 @@ def lowest_by_codes(
     if X.shape[1] > MAX_COLUMNS:
         decline()
     coded = encode_points(X, shift, scale, squares, code_bytes)
+    radius = query_radius(X, shift)
     coarse = CoarsePoints(coded)
     n, width = coded.codes.shape
 
     def lowest(queries: Points, groups: Array | None, k: int) -> Ranked:
         count = len(queries.X)
-        left = encode_queries(queries, width)
+        left = encode_queries(queries, width, radius)
         point_groups = NO_GROUPS if groups is None else frozen(groups)
 
         def search(span: slice) -> Ranked:
