@@ -37,5 +37,5 @@ def _distance_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
 def _code_examples(make: Maker) -> Iterator[tuple[Any, ...]]:
     for count, squares in ((2, True), (37, False)):
         fixed = make.data(301, 37), make.doubles(37), 0.5, squares, 1
-        queries = Points(make.doubles(count, 37), make.indices(3, count))
+        queries = Points(make.doubles(count, 37) / 6, make.indices(3, count))
         yield fixed, (queries, make.indices(3, 301), 7)
