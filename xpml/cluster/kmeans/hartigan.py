@@ -30,7 +30,7 @@ MIN_PRODUCTS = 2**30  # in one assignment
 ENTRY_BYTES = 12  # of a float64 copy, and half as much again for preparing it
 
 N_BATCHES = 6  # the centres move after each, which takes time
-EAGER_PASSES = 18  # a third more lower the inertia of text embeddings by under 0.1%
+EAGER_PASSES = 15  # half as many again lower the inertia of text embeddings by under 0.1%
 FIRST_EAGERNESS = 0.3
 # Distances are right to float32's rounding of the rows' squared norms. That cannot rank centres if
 # the inertia is under this fraction of the scatter, or the scaled rows' variance is above this.

@@ -14,7 +14,7 @@ SPLIT_PASSES = 2  # of 2-means within each cluster
 # The start has missed clusters if relocating saves this fraction of the inertia in all, or if one
 # centre saves that fraction of an average cluster's.
 MIN_SAVING = 0.01
-MIN_SINGLE_SAVING = 0.25
+MIN_SINGLE_SAVING = 0.4
 
 
 def relocate(
