@@ -6,18 +6,15 @@ of shallow minima as annealing does. Most passes score a row against a few centr
 """
 
 import math
-import mmap
 
 import numpy as np
 
 from xpml import ops
-from xpml.backend import Array, fits_in_memory
+from xpml.backend import Array, fits_in_memory, lies_on_disk
 from xpml.cluster.kmeans.errors import error_per_squared_distance
 from xpml.cluster.kmeans.lloyd import Clustering, Lloyd
 from xpml.cluster.kmeans.problem import KMeansProblem
-from xpml.cluster.kmeans.relocation import (
-    MIN_GAIN_PER_COST,
-)
+from xpml.cluster.kmeans.relocation import MIN_GAIN_PER_COST
 from xpml.cluster.kmeans.split_merge import relocate
 from xpml.cluster.kmeans.transfers import N_CANDIDATES, Clusters
 from xpml.core.data.blocks import ArrayRows, Block
@@ -48,14 +45,7 @@ def suits_hartigan(problem: KMeansProblem, k: int) -> bool:
     if n * k * d < MIN_PRODUCTS or rows.is_sparse or not isinstance(rows, ArrayRows):
         return False
     size = ENTRY_BYTES * n * (d + N_CANDIDATES)
-    return not _is_memory_map(rows.X) and fits_in_memory(rows.backend, size)
-
-
-def _is_memory_map(X: object) -> bool:
-    """Or a view of one."""
-    while (base := getattr(X, "base", None)) is not None:
-        X = base
-    return isinstance(X, mmap.mmap)
+    return not lies_on_disk(rows.X) and fits_in_memory(rows.backend, size)
 
 
 def run_hartigan(
