@@ -15,7 +15,7 @@ from xpml.decomposition import PCA
 from xpml.linear_model import LinearRegression, Ridge
 from xpml.metrics import pairwise_distances, silhouette_score
 from xpml.mixture import GaussianMixture
-from xpml.neighbors import KNeighborsClassifier, RadiusNeighborsRegressor
+from xpml.neighbors import KNeighborsClassifier, NearestNeighbors, RadiusNeighborsRegressor
 from xpml.preprocessing import StandardScaler
 from xpml.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC
 
@@ -47,6 +47,7 @@ LINKAGE_METHODS = ("ward", "single", "average", "centroid")
 # Methods are chosen by the shape: trees need few columns, and bounds and packed copies many rows.
 # Linkage searches for neighbours only among thousands of rows.
 SHAPES = ((100, 4), (3000, 3), (3000, 12), (1200, 80), (1500, 400))
+EMBEDDINGS_SHAPE = 20_000, 256
 SPARSE_FILL = 0.02
 
 
@@ -76,6 +77,18 @@ def run_family(family: str) -> None:
                     linkage(X, method)
                 silhouette_score(X, y)
                 pairwise_distances(X)
+        if family == "neighbours":
+            _run_on_embeddings()
+
+
+def _run_on_embeddings() -> None:
+    """The methods that only a large table of wide rows reaches."""
+    X = np.random.default_rng(0).standard_normal(EMBEDDINGS_SHAPE, np.float32)
+    for metric in ("cosine", "inner_product"):
+        index = NearestNeighbors(metric=metric).fit(X)
+        index.kneighbors(X[:1])
+        index.kneighbors(X[:600])
+    KMeans(256, max_iter=4).fit(X)
 
 
 def _tables() -> list[Any]:
