@@ -36,11 +36,11 @@ def inertia(X, centres):
     return importlib.import_module("faiss").knn(X, centres, 1)[0].sum(dtype=np.float64)
 
 
-def kmeans_beside(X, peers, fraction):
+def kmeans_beside(X, peers, fraction, **options):
     """xpml's inertia must be at most this fraction of the peer's."""
 
     def ours():
-        return xpml.KMeans(N_CLUSTERS, random_state=0).fit(X).cluster_centers_
+        return xpml.KMeans(N_CLUSTERS, random_state=0, **options).fit(X).cluster_centers_
 
     return Contest(ours, peers, lambda a, b: inertia(X, a) <= fraction * inertia(X, b), X.size)
 
@@ -60,7 +60,7 @@ def emeans(X, Q):
         kind = importlib.import_module("faiss.contrib.e_means").NumpyEmeans
         return kind(X.shape[1], N_CLUSTERS, nepochs=5).train(X)[0]
 
-    return kmeans_beside(X, {"faiss": five_passes}, 1)
+    return kmeans_beside(X, {"faiss": five_passes}, 1, refine=True)
 
 
 @workload("embeddings-one-query", 2)
