@@ -9,7 +9,7 @@ from xpml.backend import DType
 from xpml.ops.cpu.compiling import FAST, Array, compiled, frozen
 from xpml.ops.runtime.registry import decline
 
-FEW_ENTRIES = 2**10  # NumPy takes some microseconds longer over these, which one call never repays
+FEW_ENTRIES = 2**10  # NumPy takes some microseconds longer over these, which never repays compiling
 
 
 @ops.augment.twin("cpu")
@@ -23,8 +23,7 @@ def augment(
     limit: float = math.inf,
 ) -> Array:
     """In one pass, with no float64 copy."""
-    is_for_bounds = shrink < 1  # those are taken again in every iteration of K-means
-    if X.size <= FEW_ENTRIES and not is_for_bounds:
+    if X.size <= FEW_ENTRIES:
         decline()
     augmented = np.empty((len(X), X.shape[1] + 2), dtype)
     _augment(frozen(X), frozen(shift), scale, shrink, floor, limit, augmented)
